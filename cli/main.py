@@ -1,0 +1,30 @@
+"""The `bit2rack` command. Exit status: 0 for success, 1 for a failed check, 2 for bad input."""
+
+import sys
+from collections.abc import Sequence
+
+import typer
+
+from ..common.errors import InputError
+
+app = typer.Typer(
+    help="Rubin's mechanisms, from bit-exact RTL to a rack timing model. Not affiliated with NVIDIA.",
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+
+def run(arguments: Sequence[str]) -> int:
+    try:
+        return app(list(arguments) or ["--help"], prog_name="bit2rack", standalone_mode=False) or 0
+    except InputError as error:
+        message = str(error)
+    except typer.TyperException as error:
+        message = error.format_message()
+    print(f"bit2rack: {message}", file=sys.stderr)
+    return 2
+
+
+def main() -> None:
+    sys.exit(run(sys.argv[1:]))

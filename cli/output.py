@@ -1,0 +1,56 @@
+"""What every command prints: a table for people, or one JSON object for scripts."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Annotated, TypeVar
+
+import typer
+from pydantic_core import to_json
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+T = TypeVar("T")
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
+
+_PIPE_WIDTH = 200
+
+
+def _console(*, stderr: bool = False) -> Console:
+    # Markup is off so that a user's file or model name is never read as styling.
+    console = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = _PIPE_WIDTH
+    return console
+
+
+def say(text: str = "") -> None:
+    """One unwrapped line of the result, so that a printed command can be pasted."""
+    _console().print(text, soft_wrap=True)
+
+
+def progress(text: str) -> None:
+    """Progress goes to standard error, and leaves standard output to the result."""
+    _console(stderr=True).print(text, style="dim", soft_wrap=True)
+
+
+def print_table(
+    title: str, header: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1
+) -> None:
+    """The first `text_columns` columns are set left, and the figures after them right."""
+    table = Table(title=title, title_justify="left", box=box.SIMPLE_HEAD, min_width=min(len(title), 80))
+    for index, name in enumerate(header):
+        table.add_column(name, justify="left" if index < text_columns else "right", overflow="fold")
+    for row in rows:
+        table.add_row(*map(str, row))
+    _console().print(table)
+
+
+def finish(result: T, as_json: bool, show: Callable[[T], None], *, passed: bool = True) -> None:
+    """Print a command's result (a dataclass or a pydantic model); a failed check exits with 1."""
+    if as_json:
+        print(to_json(result, indent=2, inf_nan_mode="null").decode())
+    else:
+        show(result)
+    if not passed:
+        raise typer.Exit(1)

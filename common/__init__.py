@@ -1,0 +1,1 @@
+"""What two layers must agree on: formats, parameters, the `blocks.json` schema, errors and files."""

@@ -1,0 +1,52 @@
+"""`blocks.json`: what the benches measured, and all that the rack model knows of the RTL."""
+
+from functools import cache
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from .files import PathLike, read_json_object, write_text
+from .schema import Document, require_version, validate
+
+VERSION = 1
+SHIPPED_FOLDER = Path(__file__).with_name("blocks")
+
+Cycles = Annotated[float, Field(ge=0)]
+Setting = bool | int | str
+
+
+class BlockTiming(Document):
+    latency_cycles: Annotated[int, Field(ge=0)]
+    """From a lone transaction entering the idle block to its result leaving."""
+    initiation_interval_cycles: Cycles = 1
+    """Between input beats in steady state."""
+    rates: dict[str, Annotated[float, Field(gt=0)]]
+    """Sustained work per cycle. A missing key means that the hardware lacks that mode."""
+    cycles: dict[str, Cycles] = Field(default_factory=dict)
+    """Further measured durations."""
+    parameters: dict[str, Setting] = Field(default_factory=dict)
+    scaled_from: dict[str, Setting] | None = None
+    """The smaller parameters that were simulated, if the figures are scaled up from those."""
+
+
+class BlocksFile(Document):
+    version: int = VERSION
+    preset: str | None = None
+    overrides: dict[str, Setting] = Field(default_factory=dict)
+    blocks: dict[str, BlockTiming]
+
+    def save(self, path: PathLike) -> None:
+        write_text(path, self.model_dump_json(indent=2) + "\n")
+
+
+def load_blocks(path: PathLike) -> BlocksFile:
+    document = read_json_object(path)
+    require_version(document, VERSION, path)
+    return validate(BlocksFile, document, path)
+
+
+@cache
+def shipped_blocks(preset: str) -> BlocksFile:
+    """The measurements of a preset that come with the package; a test holds them to the RTL."""
+    return load_blocks(SHIPPED_FOLDER / f"{preset}.json")

@@ -1,0 +1,41 @@
+"""Errors that a user can mend. The command line prints them as one message and exits with 2."""
+
+from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+class InputError(ValueError):
+    """A parameter, a file or a request is wrong; the message names the cause."""
+
+
+class ToolError(InputError):
+    """An outside program is missing, too old, or could not build the design."""
+
+
+def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
+    """The error for a misspelt name: the closest known one, or else all of them."""
+    known = list(known)
+    close = get_close_matches(name, known, n=1)
+    hint = f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(known)}"
+    return InputError(f"unknown {kind} {name!r}; {hint}")
+
+
+def look_up(kind: str, name: str, table: Mapping[str, T]) -> T:
+    if name not in table:
+        raise unknown_name(kind, name, table)
+    return table[name]
+
+
+def require_choice(name: str, value: object, choices: Iterable[object]) -> None:
+    choices = list(choices)
+    if value not in choices:
+        raise InputError(f"{name} must be one of {', '.join(map(str, choices))}, not {value!r}")
+
+
+def require_range(name: str, value: float, lowest: float, highest: float | None = None) -> None:
+    if not (value >= lowest and (highest is None or value <= highest)):
+        wanted = f"at least {lowest}" if highest is None else f"from {lowest} to {highest}"
+        raise InputError(f"{name} must be {wanted}, not {value!r}")

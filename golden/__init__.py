@@ -1,0 +1,1 @@
+"""What each block computes, in numpy. Nothing here knows about the RTL."""

@@ -1,0 +1,1 @@
+"""Benches, simulator runs and cycle measurement."""

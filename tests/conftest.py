@@ -1,0 +1,52 @@
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from bit2rack.cli.main import run
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
+settings.load_profile("seeded")
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of other people's data beside the checkout (see docs/data.md)."""
+    folder = ROOT.parent / "shared"
+    if not folder.is_dir():
+        if os.environ.get("BIT2RACK_REQUIRE_DATA"):
+            pytest.fail(f"BIT2RACK_REQUIRE_DATA is set, but there is no {folder}")
+        pytest.skip("needs the reference data in ../shared; see docs/data.md")
+    return folder
+
+
+@dataclass
+class Outcome:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+    def assert_refused(self, *causes):
+        """Bad input: status 2, nothing on standard output, and one line that names the cause."""
+        assert (self.status, self.out) == (2, "")
+        assert len(self.err.splitlines()) == 1, self.err
+        for cause in causes:
+            assert cause in self.err
+
+
+@pytest.fixture
+def cli(capsys):
+    def invoke(*arguments):
+        status = run([str(argument) for argument in arguments])
+        return Outcome(status, *capsys.readouterr())
+
+    return invoke
