@@ -7,13 +7,14 @@ from typing import Annotated
 from pydantic import Field
 
 from .files import PathLike, read_json_object, write_text
+from .presets import Setting
 from .schema import Document, require_version, validate
 
 VERSION = 1
 SHIPPED_FOLDER = Path(__file__).with_name("blocks")
 
 Cycles = Annotated[float, Field(ge=0)]
-Setting = bool | int | str
+
 
 
 class BlockTiming(Document):
