@@ -1,0 +1,173 @@
+"""The commands of the rack model: `system`, `model` and `estimate`."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ..system_model import defaults
+from .output import AsJson, finish, print_table, say
+
+if TYPE_CHECKING:
+    from ..system_model.hardware.summary import SystemSummary
+    from ..system_model.inference.summary import Estimate
+    from ..system_model.models.summary import ModelSummary
+
+app = typer.Typer()
+
+_MODEL_HELP = "A built-in name, a config.json, a folder with one, or a Hugging Face id."
+_SYSTEM_HELP = "A built-in system, or a TOML file that extends one."
+
+Blocks = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="Measurements from `characterize`, in place of the shipped ones."),
+]
+
+
+@app.command()
+def system(
+    name: Annotated[str, typer.Argument(help=_SYSTEM_HELP)] = defaults.SYSTEM,
+    blocks: Blocks = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show a system's figures, and its derived totals beside the published ones."""
+    from ..system_model import api
+
+    finish(api.system(name, blocks=blocks), as_json, _show_system)
+
+
+@app.command()
+def model(
+    name: Annotated[str, typer.Argument(metavar="MODEL", help=_MODEL_HELP)],
+    context: Annotated[int, typer.Option(help="Tokens in the sequence.")] = defaults.CONTEXT,
+    kv_dtype: Annotated[str, typer.Option(help="bf16 or fp8.")] = defaults.KV_DTYPE,
+    as_json: AsJson = False,
+) -> None:
+    """Count a model's parameters and its KV cache."""
+    from ..system_model import api
+
+    finish(api.model(name, context=context, kv_dtype=kv_dtype), as_json, _show_model)
+
+
+@app.command()
+def estimate(
+    model: Annotated[str, typer.Option(help=_MODEL_HELP)] = defaults.MODEL,
+    system: Annotated[str, typer.Option(help=_SYSTEM_HELP)] = defaults.SYSTEM,
+    dtype: Annotated[
+        str | None, typer.Option(help="Of the weights, such as nvfp4, fp8 or bf16. Default: the narrowest.")
+    ] = None,
+    kv_dtype: Annotated[
+        str | None, typer.Option(help="bf16 or fp8. Default: fp8, unless the weights multiply in BF16.")
+    ] = None,
+    isl: Annotated[int, typer.Option(help="Input tokens of a request.")] = defaults.ISL,
+    osl: Annotated[int, typer.Option(help="Output tokens of a request.")] = defaults.OSL,
+    concurrency: Annotated[int, typer.Option(help="Requests in flight.")] = defaults.CONCURRENCY,
+    tp: Annotated[int | None, typer.Option(help="Tensor parallelism.")] = None,
+    pp: Annotated[int | None, typer.Option(help="Pipeline stages.")] = None,
+    attn_dp: Annotated[int | None, typer.Option(help="Data-parallel attention ranks.")] = None,
+    ep: Annotated[int | None, typer.Option(help="Expert parallelism; divides tp x attn-dp.")] = None,
+    engine: Annotated[str, typer.Option(help="trtllm, vllm or sglang.")] = defaults.ENGINE,
+    blocks: Blocks = None,
+    as_json: AsJson = False,
+) -> None:
+    """Estimate TTFT, TPOT, tokens/s and memory.
+
+    The worker has tp x attn-dp x pp GPUs. With none of them given, the fewest GPUs that fit are chosen.
+    """
+    from ..system_model import api
+
+    result = api.estimate(
+        model=model,
+        system=system,
+        dtype=dtype,
+        kv_dtype=kv_dtype,
+        isl=isl,
+        osl=osl,
+        concurrency=concurrency,
+        tp=tp,
+        pp=pp,
+        attn_dp=attn_dp,
+        ep=ep,
+        engine=engine,
+        blocks=blocks,
+    )
+    finish(result, as_json, _show_estimate)
+
+
+def show_comparison(estimates: Sequence["Estimate"]) -> None:
+    """Several estimates side by side, a row each."""
+    loads = [
+        f"{each.isl:,} tokens in, {each.osl:,} out, concurrency {each.concurrency:,}" for each in estimates
+    ]
+    # One table for each load, which keeps the rows within 80 columns.
+    for load in dict.fromkeys(loads):
+        rows = [
+            (
+                f"{each.model} {each.dtype}",
+                f"{each.system}, {each.layout}",
+                f"{each.ttft_ms:,.1f}",
+                f"{each.tpot_ms:,.2f}",
+                f"{each.tokens_per_s_per_gpu:,.0f}",
+            )
+            for each, its_load in zip(estimates, loads, strict=True)
+            if its_load == load
+        ]
+        print_table(load, ("model", "system", "TTFT ms", "TPOT ms", "tokens/s/GPU"), rows, text_columns=2)
+    _show_notes(note for each in estimates for note in each.notes)
+
+
+def _show_estimate(result: "Estimate") -> None:
+    rows = []
+    for name in dict.fromkeys(key.partition(".")[2] for key in result.breakdown):
+        row = [name]
+        for key in (f"prefill.{name}", f"decode.{name}"):
+            row += [f"{result.breakdown.get(key, 0):,.4f}", result.bounds.get(key, "")]
+        rows.append(row)
+    print_table("Where the time goes", ("", "TTFT ms", "bound", "TPOT ms", "bound"), rows)
+    parts = ", ".join(f"{name} {size:,.1f}" for name, size in result.memory_gb.items())
+    say(f"Memory per GPU: {result.memory_gb_per_gpu:,.1f} GB ({parts}), KV in {result.kv_dtype}")
+    say()
+    show_comparison([result])
+
+
+def _show_model(result: "ModelSummary") -> None:
+    rows = [
+        ("total parameters", result.total_params),
+        ("active parameters", result.active_params),
+        (f"KV bytes for {result.context:,} tokens in {result.kv_dtype}", result.kv_bytes_per_sequence),
+        ("hidden size", result.hidden_size),
+        ("layers", result.layers),
+        *((f"  with {kind}", count) for kind, count in result.sublayers.items()),
+    ]
+    print_table(result.name, ("", "count"), ((name, f"{count:,}") for name, count in rows))
+    _show_notes(result.notes)
+
+
+def _show_system(result: "SystemSummary") -> None:
+    inputs = [
+        (key, figure.status, figure.source, figure.date or "", f"{figure.value:,}")
+        for key, figure in result.figures.items()
+        if not key.startswith("published.")
+    ]
+    header = ("figure", "status", "source", "date", "value")
+    print_table(f"{result.name}: {result.description}", header, inputs, text_columns=4)
+
+    derived: dict[str, float | None] = {}
+    for role, pool in result.pools.items():
+        say(f"{role}: {pool.gpus} x {pool.name}, with the blocks of the {pool.preset} preset")
+        derived |= {f"{role}_{key}": pflops for key, pflops in pool.peaks().items()}
+    say()
+    rows = []
+    for key, value in (derived | result.totals).items():
+        row = [key, "none" if value is None else f"{round(value, 3):,g}", "", ""]
+        if check := result.checks.get(key):
+            row[2:] = f"{check.published:,g}", "" if check.residual is None else f"{check.residual:+z.1%}"
+        rows.append(row)
+    print_table("Peaks of one GPU, then totals", ("", "derived", "published", "residual"), rows)
+    _show_notes(result.notes)
+
+
+def _show_notes(notes: Iterable[str]) -> None:
+    for note in dict.fromkeys(notes):
+        say(note)

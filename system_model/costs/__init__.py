@@ -1,0 +1,1 @@
+"""What one kernel or one collective costs, and what bounds it."""

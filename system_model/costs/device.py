@@ -1,0 +1,49 @@
+"""One GPU as the cost functions see it: plain rates and delays, worked out once."""
+
+from typing import NamedTuple
+
+from ...common.blocks_file import BlocksFile
+from ..dtypes import DTYPES
+from ..hardware.measured import MeasuredChip
+from ..hardware.schema import System
+from .constants import Constants
+
+Waits = tuple[tuple[str, float], ...]
+
+
+class Cost(NamedTuple):
+    busy_s: float
+    bound: str
+    """What sets `busy_s`: "tensor", "memory", "nvlink", "network" or "host"."""
+    waits: Waits = ()
+    """Named seconds that come on top, however little work there is."""
+
+
+class Link(NamedTuple):
+    name: str
+    bytes_per_s: float
+    latency_s: float
+
+
+class Device:
+    def __init__(self, system: System, blocks: BlocksFile | None, constants: Constants) -> None:
+        gpu, rack = system.parts.gpu, system.parts.rack
+        measured = MeasuredChip(gpu, blocks)
+        self.name = gpu.name
+        self.constants = constants
+
+        peaks = {dtype.mode: measured.peak_flops(dtype.mode) for dtype in DTYPES.values()}
+        self.peak_flops = {mode: flops for mode, flops in peaks.items() if flops is not None}
+        self.memory_bytes_per_s = gpu.memory_tb_per_s * 1e12 * constants.memory_efficiency
+        self.usable_memory_bytes = gpu.memory_gb * 1e9 * constants.usable_memory_share
+
+        self.domain_gpus = min(rack.nvlink_domain_gpus, rack.gpus)
+        achieved = 1e9 * constants.link_efficiency
+        self.nvlink = Link("nvlink", gpu.nvlink_gb_per_s * achieved, rack.nvlink_latency_us * 1e-6)
+        self.network = Link("network", gpu.network_gb_per_s * achieved, rack.network_latency_us * 1e-6)
+
+        # Tiles run back to back, so a matmul fills and drains the array once.
+        fill_s = measured.latency_s("tensor_core")
+        self.kernel_waits: Waits = (("kernel_launch", constants.kernel_launch_s),)
+        self.gemm_waits: Waits = (*self.kernel_waits, ("tensor_core_latency", fill_s))
+        self.attention_waits: Waits = (*self.kernel_waits, ("tensor_core_latency", 2 * fill_s))

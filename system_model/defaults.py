@@ -1,0 +1,10 @@
+"""The defaults that the functions and the command line share. Importing this costs nothing."""
+
+MODEL = "deepseek-r1"
+SYSTEM = "vr-nvl72"
+ENGINE = "trtllm"
+ISL = 8192
+OSL = 1024
+CONCURRENCY = 32
+CONTEXT = 8192
+KV_DTYPE = "bf16"

@@ -1,0 +1,1 @@
+"""Systems as data, and the peaks that follow from them and from `blocks.json`."""

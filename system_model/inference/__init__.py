@@ -1,0 +1,1 @@
+"""A model laid out on GPUs: its memory, its steps, and its latency under load."""

@@ -1,0 +1,1 @@
+"""Language models as lists of typed layers."""

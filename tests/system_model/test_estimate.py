@@ -1,0 +1,134 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bit2rack.common.errors import InputError
+from bit2rack.system_model.api import estimate, model, system
+from bit2rack.system_model.costs.constants import Constants
+from bit2rack.system_model.costs.kernels import expert_load
+from bit2rack.system_model.hardware.catalog import system_names
+from bit2rack.system_model.inference.worker import Layout
+
+LLAMA = "llama-3.1-70b"
+CONSTANTS = Constants()
+
+
+@pytest.mark.parametrize("name", system_names())
+@pytest.mark.parametrize("model_name", ["deepseek-r1", LLAMA])
+def test_the_default_layout_fits_and_the_parts_add_up(name, model_name):
+    result = estimate(model=model_name, system=name)
+    assert result.memory_gb_per_gpu < system(name).figures["gpu.memory_gb"].value
+    for phase, total in (("prefill.", result.ttft_ms), ("decode.", result.tpot_ms)):
+        assert sum(ms for key, ms in result.breakdown.items() if key.startswith(phase)) == pytest.approx(
+            total
+        )
+    latency_s = (result.ttft_ms + (result.osl - 1) * result.tpot_ms) / 1e3
+    tokens_per_s = result.concurrency * result.osl / latency_s
+    assert result.tokens_per_s_per_gpu * result.layout.gpus == pytest.approx(tokens_per_s)
+
+
+def test_dense_times_worked_by_hand():
+    result = estimate(model=LLAMA, system="h200", dtype="bf16", tp=2, isl=4096, osl=2, concurrency=1)
+    weights = 80 * 3 * 8192 * 28672 / 2
+    flops = system("h200").dense_pflops_per_gpu["bf16"] * 1e15
+    bandwidth = 4.8e12 * CONSTANTS.memory_efficiency
+    seconds = {
+        "prefill.feed_forward": 2 * 4096 * weights / (flops * CONSTANTS.gemm_efficiency),
+        "decode.feed_forward": 2 * weights / bandwidth,
+        "prefill.attention": 80 * 32 * 4096**2 / 2 * 4 * 128 / (flops * CONSTANTS.attention_efficiency),
+        "decode.attention": 80 * 4096 * 2 * 4 * 128 * 2 / bandwidth,
+        "prefill.all_reduce": 160 * 4096 * 8192 * 2 / (450e9 * CONSTANTS.link_efficiency),
+    }
+    assert {key: result.breakdown[key] / 1e3 for key in seconds} == pytest.approx(seconds, rel=3e-3)
+    assert [result.bounds[key] for key in seconds] == ["tensor", "memory", "tensor", "memory", "nvlink"]
+
+
+def test_one_token_reads_only_its_own_experts():
+    result = estimate(model="deepseek-r1", dtype="fp8", tp=8, concurrency=1)
+    expert_bytes = 58 * 8 * 3 * 7168 * 2048 / 8
+    expected_ms = 1e3 * expert_bytes / (22e12 * CONSTANTS.memory_efficiency)
+    assert result.breakdown["decode.experts"] == pytest.approx(expected_ms, rel=0.01)
+
+
+def test_chunking_keeps_attention_quadratic():
+    short, long = (estimate(model=LLAMA, isl=isl, concurrency=1) for isl in (8192, 16 * 8192))
+    assert long.breakdown["prefill.attention"] / short.breakdown["prefill.attention"] == pytest.approx(
+        256, rel=1e-3
+    )
+
+
+def test_prompts_without_decode_queue_behind_each_other():
+    alone, crowd = (estimate(model=LLAMA, tp=1, osl=1, concurrency=users) for users in (1, 10))
+    assert crowd.ttft_ms == pytest.approx(10 * alone.ttft_ms)
+
+
+def test_attention_dp_on_a_dense_model_is_replication():
+    one, four = (estimate(model=LLAMA, attn_dp=ranks, concurrency=8 * ranks) for ranks in (1, 4))
+    assert (four.tpot_ms, four.tokens_per_s_per_gpu) == pytest.approx((one.tpot_ms, one.tokens_per_s_per_gpu))
+
+
+def test_the_network_bounds_a_group_beyond_its_nvlink_domain():
+    assert estimate(system="h200", attn_dp=8).bounds["prefill.expert_combine"] == "nvlink"
+    assert estimate(system="h200", attn_dp=16).bounds["prefill.expert_combine"] == "network"
+    assert estimate(system="h200", tp=8, pp=2).bounds["prefill.pipeline_send"] == "network"
+
+
+@pytest.mark.parametrize(
+    ("name", "layout", "share"),
+    [
+        (LLAMA, {"tp": 4}, 1 / 4),
+        (LLAMA, {"tp": 16}, 1 / 8),  # only 8 KV heads
+        (LLAMA, {"pp": 4}, 1 / 4),
+        ("deepseek-r1", {"tp": 8}, 1),
+        ("deepseek-r1", {"attn_dp": 8}, 1 / 8),
+    ],
+)
+def test_share_of_the_kv_cache_on_one_gpu(name, layout, share):
+    result = estimate(model=name, isl=900, osl=100, concurrency=16, kv_dtype="bf16", **layout)
+    whole = 16 * model(name, context=1000).kv_bytes_per_sequence
+    assert result.memory_gb["kv_cache"] * 1e9 == pytest.approx(share * whole)
+
+
+@pytest.mark.parametrize("ep", [1, 2, 8])
+def test_sharded_weights_add_up_to_the_model(ep):
+    weights_gb = estimate(model="mixtral-8x7b", dtype="bf16", tp=8, ep=ep).memory_gb["weights"]
+    assert 8 * weights_gb * 1e9 == pytest.approx(2 * model("mixtral-8x7b").total_params, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("options", "layout"),
+    [
+        ({"model": LLAMA}, Layout()),
+        ({"system": "h200"}, Layout(tp=8)),
+        ({"system": "h100"}, Layout(tp=8, pp=2)),
+        ({"attn_dp": 72}, Layout(attn_dp=72, ep=72)),
+        ({"ep": 8}, Layout(tp=8, ep=8)),
+    ],
+)
+def test_a_layout_is_completed(options, layout):
+    assert estimate(**options).layout == layout
+
+
+def test_the_advised_concurrency_is_the_largest_that_fits():
+    with pytest.raises(InputError, match="does not fit") as refusal:
+        estimate(model=LLAMA, tp=1, concurrency=5000)
+    most = int(str(refusal.value).split()[-1])
+    assert estimate(model=LLAMA, tp=1, concurrency=most).concurrency == most
+    with pytest.raises(InputError, match="does not fit"):
+        estimate(model=LLAMA, tp=1, concurrency=most + 1)
+
+
+@given(tokens=st.integers(1, 10**5), ep=st.sampled_from([1, 2, 8, 64, 256]))
+def test_the_busiest_gpu_has_between_its_share_and_all_of_the_rows(tokens, ep):
+    touched, rows = expert_load(tokens, 256, 8, 256 // ep, ep)
+    assert 0 < touched <= 256 // ep
+    assert rows >= 1
+    assert 0.999 * tokens * 8 / ep <= touched * rows <= 1.001 * tokens * 8
+
+
+@pytest.mark.parametrize("figure", ["clock_ghz = 3", "memory_tb_per_s = 30", "nvlink_gb_per_s = 3600"])
+def test_faster_hardware_is_faster(system_file, figure):
+    faster = estimate(system=system_file(f'extends = "vr-nvl72"\n[gpu]\n{figure}'), tp=2, attn_dp=4)
+    base = estimate(tp=2, attn_dp=4)
+    assert faster.ttft_ms < base.ttft_ms
+    assert faster.tpot_ms < base.tpot_ms

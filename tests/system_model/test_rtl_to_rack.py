@@ -1,0 +1,74 @@
+"""What the benches measure reaches the rack's figures."""
+
+import pytest
+
+from bit2rack.common.blocks_file import BlocksFile, BlockTiming, shipped_blocks
+from bit2rack.system_model.api import estimate, system
+
+# Between them these use every kind of operation.
+CASES = [
+    {"model": "deepseek-r1", "tp": 2, "attn_dp": 4, "pp": 2},
+    {"model": "llama-3.1-70b", "tp": 4},
+]
+
+
+def blocks_read():
+    """Found by watching the fields being read, so that a block joins this test by being used."""
+    read = set()
+
+    def watched(name, timing):
+        class Watched(BlockTiming):
+            def __getattribute__(self, field):
+                if field in BlockTiming.model_fields:
+                    read.add(name)
+                return super().__getattribute__(field)
+
+        return Watched(**timing.model_dump())
+
+    blocks = BlocksFile(
+        blocks={name: watched(name, each) for name, each in shipped_blocks("rubin").blocks.items()}
+    )
+    read.clear()
+    for case in CASES:
+        estimate(**case, blocks=blocks)
+    return read
+
+
+def test_the_latency_of_every_block_that_is_read_lengthens_the_breakdown(changed_block):
+    names = blocks_read()
+    assert "tensor_core" in names
+    for name in names:
+        slower = changed_block(name, latency_cycles=shipped_blocks("rubin").blocks[name].latency_cycles + 1)
+        growth = []
+        for case in CASES:
+            before, after = estimate(**case).breakdown, estimate(**case, blocks=slower).breakdown
+            growth += [after[entry] - before[entry] for entry in before]
+        assert max(growth) > 0, name
+        assert min(growth) >= 0, name
+
+
+def test_tensor_core_latency_is_paid_once_for_each_matmul(changed_block):
+    result = estimate(model="llama-3.1-70b", blocks=changed_block("tensor_core", latency_cycles=2384))
+    matmuls = 80 * (4 + 2) + 1
+    assert result.breakdown["decode.tensor_core_latency"] == pytest.approx(matmuls * 1e-3)  # 1 us each
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_half_the_fp4_rate_halves_the_peak_and_lengthens_prefill(changed_block, case):
+    rates = shipped_blocks("rubin").blocks["tensor_core"].rates
+    halved = changed_block(
+        "tensor_core", rates=rates | {"fp4_macs_per_cycle": rates["fp4_macs_per_cycle"] / 2}
+    )
+    peaks = system().dense_pflops_per_gpu
+    assert system(blocks=halved).dense_pflops_per_gpu == pytest.approx(peaks | {"nvfp4": peaks["nvfp4"] / 2})
+    assert estimate(**case, blocks=halved).ttft_ms > 1.05 * estimate(**case).ttft_ms
+    assert estimate(**case, dtype="fp8", blocks=halved).ttft_ms == estimate(**case, dtype="fp8").ttft_ms
+
+
+def test_a_file_without_the_tensor_core_keeps_the_shipped_one(changed_block):
+    assert system(blocks=changed_block("nvfp4_mac", latency_cycles=99)).totals == system().totals
+
+
+def test_a_missing_rate_leaves_its_published_peak_unchecked(changed_block):
+    summary = system(blocks=changed_block("tensor_core", rates={"16bit_macs_per_cycle": 1024}))
+    assert summary.checks["sparse_nvfp4_pflops"].derived is None
