@@ -1,1 +1,10 @@
+from .common.errors import CheckFailed as CheckFailed
 from .common.errors import InputError as InputError
+from .system_model.api import estimate as estimate
+from .system_model.api import model as model
+from .system_model.api import system as system
+from .tb.flows.characterize import characterize as characterize
+from .tb.flows.generate import generate as generate
+from .tb.flows.replay import replay as replay
+from .tb.flows.verify import verify as verify
+from .tb.sim.tools import setup as setup

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 import typer
 
-from ..common.errors import InputError
+from ..common.errors import CheckFailed, InputError
+from . import block_commands, numeric_commands, rack_commands
 
 app = typer.Typer(
     help="Rubin's mechanisms, from bit-exact RTL to a rack timing model. Not affiliated with NVIDIA.",
@@ -13,17 +14,22 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+for commands in (block_commands, numeric_commands, rack_commands):
+    app.add_typer(commands.app)
 
 
 def run(arguments: Sequence[str]) -> int:
+    status = 2
     try:
         return app(list(arguments) or ["--help"], prog_name="bit2rack", standalone_mode=False) or 0
     except InputError as error:
         message = str(error)
+    except CheckFailed as error:
+        message, status = str(error), 1
     except typer.TyperException as error:
         message = error.format_message()
     print(f"bit2rack: {message}", file=sys.stderr)
-    return 2
+    return status
 
 
 def main() -> None:

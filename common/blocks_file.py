@@ -16,7 +16,6 @@ SHIPPED_FOLDER = Path(__file__).with_name("blocks")
 Cycles = Annotated[float, Field(ge=0)]
 
 
-
 class BlockTiming(Document):
     latency_cycles: Annotated[int, Field(ge=0)]
     """From a lone transaction entering the idle block to its result leaving."""

@@ -15,6 +15,10 @@ class ToolError(InputError):
     """An outside program is missing, too old, or could not build the design."""
 
 
+class CheckFailed(RuntimeError):
+    """A design misbehaved so badly that there is no result to report. The command line exits with 1."""
+
+
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
     """The error for a misspelt name: the closest known one, or else all of them."""
     known = list(known)

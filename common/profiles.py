@@ -77,7 +77,11 @@ _BLACKWELL_FP4 = Arithmetic(
     block_k=64, alignment_bits=35, zero_exponent_fp32=-139,
 )  # fmt: skip
 _BLACKWELL_FP8 = replace(
-    _HOPPER_16BIT, family="fp8", formats=(E4M3, E5M2, E2M3, E3M2, E2M1), scale_formats=(None, UE8M0), block_k=32
+    _HOPPER_16BIT,
+    family="fp8",
+    formats=(E4M3, E5M2, E2M3, E3M2, E2M1),
+    scale_formats=(None, UE8M0),
+    block_k=32,
 )
 
 
@@ -88,7 +92,12 @@ def _tf32(half: Arithmetic) -> Arithmetic:
 def _short_fp8(half: Arithmetic) -> Arithmetic:
     """Ada and Hopper sum FP8 in a much narrower accumulator than their other formats."""
     return replace(
-        half, family="fp8", formats=(E4M3, E5M2), block_k=half.block_k * 2, alignment_bits=13, fp32_fraction_bits=13
+        half,
+        family="fp8",
+        formats=(E4M3, E5M2),
+        block_k=half.block_k * 2,
+        alignment_bits=13,
+        fp32_fraction_bits=13,
     )
 
 

@@ -71,7 +71,9 @@ def largest_code(fmt: Format) -> int:
     return fmt.nan_code - (fmt.specials == "nan")
 
 
-def encode(values: ArrayLike, fmt: Format, rounding: Rounding = "nearest_even", *, saturate: bool = False) -> Codes:
+def encode(
+    values: ArrayLike, fmt: Format, rounding: Rounding = "nearest_even", *, saturate: bool = False
+) -> Codes:
     """Round exact values to a format that has a zero.
 
     Overflow gives infinity in both roundings, as in the tensor core. With `saturate`, or where the format
@@ -87,4 +89,6 @@ def encode(values: ArrayLike, fmt: Format, rounding: Rounding = "nearest_even", 
 
     ceiling = fmt.infinity_code if fmt.specials == "ieee" and not saturate else largest_code(fmt)
     code = np.minimum(code, ceiling) | (np.signbit(values) & fmt.signed).astype(np.int64) << (fmt.bits - 1)
-    return np.where(np.isnan(values), 0 if fmt.specials == "none" else fmt.nan_code, code).astype(code_dtype(fmt))
+    return np.where(np.isnan(values), 0 if fmt.specials == "none" else fmt.nan_code, code).astype(
+        code_dtype(fmt)
+    )

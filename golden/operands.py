@@ -25,7 +25,11 @@ def checked_codes(name: str, array: Any, bits: int) -> np.ndarray:
 
 def pad_last_axis(array: np.ndarray, length: int, value: int = 0) -> np.ndarray:
     missing = length - array.shape[-1]
-    return np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, missing)], constant_values=value) if missing else array
+    return (
+        np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, missing)], constant_values=value)
+        if missing
+        else array
+    )
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,9 @@ class Operand:
             if (array := getattr(self, name)) is not None:
                 array = checked_codes(name, array, bits).astype(np.uint8, copy=False)
                 if array.shape[:-1] != codes.shape[:-1]:
-                    raise InputError(f"{name} of shape {array.shape} cannot belong to codes of shape {codes.shape}")
+                    raise InputError(
+                        f"{name} of shape {array.shape} cannot belong to codes of shape {codes.shape}"
+                    )
                 object.__setattr__(self, name, array)
 
     @property
@@ -63,10 +69,10 @@ class Operand:
     def k(self) -> int:
         return self.codes.shape[-1]
 
-    def map(self, function: Any) -> "Operand":
-        """`function` applied to each array: for indexing or padding any axis but the last."""
+    def select(self, index: Any) -> "Operand":
+        """Some jobs or rows: `index` applies to every axis but the last."""
         arrays = {name: getattr(self, name) for name in ("codes", "scales", "metadata")}
-        return replace(self, **{name: function(array) for name, array in arrays.items() if array is not None})
+        return replace(self, **{name: array[index] for name, array in arrays.items() if array is not None})
 
     def padded(self, k: int, scales: int, nibbles: int = 0) -> "Operand":
         """Lengthened with zeros, which add nothing under any finite scale."""

@@ -1,0 +1,138 @@
+"""Commands that build, verify and measure the RTL blocks."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ..common.presets import DEFAULT_PRESET
+from .options import Blocks, FullSize, Preset, RtlFiles, Settings, Top
+from .output import AsJson, finish, print_table, progress, say
+
+if TYPE_CHECKING:
+    from ..common.blocks_file import BlocksFile
+    from ..tb.flows.verify import VerifyResult
+
+app = typer.Typer()
+
+WAVES_FOLDER = Path("build/waves")
+
+
+@app.command()
+def setup(as_json: AsJson = False) -> None:
+    """Install Icarus, Verilator and Yosys into the user's cache, unless new enough ones are on PATH."""
+    from ..tb.sim import tools
+
+    result = tools.setup(progress=progress)
+    rows = [(name, tool.version, tool.path) for name, tool in result.tools.items()]
+    finish(result, as_json, lambda _: print_table("Tools", ["tool", "version", "path"], rows, text_columns=3))
+
+
+@app.command()
+def generate(
+    block: str,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The folder to write.")] = Path(
+        "build/verilog"
+    ),
+    preset: Preset = DEFAULT_PRESET,
+    settings: Settings = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write a block's Verilog."""
+    from ..tb.flows.generate import generate
+
+    result = generate(block, output, preset=preset, overrides=settings or ())
+    rows = [(result.top, path) for path in result.files]
+    finish(result, as_json, lambda _: print_table("Verilog", ["top module", "file"], rows, text_columns=2))
+
+
+@app.command()
+def verify(
+    blocks: Blocks = None,
+    sim: Annotated[list[str] | None, typer.Option(help="icarus or verilator; both by default.")] = None,
+    seed: Annotated[int, typer.Option(help="The first seed.")] = 1,
+    seeds: Annotated[int, typer.Option(help="How many seeds to run.")] = 1,
+    test: Annotated[str, typer.Option(help="Run only the tests that match this glob.")] = "*",
+    transactions: Annotated[int | None, typer.Option(help="The length of each random test.")] = None,
+    variants: Annotated[bool, typer.Option("--variants", help="Run every build of each block.")] = False,
+    full_size: FullSize = False,
+    waves: Annotated[bool, typer.Option("--waves", help=f"Write VCD files to {WAVES_FOLDER}.")] = False,
+    junit: Annotated[Path | None, typer.Option(help="Write JUnit XML to this file.")] = None,
+    rtl: RtlFiles = None,
+    top: Top = None,
+    preset: Preset = DEFAULT_PRESET,
+    settings: Settings = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run the pyuvm tests of blocks against their golden models."""
+    from ..tb.flows.verify import verify
+
+    result = verify(
+        blocks or (), sim=sim or (), seed=seed, seeds=seeds, test=test, transactions=transactions,
+        variants=variants, full_size=full_size, waves=WAVES_FOLDER if waves else None, junit=junit,
+        rtl=rtl or (), top=top, preset=preset, overrides=settings or (), progress=progress,
+    )  # fmt: skip
+    finish(result, as_json, show_verification, passed=not result.failed)
+
+
+def show_verification(result: "VerifyResult") -> None:
+    rows = []
+    for run in result.runs:
+        hits = [count for bins in run.coverage.values() for count in bins.values()]
+        verdict, bins = "pass" if run.passed else "FAIL", f"{sum(map(bool, hits))}/{len(hits)}"
+        name = f"{run.block} {run.variant}".strip()
+        rows.append((name, run.sim, verdict, run.seed, run.tests, run.compared, run.cycles, bins))
+    header = ["block", "simulator", "result", "seed", "tests", "compared", "cycles", "bins hit"]
+    print_table("Verification", header, rows, text_columns=3)
+    for run in result.runs:
+        if run.failure:
+            say(f"{run.block} on {run.sim}, seed {run.seed}: {run.failure}\nRerun: {run.rerun}\n")
+        if run.waves:
+            say(f"Waves: {run.waves}")
+    say(f"Runs passed: {result.passed}. Runs failed: {result.failed}. Results compared: {result.compared}.")
+
+
+@app.command()
+def characterize(
+    blocks: Blocks = None,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="The blocks.json to write.")] = None,
+    sim: Annotated[str, typer.Option(help="icarus or verilator; both count the same cycles.")] = "icarus",
+    full_size: FullSize = False,
+    rtl: RtlFiles = None,
+    top: Top = None,
+    preset: Preset = DEFAULT_PRESET,
+    settings: Settings = None,
+    as_json: AsJson = False,
+) -> None:
+    """Measure latency, initiation interval and sustained rates in simulation."""
+    from ..tb.flows.characterize import characterize
+
+    result = characterize(
+        blocks or (), output=output, sim=sim, full_size=full_size, rtl=rtl or (), top=top,
+        preset=preset, overrides=settings or (), progress=progress,
+    )  # fmt: skip
+    finish(result, as_json, show_timings)
+    progress(f"wrote {output}" if output else "to keep these for the rack model, add -o blocks.json")
+
+
+def show_timings(result: "BlocksFile") -> None:
+    rows = []
+    for name, timing in result.blocks.items():
+        small = ", ".join(f"{key}={value}" for key, value in (timing.scaled_from or {}).items())
+        figures = {
+            "latency_cycles": timing.latency_cycles,
+            "initiation_interval_cycles": timing.initiation_interval_cycles,
+        }
+        for n, (figure, value) in enumerate((figures | timing.rates).items()):
+            first = n == 0
+            rows.append(
+                (
+                    name * first,
+                    (f"scaled from {small}" if small else "measured") * first,
+                    figure,
+                    f"{value:g}",
+                )
+            )
+    print_table(
+        f"Cycles, {result.preset} preset", ["block", "basis", "figure", "value"], rows, text_columns=3
+    )

@@ -1,0 +1,1 @@
+"""Datapaths: unpack, compute unrounded, and round in one shared place."""

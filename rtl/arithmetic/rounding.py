@@ -1,0 +1,64 @@
+"""From a wide magnitude to a code: normalise, round, pack."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from amaranth.hdl import Cat, Const, Mux
+
+from ...common.formats import Format
+from ..toolkit.pipeline import Pipeline
+
+NORMALISE_STAGES = 2
+
+
+@dataclass(frozen=True)
+class Normalised:
+    significand: Any
+    """Its top bit is the hidden one, and is clear only for a subnormal or zero."""
+    excess_exponent: Any
+    """Of that bit, above the format's lowest exponent."""
+
+
+def leading_zeros(value: Any) -> Any:
+    """For a value that is not zero; each level of the tree decides one bit of the count."""
+    if len(value) <= 2:
+        return ~value[-1] if len(value) == 2 else Const(0, 0)
+    half = 1 << ((len(value) - 1).bit_length() - 1)
+    upper, lower = value[-half:], value[:-half]
+    upper_is_zero = ~upper.any()
+    return Cat(
+        Mux(upper_is_zero, leading_zeros(lower), leading_zeros(upper)) if half > 1 else [], upper_is_zero
+    )
+
+
+def normalise(pipe: Pipeline, magnitude: Any, excess_exponent: Any, name: str = "") -> Normalised:
+    """Shift left until the top bit is set or the exponent reaches its lowest, in `NORMALISE_STAGES` stages.
+
+    `excess_exponent` belongs to the top bit of `magnitude` and is unsigned, so no right shift is ever needed.
+    """
+    zeros = pipe.reg(leading_zeros(magnitude), f"{name}leading_zeros")
+    magnitude = pipe.reg(magnitude, f"{name}magnitude")
+    room = pipe.reg(excess_exponent, f"{name}room")
+    shift = Mux(room < zeros, room[: len(zeros)], zeros)
+    return Normalised(
+        pipe.reg(magnitude << shift, f"{name}normalised", len(magnitude)),
+        pipe.reg(room - shift, f"{name}excess_exponent", len(room)),
+    )
+
+
+def round_magnitude(
+    value: Normalised, fmt: Format, *, nearest_even: bool, kept_bits: int | None = None
+) -> Any:
+    """The code without its sign, keeping `kept_bits` of the fraction. Overflow gives infinity."""
+    kept_bits = fmt.fraction_bits if kept_bits is None else kept_bits
+    significand = value.significand.shift_left(max(0, kept_bits + 3 - len(value.significand)))
+    normal, fraction = significand[-1], significand[-1 - kept_bits : -1]
+    below = significand[: -1 - kept_bits]
+    field = Mux(normal, value.excess_exponent[: fmt.exponent_bits] + 1, 0)
+    code = Cat(fraction, field)[: kept_bits + fmt.exponent_bits]
+    if nearest_even:  # a carry runs into the exponent field, and from the largest value on to infinity
+        code = (code + (below[-1] & (below[:-1].any() | fraction[0])))[: len(code)]
+    overflow = normal & (value.excess_exponent > fmt.max_exponent - fmt.min_exponent)
+    return Mux(overflow, fmt.infinity_code, code.shift_left(fmt.fraction_bits - kept_bits))[
+        : fmt.magnitude_bits
+    ]

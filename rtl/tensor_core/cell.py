@@ -1,0 +1,92 @@
+"""One cell of the array: a dot product each cycle, into one of several accumulators."""
+
+from typing import Any
+
+from amaranth.hdl import Mux
+from amaranth.lib.memory import Memory
+from amaranth.lib.wiring import In, Out
+
+from ...common.profiles import Datapath
+from ..arithmetic.chain import block_shapes, chain_blocks, chain_latency
+from ..arithmetic.terms import TERM_STAGES
+from ..toolkit.part import Part
+from ..toolkit.pipeline import Pipeline
+from ..toolkit.streams import optional, struct
+
+
+def accumulator_loop_cycles(datapath: Datapath) -> int:
+    """From reading an accumulator to reading it again: the chain of blocks, and the write."""
+    return chain_latency(datapath) - TERM_STAGES + 1
+
+
+def accumulator_slots(datapath: Datapath) -> int:
+    """Enough tiles in flight to fill that loop, rounded up so that every `id` names one."""
+    return 1 << (accumulator_loop_cycles(datapath) - 1).bit_length()
+
+
+def control_layout(datapath: Datapath) -> Any:
+    return struct(
+        valid=1,
+        first=1,
+        slot=range(accumulator_slots(datapath)),
+        result_format=range(len(datapath.arithmetic.result_formats)),
+    )
+
+
+def operand_layout(datapath: Datapath, sparse: bool, side: str) -> Any:
+    return struct(**{f"block{n}": s.operand(side) for n, s in enumerate(block_shapes(datapath, sparse))})
+
+
+class Cell(Part):
+    """Registers what its neighbours pass in, multiplies it, and passes it on: A eastward and B southward.
+
+    The control word travels with A. A `first` beat starts from `c`, which is due 1 + `TERM_STAGES` advances
+    after `west`; any other goes on from its slot. `d` follows `west` by 1 + `chain_latency`.
+    """
+
+    def __init__(self, datapath: Datapath, sparse: bool) -> None:
+        self.datapath, self.sparse = datapath, sparse
+        a, b = (operand_layout(datapath, sparse, side) for side in "ab")
+        control = control_layout(datapath)
+        members = {
+            "advance": In(1),
+            "west": In(a),
+            "east": Out(a),
+            "west_control": In(control),
+            "east_control": Out(control),
+            "north": In(b),
+            "south": Out(b),
+            "c": In(32),
+            "d": Out(32),
+        }
+        super().__init__(members, key=(datapath, sparse))
+
+    def build(self, m: Any) -> None:
+        pipe = Pipeline(m, self.advance)
+        a, b = pipe.reg(self.west, "a"), pipe.reg(self.north, "b")
+        control = pipe.taps(self.west_control, 1 + chain_latency(self.datapath), "control", reset=True)
+        at_read, at_write = control[1 + TERM_STAGES], control[-1]
+
+        m.submodules.accumulators = accumulators = Memory(
+            shape=32, depth=accumulator_slots(self.datapath), init=[]
+        )
+        read, write = accumulators.read_port(domain="comb"), accumulators.write_port()
+        shapes = block_shapes(self.datapath, self.sparse)
+        d = chain_blocks(
+            pipe,
+            shapes,
+            [a[f"block{n}"] for n in range(len(shapes))],
+            [b[f"block{n}"] for n in range(len(shapes))],
+            c=Mux(at_read.first, self.c, read.data),
+            result_format=optional(at_read, "result_format"),
+        )
+        m.d.comb += [
+            self.east.eq(a),
+            self.south.eq(b),
+            self.east_control.eq(control[1]),
+            self.d.eq(d),
+            read.addr.eq(at_read.slot),
+            write.addr.eq(at_write.slot),
+            write.data.eq(d),
+            write.en.eq(at_write.valid & self.advance),
+        ]

@@ -1,0 +1,127 @@
+"""The tensor core as a stream: issue, decoding, skew and drain around the mesh."""
+
+from typing import Any
+
+from amaranth.hdl import Cat, Mux
+
+from ...common.parameters.matrix import TensorCoreParameters
+from ..arithmetic.chain import chain_latency, decode_row
+from ..arithmetic.terms import TERM_STAGES
+from ..toolkit.part import Part
+from ..toolkit.pipeline import Pipeline, named, new_signal
+from ..toolkit.streams import array, optional, pipeline_into, sink, source, struct
+from .cell import accumulator_loop_cycles, accumulator_slots, control_layout
+from .mesh import Mesh
+
+
+class TensorCore(Part):
+    """An output-stationary systolic array. A beat is one K step of one rows x cols tile of D = A x B^T + C.
+
+    A tile is a packet: its beats share an `id`, come in ascending K, and end with `last`. The first takes `c`,
+    and the last makes the tile leave as one beat, rows + cols + 2 + 6 x blocks cycles later.
+
+    An accumulator cannot be read again for 6 x blocks + 1 cycles, so each cell holds one for every `id`.
+    With that many tiles interleaved the core takes a beat every cycle; a beat that comes too soon just waits.
+
+    The `*_format` fields index the lists of the family's `Arithmetic`. In a sparse build, a row with bad
+    metadata gives NaNs and sets its bit of `error`.
+    """
+
+    def __init__(self, parameters: TensorCoreParameters) -> None:
+        self.parameters = p = parameters
+        self.datapath = datapath = p.datapath
+        self.slots = accumulator_slots(datapath)
+        arithmetic = datapath.arithmetic
+        step = struct(
+            a=array(arithmetic.element_bits, p.rows, datapath.k),
+            b=array(arithmetic.element_bits, p.cols, p.k),
+            c=array(32, p.rows, p.cols),
+            scales_a=array(8, p.rows, datapath.scales),
+            scales_b=array(8, p.cols, datapath.scales),
+            metadata=array(4, p.rows, p.metadata_nibbles),
+            a_format=range(len(arithmetic.formats)),
+            b_format=range(len(arithmetic.formats)),
+            scale_format=range(len(arithmetic.scale_formats)),
+            result_format=range(len(arithmetic.result_formats)),
+            id=range(self.slots),
+            last=1,
+        )
+        tile = struct(d=array(32, p.rows, p.cols), error=array(1, p.rows * p.sparse), id=range(self.slots))
+        super().__init__({"i": sink(step), "o": source(tile)}, key=parameters)
+
+    def build(self, m: Any) -> None:
+        p, beat = self.parameters, self.i.payload
+        widest_skew = p.rows + p.cols - 2
+        latency = widest_skew + 1 + chain_latency(self.datapath)
+        issued = named(m, self.i.valid & self.i.ready, "issued")
+        pipe, tile = pipeline_into(m, self.o, start=issued & beat.last, latency=latency)
+        m.submodules.mesh = mesh = Mesh(self.datapath, p.sparse, p.rows, p.cols)
+
+        control = self._issue(pipe, issued)
+        skewed = pipe.taps(control, p.rows - 1, "control", reset=True)
+        m.d.comb += [
+            mesh.advance.eq(pipe.advance),
+            *(mesh.control[row].eq(skewed[row]) for row in range(p.rows)),
+        ]
+        bad_metadata = [self._feed(pipe, "a", row, mesh.a[row]) for row in range(p.rows)]
+        for col in range(p.cols):
+            self._feed(pipe, "b", col, mesh.b[col])
+
+        # What a cell lags on the way in, it makes up on the way out, so a tile leaves in one piece.
+        for row in range(p.rows):
+            for col in range(p.cols):
+                skew, where = row + col, f"{row}_{col}"
+                m.d.comb += [
+                    mesh.c[row][col].eq(pipe.delay(beat.c[row][col], skew + 1 + TERM_STAGES, f"c_{where}")),
+                    tile.d[row][col].eq(pipe.delay(mesh.d[row][col], widest_skew - skew, f"d_{where}")),
+                ]
+        m.d.comb += tile.id.eq(pipe.delay(beat.id, latency, "id"))
+        if p.sparse:
+            errors = self._sticky_errors(m, Cat(bad_metadata), control.first, issued)
+            m.d.comb += tile.error.eq(pipe.delay(errors, latency, "error"))
+
+    def _issue(self, pipe: Pipeline, issued: Any) -> Any:
+        """Hold a beat back while its accumulator is in flight, and tell a tile's first beat from the rest."""
+        m, beat = pipe.m, self.i.payload
+        is_open = new_signal(self.slots, "is_open")
+        with m.If(issued):
+            m.d.sync += is_open.bit_select(beat.id, 1).eq(~beat.last)
+
+        control = new_signal(control_layout(self.datapath), "control")
+        m.d.comb += [
+            control.valid.eq(issued),
+            control.slot.eq(beat.id),
+            control.first.eq(~is_open.bit_select(beat.id, 1)),
+        ]
+        if "result_format" in control.shape().members:
+            m.d.comb += control.result_format.eq(beat.result_format)
+
+        # A finished tile's accumulator is never read, so the next tile may take its id at once.
+        in_flight = accumulator_loop_cycles(self.datapath) - 1
+        unfinished = pipe.taps(issued & ~beat.last, in_flight, "unfinished", reset=True)[1:]
+        ids = pipe.taps(beat.id, in_flight, "recent_id")[1:]
+        too_soon = Cat(busy & (slot == beat.id) for busy, slot in zip(unfinished, ids, strict=True)).any()
+        m.d.comb += self.i.ready.eq(pipe.advance & ~(self.i.valid & too_soon))
+        return control
+
+    def _feed(self, pipe: Pipeline, side: str, index: int, edge: Any) -> Any:
+        """Decode a row of A or B and skew it by its index. Returns whether its metadata is bad."""
+        beat = self.i.payload
+        ports = {"codes": beat[side][index], "format": optional(beat, f"{side}_format")}
+        if self.datapath.scales:
+            ports |= {"scales": beat[f"scales_{side}"][index], "scale_format": optional(beat, "scale_format")}
+        if self.parameters.sparse and side == "a":
+            ports["nibbles"] = beat.metadata[index]
+        operands, bad_metadata = decode_row(
+            pipe, self.datapath, side, f"{side}{index}", sparse=self.parameters.sparse, delay=index, **ports
+        )
+        pipe.m.d.comb += edge.eq(Cat(operands))
+        return bad_metadata
+
+    def _sticky_errors(self, m: Any, bad_now: Any, first: Any, issued: Any) -> Any:
+        """The rows that have had bad metadata in any beat of this tile."""
+        so_far = new_signal(array(len(bad_now), self.slots), "bad_so_far", reset_less=True)
+        errors = named(m, bad_now | Mux(first, 0, so_far[self.i.payload.id]), "bad_rows")
+        with m.If(issued):
+            m.d.sync += so_far[self.i.payload.id].eq(errors)
+        return errors

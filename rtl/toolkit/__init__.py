@@ -1,0 +1,1 @@
+"""What every block is made of: shared modules, stallable pipelines, streams, and the export."""

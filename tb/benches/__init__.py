@@ -1,0 +1,1 @@
+"""What each block adds to the shared environment: stimulus, model, coverage and timing probes."""

@@ -1,0 +1,158 @@
+"""Constrained-random and directed matrix products, and the cover points that say what they reached.
+
+Uniform bits almost never give a subnormal, a cancellation or an exact zero, so each product takes a flavour.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import product as combinations
+from math import ceil
+
+import numpy as np
+
+from ...common.formats import Format
+from ...common.parameters.matrix import SPARSE_UNIT_BITS
+from ...common.profiles import Arithmetic, Datapath, Mode
+from ...golden.numbers import code_dtype, decode, encode, largest_code
+from ...golden.operands import Operand
+from ...golden.tensor_core import Product, compute
+
+FLAVOURS = ("typical", "wide", "tiny", "huge", "mostly_zero", "cancel_c", "cancel_pairs", "special")
+VALUE_CLASSES = ("zero", "subnormal", "positive", "negative", "plus_infinity", "minus_infinity", "nan")
+
+
+def modes(arithmetic: Arithmetic) -> list[Mode]:
+    lists = (arithmetic.formats, arithmetic.formats, arithmetic.scale_formats, arithmetic.result_formats)
+    return [Mode(*choice) for choice in combinations(*lists)]
+
+
+def value_classes(codes: np.ndarray | int, fmt: Format) -> list[str]:
+    x = decode(np.asarray(codes, np.int64) % (1 << fmt.bits), fmt)
+    normal = np.isfinite(x) & (np.abs(x) >= 2.0**fmt.min_exponent)
+    tests = (
+        x == 0,
+        (x != 0) & np.isfinite(x) & ~normal,
+        normal & (x > 0),
+        normal & (x < 0),
+        x == np.inf,
+        x == -np.inf,
+        np.isnan(x),
+    )
+    return [name for name, holds in zip(VALUE_CLASSES, tests, strict=True) if holds.any()]
+
+
+def random_codes(rng: np.random.Generator, fmt: Format, shape: tuple[int, ...], flavour: str) -> np.ndarray:
+    """Finite codes whose exponent fields lie where the flavour wants them."""
+    top = largest_code(fmt) >> fmt.ignored_low_bits >> fmt.fraction_bits
+    # Products of two values from here land around FP32's smallest normal.
+    small = max(0, fmt.bias - 72) if rng.random() < 0.7 else 0
+    low, high = {"wide": (0, top), "tiny": (small, small + 6), "huge": (top - 2, top)}.get(
+        flavour, (fmt.bias - 3, fmt.bias + 2)
+    )
+    below = fmt.fraction_bits + fmt.ignored_low_bits
+    codes = rng.integers(max(low, 0), min(high, top) + 1, shape) << below | rng.integers(0, 1 << below, shape)
+    codes = np.minimum(codes, largest_code(fmt) | (1 << fmt.ignored_low_bits) - 1)
+    if fmt.bits > fmt.magnitude_bits:  # the sign, or the bit that UE4M3 ignores
+        codes |= rng.integers(0, 2, shape) << (fmt.bits - 1)
+    return codes.astype(code_dtype(fmt))
+
+
+def _sprinkle(rng: np.random.Generator, codes: np.ndarray, fmt: Format) -> None:
+    """Put an infinity, a NaN or a zero into about a third of the rows."""
+    sign = 1 << (fmt.bits - 1) if fmt.signed else 0
+    specials = [
+        0,
+        sign,
+        fmt.nan_code,
+        *[fmt.infinity_code, fmt.infinity_code | sign] * 3 * (fmt.specials == "ieee"),
+    ]
+    chosen = rng.random(codes.shape) < 0.3 / codes.shape[-1]
+    codes[chosen] = rng.choice(specials, int(chosen.sum()))
+
+
+def random_metadata(rng: np.random.Generator, datapath: Datapath, shape: tuple[int, ...]) -> np.ndarray:
+    """For stored elements of that shape."""
+    arithmetic = datapath.arithmetic
+    nibbles = shape[-1] * arithmetic.element_bits // (2 * SPARSE_UNIT_BITS[arithmetic.family])
+    valid = (0x4, 0xE) if arithmetic.family == "tf32" else (0x4, 0x8, 0x9, 0xC, 0xD, 0xE)
+    return rng.choice(valid, (*shape[:-1], nibbles)).astype(np.uint8)
+
+
+def random_product(
+    rng: np.random.Generator,
+    datapath: Datapath,
+    shape: tuple[int, int, int],
+    *,
+    sparse: bool = False,
+    mode: Mode | None = None,
+    flavour: str | None = None,
+) -> Product:
+    """One job of the shape (M, N, stored K)."""
+    m, n, k = shape
+    choices = modes(datapath.arithmetic)
+    mode = mode or choices[rng.integers(len(choices))]
+    flavour = flavour or FLAVOURS[rng.integers(len(FLAVOURS))]
+
+    def operand(fmt: Format, rows: int, length: int) -> Operand:
+        codes = random_codes(rng, fmt, (1, rows, length), flavour)
+        scales = None
+        if mode.scale:
+            scales = random_codes(
+                rng, mode.scale, (1, rows, ceil(k / mode.scale.elements_per_scale)), flavour
+            )
+        if flavour == "mostly_zero":
+            codes[rng.random(codes.shape) < 0.85] &= 1 << (fmt.bits - 1)
+        if flavour == "special":
+            _sprinkle(rng, codes, fmt)
+            if scales is not None and mode.scale:
+                _sprinkle(rng, scales, mode.scale)
+        return Operand(codes, fmt, scales, mode.scale)
+
+    a, b = operand(mode.a, m, k), operand(mode.b, n, k * (2 if sparse else 1))
+    if sparse:
+        a = replace(a, metadata=random_metadata(rng, datapath, a.codes.shape))
+    if flavour == "cancel_pairs":
+        a.codes[..., 1::2] = a.codes[..., : k - 1 : 2] ^ 1 << (mode.a.bits - 1)
+        b.codes[..., 1::2] = b.codes[..., : b.k - 1 : 2]
+
+    c = random_codes(rng, mode.result, (1, m, n), "wide" if rng.random() < 0.2 else flavour)
+    c[rng.random(c.shape) < (0.6 if flavour == "tiny" else 0.15)] &= (1 << mode.result.fraction_bits) - 1
+    c[rng.random(c.shape) < 0.15] = 0
+    if flavour == "special":
+        _sprinkle(rng, c[..., None], mode.result)
+    if flavour == "cancel_c":
+        dot = compute(Product.of(a, b, None, mode.result), datapath)
+        c = dot ^ 1 << (mode.result.bits - 1) ^ rng.integers(0, 4, dot.shape).astype(dot.dtype)
+    return Product.of(a, b, c, mode.result)
+
+
+def directed_products(datapath: Datapath, m: int, n: int, *, sparse: bool = False) -> Iterator[Product]:
+    """For each format, the largest sums of either sign, and each class of C under products of zero."""
+    rng = np.random.default_rng(0)
+    arithmetic = datapath.arithmetic
+    lists = (arithmetic.formats, arithmetic.scale_formats, arithmetic.result_formats)
+    for index in range(max(map(len, lists))):
+        fmt, scale, result = (options[index % len(options)] for options in lists)
+        base = random_product(
+            rng,
+            datapath,
+            (m, n, datapath.k),
+            sparse=sparse,
+            mode=Mode(fmt, fmt, scale, result),
+            flavour="typical",
+        )
+        largest, sign = largest_code(fmt), 1 << (fmt.bits - 1)
+        cases = [
+            (largest, largest, 1.0),
+            (largest | sign, largest, -1.0),
+            (1 << fmt.ignored_low_bits, 1, 0.0),
+        ]
+        if index < len(arithmetic.result_formats):
+            tiniest = 2.0 ** (result.min_exponent - result.fraction_bits)
+            cases += [(sign, 0, c) for c in (-0.0, -tiniest, tiniest * 2**12, np.inf, -np.inf, np.nan)]
+        for a_code, b_code, c in cases:
+            a, b = (
+                replace(x, codes=np.full_like(x.codes, code))
+                for x, code in ((base.a, a_code), (base.b, b_code))
+            )
+            yield Product.of(a, b, np.full_like(base.c, encode(c, result)), result)

@@ -1,0 +1,25 @@
+"""The table of blocks that every command reads. A new block adds a line here and one in the presets."""
+
+from collections.abc import Iterable
+
+from ..common.errors import look_up
+from ..common.presets import Design
+from .benches.nvfp4_mac import Nvfp4MacBench
+from .benches.tensor_core import TensorCoreBench
+from .env.bench import Bench
+
+BENCHES: dict[str, type[Bench]] = {
+    "nvfp4_mac": Nvfp4MacBench,
+    "tensor_core": TensorCoreBench,
+}
+
+
+def chosen_blocks(design: Design, blocks: str | Iterable[str]) -> list[str]:
+    """The blocks named, or with none named, all that the preset has."""
+    return list(dict.fromkeys([blocks] if isinstance(blocks, str) else blocks)) or design.blocks
+
+
+def bench_for(design: Design, block: str, *, full_size: bool = False) -> Bench:
+    """At the everyday size unless `full_size`; a size that the user set holds either way."""
+    bench = look_up("block", block, BENCHES)
+    return bench(design.parameters(block, **({} if full_size else bench.small)))

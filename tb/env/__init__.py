@@ -1,0 +1,1 @@
+"""The pyuvm environment that every block shares."""

@@ -1,0 +1,162 @@
+"""The components that touch wires: sequence, driver, backpressure, and the passive monitor."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from random import Random
+from typing import Any
+
+from cocotb.triggers import FallingEdge, RisingEdge
+from pyuvm import uvm_analysis_port, uvm_component, uvm_driver, uvm_monitor, uvm_sequence, uvm_sequence_item
+
+from ..sim.payload import Beat, pack_beat, unpack_beat
+from ..sim.pins import StreamPins, WireError, current_cycle, read_known
+from .ledger import Ledger, Observed, Request, TestSpec
+
+
+@dataclass
+class Context:
+    """What all components of one test share."""
+
+    dut: Any
+    request: Request
+    spec: TestSpec
+    ledger: Ledger
+    in_reset: bool = True
+    """Changed on falling edges only, so every driver sees it at the same rising one."""
+
+    def random(self, purpose: str) -> Random:
+        """A generator of its own for each user, so that the order in which coroutines wake changes nothing."""
+        return Random(f"{self.request.seed} {self.spec.name} {purpose}")
+
+
+def pauses(pattern: str, random: Random) -> Iterator[bool]:
+    """Whether to hold off, cycle by cycle."""
+    while True:
+        if pattern == "bursts":
+            yield from [False] * random.randint(1, 20) + [True] * random.randint(1, 20)
+        else:
+            yield pattern == "random" and random.random() < 0.4
+
+
+class BeatItem(uvm_sequence_item):
+    def __init__(self, beat: Beat) -> None:
+        super().__init__("beat")
+        self.beat = beat
+
+
+class BeatSequence(uvm_sequence):
+    """Sends its beats in order, and gives up the rest at a reset."""
+
+    def __init__(self, context: Context, beats: list[Beat]) -> None:
+        super().__init__("beats")
+        self.context, self.beats = context, beats
+
+    async def body(self) -> None:
+        for beat in self.beats:
+            if self.context.in_reset:
+                return
+            item = BeatItem(beat)
+            await self.start_item(item)
+            await self.finish_item(item)
+
+
+class StreamDriver(uvm_driver):
+    def __init__(self, name: str, parent: Any, context: Context, pins: StreamPins) -> None:
+        super().__init__(name, parent)
+        self.context, self.pins = context, pins
+
+    async def run_phase(self) -> None:
+        context, pins, clock = self.context, self.pins, self.context.dut.clk
+        junk = context.random(f"{pins.port.name} junk")
+        gaps = pauses(context.spec.idle, context.random(f"{pins.port.name} gaps"))
+        while True:
+            pins.idle(junk)
+            item: Any = await self.seq_item_port.get_next_item()
+            while not context.in_reset and next(gaps):
+                await RisingEdge(clock)
+                pins.idle(junk)
+            if not context.in_reset:
+                pins.offer(pack_beat(pins.port, item.beat))
+            taken = False
+            while not (taken or context.in_reset):
+                await FallingEdge(clock)
+                taken = str(pins.ready.value) == "1"  # the monitor reports an X
+                await RisingEdge(clock)
+            self.seq_item_port.item_done()
+
+
+class Backpressure(uvm_component):
+    """Drives an output's `ready`. `after_valid` catches a design whose `valid` waits for `ready`."""
+
+    def __init__(self, name: str, parent: Any, context: Context, pins: StreamPins) -> None:
+        super().__init__(name, parent)
+        self.context, self.pins = context, pins
+
+    async def run_phase(self) -> None:
+        pattern, pins, clock = self.context.spec.backpressure, self.pins, self.context.dut.clk
+        stalls = pauses(pattern, self.context.random(f"{pins.port.name} stalls"))
+        ready = False
+        while True:
+            pins.ready.value = ready
+            if pattern == "after_valid":
+                await FallingEdge(clock)
+                ready = str(pins.valid.value) == "1" and not ready
+            else:
+                ready = not next(stalls)
+            await RisingEdge(clock)
+
+
+class ProtocolChecker:
+    """AXI4-Stream's rules: an offer stands, unchanged, until it is taken, and reset withdraws it."""
+
+    def __init__(self, pins: StreamPins) -> None:
+        self.pins = pins
+        self.standing_offer: bytes | None = None
+        self._just_reset = True
+
+    def reset(self) -> None:
+        self.standing_offer, self._just_reset = None, True
+
+    def sample(self) -> bytes | None:
+        """The beat that the next rising edge transfers, if there is one."""
+        port = self.pins.port
+        valid, ready = read_known(self.pins.valid), read_known(self.pins.ready)
+        offer = self.pins.read() if valid else None
+        if valid and self._just_reset:
+            raise WireError(f"{port.valid} is high straight after reset")
+        if self.standing_offer not in (None, offer):
+            change = f"the payload of {port.prefix} changed" if valid else f"{port.valid} fell"
+            raise WireError(f"{change} before {port.ready} took the beat")
+        self.standing_offer, self._just_reset = None if ready else offer, False
+        return offer if ready else None
+
+
+class StreamMonitor(uvm_monitor):
+    """Passive: all that the scoreboard and the coverage know comes from the wires."""
+
+    def __init__(self, name: str, parent: Any, context: Context, pins: StreamPins) -> None:
+        super().__init__(name, parent)
+        self.context, self.pins = context, pins
+        self.observed = uvm_analysis_port("observed", self)
+
+    async def run_phase(self) -> None:
+        dut, ledger, port = self.context.dut, self.context.ledger, self.pins.port
+        checker = ProtocolChecker(self.pins)
+        handshakes = ledger.handshakes.setdefault(port.name, [])
+        await RisingEdge(dut.clk)
+        while True:
+            await FallingEdge(dut.clk)
+            if dut.rst.value:
+                checker.reset()
+                continue
+            cycle, waited = current_cycle(), checker.standing_offer is not None
+            try:
+                record = checker.sample()
+            except WireError as error:
+                ledger.fail(f"cycle {cycle}: {error}")
+            if record is not None:
+                back_to_back = handshakes[-1:] == [cycle - 1]
+                handshakes.append(cycle)
+                self.observed.write(
+                    Observed(port.name, cycle, unpack_beat(port, record), waited, back_to_back)
+                )

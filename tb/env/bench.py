@@ -1,0 +1,101 @@
+"""What a block tells the shared environment about itself."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from ...common.blocks_file import BlockTiming
+from ...common.presets import Setting
+from ...rtl.toolkit.part import Part
+from ..sim.payload import Beat
+
+Model = Callable[[str, Beat], Iterable[tuple[str, Beat]]]
+"""Given each beat that a monitor saw go in, with its stream: the beats that must come out, with theirs."""
+
+Trace = dict[str, list[int]]
+"""For each stream, the cycle of each handshake."""
+
+
+@dataclass(frozen=True)
+class Stimulus:
+    beats: dict[str, list[Beat]]
+    """For each input stream."""
+    results: int
+    """How many output beats they must cause. It is counted apart from the model, so neither can hide a loss."""
+
+
+@dataclass(frozen=True)
+class Cover:
+    """A functional cover point: `hits` names the bins that a beat of `stream` falls into."""
+
+    name: str
+    stream: str
+    bins: Sequence[str]
+    hits: Callable[[Beat], Iterable[str]]
+
+
+class Bench(ABC):
+    rtl: ClassVar[Callable[[Any], Part]]
+    small: ClassVar[dict[str, Setting]] = {}
+    """The size for everyday simulation, where the preset's would be slow."""
+    transactions: ClassVar[int] = 40
+    """Of one random test, by default."""
+    patience_cycles: ClassVar[int] = 500
+    """With work outstanding and no handshake for this long, the design has hung."""
+
+    def __init__(self, parameters: Any) -> None:
+        self.parameters = parameters
+
+    def block(self) -> Part:
+        return type(self).rtl(self.parameters)
+
+    def variants(self) -> list[Self]:
+        """The builds that make up the whole block; `characterize` measures each."""
+        return [self]
+
+    def variant_settings(self) -> dict[str, Setting]:
+        """The parameters that pick this build from among `variants`."""
+        return {}
+
+    def variant_words(self) -> list[str]:
+        return [
+            key if value is True else str(value) for key, value in self.variant_settings().items() if value
+        ]
+
+    def shrunk(self) -> Self:
+        """No larger than the everyday size."""
+        sizes = {key: min(size, getattr(self.parameters, key)) for key, size in self.small.items()}
+        return type(self)(replace(self.parameters, **sizes))
+
+    @abstractmethod
+    def directed(self) -> Stimulus: ...
+
+    @abstractmethod
+    def random(self, rng: np.random.Generator, transactions: int) -> Stimulus: ...
+
+    @abstractmethod
+    def model(self) -> Model:
+        """A golden model in its reset state."""
+
+    @abstractmethod
+    def covers(self) -> list[Cover]: ...
+
+    @abstractmethod
+    def probes(self, rng: np.random.Generator) -> dict[str, Stimulus]:
+        """Workloads to time. Each runs from idle, with no gaps and no backpressure."""
+
+    @abstractmethod
+    def timing(self, target: Any, traces: list[dict[str, Trace]]) -> BlockTiming:
+        """The `blocks.json` entry for the parameters `target`, from the probes of each of `variants`."""
+
+
+def latency_cycles(trace: Trace) -> int:
+    """From the last beat in to the last beat out."""
+    return trace["o"][-1] - trace["i"][-1]
+
+
+def interval_cycles(handshakes: list[int]) -> float:
+    return (handshakes[-1] - handshakes[0]) / (len(handshakes) - 1)

@@ -1,0 +1,101 @@
+"""The environment: an agent for each stream, the scoreboard, coverage and the watchdog."""
+
+from typing import Any
+
+import cocotb
+from cocotb.task import Task
+from cocotb.triggers import FallingEdge, RisingEdge
+from pyuvm import uvm_env, uvm_sequencer
+
+from ..sim.pins import StreamPins, WireError, current_cycle
+from .agents import Backpressure, BeatSequence, Context, StreamDriver, StreamMonitor
+from .bench import Stimulus
+from .coverage import Coverage
+from .scoreboard import Scoreboard
+
+_LINGER_CYCLES = 32
+
+
+class StreamEnv(uvm_env):
+    def __init__(self, name: str, parent: Any, context: Context) -> None:
+        super().__init__(name, parent)
+        self.context = context
+        self._sequences: list[Task[None]] = []
+        self._started_cycle = 0
+
+    def build_phase(self) -> None:
+        context = self.context
+        self.scoreboard = Scoreboard("scoreboard", self, context)
+        self.coverage = Coverage("coverage", self, context)
+        self.monitors, self.drivers, self.sequencers = {}, {}, {}
+        for name, port in context.request.streams.items():
+            try:
+                pins = StreamPins(context.dut, port)
+            except WireError as error:
+                context.ledger.fail(str(error))
+            self.monitors[name] = StreamMonitor(f"{name}_monitor", self, context, pins)
+            if port.is_input:
+                self.sequencers[name] = uvm_sequencer(f"{name}_sequencer", self)
+                self.drivers[name] = StreamDriver(f"{name}_driver", self, context, pins)
+            else:
+                Backpressure(f"{name}_backpressure", self, context, pins)
+
+    def connect_phase(self) -> None:
+        for monitor in self.monitors.values():
+            monitor.observed.connect(self.scoreboard.analysis_export)
+            monitor.observed.connect(self.coverage.analysis_export)
+        for name, driver in self.drivers.items():
+            driver.seq_item_port.connect(self.sequencers[name].seq_item_export)
+
+    def send(self, stimulus: Stimulus) -> None:
+        self.context.ledger.sent += stimulus.results
+        self._started_cycle = current_cycle()
+        self._sequences = [
+            cocotb.start_soon(BeatSequence(self.context, beats).start(self.sequencers[stream]))
+            for stream, beats in stimulus.beats.items()
+        ]
+
+    @property
+    def sending(self) -> bool:
+        return not all(sequence.done() for sequence in self._sequences)
+
+    @property
+    def busy(self) -> bool:
+        ledger = self.context.ledger
+        return self.sending or ledger.compared < ledger.sent or self.scoreboard.outstanding > 0
+
+    async def step(self) -> None:
+        """One cycle, under the watchdog."""
+        ledger, patience = self.context.ledger, self.context.request.bench.patience_cycles
+        await RisingEdge(self.context.dut.clk)
+        self.scoreboard.settle()
+        latest = max([self._started_cycle, *(cycles[-1] for cycles in ledger.handshakes.values() if cycles)])
+        if self.busy and current_cycle() - latest > patience:
+            state = "the design takes no more input" if self.sending else "all input was taken"
+            ledger.fail(
+                f"cycle {current_cycle()}: time-out after {patience} cycles with no handshake; "
+                f"{state}, and {ledger.sent - ledger.compared} of {ledger.sent} results never came"
+            )
+
+    async def drain(self) -> None:
+        """Wait for every result, and a little longer for any that should not come."""
+        while self.busy:
+            await self.step()
+        for _ in range(_LINGER_CYCLES):
+            await self.step()
+
+    async def reset(self) -> None:
+        """A single cycle of reset. Whatever was on its way is abandoned, and must never appear."""
+        context, clock = self.context, self.context.dut.clk
+        if not context.in_reset:
+            await FallingEdge(clock)
+            context.in_reset = True
+            await self.step()
+        context.dut.rst.value = 1
+        context.ledger.sent = context.ledger.compared
+        self.scoreboard.reset()
+        await RisingEdge(clock)
+        context.dut.rst.value = 0
+        await FallingEdge(clock)
+        context.in_reset = False
+        await RisingEdge(clock)

@@ -1,0 +1,78 @@
+"""What a simulation is asked to do, and the evidence that each of its tests leaves behind."""
+
+import pickle
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NoReturn
+
+from ...rtl.toolkit.ports import StreamPort
+from ..sim.payload import Beat
+from .bench import Bench, Trace
+
+PATTERNS = ("none", "random", "bursts")
+
+
+@dataclass(frozen=True)
+class TestSpec:
+    __test__ = False
+
+    name: str
+    kind: str
+    """`directed`, `random`, `reset` or `probe`."""
+    idle: str = "none"
+    backpressure: str = "none"
+
+
+REGRESSION = [
+    TestSpec("directed", "directed"),
+    *(TestSpec(f"random_idle_{i}_stall_{s}", "random", i, s) for i in PATTERNS for s in PATTERNS),
+    TestSpec("random_ready_after_valid", "random", "random", "after_valid"),
+    TestSpec("reset_in_mid_stream", "reset", "none", "random"),
+]
+
+
+@dataclass(frozen=True)
+class Request:
+    bench: Bench
+    streams: dict[str, StreamPort]
+    tests: list[TestSpec]
+    seed: int
+    transactions: int
+
+
+@dataclass
+class Ledger:
+    """One test's counts. A test that leaves none has not passed, whatever cocotb says."""
+
+    test: str
+    sent: int = 0
+    """Results that the stimulus must cause, less those abandoned at a reset."""
+    compared: int = 0
+    finished: bool = False
+    failure: str | None = None
+    handshakes: Trace = field(default_factory=dict)
+    coverage: dict[str, dict[str, int]] = field(default_factory=dict)
+
+    def save(self) -> None:
+        Path(f"{self.test}.ledger").write_bytes(pickle.dumps(self))
+
+    def fail(self, reason: str) -> NoReturn:
+        self.failure = self.failure or reason
+        self.save()
+        raise AssertionError(reason)
+
+    @staticmethod
+    def load(folder: Path, test: str) -> "Ledger | None":
+        path = folder / f"{test}.ledger"
+        return pickle.loads(path.read_bytes()) if path.exists() else None
+
+
+@dataclass(frozen=True)
+class Observed:
+    """What a monitor publishes."""
+
+    stream: str
+    cycle: int
+    beat: Beat
+    waited: bool
+    back_to_back: bool

@@ -1,0 +1,39 @@
+"""Running a bench's tests on one design in one simulator, and judging the outcome."""
+
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...common.files import replacing
+from ..sim.builds import WAVES_FILE
+from ..sim.cocotb_run import run_cocotb
+from ..sim.verilog import Verilog
+from .ledger import Ledger, Request
+from .verdict import verdict
+
+
+@dataclass(frozen=True)
+class BenchOutcome:
+    ledgers: list[Ledger]
+    failed_test: str | None
+    failure: str | None
+
+
+def run_bench(simulator: str, design: Verilog, request: Request, waves: Path | None = None) -> BenchOutcome:
+    with tempfile.TemporaryDirectory(prefix="bit2rack-") as temporary:
+        folder = Path(temporary)
+        outcome = run_cocotb(
+            simulator,
+            design,
+            f"{__package__}.tests",
+            request,
+            folder,
+            seed=request.seed,
+            waves=waves is not None,
+        )
+        ledgers = {spec.name: Ledger.load(folder, spec.name) for spec in request.tests}
+        if waves is not None and (folder / WAVES_FILE).exists():
+            with replacing(waves) as file:
+                file.write((folder / WAVES_FILE).read_bytes())
+    failed_test, failure = verdict(outcome, ledgers) or (None, None)
+    return BenchOutcome([ledger for ledger in ledgers.values() if ledger], failed_test, failure)

@@ -1,0 +1,85 @@
+"""The cocotb test module: the same pyuvm tests for every block, on either simulator."""
+
+from typing import Any
+
+import cocotb
+import numpy as np
+from pyuvm import ConfigDB, uvm_root, uvm_test
+
+from ..sim.cocotb_run import read_request
+from ..sim.pins import start_clock
+from .agents import Context
+from .bench import Stimulus
+from .environment import StreamEnv
+from .ledger import Ledger, Request, TestSpec
+
+
+class StreamTest(uvm_test):
+    def build_phase(self) -> None:
+        self.context: Context = ConfigDB().get(self, "", "context")
+        self.env = StreamEnv("env", self, self.context)
+        self.bench = self.context.request.bench
+        self.rng = np.random.default_rng(self.context.random("stimulus").getrandbits(128))
+
+    def stimulus(self) -> Stimulus:
+        return self.bench.random(self.rng, self.context.request.transactions)
+
+    async def disturb(self) -> None:
+        """Anything that is to happen before the stimulus that must come out whole."""
+
+    async def run_phase(self) -> None:
+        self.raise_objection()
+        start_clock(self.context.dut)
+        await self.env.reset()
+        await self.disturb()
+        self.env.send(self.stimulus())
+        await self.env.drain()
+        self.context.ledger.finished = True
+        self.drop_objection()
+
+    def final_phase(self) -> None:
+        self.context.ledger.save()
+
+
+class DirectedTest(StreamTest):
+    def stimulus(self) -> Stimulus:
+        return self.bench.directed()
+
+
+class ProbeTest(StreamTest):
+    def stimulus(self) -> Stimulus:
+        return self.bench.probes(self.rng)[self.context.spec.name]
+
+
+class ResetTest(StreamTest):
+    """Resets once with input half sent, and once with results half out."""
+
+    async def disturb(self) -> None:
+        ledger = self.context.ledger
+        for mid_output in (False, True):
+            stimulus = self.stimulus()
+            stream, beats = next(iter(stimulus.beats.items()))
+            inputs = len(ledger.handshakes[stream]) + int(self.rng.integers(1, max(2, len(beats))))
+            results = ledger.compared + int(self.rng.integers(1, max(2, stimulus.results)))
+            self.env.send(stimulus)
+            while ledger.compared < results if mid_output else len(ledger.handshakes[stream]) < inputs:
+                await self.env.step()
+            await self.env.reset()
+
+
+_CLASSES = {"directed": DirectedTest, "random": StreamTest, "reset": ResetTest, "probe": ProbeTest}
+
+
+def _register(request: Request, spec: TestSpec) -> None:
+    async def run(dut: Any) -> None:
+        ConfigDB().clear()
+        ConfigDB().set(None, "*", "context", Context(dut, request, spec, Ledger(spec.name)))
+        await uvm_root().run_test(_CLASSES[spec.kind], keep_set={ConfigDB})
+
+    globals()[spec.name] = cocotb.test(name=spec.name)(run)
+
+
+if cocotb.is_simulation:
+    _request = read_request()
+    for _spec in _request.tests:
+        _register(_request, _spec)

@@ -1,0 +1,1 @@
+"""The commands on blocks, as Python functions."""

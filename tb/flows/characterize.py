@@ -1,0 +1,73 @@
+"""`characterize`: count each block's cycles in simulation, for the rack model."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...common.blocks_file import BlocksFile
+from ...common.errors import CheckFailed, InputError
+from ...common.files import PathLike
+from ...common.jobs import Progress, run_jobs, silent
+from ...common.presets import DEFAULT_PRESET, Design, Overrides
+from ..catalog import bench_for, chosen_blocks
+from ..env.bench import Bench, Trace
+from ..env.ledger import Request, TestSpec
+from ..env.run import run_bench
+from .design_source import RtlFiles, UserRtl, design_for
+
+
+@dataclass(frozen=True)
+class _Job:
+    block: str
+    bench: Bench
+    user_rtl: UserRtl | None
+    sim: str
+
+
+def characterize(
+    blocks: str | Iterable[str] = (),
+    *,
+    output: PathLike | None = None,
+    sim: str = "icarus",
+    full_size: bool = False,
+    rtl: RtlFiles = (),
+    top: str | None = None,
+    preset: str = DEFAULT_PRESET,
+    overrides: Overrides = (),
+    progress: Progress = silent,
+) -> BlocksFile:
+    """Measure the blocks, and write `output` if it is given. The scoreboard checks every result on the way.
+
+    Arrays are simulated small and scaled to their real size, unless `full_size`.
+    """
+    design = Design.of(preset, overrides)
+    names = chosen_blocks(design, blocks)
+    user_rtl = UserRtl.of(rtl, top, names)
+    targets = {name: bench_for(design, name, full_size=True) for name in names}
+    benches = {name: bench if full_size or user_rtl else bench.shrunk() for name, bench in targets.items()}
+    jobs = [
+        _Job(name, variant, user_rtl, sim) for name, bench in benches.items() for variant in bench.variants()
+    ]
+    if user_rtl and len(jobs) > 1:
+        raise InputError(f"{names[0]} is measured in {len(jobs)} builds, and --rtl can stand for only one")
+
+    measured = run_jobs(_measure, jobs, lambda result: progress(f"measured {result[0]}"))
+    timings = {}
+    for name, bench in benches.items():
+        traces = [probes for job, (_, probes) in zip(jobs, measured, strict=True) if job.block == name]
+        timings[name] = bench.timing(targets[name].parameters, traces)
+    result = BlocksFile(preset=preset, overrides=dict(design.overrides), blocks=timings)
+    if output is not None:
+        result.save(output)
+    return result
+
+
+def _measure(job: _Job) -> tuple[str, dict[str, Trace]]:
+    verilog = design_for(job.block, job.bench, job.user_rtl)
+    tests = [TestSpec(name, "probe") for name in job.bench.probes(np.random.default_rng(0))]
+    outcome = run_bench(job.sim, verilog, Request(job.bench, verilog.streams, tests, seed=1, transactions=0))
+    label = " ".join([job.block, *job.bench.variant_words()])
+    if outcome.failure:
+        raise CheckFailed(f"{label} failed while it was measured: {outcome.failure}")
+    return label, {ledger.test: ledger.handshakes for ledger in outcome.ledgers}

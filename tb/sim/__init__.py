@@ -1,0 +1,1 @@
+"""Tools, builds and simulator processes."""

@@ -1,0 +1,115 @@
+"""Compiling a design with Icarus or Verilator, once for each distinct input."""
+
+import shutil
+import tempfile
+from collections.abc import Mapping, Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+from cocotb_tools import config as cocotb_config
+
+from ...common.errors import require_choice
+from ...common.jobs import usable_cores
+from .cache import cache_folder, cached_build
+from .tools import find_tool
+from .verilog import Verilog
+
+SIMULATORS = ("icarus", "verilator")
+WAVES_FILE = "dump.vcd"
+
+
+def cocotb_command(simulator: str, design: Verilog, *, seed: int, waves: bool) -> list[str]:
+    """Build the design for cocotb, and return the command that simulates it."""
+    require_choice("the simulator", simulator, SIMULATORS)
+    if simulator == "icarus":
+        vvp = find_tool("icarus").path.with_name("vvp")
+        return [
+            str(vvp),
+            "-n",
+            "-m",
+            cocotb_config.lib_entry("vpi", "icarus"),
+            str(_build_icarus(design, waves)),
+        ]
+    # Only the ports are public: the usual --public-flat-rw stops Verilator from optimising anything.
+    public = "".join(f'public_flat_rw -module "{design.top}" -var "{name}"\n' for name in design.port_names)
+    main = (cocotb_config.share_dir / "lib" / "verilator" / "verilator.cpp").read_text()
+    program = build_verilator(
+        design,
+        {"ports.vlt": f"`verilator_config\n{public}", "main.cpp": f"// cocotb {version('cocotb')}\n{main}"},
+        ["--vpi", "-LDFLAGS", "-L../cocotb -lcocotbvpi_verilator -Wl,--allow-shlib-undefined"]
+        + ["--trace"] * waves,
+        optimise="-O0",
+    )
+    return [str(program), *random_start(seed)] + ["--trace"] * waves
+
+
+def random_start(seed: int) -> list[str]:
+    """Verilator has no X, so registers start at random values, which also shows up a missing reset."""
+    return ["+verilator+rand+reset+2", f"+verilator+seed+{seed % 0x7FFFFFFE + 1}"]
+
+
+def _build_icarus(design: Verilog, waves: bool) -> Path:
+    icarus = find_tool("icarus")
+
+    def build(folder: Path) -> None:
+        (folder / "options.f").write_text("+timescale+1ns/1ps\n")
+        command = [
+            icarus.path,
+            "-g2012",
+            "-f",
+            "options.f",
+            "-o",
+            "sim.vvp",
+            "-s",
+            design.top,
+            *design.write(folder),
+        ]
+        if waves:
+            dump = f'$dumpfile("{WAVES_FILE}"); $dumpvars(0, {design.top});'
+            (folder / "waves.v").write_text(f"module bit2rack_waves; initial begin {dump} end endmodule\n")
+            command += ["-s", "bit2rack_waves", "waves.v"]
+        icarus.run(command, cwd=folder, what=f"compiling {design.top} with Icarus")
+
+    return cached_build("icarus", (design.top, design.files, waves, icarus), build) / "sim.vvp"
+
+
+def build_verilator(
+    design: Verilog, extra_files: Mapping[str, str], flags: Sequence[str], *, optimise: str
+) -> Path:
+    """The executable. `extra_files` hold its `main`, and any headers and configuration."""
+    verilator = find_tool("verilator")
+    what = f"compiling {design.top} with Verilator"
+    common_flags = [
+        "--cc",
+        "--exe",
+        "--prefix",
+        "Vtop",
+        "-o",
+        "sim",
+        "--Mdir",
+        "obj",
+        "--top-module",
+        design.top,
+    ]
+    common_flags += ["--timescale", "1ns/1ps", "--x-assign", "unique", "--x-initial", "unique"]
+    common_flags += ["-Wno-fatal", "-Wno-lint", "-Wno-style", "--no-timing", "--output-split-cfuncs", "500"]
+
+    def build(folder: Path) -> None:
+        # make cannot cope with a space in a path, so it works in a temporary folder and sees cocotb by a link.
+        with tempfile.TemporaryDirectory(prefix="bit2rack-") as temporary:
+            work = Path(temporary)
+            (work / "cocotb").symlink_to(cocotb_config.libs_dir)
+            for name, text in extra_files.items():
+                (work / name).write_text(text)
+            sources = [name for name in extra_files if not name.endswith(".h")] + design.write(work)
+            verilator.run([verilator.path, *common_flags, *flags, *sources], cwd=work, what=what)
+
+            make = ["make", "-f", "Vtop.mk", f"-j{usable_cores()}", f"OPT_FAST={optimise}", "OPT_GLOBAL=-O1"]
+            if shutil.which("ccache", path=verilator.environment()["PATH"]):
+                make.append("OBJCACHE=ccache")
+            ccache = {"CCACHE_DIR": str(cache_folder("ccache")), "CCACHE_MAXSIZE": "500M"}
+            verilator.run(make, cwd=work / "obj", what=what, env=ccache)
+            shutil.move(work / "obj" / "sim", folder / "sim")
+
+    inputs = (design.top, design.files, extra_files, common_flags, flags, optimise, verilator)
+    return cached_build("verilator", inputs, build) / "sim"

@@ -1,0 +1,47 @@
+"""The user's cache folder: installed tools, and builds named by a hash of all that went into them."""
+
+import hashlib
+import os
+import shutil
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from filelock import FileLock
+
+from ...common.errors import InputError
+
+
+def cache_root() -> Path:
+    if chosen := os.environ.get("BIT2RACK_CACHE"):
+        return Path(chosen).resolve()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "bit2rack"
+
+
+def cache_folder(name: str) -> Path:
+    folder = cache_root() / name
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot create {folder}: {error.strerror}; set BIT2RACK_CACHE") from error
+    return folder
+
+
+def digest(*inputs: object) -> str:
+    return hashlib.sha256(repr(inputs).encode()).hexdigest()[:20]
+
+
+def cached_build(name: str, inputs: tuple[object, ...], build: Callable[[Path], None]) -> Path:
+    """The folder that `build` fills for these inputs. It appears whole or not at all, and is built once."""
+    folder = cache_folder("builds") / f"{name}-{digest(*inputs)}"
+    if folder.is_dir():
+        return folder
+    with FileLock(cache_folder("locks") / folder.name):
+        if not folder.is_dir():
+            partial = Path(tempfile.mkdtemp(prefix=".partial-", dir=folder.parent))
+            try:
+                build(partial)
+                partial.rename(folder)
+            finally:
+                shutil.rmtree(partial, ignore_errors=True)
+    return folder

@@ -1,0 +1,102 @@
+"""One simulator process running a cocotb test module.
+
+cocotb's own runner has no wall-clock limit and changes its behaviour under pytest, so this starts the
+process itself. A request goes in as a pickle, and the tests leave their results in the same folder.
+"""
+
+import os
+import pickle
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from xml.etree import ElementTree
+
+import find_libpython
+from cocotb_tools import config as cocotb_config
+
+from ...common.errors import ToolError
+from .builds import cocotb_command
+from .tools import find_tool
+from .verilog import Verilog
+
+_REQUEST_FILE = "request.pickle"
+_WALL_LIMIT_S = 3600
+
+
+@dataclass(frozen=True)
+class CocotbOutcome:
+    tests: dict[str, str | None]
+    """What cocotb ran: for each test, None or why it failed."""
+    crash: str | None
+    log: str
+
+
+def read_request() -> Any:
+    """For the test module: what `run_cocotb` was given."""
+    return pickle.loads(Path(_REQUEST_FILE).read_bytes())
+
+
+def run_cocotb(
+    simulator: str,
+    design: Verilog,
+    module: str,
+    request: Any,
+    folder: Path,
+    *,
+    seed: int = 0,
+    waves: bool = False,
+) -> CocotbOutcome:
+    command = cocotb_command(simulator, design, seed=seed, waves=waves)
+    (folder / _REQUEST_FILE).write_bytes(pickle.dumps(request))
+    crash = None
+    with (folder / "sim.log").open("wb") as log:
+        try:
+            status = subprocess.run(
+                command, cwd=folder, env=_environment(simulator, design.top, module, seed),
+                stdin=subprocess.DEVNULL, stdout=log, stderr=subprocess.STDOUT, timeout=_WALL_LIMIT_S, check=False,
+            ).returncode  # fmt: skip
+            if status:
+                crash = f"the simulator exited with status {status}"
+        except subprocess.TimeoutExpired:
+            crash = f"the simulator was still running after {_WALL_LIMIT_S} s"
+    return CocotbOutcome(
+        _read_results(folder / "results.xml"), crash, (folder / "sim.log").read_text(errors="replace")
+    )
+
+
+def _environment(simulator: str, top: str, module: str, seed: int) -> dict[str, str]:
+    libpython = os.environ.get("LIBPYTHON_LOC") or find_libpython.find_libpython()
+    if libpython is None:
+        raise ToolError("cocotb needs this Python's shared library (on Debian, the package libpython3)")
+    # A COCOTB_ variable left over from the user's own benches could filter our tests or turn X into 0.
+    inherited = {k: v for k, v in find_tool(simulator).environment().items() if not k.startswith("COCOTB_")}
+    libraries = filter(None, [str(cocotb_config.libs_dir), inherited.get("LD_LIBRARY_PATH")])
+    return inherited | {
+        "LD_LIBRARY_PATH": os.pathsep.join(libraries),
+        "GPI_USERS": f"{libpython};{cocotb_config.pygpi_entry_point()}",
+        "PYGPI_PYTHON_BIN": sys.executable,
+        "PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path),
+        "OPENBLAS_NUM_THREADS": "1",
+        "TOPLEVEL_LANG": "verilog",
+        "COCOTB_TOPLEVEL": top,
+        "COCOTB_TEST_MODULES": module,
+        "COCOTB_RANDOM_SEED": str(seed),
+        "COCOTB_RESULTS_FILE": "results.xml",
+        "COCOTB_ANSI_OUTPUT": "0",
+        "COCOTB_REWRITE_ASSERTION_FILES": "",
+        "COCOTB_TRUST_INERTIAL_WRITES": str(int(simulator == "verilator")),
+    }
+
+
+def _read_results(path: Path) -> dict[str, str | None]:
+    try:
+        cases = ElementTree.parse(path).iter("testcase")
+    except (OSError, ElementTree.ParseError):
+        return {}
+    results = {}
+    for case in cases:
+        problem = next((child for child in case if child.tag in ("failure", "error", "skipped")), None)
+        results[case.get("name", "")] = None if problem is None else problem.get("message") or problem.tag
+    return results

@@ -1,0 +1,77 @@
+"""Between named fields in numpy and the bytes that travel on a stream."""
+
+from collections.abc import Mapping
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from ...rtl.toolkit.ports import Field, StreamPort
+
+Beat = dict[str, Any]
+"""One transfer: an integer or an array for each field."""
+Beats = dict[str, np.ndarray]
+"""Many transfers: each field has one more leading axis."""
+
+
+def _placed_fields(port: StreamPort) -> list[tuple[Field, int]]:
+    """Each field with its bit offset in the record."""
+    placed, start = [], 0
+    for signal in port.signals:
+        placed += [(field, start + field.offset) for field in signal.fields]
+        start += 8 * signal.bytes
+    return placed
+
+
+def _dtype(field: Field) -> np.dtype:
+    return np.min_scalar_type((1 << field.element_bits) - 1).newbyteorder("<")
+
+
+def pack(port: StreamPort, beats: Mapping[str, Any], count: int) -> np.ndarray:
+    """The records [count, bytes]. A field with no leading axis is the same in every beat.
+
+    Keys that this build has no field for are ignored, so that one stimulus serves every build.
+    """
+    records = np.zeros((count, port.record_bytes), np.uint8)
+    for field, offset in _placed_fields(port):
+        given = np.asarray(beats[field.name])
+        if given.size and not 0 <= int(given.min()) <= int(given.max()) < 1 << field.element_bits:
+            raise ValueError(f"{field.name} does not fit {field.element_bits} bits")
+        values = np.ascontiguousarray(np.broadcast_to(given, (count, *field.shape)), _dtype(field))
+        values = values.reshape(count, prod(field.shape))
+        raw = values.view(np.uint8)
+        if offset % 8 == 0 and field.element_bits == 4 and values.shape[1] % 2 == 0:
+            raw = raw[:, 0::2] | raw[:, 1::2] << 4
+        elif offset % 8 or field.element_bits != 8 * values.itemsize:
+            bits = np.unpackbits(raw.reshape(*values.shape, values.itemsize), axis=2, bitorder="little")
+            bits = bits[:, :, : field.element_bits].reshape(count, values.shape[1] * field.element_bits)
+            raw = np.packbits(np.pad(bits, ((0, 0), (offset % 8, 0))), axis=1, bitorder="little")
+        records[:, offset // 8 : offset // 8 + raw.shape[1]] |= raw
+    return records
+
+
+def unpack(port: StreamPort, records: np.ndarray) -> Beats:
+    beats, count = {}, len(records)
+    for field, offset in _placed_fields(port):
+        dtype, elements = _dtype(field), prod(field.shape)
+        end = offset + elements * field.element_bits
+        raw = records[:, offset // 8 : -(-end // 8)]
+        if offset % 8 or field.element_bits != 8 * dtype.itemsize:
+            bits = np.unpackbits(raw, axis=1, bitorder="little")[:, offset % 8 : offset % 8 + end - offset]
+            padding = ((0, 0), (0, 0), (0, 8 * dtype.itemsize - field.element_bits))
+            raw = np.packbits(np.pad(bits.reshape(count, elements, field.element_bits), padding), 2, "little")
+        beats[field.name] = np.ascontiguousarray(raw).view(dtype).reshape(count, *field.shape)
+    return beats
+
+
+def pack_beat(port: StreamPort, beat: Beat) -> bytes:
+    return pack(port, beat, 1).tobytes()
+
+
+def unpack_beat(port: StreamPort, record: bytes) -> Beat:
+    beats = unpack(port, np.frombuffer(record, np.uint8)[None])
+    return {name: values[0] if values.ndim > 1 else int(values[0]) for name, values in beats.items()}
+
+
+def split_beats(beats: Beats) -> list[Beat]:
+    return [dict(zip(beats, values, strict=True)) for values in zip(*beats.values(), strict=True)]

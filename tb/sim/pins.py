@@ -1,0 +1,72 @@
+"""The wires of a design under cocotb.
+
+Everything is driven just after a rising edge and sampled at the falling one, where no simulator has a race,
+so Icarus and Verilator count the same cycles.
+"""
+
+from random import Random
+from typing import Any
+
+from cocotb.clock import Clock
+from cocotb.simtime import get_sim_time
+
+from ...rtl.toolkit.ports import StreamPort
+
+PERIOD_NS = 10
+
+
+def start_clock(dut: Any) -> None:
+    Clock(dut.clk, PERIOD_NS, unit="ns").start(start_high=False)
+
+
+def current_cycle() -> int:
+    return int(get_sim_time("ns")) // PERIOD_NS
+
+
+class WireError(Exception):
+    """A port is missing, has the wrong width, or is X or Z where it must be known."""
+
+
+def _handle(dut: Any, name: str, bits: int) -> Any:
+    handle = getattr(dut, name, None)
+    if handle is None:
+        raise WireError(f"the design has no port {name}")
+    if len(handle) != bits:
+        raise WireError(f"{name} has {len(handle)} bits, but these parameters need {bits}")
+    return handle
+
+
+def read_known(handle: Any) -> int:
+    """An X is an error, never a 0."""
+    text = str(handle.value)
+    try:
+        return int(text, 2)
+    except ValueError:
+        lowest = len(text) - len(text.rstrip("01"))
+        raise WireError(f"{handle._name} is {text[-1 - lowest].upper()} at bit {lowest}") from None
+
+
+class StreamPins:
+    def __init__(self, dut: Any, port: StreamPort) -> None:
+        self.port = port
+        self.valid = _handle(dut, port.valid, 1)
+        self.ready = _handle(dut, port.ready, 1)
+        self._payload = [(_handle(dut, signal.name, signal.port_bits), signal) for signal in port.signals]
+
+    def read(self) -> bytes:
+        return b"".join(
+            read_known(handle).to_bytes(signal.bytes, "little") for handle, signal in self._payload
+        )
+
+    def offer(self, record: bytes) -> None:
+        self.valid.value = 1
+        start = 0
+        for handle, signal in self._payload:
+            handle.value = int.from_bytes(record[start : start + signal.bytes], "little")
+            start += signal.bytes
+
+    def idle(self, junk: Random) -> None:
+        """A design must ignore the payload while `valid` is low, so it gets noise."""
+        self.valid.value = 0
+        for handle, signal in self._payload:
+            handle.value = junk.getrandbits(signal.port_bits)

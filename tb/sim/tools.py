@@ -1,0 +1,132 @@
+"""Finding, installing and running Icarus, Verilator and Yosys."""
+
+import asyncio
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from filelock import FileLock
+
+from ...common.errors import ToolError
+from ...common.jobs import Progress, silent
+from .cache import cache_folder, cache_root, digest
+
+
+@dataclass(frozen=True)
+class _Requirement:
+    program: str
+    version_flag: str
+    oldest: tuple[int, int]
+    conda_spec: str
+
+
+_REQUIREMENTS = {
+    "icarus": _Requirement("iverilog", "-V", (12, 0), "iverilog 13.*"),
+    "verilator": _Requirement("verilator", "--version", (5, 36), "verilator 5.052.*"),
+    "yosys": _Requirement("yosys", "-V", (0, 50), "yosys 0.69.*"),
+}
+# Verilator recompiles its runtime for every design, which ccache turns into a copy.
+_CONDA_SPECS = [*(r.conda_spec for r in _REQUIREMENTS.values()), "ccache"]
+_INSTALLED_MARK = ".complete"
+
+
+@dataclass(frozen=True)
+class Tool:
+    path: Path
+    version: str
+
+    def environment(self) -> dict[str, str]:
+        """With the tool's own folder first on PATH, so that it finds the compiler that came with it."""
+        search_path = os.pathsep.join([str(self.path.parent), os.environ.get("PATH", os.defpath)])
+        # An outer make's job server and another Verilator's root would both mislead the build.
+        inherited = {k: v for k, v in os.environ.items() if k not in ("MAKEFLAGS", "MFLAGS")}
+        if self.path.is_relative_to(_prefix()):
+            inherited.pop("VERILATOR_ROOT", None)
+        return inherited | {"PATH": search_path}
+
+    def run(self, command: Sequence[object], *, cwd: Path, what: str, env: Mapping[str, str] = {}) -> str:
+        """Run one of the tool's programs and return what it printed."""
+        try:
+            done = subprocess.run(
+                [str(word) for word in command], cwd=cwd, env=self.environment() | dict(env),
+                stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
+                text=True, errors="replace", check=False,
+            )  # fmt: skip
+        except OSError as error:
+            raise ToolError(f"{what} needs {command[0]}: {error.strerror}") from error
+        if done.returncode:
+            lines = done.stdout.strip().splitlines() or [f"exit status {done.returncode}"]
+            cause = next((line for line in lines if "error" in line.lower()), lines[-1])
+            raise ToolError(f"{what} failed: {cause.strip()}")
+        return done.stdout
+
+
+@dataclass(frozen=True)
+class SetupResult:
+    tools: dict[str, Tool]
+
+
+def _prefix() -> Path:
+    return cache_root() / "tools" / digest(*_CONDA_SPECS)
+
+
+@cache
+def _version(path: str, flag: str) -> str:
+    try:
+        environment = Tool(Path(path), "").environment()
+        done = subprocess.run([path, flag], env=environment, capture_output=True, text=True, check=False)
+    except OSError:
+        return ""
+    found = re.search(r"\d+\.\d+", done.stdout)
+    return found.group() if found else ""
+
+
+def find_tool(name: str) -> Tool:
+    """The one on PATH if that is new enough, or else the one that `setup` installed."""
+    requirement = _REQUIREMENTS[name]
+    candidates = [shutil.which(requirement.program)]
+    if (_prefix() / _INSTALLED_MARK).exists():
+        candidates.append(str(_prefix() / "bin" / requirement.program))
+    problem = "is not installed"
+    for path in filter(None, candidates):
+        if version := _version(path, requirement.version_flag):
+            if tuple(map(int, version.split("."))) >= requirement.oldest:
+                return Tool(Path(path).absolute(), version)
+            problem = f"{version} at {path} is too old"
+    raise ToolError(f"{requirement.program} {problem}; run `bit2rack setup`")
+
+
+def setup(*, progress: Progress = silent) -> SetupResult:
+    """Install the simulators and Yosys from conda-forge into the cache, unless they are there or on PATH."""
+    with FileLock(cache_folder("locks") / "tools"):
+        try:
+            return SetupResult({name: find_tool(name) for name in _REQUIREMENTS})
+        except ToolError:
+            progress(f"installing {', '.join(_CONDA_SPECS)} into {_prefix()}")
+            asyncio.run(_install(_prefix()))
+            _version.cache_clear()
+        return SetupResult({name: find_tool(name) for name in _REQUIREMENTS})
+
+
+async def _install(prefix: Path) -> None:
+    import rattler
+
+    channel = os.environ.get("BIT2RACK_CONDA_CHANNEL", "conda-forge")
+    downloads = cache_folder("downloads")
+    try:
+        records = await rattler.solve(
+            [channel],
+            _CONDA_SPECS,
+            gateway=rattler.Gateway(cache_dir=downloads / "index"),
+            virtual_packages=rattler.VirtualPackage.detect(),
+        )
+        await rattler.install(records, prefix, cache_dir=downloads / "packages", show_progress=False)
+    except Exception as error:  # rattler's errors share no base class
+        cause = " ".join(str(error).split())
+        raise ToolError(f"could not install the tools from {channel}: {cause}") from error
+    (prefix / _INSTALLED_MARK).touch()
