@@ -31,9 +31,7 @@ def setup(as_json: AsJson = False) -> None:
 @app.command()
 def generate(
     block: str,
-    output: Annotated[Path, typer.Option("--output", "-o", help="The folder to write.")] = Path(
-        "build/verilog"
-    ),
+    output: Annotated[Path, typer.Option("--output", "-o", help="The folder to write.")] = Path("build/verilog"),
     preset: Preset = DEFAULT_PRESET,
     settings: Settings = None,
     as_json: AsJson = False,
@@ -52,7 +50,7 @@ def verify(
     sim: Annotated[list[str] | None, typer.Option(help="icarus or verilator; both by default.")] = None,
     seed: Annotated[int, typer.Option(help="The first seed.")] = 1,
     seeds: Annotated[int, typer.Option(help="How many seeds to run.")] = 1,
-    test: Annotated[str, typer.Option(help="Run only the tests that match this glob.")] = "*",
+    test: Annotated[str, typer.Option(help="Run only the tests that match these globs, split by commas.")] = "*",
     transactions: Annotated[int | None, typer.Option(help="The length of each random test.")] = None,
     variants: Annotated[bool, typer.Option("--variants", help="Run every build of each block.")] = False,
     full_size: FullSize = False,
@@ -133,6 +131,4 @@ def show_timings(result: "BlocksFile") -> None:
                     f"{value:g}",
                 )
             )
-    print_table(
-        f"Cycles, {result.preset} preset", ["block", "basis", "figure", "value"], rows, text_columns=3
-    )
+    print_table(f"Cycles, {result.preset} preset", ["block", "basis", "figure", "value"], rows, text_columns=3)

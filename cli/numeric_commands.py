@@ -33,9 +33,7 @@ def replay(
 
 def _show_replay(result: "ReplayResult") -> None:
     rows = [(f.path, f.mode, f.profile, f.total, f.matched, f.skipped) for f in result.files]
-    print_table(
-        "Replay", ["file", "formats", "profile", "compared", "matched", "skipped"], rows, text_columns=3
-    )
+    print_table("Replay", ["file", "formats", "profile", "compared", "matched", "skipped"], rows, text_columns=3)
     for file in result.files:
         if file.note:
             say(f"{file.path}: {file.note}")

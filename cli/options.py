@@ -10,14 +10,8 @@ Settings = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="BLOCK.KEY=VALUE", help="Override a parameter; may be repeated."),
 ]
-Blocks = Annotated[
-    list[str] | None, typer.Argument(metavar="[BLOCK]...", help="All blocks, if none is named.")
-]
+Blocks = Annotated[list[str] | None, typer.Argument(metavar="[BLOCK]...", help="All blocks, if none is named.")]
 On = Annotated[str, typer.Option(help="golden, icarus or verilator.")]
-FullSize = Annotated[
-    bool, typer.Option("--full-size", help="Simulate arrays at the preset's size; slow to build.")
-]
-RtlFiles = Annotated[
-    list[Path] | None, typer.Option("--rtl", help="Your own Verilog with the block's ports.")
-]
+FullSize = Annotated[bool, typer.Option("--full-size", help="Simulate arrays at the preset's size; slow to build.")]
+RtlFiles = Annotated[list[Path] | None, typer.Option("--rtl", help="Your own Verilog with the block's ports.")]
 Top = Annotated[str | None, typer.Option(help="The top module of --rtl.")]

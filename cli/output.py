@@ -34,16 +34,17 @@ def progress(text: str) -> None:
     _console(stderr=True).print(text, style="dim", soft_wrap=True)
 
 
-def print_table(
-    title: str, header: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1
-) -> None:
+def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1) -> None:
     """The first `text_columns` columns are set left, and the figures after them right."""
     table = Table(title=title, title_justify="left", box=box.SIMPLE_HEAD, min_width=min(len(title), 80))
     for index, name in enumerate(header):
         table.add_column(name, justify="left" if index < text_columns else "right", overflow="fold")
     for row in rows:
         table.add_row(*map(str, row))
-    _console().print(table)
+    console = _console()
+    with console.capture() as capture:
+        console.print(table)
+    print("\n".join(line.rstrip() for line in capture.get().splitlines()))
 
 
 def finish(result: T, as_json: bool, show: Callable[[T], None], *, passed: bool = True) -> None:

@@ -97,9 +97,7 @@ def estimate(
 
 def show_comparison(estimates: Sequence["Estimate"]) -> None:
     """Several estimates side by side, a row each."""
-    loads = [
-        f"{each.isl:,} tokens in, {each.osl:,} out, concurrency {each.concurrency:,}" for each in estimates
-    ]
+    loads = [f"{each.isl:,} tokens in, {each.osl:,} out, concurrency {each.concurrency:,}" for each in estimates]
     # One table for each load, which keeps the rows within 80 columns.
     for load in dict.fromkeys(loads):
         rows = [

@@ -16,9 +16,7 @@ def mma_sync_fp8(product: Product, profile: str) -> Codes:
     if product.a.k != _K:
         raise InputError(f"mma.sync takes FP8 with K = {_K}, not {product.a.k}")
     order = np.argsort(np.arange(_K) // 2 % 2, kind="stable")
-    a, b = (
-        Operand(encode(decode(x.codes, x.format), FP16)[..., order], FP16) for x in (product.a, product.b)
-    )
+    a, b = (Operand(encode(decode(x.codes, x.format), FP16)[..., order], FP16) for x in (product.a, product.b))
     result = product.mode.result
     dot = mma(a, b, result=result, profile=profile)
     # Rounding first to float64 changes nothing: it has more than twice FP32's precision.

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ..common.formats import Format
 
-Codes = NDArray[np.unsignedinteger]
+Codes = NDArray[np.integer]
 Integers = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 Rounding = Literal["nearest_even", "toward_zero"]
@@ -71,9 +71,7 @@ def largest_code(fmt: Format) -> int:
     return fmt.nan_code - (fmt.specials == "nan")
 
 
-def encode(
-    values: ArrayLike, fmt: Format, rounding: Rounding = "nearest_even", *, saturate: bool = False
-) -> Codes:
+def encode(values: ArrayLike, fmt: Format, rounding: Rounding = "nearest_even", *, saturate: bool = False) -> Codes:
     """Round exact values to a format that has a zero.
 
     Overflow gives infinity in both roundings, as in the tensor core. With `saturate`, or where the format
@@ -89,6 +87,4 @@ def encode(
 
     ceiling = fmt.infinity_code if fmt.specials == "ieee" and not saturate else largest_code(fmt)
     code = np.minimum(code, ceiling) | (np.signbit(values) & fmt.signed).astype(np.int64) << (fmt.bits - 1)
-    return np.where(np.isnan(values), 0 if fmt.specials == "none" else fmt.nan_code, code).astype(
-        code_dtype(fmt)
-    )
+    return np.where(np.isnan(values), 0 if fmt.specials == "none" else fmt.nan_code, code).astype(code_dtype(fmt))

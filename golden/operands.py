@@ -25,11 +25,7 @@ def checked_codes(name: str, array: Any, bits: int) -> np.ndarray:
 
 def pad_last_axis(array: np.ndarray, length: int, value: int = 0) -> np.ndarray:
     missing = length - array.shape[-1]
-    return (
-        np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, missing)], constant_values=value)
-        if missing
-        else array
-    )
+    return np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, missing)], constant_values=value) if missing else array
 
 
 @dataclass(frozen=True)
@@ -56,9 +52,7 @@ class Operand:
             if (array := getattr(self, name)) is not None:
                 array = checked_codes(name, array, bits).astype(np.uint8, copy=False)
                 if array.shape[:-1] != codes.shape[:-1]:
-                    raise InputError(
-                        f"{name} of shape {array.shape} cannot belong to codes of shape {codes.shape}"
-                    )
+                    raise InputError(f"{name} of shape {array.shape} cannot belong to codes of shape {codes.shape}")
                 object.__setattr__(self, name, array)
 
     @property

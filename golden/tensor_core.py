@@ -75,9 +75,7 @@ class Product:
         return np.asarray(~valid_metadata(self.a.metadata, _stored_per_nibble(arithmetic)).all(axis=-1))
 
 
-def datapath_for(
-    mode: Mode, profile: str = "blackwell", k: int | None = None, fused: bool = False
-) -> Datapath:
+def datapath_for(mode: Mode, profile: str = "blackwell", k: int | None = None, fused: bool = False) -> Datapath:
     arithmetic = arithmetic_for(profile, mode)
     unit = 32 if arithmetic.family == "fp4" else arithmetic.block_k
     if k is not None and (k <= 0 or k % unit or k > 256):

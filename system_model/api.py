@@ -29,9 +29,7 @@ def system(name: PathLike = defaults.SYSTEM, *, blocks: PathLike | BlocksFile | 
     return summarise_system(load_system(name), _blocks(blocks))
 
 
-def model(
-    name: PathLike, *, context: int = defaults.CONTEXT, kv_dtype: str = defaults.KV_DTYPE
-) -> ModelSummary:
+def model(name: PathLike, *, context: int = defaults.CONTEXT, kv_dtype: str = defaults.KV_DTYPE) -> ModelSummary:
     """A model's size. `name` is built in, a `config.json`, a folder with one, or a Hugging Face id."""
     _require_counts(_MAX_COUNT, context=context)
     kv = look_up("KV dtype", kv_dtype.lower(), KV_DTYPES)

@@ -60,9 +60,7 @@ class TensorCoreParameters:
                 f"set tensor_core.family to one of {', '.join(families)}"
             )
         for family, arithmetic in families.items():
-            lengths = (
-                (64, 96, 128, 192, 256) if family == "fp4" else [arithmetic.block_k * n for n in (1, 2, 4)]
-            )
+            lengths = (64, 96, 128, 192, 256) if family == "fp4" else [arithmetic.block_k * n for n in (1, 2, 4)]
             require_choice(f"tensor_core.k_{family}", getattr(self, f"k_{family}"), lengths)
             sparse_key = f"k_{family}_sparse"
             require_choice(f"tensor_core.{sparse_key}", getattr(self, sparse_key), [2 * k for k in lengths])

@@ -86,9 +86,7 @@ def _accumulate(pipe: Pipeline, arithmetic: Arithmetic, terms: Terms, c: Any, re
     # Round and pack.
     codes = []
     for fmt in results:
-        size = round_magnitude(
-            value, fmt, nearest_even=fmt != FP32, kept_bits=arithmetic.kept_fraction_bits(fmt)
-        )
+        size = round_magnitude(value, fmt, nearest_even=fmt != FP32, kept_bits=arithmetic.kept_fraction_bits(fmt))
         finite = Cat(size, negative & size.any())  # zero is always +0
         infinite = Cat(Const(fmt.infinity_code, fmt.magnitude_bits), minus)
         codes.append(Mux(nan, fmt.nan_code, Mux(plus | minus, infinite, finite)))

@@ -148,15 +148,11 @@ class OperandDecoder(Part):
             m.d.comb += [
                 decoder.code.eq(code),
                 decoder.format.eq(self.format),
-                decoder.scale_exponent.eq(
-                    scales[index * shape.products // len(self.codes) // stride].exponent
-                ),
+                decoder.scale_exponent.eq(scales[index * shape.products // len(self.codes) // stride].exponent),
                 self.operand.elements[index].eq(decoder.element),
             ]
         if shape.grouped:
-            m.d.comb += [
-                _assign(view, scale) for view, scale in zip(self.operand.scales, scales, strict=True)
-            ]
+            m.d.comb += [_assign(view, scale) for view, scale in zip(self.operand.scales, scales, strict=True)]
         if len(self.nibbles):
             m.d.comb += self.operand.metadata.eq(self.nibbles)
             m.d.comb += self.bad_metadata.eq(~Cat(map(self._is_valid, self.nibbles)).all())

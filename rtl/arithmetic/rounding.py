@@ -26,9 +26,7 @@ def leading_zeros(value: Any) -> Any:
     half = 1 << ((len(value) - 1).bit_length() - 1)
     upper, lower = value[-half:], value[:-half]
     upper_is_zero = ~upper.any()
-    return Cat(
-        Mux(upper_is_zero, leading_zeros(lower), leading_zeros(upper)) if half > 1 else [], upper_is_zero
-    )
+    return Cat(Mux(upper_is_zero, leading_zeros(lower), leading_zeros(upper)) if half > 1 else [], upper_is_zero)
 
 
 def normalise(pipe: Pipeline, magnitude: Any, excess_exponent: Any, name: str = "") -> Normalised:
@@ -46,9 +44,7 @@ def normalise(pipe: Pipeline, magnitude: Any, excess_exponent: Any, name: str = 
     )
 
 
-def round_magnitude(
-    value: Normalised, fmt: Format, *, nearest_even: bool, kept_bits: int | None = None
-) -> Any:
+def round_magnitude(value: Normalised, fmt: Format, *, nearest_even: bool, kept_bits: int | None = None) -> Any:
     """The code without its sign, keeping `kept_bits` of the fraction. Overflow gives infinity."""
     kept_bits = fmt.fraction_bits if kept_bits is None else kept_bits
     significand = value.significand.shift_left(max(0, kept_bits + 3 - len(value.significand)))
@@ -59,6 +55,4 @@ def round_magnitude(
     if nearest_even:  # a carry runs into the exponent field, and from the largest value on to infinity
         code = (code + (below[-1] & (below[:-1].any() | fraction[0])))[: len(code)]
     overflow = normal & (value.excess_exponent > fmt.max_exponent - fmt.min_exponent)
-    return Mux(overflow, fmt.infinity_code, code.shift_left(fmt.fraction_bits - kept_bits))[
-        : fmt.magnitude_bits
-    ]
+    return Mux(overflow, fmt.infinity_code, code.shift_left(fmt.fraction_bits - kept_bits))[: fmt.magnitude_bits]

@@ -68,9 +68,7 @@ def _largest(pipe: Pipeline, exponents: list[Any], present: list[Any]) -> tuple[
     """The largest present exponent and whether there is any, two advances later."""
     shape = exponents[0].shape()
     lowest = Const(-(1 << shape.width - 1), shape)
-    candidates = [
-        Mux(is_present, exponent, lowest) for exponent, is_present in zip(exponents, present, strict=True)
-    ]
+    candidates = [Mux(is_present, exponent, lowest) for exponent, is_present in zip(exponents, present, strict=True)]
 
     def maximum(values: list[Any]) -> Any:
         return tree(lambda x, y: Mux(x > y, x, y), values)
@@ -88,9 +86,7 @@ def _element_terms(pipe: Pipeline, shape: BlockShape, pairs: list[tuple[Any, Any
     negative = pipe.reg(Cat(x.negative ^ y.negative for x, y in pairs), "negative")
     special = pipe.reg(Cat(x.special | y.special for x, y in pairs), "special")
     magnitudes = [pipe.reg(x.significand * y.significand, f"product{n}") for n, (x, y) in enumerate(pairs)]
-    exponents = [
-        pipe.reg(x.exponent + y.exponent, f"exponent{n}", exponent_shape) for n, (x, y) in enumerate(pairs)
-    ]
+    exponents = [pipe.reg(x.exponent + y.exponent, f"exponent{n}", exponent_shape) for n, (x, y) in enumerate(pairs)]
 
     present = [magnitude.any() for magnitude in magnitudes]
     nan = (special & ~Cat(present)).any() | pipe.reg(a.nan | b.nan, "nan_operand")

@@ -67,9 +67,7 @@ class Cell(Part):
         control = pipe.taps(self.west_control, 1 + chain_latency(self.datapath), "control", reset=True)
         at_read, at_write = control[1 + TERM_STAGES], control[-1]
 
-        m.submodules.accumulators = accumulators = Memory(
-            shape=32, depth=accumulator_slots(self.datapath), init=[]
-        )
+        m.submodules.accumulators = accumulators = Memory(shape=32, depth=accumulator_slots(self.datapath), init=[])
         read, write = accumulators.read_port(domain="comb"), accumulators.write_port()
         shapes = block_shapes(self.datapath, self.sparse)
         d = chain_blocks(

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from amaranth.back import rtlil
-from amaranth.hdl import ClockDomain, ClockSignal, Instance, Module, ResetSignal, Signal, Value
+from amaranth.hdl import ClockDomain, ClockSignal, Instance, ResetSignal, Signal, Value
 from amaranth.hdl._ir import PortDirection
 from amaranth.lib import wiring
 
@@ -52,9 +52,7 @@ def _attach(m: Any, block: Part, port: StreamPort) -> Ports:
         (port.valid, 1, interface.valid, port.is_input),
         (port.ready, 1, interface.ready, not port.is_input),
     ]
-    joints += [
-        (s.name, s.port_bits, payload[s.offset : s.offset + s.bits], port.is_input) for s in port.signals
-    ]
+    joints += [(s.name, s.port_bits, payload[s.offset : s.offset + s.bits], port.is_input) for s in port.signals]
     ports: Ports = []
     for name, bits, inner, is_input in joints:
         wire = Signal(bits, name=name)
@@ -87,6 +85,4 @@ class _ModuleLibrary(Library):
     def write(self, name: str, m: Any, ports: Ports) -> None:
         m.domains.sync = domain = ClockDomain()
         clocking = [("clk", domain.clk, PortDirection.Input), ("rst", domain.rst, PortDirection.Input)]
-        self.modules.append(
-            rtlil.convert(m, name=name, platform=self, ports=clocking + ports, emit_src=False)
-        )
+        self.modules.append(rtlil.convert(m, name=name, platform=self, ports=clocking + ports, emit_src=False))

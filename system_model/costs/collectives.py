@@ -11,9 +11,7 @@ def _transfer(device: Device, nvlink_bytes: float, network_bytes: float, hops: i
     nvlink_s, network_s = nvlink_bytes / nvlink.bytes_per_s, network_bytes / network.bytes_per_s
     latency_s = (nvlink.latency_s if nvlink_bytes else 0) + (network.latency_s if network_bytes else 0)
     waits = (*device.kernel_waits, ("link_latency", hops * latency_s))
-    return (
-        Cost(network_s, network.name, waits) if network_s > nvlink_s else Cost(nvlink_s, nvlink.name, waits)
-    )
+    return Cost(network_s, network.name, waits) if network_s > nvlink_s else Cost(nvlink_s, nvlink.name, waits)
 
 
 def all_reduce(device: Device, size_bytes: float, gpus: int) -> Cost:

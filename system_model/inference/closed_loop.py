@@ -46,6 +46,4 @@ def steady_state(worker: Worker, workload: Workload) -> SteadyState:
 
     ttft_s, tpot_s = sum(prefill_s.values()), sum(decode_s.values())
     tokens_per_s = concurrency * osl / (ttft_s + (osl - 1) * tpot_s)
-    return SteadyState(
-        Phase(prefill, prefill_s), Phase(decode, decode_s), ttft_s, tpot_s, tokens_per_s / layout.gpus
-    )
+    return SteadyState(Phase(prefill, prefill_s), Phase(decode, decode_s), ttft_s, tpot_s, tokens_per_s / layout.gpus)

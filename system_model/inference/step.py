@@ -146,9 +146,7 @@ def _mixture_of_experts(layer: MixtureOfExperts, worker: Worker, batch: Batch) -
         yield _stream(worker, 3 * batch.tokens * layer.shared_width)
 
     all_tokens = batch.all_sequences * batch.new_tokens
-    touched, rows = expert_load(
-        all_tokens, layer.experts, layer.experts_per_token, layer.resident_experts, layout.ep
-    )
+    touched, rows = expert_load(all_tokens, layer.experts, layer.experts_per_token, layer.resident_experts, layout.ep)
     yield "experts", gemm(device, rows, layer.hidden, 2 * layer.width, dtype, touched)
     yield "experts", gemm(device, rows, layer.width, layer.hidden, dtype, touched)
     yield _stream(worker, 2 * batch.tokens * layer.experts)  # top-k

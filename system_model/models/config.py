@@ -42,9 +42,7 @@ class LatentConfig(BaseModel):
 
 
 class ExpertsConfig(BaseModel):
-    experts: Size = Field(
-        validation_alias=AliasChoices("num_experts", "n_routed_experts", "num_local_experts")
-    )
+    experts: Size = Field(validation_alias=AliasChoices("num_experts", "n_routed_experts", "num_local_experts"))
     num_experts_per_tok: Size
     moe_intermediate_size: Size
     n_shared_experts: Count | None = None

@@ -97,9 +97,7 @@ def random_product(
         codes = random_codes(rng, fmt, (1, rows, length), flavour)
         scales = None
         if mode.scale:
-            scales = random_codes(
-                rng, mode.scale, (1, rows, ceil(k / mode.scale.elements_per_scale)), flavour
-            )
+            scales = random_codes(rng, mode.scale, (1, rows, ceil(k / mode.scale.elements_per_scale)), flavour)
         if flavour == "mostly_zero":
             codes[rng.random(codes.shape) < 0.85] &= 1 << (fmt.bits - 1)
         if flavour == "special":
@@ -132,7 +130,11 @@ def directed_products(datapath: Datapath, m: int, n: int, *, sparse: bool = Fals
     arithmetic = datapath.arithmetic
     lists = (arithmetic.formats, arithmetic.scale_formats, arithmetic.result_formats)
     for index in range(max(map(len, lists))):
-        fmt, scale, result = (options[index % len(options)] for options in lists)
+        fmt, scale, result = (
+            lists[0][index % len(lists[0])],
+            lists[1][index % len(lists[1])],
+            lists[2][index % len(lists[2])],
+        )
         base = random_product(
             rng,
             datapath,
@@ -151,8 +153,5 @@ def directed_products(datapath: Datapath, m: int, n: int, *, sparse: bool = Fals
             tiniest = 2.0 ** (result.min_exponent - result.fraction_bits)
             cases += [(sign, 0, c) for c in (-0.0, -tiniest, tiniest * 2**12, np.inf, -np.inf, np.nan)]
         for a_code, b_code, c in cases:
-            a, b = (
-                replace(x, codes=np.full_like(x.codes, code))
-                for x, code in ((base.a, a_code), (base.b, b_code))
-            )
+            a, b = (replace(x, codes=np.full_like(x.codes, code)) for x, code in ((base.a, a_code), (base.b, b_code)))
             yield Product.of(a, b, np.full_like(base.c, encode(c, result)), result)

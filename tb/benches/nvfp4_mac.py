@@ -24,13 +24,11 @@ class Nvfp4MacBench(Bench):
     def beats(self, product: Product, step: int = 0) -> Beats:
         """One K step of every dot product in a product that is padded to whole instructions."""
         datapath = self.parameters.datapath
-        beats = {"c": product.c.reshape(-1)}
+        beats: Beats = {"c": product.c.reshape(-1)}
         for side, operand, new_axis in (("a", product.a, 2), ("b", product.b, 1)):
             for name, array in ((side, operand.codes), (f"scales_{side}", np.asarray(operand.scales))):
                 part = np.expand_dims(np.split(array, operand.k // datapath.k, axis=-1)[step], new_axis)
-                beats[name] = np.broadcast_to(part, (*product.c.shape, part.shape[-1])).reshape(
-                    product.c.size, -1
-                )
+                beats[name] = np.broadcast_to(part, (*product.c.shape, part.shape[-1])).reshape(product.c.size, -1)
             beats[f"scales_{side}"] = pad_last_axis(beats[f"scales_{side}"], datapath.scales)
         index = mode_fields(datapath.arithmetic, product.mode)["scale_format"]
         return beats | {"scale_format": np.full(product.c.size, index)}
@@ -44,9 +42,7 @@ class Nvfp4MacBench(Bench):
 
     def random(self, rng: np.random.Generator, transactions: int) -> Stimulus:
         shape = (1, 1, self.parameters.k)
-        return self._stimulus(
-            random_product(rng, self.parameters.datapath, shape) for _ in range(transactions)
-        )
+        return self._stimulus(random_product(rng, self.parameters.datapath, shape) for _ in range(transactions))
 
     def model(self) -> Model:
         p = self.parameters

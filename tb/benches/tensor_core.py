@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import asdict
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -25,7 +25,7 @@ class TensorCoreBench(Bench):
     small: ClassVar[dict[str, Setting]] = {"rows": 2, "cols": 2}
     transactions = 12
 
-    def variants(self) -> list[Self]:
+    def variants(self) -> list[Bench]:
         return [type(self)(parameters) for parameters in self.parameters.variants()]
 
     def variant_settings(self) -> dict[str, Setting]:
@@ -87,15 +87,11 @@ class TensorCoreBench(Bench):
         mode = mode_of(datapath.arithmetic, tile[0])
 
         def joined(field: str, used: int | None = None) -> Any:
-            return (
-                np.concatenate([beat[field][:, :used] for beat in tile], axis=1) if field in tile[0] else None
-            )
+            return np.concatenate([beat[field][:, :used] for beat in tile], axis=1) if field in tile[0] else None
 
         def operand(side: str, metadata: Any = None) -> Operand:
             fmt = getattr(mode, side)
-            scales = (
-                joined(f"scales_{side}", datapath.k // mode.scale.elements_per_scale) if mode.scale else None
-            )
+            scales = joined(f"scales_{side}", datapath.k // mode.scale.elements_per_scale) if mode.scale else None
             return Operand(joined(side) & (1 << fmt.bits) - 1, fmt, scales, mode.scale, metadata)
 
         c = tile[0]["c"] & (1 << mode.result.bits) - 1
@@ -123,10 +119,7 @@ class TensorCoreBench(Bench):
     def probes(self, rng: np.random.Generator) -> dict[str, Stimulus]:
         slots = accumulator_slots(self.parameters.datapath)
         shapes = {"lone": (1, 1), "one_accumulator": (1, 3), "sustained": (2 * slots, 2)}
-        return {
-            name: self._in_order([self._tiles(rng, *shape, flavour="typical")])
-            for name, shape in shapes.items()
-        }
+        return {name: self._in_order([self._tiles(rng, *shape, flavour="typical")]) for name, shape in shapes.items()}
 
     def timing(self, target: Any, traces: list[dict[str, Trace]]) -> BlockTiming:
         """A larger array does the same in each cell, and adds a cycle of skew for each row and column."""

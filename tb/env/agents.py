@@ -157,6 +157,4 @@ class StreamMonitor(uvm_monitor):
             if record is not None:
                 back_to_back = handshakes[-1:] == [cycle - 1]
                 handshakes.append(cycle)
-                self.observed.write(
-                    Observed(port.name, cycle, unpack_beat(port, record), waited, back_to_back)
-                )
+                self.observed.write(Observed(port.name, cycle, unpack_beat(port, record), waited, back_to_back))

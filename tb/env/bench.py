@@ -52,7 +52,7 @@ class Bench(ABC):
     def block(self) -> Part:
         return type(self).rtl(self.parameters)
 
-    def variants(self) -> list[Self]:
+    def variants(self) -> Sequence["Bench"]:
         """The builds that make up the whole block; `characterize` measures each."""
         return [self]
 
@@ -61,9 +61,7 @@ class Bench(ABC):
         return {}
 
     def variant_words(self) -> list[str]:
-        return [
-            key if value is True else str(value) for key, value in self.variant_settings().items() if value
-        ]
+        return [key if value is True else str(value) for key, value in self.variant_settings().items() if value]
 
     def shrunk(self) -> Self:
         """No larger than the everyday size."""

@@ -27,9 +27,7 @@ class Coverage(uvm_subscriber):
             bins = ("at_once", "waited", "back_to_back", "after_a_gap")
             self._add(f"handshake_{stream}", stream, bins, _handshake_bins)
 
-    def _add(
-        self, name: str, stream: str, bins: Sequence[str], hits: Callable[[Observed], Iterable[str]]
-    ) -> None:
+    def _add(self, name: str, stream: str, bins: Sequence[str], hits: Callable[[Observed], Iterable[str]]) -> None:
         point = CoverPoint(
             f"{self.context.spec.name}.{name}",
             xf=lambda seen: set(hits(seen)),
@@ -46,6 +44,4 @@ class Coverage(uvm_subscriber):
 
     def extract_phase(self) -> None:
         test = self.context.spec.name
-        self.context.ledger.coverage = {
-            n: dict(coverage_db[f"{test}.{n}"].detailed_coverage) for n in self._names
-        }
+        self.context.ledger.coverage = {n: dict(coverage_db[f"{test}.{n}"].detailed_coverage) for n in self._names}

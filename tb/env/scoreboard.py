@@ -39,7 +39,9 @@ class Scoreboard(uvm_subscriber):
         """Once all monitors have seen a cycle, so that a design with no latency compares too."""
         ledger = self.context.ledger
         for seen in self._arrived:
-            where = f"cycle {seen.cycle}: result {ledger.compared} on {self.context.request.streams[seen.stream].prefix}"
+            where = (
+                f"cycle {seen.cycle}: result {ledger.compared} on {self.context.request.streams[seen.stream].prefix}"
+            )
             if not self._expected[seen.stream]:
                 ledger.fail(f"{where} answers no input: {describe(seen.beat)}")
             expected, cause = self._expected[seen.stream].popleft()

@@ -19,9 +19,7 @@ def verdict(outcome: CocotbOutcome, ledgers: Mapping[str, Ledger | None]) -> tup
             return test, ledger.failure
         if test not in outcome.tests:
             cause = outcome.crash or (logged and logged.group().strip())
-            return test, ("the test did not run" if outcome.tests else "no test ran") + (
-                f": {cause}" if cause else ""
-            )
+            return test, ("the test did not run" if outcome.tests else "no test ran") + (f": {cause}" if cause else "")
         if problem := outcome.tests[test]:
             return test, problem
         if ledger is None or not ledger.finished:

@@ -35,16 +35,10 @@ def load_arrays(path: PathLike) -> dict[str, np.ndarray]:
         zipfile.BadZipFile,
         zlib.error,
     ) as error:
-        cause = (
-            "holds pickled objects, which are never read"
-            if "pickle" in str(error)
-            else "is truncated or damaged"
-        )
+        cause = "holds pickled objects, which are never read" if "pickle" in str(error) else "is truncated or damaged"
         raise InputError(f"{path} {cause} ({' '.join(str(error).split())})") from error
     if not all(isinstance(array, np.ndarray) for array in arrays.values()):
-        raise InputError(
-            f"{path} is a zip file but not an .npz; a PyTorch checkpoint is a pickle, which is never read"
-        )
+        raise InputError(f"{path} is a zip file but not an .npz; a PyTorch checkpoint is a pickle, which is never read")
     return arrays
 
 

@@ -46,9 +46,7 @@ def characterize(
     user_rtl = UserRtl.of(rtl, top, names)
     targets = {name: bench_for(design, name, full_size=True) for name in names}
     benches = {name: bench if full_size or user_rtl else bench.shrunk() for name, bench in targets.items()}
-    jobs = [
-        _Job(name, variant, user_rtl, sim) for name, bench in benches.items() for variant in bench.variants()
-    ]
+    jobs = [_Job(name, variant, user_rtl, sim) for name, bench in benches.items() for variant in bench.variants()]
     if user_rtl and len(jobs) > 1:
         raise InputError(f"{names[0]} is measured in {len(jobs)} builds, and --rtl can stand for only one")
 

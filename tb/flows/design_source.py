@@ -22,9 +22,7 @@ class UserRtl:
 
     @classmethod
     def of(cls, rtl: RtlFiles, top: str | None, blocks: list[str]) -> "UserRtl | None":
-        paths = [
-            str(path) for path in (rtl if isinstance(rtl, Iterable) and not isinstance(rtl, str) else [rtl])
-        ]
+        paths = [str(path) for path in (rtl if isinstance(rtl, Iterable) and not isinstance(rtl, str) else [rtl])]
         if not paths and top is None:
             return None
         if not paths or top is None or len(blocks) != 1:

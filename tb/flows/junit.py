@@ -10,9 +10,7 @@ def write_junit(path: PathLike, cases: Sequence[tuple[str, str, str | None]]) ->
     """Each case is its class, its name, and its failure if it has one."""
     failures = sum(failure is not None for _, _, failure in cases)
     root = ElementTree.Element("testsuites")
-    suite = ElementTree.SubElement(
-        root, "testsuite", name="bit2rack", tests=str(len(cases)), failures=str(failures)
-    )
+    suite = ElementTree.SubElement(root, "testsuite", name="bit2rack", tests=str(len(cases)), failures=str(failures))
     for group, name, failure in cases:
         case = ElementTree.SubElement(suite, "testcase", classname=group, name=name)
         if failure is not None:

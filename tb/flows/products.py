@@ -12,7 +12,7 @@ from ..benches.nvfp4_mac import Nvfp4MacBench
 from ..benches.tensor_core import TensorCoreBench
 from ..benches.tiling import Tiling
 from ..sim.builds import SIMULATORS
-from ..sim.bulk import Traffic, run_bulk
+from ..sim.bulk import run_bulk
 from ..sim.verilog import to_verilog
 
 ENGINES = ("golden", *SIMULATORS)
@@ -45,15 +45,11 @@ def core_for(
     return replace(own, **settings | overrides | chosen)
 
 
-def on_tensor_core(
-    product: Product, core: TensorCoreParameters, simulator: str, traffic: Traffic = Traffic()
-) -> RtlProduct:
+def on_tensor_core(product: Product, core: TensorCoreParameters, simulator: str) -> RtlProduct:
     core = replace(core, sparse=product.sparse)
     tiling = Tiling(product, core)
     design = to_verilog(TensorCoreBench(core).block(), "tensor_core")
-    result = run_bulk(
-        design, {"i": tiling.chunks()}, {"o": tiling.tiles}, simulator=simulator, traffic=traffic
-    )
+    result = run_bulk(design, {"i": tiling.chunks()}, {"o": tiling.tiles}, simulator=simulator)
     utilisation = product.c.size * product.b.k / (core.rows * core.cols * core.k * result.cycles)
     return RtlProduct(
         tiling.assemble(result.outputs["o"]["d"]), result.cycles, len(result.handshakes["i"]), utilisation
@@ -66,8 +62,6 @@ def on_mac(product: Product, bench: Nvfp4MacBench, simulator: str) -> np.ndarray
     design = to_verilog(bench.block(), "nvfp4_mac")
     product = product.padded(datapath)
     for step in range(product.a.k // datapath.k):
-        result = run_bulk(
-            design, {"i": [bench.beats(product, step)]}, {"o": product.c.size}, simulator=simulator
-        )
+        result = run_bulk(design, {"i": [bench.beats(product, step)]}, {"o": product.c.size}, simulator=simulator)
         product = replace(product, c=result.outputs["o"]["d"].reshape(product.c.shape))
     return product.c

@@ -67,16 +67,11 @@ def replay(
     require_choice("--on", on, ENGINES)
     require_range("--limit", 1 if limit is None else limit, 1)
     design = Design.of(preset, overrides)
-    found = find_vector_files(
-        paths if isinstance(paths, Iterable) and not isinstance(paths, str) else [paths]
-    )
+    found = find_vector_files(paths if isinstance(paths, Iterable) and not isinstance(paths, str) else [paths])
     jobs = [_Job(path, load_vectors(path), design, on, limit) for path in found]
-    files = run_jobs(
-        _replay_file, jobs, lambda file: progress(f"{file.path}: {file.matched} of {file.total} match")
-    )
-    return ReplayResult(
-        *(sum(getattr(f, count) for f in files) for count in ("total", "matched", "skipped")), files
-    )
+    files = run_jobs(_replay_file, jobs, lambda file: progress(f"{file.path}: {file.matched} of {file.total} match"))
+    total, matched, skipped = (sum(getattr(f, count) for f in files) for count in ("total", "matched", "skipped"))
+    return ReplayResult(total, matched, skipped, files)
 
 
 def _replay_file(job: _Job) -> FileReplay:
@@ -85,9 +80,7 @@ def _replay_file(job: _Job) -> FileReplay:
     summary = FileReplay(job.path, str(vectors.product.mode), vectors.profile, 0, 0, 0, None)
     if vectors.through_mma_sync and job.on != "golden":
         return replace(summary, skipped=count, note="measured through mma.sync, which has no RTL")
-    got = np.concatenate([_compute(job, part).reshape(-1) for part in _covering(vectors.product, count)])[
-        :count
-    ]
+    got = np.concatenate([_compute(job, part).reshape(-1) for part in _covering(vectors.product, count)])[:count]
     wanted = vectors.d.reshape(-1)[:count]
     wrong = np.flatnonzero(got != wanted)
     note = None

@@ -38,9 +38,7 @@ def find_vector_files(paths: Iterable[PathLike]) -> list[Path]:
     for path in map(Path, paths):
         if not path.exists():
             raise InputError(f"{path} does not exist")
-        inside = [
-            p for p in sorted(path.rglob("*")) if p.suffix == ".npz" or _MATLAB_RESULTS.fullmatch(p.name)
-        ]
+        inside = [p for p in sorted(path.rglob("*")) if p.suffix == ".npz" or _MATLAB_RESULTS.fullmatch(p.name)]
         if path.is_dir() and not inside:
             raise InputError(f"{path} holds no vector files: neither *.npz nor d_<GPU>_<format>.txt")
         found += inside if path.is_dir() else [path]
@@ -64,9 +62,7 @@ def _load_npz(path: Path) -> Vectors:
     arrays = load_arrays(path)
     wanted = ["a", "b", "c", "d", "a_format", "b_format", "d_format", "profile"]
     scaled = {"sa", "sb", "scale_format"}
-    if missing := [
-        key for key in wanted + sorted(scaled) * bool(scaled & arrays.keys()) if key not in arrays
-    ]:
+    if missing := [key for key in wanted + sorted(scaled) * bool(scaled & arrays.keys()) if key not in arrays]:
         raise InputError(f"it has no {', '.join(missing)}")
     for key in "abcd":
         if arrays[key].ndim != 3:
@@ -142,9 +138,7 @@ def _read_words(path: Path, pattern: str, base: int, description: str) -> np.nda
             if not re.fullmatch(pattern, word):
                 raise InputError(f"{path}, line {number}: {word[:40]!r} is not {description}")
         if words and rows and len(words) != len(rows[0]):
-            raise InputError(
-                f"{path}, line {number}: {len(words)} words, where earlier lines have {len(rows[0])}"
-            )
+            raise InputError(f"{path}, line {number}: {len(words)} words, where earlier lines have {len(rows[0])}")
         if words:
             rows.append([int(word, base) for word in words])
     if not rows:

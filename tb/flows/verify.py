@@ -77,7 +77,7 @@ def verify(
     overrides: Overrides = (),
     progress: Progress = silent,
 ) -> VerifyResult:
-    """Run the tests whose names match the glob `test`, for `seeds` seeds from `seed` on.
+    """Run the tests whose names match a glob in `test`, for `seeds` seeds from `seed` on.
 
     `variants` runs every build of a block and not just the chosen one. `waves` is a folder for VCD files.
     """
@@ -102,9 +102,7 @@ def verify(
     ]
     runs = _require_equal_cycles(run_jobs(_run, jobs, lambda run: progress(_one_line(run))))
     if junit is not None:
-        write_junit(
-            junit, [(run.block, _label(run), run.failure and f"{run.failure}\n{run.rerun}") for run in runs]
-        )
+        write_junit(junit, [(run.block, _label(run), run.failure and f"{run.failure}\n{run.rerun}") for run in runs])
     passed = sum(run.passed for run in runs)
     return VerifyResult(passed, len(runs) - passed, sum(run.compared for run in runs), runs)
 
@@ -114,14 +112,12 @@ def _label(run: Run) -> str:
 
 
 def _one_line(run: Run) -> str:
-    return (
-        f"{run.block} {_label(run)}: {'passed' if run.passed else 'FAILED'}, {run.compared} results compared"
-    )
+    return f"{run.block} {_label(run)}: {'passed' if run.passed else 'FAILED'}, {run.compared} results compared"
 
 
 def _run(job: _Job) -> Run:
     verilog = design_for(job.block, job.bench, job.user_rtl)
-    tests = [spec for spec in REGRESSION if fnmatchcase(spec.name, job.test)]
+    tests = [spec for spec in REGRESSION if any(fnmatchcase(spec.name, glob) for glob in job.test.split(","))]
     request = Request(job.bench, verilog.streams, tests, job.seed, job.transactions or job.bench.transactions)
     words = job.bench.variant_words()
     waves = job.waves and job.waves / ("-".join([job.block, *words, job.sim, str(job.seed)]) + ".vcd")

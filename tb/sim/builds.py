@@ -36,8 +36,7 @@ def cocotb_command(simulator: str, design: Verilog, *, seed: int, waves: bool) -
     program = build_verilator(
         design,
         {"ports.vlt": f"`verilator_config\n{public}", "main.cpp": f"// cocotb {version('cocotb')}\n{main}"},
-        ["--vpi", "-LDFLAGS", "-L../cocotb -lcocotbvpi_verilator -Wl,--allow-shlib-undefined"]
-        + ["--trace"] * waves,
+        ["--vpi", "-LDFLAGS", "-L../cocotb -lcocotbvpi_verilator -Wl,--allow-shlib-undefined"] + ["--trace"] * waves,
         optimise="-O0",
     )
     return [str(program), *random_start(seed)] + ["--trace"] * waves
@@ -73,9 +72,7 @@ def _build_icarus(design: Verilog, waves: bool) -> Path:
     return cached_build("icarus", (design.top, design.files, waves, icarus), build) / "sim.vvp"
 
 
-def build_verilator(
-    design: Verilog, extra_files: Mapping[str, str], flags: Sequence[str], *, optimise: str
-) -> Path:
+def build_verilator(design: Verilog, extra_files: Mapping[str, str], flags: Sequence[str], *, optimise: str) -> Path:
     """The executable. `extra_files` hold its `main`, and any headers and configuration."""
     verilator = find_tool("verilator")
     what = f"compiling {design.top} with Verilator"

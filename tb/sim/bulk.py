@@ -71,9 +71,7 @@ def run_bulk(
                 traffic.quiet_cycles,
                 *random_start(traffic.seed),
             ]
-            find_tool("verilator").run(
-                [build_driver(design), *arguments], cwd=folder, what=f"simulating {design.top}"
-            )
+            find_tool("verilator").run([build_driver(design), *arguments], cwd=folder, what=f"simulating {design.top}")
         else:
             _run_under_cocotb(simulator, design, traffic, folder)
 
@@ -81,9 +79,7 @@ def run_bulk(
         for name, count in counts.items():
             if len(handshakes[name]) != count:
                 prefix = design.streams[name].prefix
-                raise CheckFailed(
-                    f"{design.top} moved {len(handshakes[name])} beats on {prefix}, not {count}"
-                )
+                raise CheckFailed(f"{design.top} moved {len(handshakes[name])} beats on {prefix}, not {count}")
         outputs = {
             name: unpack(port, np.fromfile(folder / f"{name}.beats", np.uint8).reshape(-1, port.record_bytes))
             for name, port in design.streams.items()
@@ -103,9 +99,7 @@ def build_driver(design: Verilog) -> Path:
     rows = []
     for port in design.streams.values():
         signals = ", ".join(f"{{&top.{signal.name}, {signal.port_bits}}}" for signal in port.signals)
-        rows.append(
-            f'{{"{port.name}", {int(port.is_input)}, &top.{port.valid}, &top.{port.ready}, {{{signals}}}}}'
-        )
+        rows.append(f'{{"{port.name}", {int(port.is_input)}, &top.{port.valid}, &top.{port.ready}, {{{signals}}}}}')
     files = {
         "main.cpp": Path(__file__).with_name("bulk_driver.cpp").read_text(),
         "streams.h": f"static std::vector<Stream> streams_of(Vtop& top) {{ return {{{', '.join(rows)}}}; }}\n",

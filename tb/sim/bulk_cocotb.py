@@ -25,10 +25,7 @@ async def stream_files(dut: Any) -> None:
     dut.rst.value = 0
 
     with ExitStack() as files:
-        beats = {
-            p.name: files.enter_context(Path(f"{p.name}.beats").open("rb" if p.is_input else "wb"))
-            for p in ports
-        }
+        beats = {p.name: files.enter_context(Path(f"{p.name}.beats").open("rb" if p.is_input else "wb")) for p in ports}
         cycles = {p.name: files.enter_context(Path(f"{p.name}.cycles").open("wb")) for p in ports}
         waiting: set[str] = set()
         cycle = last_handshake = 0

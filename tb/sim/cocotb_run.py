@@ -61,9 +61,7 @@ def run_cocotb(
                 crash = f"the simulator exited with status {status}"
         except subprocess.TimeoutExpired:
             crash = f"the simulator was still running after {_WALL_LIMIT_S} s"
-    return CocotbOutcome(
-        _read_results(folder / "results.xml"), crash, (folder / "sim.log").read_text(errors="replace")
-    )
+    return CocotbOutcome(_read_results(folder / "results.xml"), crash, (folder / "sim.log").read_text(errors="replace"))
 
 
 def _environment(simulator: str, top: str, module: str, seed: int) -> dict[str, str]:

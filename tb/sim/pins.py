@@ -54,9 +54,7 @@ class StreamPins:
         self._payload = [(_handle(dut, signal.name, signal.port_bits), signal) for signal in port.signals]
 
     def read(self) -> bytes:
-        return b"".join(
-            read_known(handle).to_bytes(signal.bytes, "little") for handle, signal in self._payload
-        )
+        return b"".join(read_known(handle).to_bytes(signal.bytes, "little") for handle, signal in self._payload)
 
     def offer(self, record: bytes) -> None:
         self.valid.value = 1

@@ -39,9 +39,7 @@ class Verilog:
 @cache
 def _generator_digest() -> str:
     folders = (Path(export.__file__).parents[1], Path(profiles.__file__).parent)
-    return digest(
-        version("amaranth"), [path.read_bytes() for f in folders for path in sorted(f.rglob("*.py"))]
-    )
+    return digest(version("amaranth"), [path.read_bytes() for f in folders for path in sorted(f.rglob("*.py"))])
 
 
 def to_verilog(block: Part, name: str) -> Verilog:

@@ -11,9 +11,7 @@ from bit2rack.system_model.api import estimate
 def test_system(cli):
     result = cli("system", "vr-nvl72", "--json").json
     assert result["gpus"] == 72
-    assert result["dense_pflops_per_gpu"] == pytest.approx(
-        {"nvfp4": 35, "fp8": 17.5, "bf16": 4.375}, rel=1e-3
-    )
+    assert result["dense_pflops_per_gpu"] == pytest.approx({"nvfp4": 35, "fp8": 17.5, "bf16": 4.375}, rel=1e-3)
     assert result["totals"]["cpu_cores"] == 3168
     assert "+9.4%" in cli("system", "vr-nvl72").out
     assert "none" in cli("system", "h100").out

@@ -19,9 +19,7 @@ def test_the_default_layout_fits_and_the_parts_add_up(name, model_name):
     result = estimate(model=model_name, system=name)
     assert result.memory_gb_per_gpu < system(name).figures["gpu.memory_gb"].value
     for phase, total in (("prefill.", result.ttft_ms), ("decode.", result.tpot_ms)):
-        assert sum(ms for key, ms in result.breakdown.items() if key.startswith(phase)) == pytest.approx(
-            total
-        )
+        assert sum(ms for key, ms in result.breakdown.items() if key.startswith(phase)) == pytest.approx(total)
     latency_s = (result.ttft_ms + (result.osl - 1) * result.tpot_ms) / 1e3
     tokens_per_s = result.concurrency * result.osl / latency_s
     assert result.tokens_per_s_per_gpu * result.layout.gpus == pytest.approx(tokens_per_s)
@@ -52,9 +50,7 @@ def test_one_token_reads_only_its_own_experts():
 
 def test_chunking_keeps_attention_quadratic():
     short, long = (estimate(model=LLAMA, isl=isl, concurrency=1) for isl in (8192, 16 * 8192))
-    assert long.breakdown["prefill.attention"] / short.breakdown["prefill.attention"] == pytest.approx(
-        256, rel=1e-3
-    )
+    assert long.breakdown["prefill.attention"] / short.breakdown["prefill.attention"] == pytest.approx(256, rel=1e-3)
 
 
 def test_prompts_without_decode_queue_behind_each_other():

@@ -25,9 +25,7 @@ def blocks_read():
 
         return Watched(**timing.model_dump())
 
-    blocks = BlocksFile(
-        blocks={name: watched(name, each) for name, each in shipped_blocks("rubin").blocks.items()}
-    )
+    blocks = BlocksFile(blocks={name: watched(name, each) for name, each in shipped_blocks("rubin").blocks.items()})
     read.clear()
     for case in CASES:
         estimate(**case, blocks=blocks)
@@ -56,9 +54,7 @@ def test_tensor_core_latency_is_paid_once_for_each_matmul(changed_block):
 @pytest.mark.parametrize("case", CASES)
 def test_half_the_fp4_rate_halves_the_peak_and_lengthens_prefill(changed_block, case):
     rates = shipped_blocks("rubin").blocks["tensor_core"].rates
-    halved = changed_block(
-        "tensor_core", rates=rates | {"fp4_macs_per_cycle": rates["fp4_macs_per_cycle"] / 2}
-    )
+    halved = changed_block("tensor_core", rates=rates | {"fp4_macs_per_cycle": rates["fp4_macs_per_cycle"] / 2})
     peaks = system().dense_pflops_per_gpu
     assert system(blocks=halved).dense_pflops_per_gpu == pytest.approx(peaks | {"nvfp4": peaks["nvfp4"] / 2})
     assert estimate(**case, blocks=halved).ttft_ms > 1.05 * estimate(**case).ttft_ms

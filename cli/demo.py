@@ -1,0 +1,57 @@
+"""The main job: the whole chain once, from Verilog to tokens per second."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from .block_commands import show_timings, show_verification
+from .output import AsJson, finish, progress
+from .rack_commands import show_comparison
+
+app = typer.Typer()
+
+_PRESET_OF_SYSTEM = {"vr-nvl72": "rubin", "gb200-nvl72": "blackwell"}
+# Both systems get the same layout and load, so that only the hardware differs.
+_WORKLOADS: list[dict[str, Any]] = [
+    {"model": "deepseek-r1", "attn_dp": 16, "concurrency": 512},
+    {"model": "llama-3.1-70b", "tp": 4, "concurrency": 32},
+]
+
+
+@app.command()
+def demo(
+    output: Annotated[Path, typer.Option("--output", "-o", help="The folder for what it makes.")] = Path("build"),
+    as_json: AsJson = False,
+) -> None:
+    """Generate, verify and measure every block, then compare Vera Rubin with GB200 on those cycles."""
+    from ..system_model.api import estimate
+    from ..tb.catalog import BENCHES
+    from ..tb.flows.characterize import characterize
+    from ..tb.flows.generate import generate
+    from ..tb.flows.verify import verify
+
+    progress(f"[1/4] Generating Verilog into {output / 'verilog'}, with arrays at their everyday size")
+    for block, bench in BENCHES.items():
+        generate(block, output / "verilog", overrides={f"{block}.{key}": size for key, size in bench.small.items()})
+
+    progress("[2/4] Verifying with cocotb and pyuvm on Icarus")
+    verified = verify(sim="icarus", test="directed,reset_in_mid_stream", progress=progress)
+    if verified.failed:
+        finish(verified, as_json, show_verification, passed=False)
+
+    progress("[3/4] Measuring cycles")
+    blocks = {
+        system: characterize(preset=preset, output=output / f"{preset}.blocks.json", progress=progress)
+        for system, preset in _PRESET_OF_SYSTEM.items()
+    }
+
+    progress("[4/4] Estimating the racks from those cycles")
+    estimates = [estimate(system=system, blocks=blocks[system], **load) for load in _WORKLOADS for system in blocks]
+
+    def show(_: object) -> None:
+        show_verification(verified)
+        show_timings(blocks["vr-nvl72"])
+        show_comparison(estimates)
+
+    finish({"verify": verified, "blocks": blocks, "estimates": estimates}, as_json, show)
