@@ -1,0 +1,72 @@
+"""The `gemm` command."""
+
+from math import isfinite
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ..common.presets import DEFAULT_PRESET
+from .options import FullSize, On, Preset, Settings
+from .output import AsJson, finish, print_table, progress, say
+
+if TYPE_CHECKING:
+    from ..tb.flows.gemm import GemmResult
+
+app = typer.Typer()
+
+_FORMATS = (
+    "nvfp4, mxfp4, mxfp6, mxfp8, fp6, fp8, bf16, fp16 or tf32; an element type such as e5m2 or mxe3m2; "
+    "A's and B's, such as e4m3,e5m2; or auto."
+)
+
+
+@app.command()
+def gemm(
+    a: Annotated[str, typer.Argument(metavar="A", help="[..., K] in .npy, .npz or .safetensors: FILE or FILE:NAME.")],
+    b: Annotated[str, typer.Argument(metavar="B", help="[N, K], likewise.")],
+    format: Annotated[str, typer.Option(help=_FORMATS)] = "nvfp4",
+    on: On = "golden",
+    output: Annotated[Path | None, typer.Option("-o", "--output", help="Write D here, as a float32 .npy.")] = None,
+    max_error: Annotated[float | None, typer.Option(help="The relative error allowed; 0.05 is 5%.")] = None,
+    recipe: Annotated[str, typer.Option(help="For NVFP4: modelopt, transformer-engine or torchao.")] = "modelopt",
+    result: Annotated[str, typer.Option(help="The accumulator's format: fp32 or fp16.")] = "fp32",
+    preset: Preset = DEFAULT_PRESET,
+    settings: Settings = None,
+    full_size: FullSize = False,
+    as_json: AsJson = False,
+) -> None:
+    """Quantise A and B, compute A x B transposed as the tensor core does, and report the error."""
+    from ..tb.flows.gemm import gemm
+
+    done = gemm(
+        a, b, format=format, on=on, output=output, max_error=max_error, recipe=recipe, result=result,
+        preset=preset, overrides=settings or (), full_size=full_size, progress=progress,
+    )  # fmt: skip
+    finish(done, as_json, _show, passed=done.passed)
+
+
+def _percent(error: float | None) -> str:
+    return "" if error is None else f"{100 * error:.4g}%" if isfinite(error) else str(error)
+
+
+def _show(result: "GemmResult") -> None:
+    if result.tried:
+        attempts = [(t.format, t.note or "", _percent(t.relative_error)) for t in result.tried]
+        print_table("Formats tried", ["format", "skipped because", "relative error"], attempts, text_columns=2)
+    rows = [
+        ("M x N x K", f"{result.m} x {result.n} x {result.k}"),
+        ("format", result.format + (f" ({result.recipe})" if result.recipe else "")),
+        ("instruction", result.mode),
+        ("relative error", _percent(result.relative_error)),
+    ]
+    if result.non_finite:
+        rows.append(("NaN or infinite outputs", f"{result.non_finite:,}"))
+    if result.cells:
+        rows.append(("cells", " x ".join(map(str, result.cells))))
+        rows += [("cycles", f"{result.cycles:,}"), ("utilisation", _percent(result.utilisation))]
+    print_table(f"GEMM on {result.on}", ["quantity", "value"], rows)
+    if result.output:
+        say(f"Wrote {result.output}")
+    if not result.passed:
+        say(f"{'No format is' if result.tried else 'The error is not'} within {_percent(result.max_error)}.")

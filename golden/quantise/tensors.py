@@ -1,0 +1,68 @@
+"""A quantised matrix: its values, and its packed form."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...common.errors import InputError
+from ...common.formats import E2M1, UE4M3
+from ..numbers import Codes, decode
+from ..operands import Operand, checked_codes, pad_last_axis
+
+_CHUNK_ELEMENTS = 1 << 15
+"""Small enough that a chunk's float64 temporaries stay in the cache."""
+
+
+def row_chunks(shape: tuple[int, ...], elements: int = _CHUNK_ELEMENTS) -> Iterator[slice]:
+    step = max(1, elements // shape[-1])
+    return (slice(start, start + step) for start in range(0, shape[0], step))
+
+
+@dataclass(frozen=True)
+class Quantised:
+    """A matrix [rows, K] whose values are element x block scale x `tensor_scale`."""
+
+    operand: Operand
+    tensor_scale: float = 1.0
+    """An FP32 number, which the tensor core never sees."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.operand.codes.shape
+
+    def dequantise(self) -> NDArray[np.float64]:
+        """The exact values."""
+        values = np.empty(self.shape)
+        for rows in row_chunks(self.shape):
+            part = self.operand.select(rows)
+            values[rows] = decode(part.codes, part.format) * self.tensor_scale
+            if part.scales is not None and part.scale_format is not None:
+                scales = decode(part.scales, part.scale_format).repeat(part.scale_format.elements_per_scale, axis=-1)
+                values[rows] *= scales[:, : part.k]
+        return values
+
+
+def pack_nibbles(codes: Codes) -> Codes:
+    """Two FP4 codes a byte, the even element in the low nibble. An odd row ends in a zero."""
+    codes = checked_codes("an FP4 tensor", codes, 4).astype(np.uint8)
+    codes = pad_last_axis(codes, codes.shape[-1] + codes.shape[-1] % 2)
+    return codes[..., 0::2] | codes[..., 1::2] << 4
+
+
+def unpack_nibbles(packed: Codes) -> Codes:
+    packed = checked_codes("a packed FP4 tensor", packed, 8).astype(np.uint8, copy=False)
+    return np.stack([packed & 0xF, packed >> 4], axis=-1).reshape(*packed.shape[:-1], 2 * packed.shape[-1])
+
+
+def from_modelopt(weight: Codes, weight_scale: Codes, weight_scale_2: float) -> Quantised:
+    """A checkpoint's NVFP4 weight, unchanged: packed elements [N, K/2], E4M3 codes [N, K/16] and the tensor scale."""
+    if weight.ndim != 2:
+        raise InputError(f"a packed NVFP4 weight must be a matrix, not of shape {weight.shape}")
+    wanted = (len(weight), -(-2 * weight.shape[1] // UE4M3.elements_per_scale))
+    if weight_scale.shape != wanted:
+        raise InputError(
+            f"a packed NVFP4 weight of shape {weight.shape} needs scales of shape {wanted}, not {weight_scale.shape}"
+        )
+    return Quantised(Operand(unpack_nibbles(weight), E2M1, weight_scale, UE4M3), weight_scale_2)
