@@ -5,12 +5,16 @@ from collections.abc import Iterable
 from ..common.errors import look_up
 from ..common.presets import Design
 from .benches.nvfp4_mac import Nvfp4MacBench
+from .benches.sparse_compressor import SparseCompressorBench
+from .benches.sparse_decompressor import SparseDecompressorBench
 from .benches.tensor_core import TensorCoreBench
 from .env.bench import Bench
 
 BENCHES: dict[str, type[Bench]] = {
     "nvfp4_mac": Nvfp4MacBench,
     "tensor_core": TensorCoreBench,
+    "sparse_compressor": SparseCompressorBench,
+    "sparse_decompressor": SparseDecompressorBench,
 }
 
 

@@ -1,0 +1,110 @@
+"""The bench of `sparse_compressor`."""
+
+from typing import Any
+
+import numpy as np
+
+from ...common.blocks_file import BlockTiming
+from ...common.formats import FORMATS, Format
+from ...common.parameters.attention import COMPRESSION_MODES
+from ...common.presets import settings_of
+from ...golden.numbers import encode, largest_code
+from ...golden.sparse_compressor import compress, row_maximum
+from ...rtl.sparse_compressor import SparseCompressor, lane_bits
+from ..env.bench import Bench, Cover, Model, Stimulus, Trace, interval_cycles, latency_cycles
+from ..sim.payload import Beat, split_beats
+from .matrix_stimulus import value_classes
+
+VALID_NIBBLES = (0x4, 0x8, 0x9, 0xC, 0xD, 0xE)
+
+
+def corner_codes(fmt: Format) -> np.ndarray:
+    """With both signs: zero, the smallest subnormal, one, the largest number, and any infinity and NaNs."""
+    magnitudes = [0, 1, int(encode(1.0, fmt)), largest_code(fmt)]
+    magnitudes += [fmt.infinity_code, fmt.infinity_code + 1] * (fmt.specials == "ieee")
+    magnitudes += [fmt.nan_code] * (fmt.specials != "none")
+    return np.array([sign << (fmt.bits - 1) | magnitude for magnitude in magnitudes for sign in (0, 1)])
+
+
+class SparseBench(Bench):
+    """What the compressor's and the decompressor's benches share."""
+
+    @property
+    def format(self) -> Format:
+        return FORMATS[self.parameters.format]
+
+    def codes(self, beat: Beat) -> np.ndarray:
+        """Without the spare bits of an FP6 byte, which the hardware ignores."""
+        return beat["values"].astype(np.int64) % (1 << self.format.bits)
+
+    def probes(self, rng: np.random.Generator) -> dict[str, Stimulus]:
+        return {"lone": self.random(rng, 1), "sustained": self.random(rng, 32)}
+
+    def timing(self, target: Any, traces: list[dict[str, Trace]]) -> BlockTiming:
+        lone, sustained = traces[0]["lone"], traces[0]["sustained"]
+        return BlockTiming(
+            latency_cycles=latency_cycles(lone),
+            initiation_interval_cycles=interval_cycles(sustained["i"]),
+            rates={"values_per_cycle": target.lanes / interval_cycles(sustained["o"])},
+            parameters=settings_of(target),
+        )
+
+
+class SparseCompressorBench(SparseBench):
+    rtl = SparseCompressor
+
+    def directed(self) -> Stimulus:
+        """Each corner as a row of ties, then the corners side by side in each mode under each mask of a group."""
+        lanes, corners = self.parameters.lanes, corner_codes(self.format)
+        beats = [{"values": np.full(lanes, code), "masked": 0, "mode": 0, "last": 1} for code in corners]
+        for mode in range(len(COMPRESSION_MODES)):
+            for mask in range(16):
+                values, masked = np.resize(np.roll(corners, mask), lanes), mask >> np.arange(lanes) % 4 & 1
+                beats.append({"values": values, "masked": masked, "mode": mode, "last": int(mask >= 14)})
+        return Stimulus({"i": beats}, len(beats))
+
+    def random(self, rng: np.random.Generator, transactions: int) -> Stimulus:
+        shape = (transactions, self.parameters.lanes)
+
+        def sometimes(*chances: float) -> np.ndarray:
+            return rng.random(shape) < rng.choice(chances, (transactions, 1))
+
+        values = encode(rng.normal(size=shape), self.format)
+        values = np.where(sometimes(0, 0, 0.5), rng.integers(1 << lane_bits(self.parameters), size=shape), values)
+        beats = {
+            "values": np.where(sometimes(0, 0, 0, 0.7), rng.choice(corner_codes(self.format), shape), values),
+            "masked": sometimes(0, 0, 0.3, 0.8, 1).astype(np.uint8),
+            "mode": rng.integers(len(COMPRESSION_MODES), size=transactions),
+            "last": rng.choice([0, 0, 1], transactions),
+        }
+        return Stimulus({"i": split_beats(beats)}, transactions)
+
+    def model(self) -> Model:
+        row: list[int] = []
+
+        def predict(_stream: str, beat: Beat) -> list[tuple[str, Beat]]:
+            codes = self.codes(beat)
+            kept = compress(codes, self.format, COMPRESSION_MODES[beat["mode"]], beat["masked"])
+            row.extend(codes[beat["masked"] == 0])
+            maximum = row_maximum(np.array(row, np.int64), self.format)
+            if beat["last"]:
+                row.clear()
+            return [("o", vars(kept) | {"maximum": maximum, "last": beat["last"]})]
+
+        return predict
+
+    def covers(self) -> list[Cover]:
+        fmt = self.format
+        classes = value_classes(corner_codes(fmt), fmt)
+
+        def masked_counts(beat: Beat) -> list[str]:
+            return [str(count) for count in beat["masked"].reshape(-1, 4).sum(axis=1)]
+
+        return [
+            Cover("mode", "i", COMPRESSION_MODES, lambda beat: [COMPRESSION_MODES[beat["mode"]]]),
+            Cover("value", "i", classes, lambda beat: value_classes(beat["values"], fmt)),
+            Cover("masked_in_group", "i", list("01234"), masked_counts),
+            Cover("metadata", "o", [f"{n:x}" for n in VALID_NIBBLES], lambda b: [f"{n:x}" for n in b["metadata"]]),
+            Cover("maximum", "o", classes, lambda beat: value_classes(beat["maximum"], fmt)),
+            Cover("last", "o", ("0", "1"), lambda beat: [str(beat["last"])]),
+        ]
