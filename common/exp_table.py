@@ -1,0 +1,101 @@
+"""The coefficient table of the exponential unit, and its CSV form."""
+
+import csv
+import re
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from .errors import InputError
+from .files import PathLike, read_text
+
+DEFAULT_TABLE_PATH = Path(__file__).with_name("exp_table.csv")
+
+SEGMENTS = 64
+COEFFICIENT_BITS = {"c0": 26, "c1": 16, "c2": 10}
+ROUNDING_BIAS = 0x77E2
+C0_OF_ONE = 1 << 25
+
+_LARGEST_OFFSET = (1 << 17) - 1
+_LARGEST_SQUARE = 32759  # the truncated square of that offset
+_MAX_FILE_BYTES = 1 << 20
+
+Row = tuple[int, int, int]
+
+
+@dataclass(frozen=True)
+class ExpTable:
+    """(c0, c1, c2) for each 64th of [0, 1). Tables with the same rows are equal, wherever they came from."""
+
+    rows: tuple[Row, ...]
+
+    def __post_init__(self) -> None:
+        if len(self.rows) != SEGMENTS:
+            raise InputError(f"a table has {SEGMENTS} rows of coefficients, not {len(self.rows)}")
+        for segment, row in enumerate(self.rows):
+            for (name, bits), value in zip(COEFFICIENT_BITS.items(), row, strict=True):
+                if not 0 <= value < 1 << bits:
+                    raise InputError(f"{name} of segment {segment} does not fit {bits} unsigned bits")
+            if not stays_normalised(row):
+                raise InputError(f"segment {segment} gives significands outside [1, 2)")
+
+    def to_csv(self) -> str:
+        lines = [COEFFICIENT_BITS, *(map(hex, row) for row in self.rows)]
+        return "".join(",".join(line) + "\n" for line in lines)
+
+
+def stays_normalised(row: Row) -> bool:
+    """The datapath has no normaliser, so a whole segment must lie in [1, 2)."""
+    c0, c1, c2 = row
+    return c0 >= C0_OF_ONE and (c0 << 13) + c1 * _LARGEST_OFFSET + c2 * _LARGEST_SQUARE + ROUNDING_BIAS < 1 << 39
+
+
+def load_table(path: PathLike = "") -> ExpTable:
+    """A CSV file with the columns c0, c1 and c2, in decimal or 0x hexadecimal; "" gives the project's own."""
+    return _read_table(path) if path else _default_table()
+
+
+@cache
+def _default_table() -> ExpTable:
+    return _read_table(DEFAULT_TABLE_PATH)
+
+
+def _read_table(path: PathLike) -> ExpTable:
+    lines = read_text(path, max_bytes=_MAX_FILE_BYTES).split("\n")
+    try:
+        return ExpTable(_parse_rows(lines))
+    except (InputError, csv.Error) as error:
+        raise InputError(f"{path}: {error}") from error
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    return [cell.strip().lower() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
+
+
+def _find_header(lines: list[str]) -> tuple[int, str, list[str]]:
+    """Its line number, the delimiter that it uses, and its cells. A title may stand above it."""
+    for number, line in enumerate(lines, 1):
+        for delimiter in ",;\t|":
+            header = _cells(line, delimiter)
+            if all(header.count(name) == 1 for name in COEFFICIENT_BITS):
+                return number, delimiter, header
+    raise InputError("no header names each of c0, c1 and c2 once")
+
+
+def _parse_rows(lines: list[str]) -> tuple[Row, ...]:
+    header_line, delimiter, header = _find_header(lines)
+    rows = []
+    for number, line in enumerate(lines[header_line:], header_line + 1):
+        cells = _cells(line, delimiter)
+        if any(cells[len(header) :]):
+            raise InputError(f"line {number} has more cells than the header")
+        if any(cells):
+            named = dict(zip(header, cells, strict=False))
+            rows.append(tuple(_parse_number(named.get(c, ""), f"{c} on line {number}") for c in COEFFICIENT_BITS))
+    return tuple(rows)
+
+
+def _parse_number(text: str, where: str) -> int:
+    if not re.fullmatch(r"0x[0-9a-f]{1,16}|[0-9]{1,20}", text):
+        raise InputError(f"{where} must be an unsigned whole number, in decimal or 0x hexadecimal, not {text[:40]!r}")
+    return int(text, 16 if text.startswith("0x") else 10)

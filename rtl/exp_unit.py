@@ -1,0 +1,159 @@
+"""The base-2 exponential unit: lanes of a table-driven interpolator."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from amaranth.hdl import Cat, Mux, signed
+from amaranth.lib.wiring import In, Out
+
+from ..common.exp_table import COEFFICIENT_BITS, ROUNDING_BIAS, ExpTable, load_table
+from ..common.formats import BF16, FP16, FP32
+from ..common.parameters.attention import EXP_FORMATS, ExpUnitParameters
+from .arithmetic.rounding import round_normalised
+from .arithmetic.unpack import Fields, unpack_any
+from .toolkit.part import Part
+from .toolkit.pipeline import Pipeline, named, new_signal, total
+from .toolkit.streams import array, pipeline_into, sink, source, struct
+
+EXP_STAGES = 6
+
+_WHOLE_BITS = 7
+_SEGMENT_BITS = 6
+_WIDE_FRACTION_BITS = 23
+_NARROW_FRACTION_BITS = 14
+
+
+@dataclass(frozen=True)
+class _Reduced:
+    """An operand after stage 2: 2^x is 2^exponent times the segment's polynomial at `offset`."""
+
+    exponent: Any
+    offset: Any
+    coefficients: Any
+    nan: Any
+
+
+class ExpLane(Part):
+    """y = 2^x, `EXP_STAGES` advances later. `format` is an index into `EXP_FORMATS`.
+
+    A 16-bit operand lies in the low half, where it shares the range reduction and the table with FP32.
+    If `packed`, a second lies in the high half; otherwise that half of y is zero.
+    """
+
+    def __init__(self, parameters: ExpUnitParameters) -> None:
+        self.packed = parameters.packed
+        self.table = load_table(parameters.table)
+        members = {"advance": In(1), "x": In(32), "format": In(range(len(EXP_FORMATS))), "y": Out(32)}
+        super().__init__(members, key=(self.packed, self.table))
+
+    def build(self, m: Any) -> None:
+        pipe = Pipeline(m, self.advance)
+        is_fp32, is_fp16 = (self.format == EXP_FORMATS.index(fmt.name) for fmt in (FP32, FP16))
+        gives_fp32 = pipe.delay(is_fp32, EXP_STAGES - 1, "is_fp32")
+        gives_fp16 = pipe.delay(is_fp16, EXP_STAGES - 1, "is_fp16")
+
+        operand = unpack_any(self.x, (FP32, FP16, BF16), self.format)
+        fixed = _to_fixed(m, operand, _WIDE_FRACTION_BITS, "low")
+        # Without the bits that the high half lacks, both halves give the same result.
+        extra = _WIDE_FRACTION_BITS - _NARROW_FRACTION_BITS
+        low = _reduce(pipe, operand, Cat(Mux(is_fp32, fixed[:extra], 0), fixed[extra:]), self.table, "low")
+        halves = [_linear(pipe, low, gives_fp16, "low")]
+        if self.packed:
+            operand = unpack_any(self.x[16:], (FP16, BF16), ~is_fp16)
+            high = _reduce(pipe, operand, _to_fixed(m, operand, _NARROW_FRACTION_BITS, "high"), self.table, "high")
+            halves.append(_linear(pipe, high, gives_fp16, "high"))
+        m.d.comb += self.y.eq(pipe.reg(Mux(gives_fp32, _quadratic(pipe, low), Cat(halves)), "result"))
+
+
+class ExpUnit(Part):
+    """`lanes` exponential lanes as a stream. It takes a beat every cycle, and `format` may change with each."""
+
+    def __init__(self, parameters: ExpUnitParameters) -> None:
+        self.lanes = [ExpLane(parameters) for _ in range(parameters.lanes)]
+        words = array(32, parameters.lanes)
+        members = {"i": sink(struct(x=words, format=range(len(EXP_FORMATS)))), "o": source(struct(y=words))}
+        super().__init__(members, key=(parameters.lanes, self.lanes[0].key))
+
+    def build(self, m: Any) -> None:
+        pipe, result = pipeline_into(m, self.o, start=self.i.valid, latency=EXP_STAGES)
+        m.d.comb += self.i.ready.eq(pipe.advance)
+        for index, lane in enumerate(self.lanes):
+            m.submodules[f"lane{index}"] = lane
+            m.d.comb += [
+                lane.advance.eq(pipe.advance),
+                lane.x.eq(self.i.payload.x[index]),
+                lane.format.eq(self.i.payload["format"]),
+                result.y[index].eq(lane.y),
+            ]
+
+
+def _to_fixed(m: Any, x: Fields, fraction_bits: int, name: str) -> Any:
+    """|x| truncated to fixed point. It means nothing from 128 on."""
+    width = _WHOLE_BITS + fraction_bits
+    distance = named(m, _WHOLE_BITS - 1 - x.exponent, f"{name}_distance", 8)
+    return named(m, x.significand.shift_left(width - len(x.significand)) >> distance, f"{name}_magnitude", width)
+
+
+def _reduce(pipe: Pipeline, x: Fields, fixed: Any, table: ExpTable, name: str) -> _Reduced:
+    """Stages 1 and 2: apply the sign, and read the table."""
+    fixed = pipe.reg(fixed, f"{name}_fixed")
+    negative = pipe.reg(x.negative, f"{name}_negative")
+    huge = pipe.reg(x.exponent >= _WHOLE_BITS, f"{name}_huge")
+
+    # A huge operand becomes +-128, which overflows or vanishes in every format.
+    whole = Mux(huge, 1 << _WHOLE_BITS, fixed[-_WHOLE_BITS:])
+    fraction = fixed[:-_WHOLE_BITS]
+    borrow = negative & fraction.any()
+    fraction = named(pipe.m, Mux(borrow, ~fraction, fraction), f"{name}_fraction")
+    return _Reduced(
+        exponent=pipe.reg(Mux(borrow, -1 - whole, Mux(negative, -whole, whole)), f"{name}_exponent", signed(9)),
+        offset=pipe.reg(fraction[:-_SEGMENT_BITS], f"{name}_offset"),
+        coefficients=pipe.reg(_look_up(pipe.m, table, fraction[-_SEGMENT_BITS:], name), f"{name}_coefficients"),
+        nan=pipe.delay(x.nan, 2, f"{name}_operand_nan"),
+    )
+
+
+def _look_up(m: Any, table: ExpTable, segment: Any, name: str) -> Any:
+    layout = struct(**COEFFICIENT_BITS)
+    entry = new_signal(layout, f"{name}_entry")
+    with m.Switch(segment):
+        for index, row in enumerate(table.rows):
+            with m.Case(index):
+                m.d.comb += entry.eq(layout.const(dict(zip(COEFFICIENT_BITS, row, strict=True))))
+    return entry
+
+
+def _quadratic(pipe: Pipeline, x: _Reduced) -> Any:
+    """Stages 3 to 5, and the FP32 code that follows from them."""
+    u, c = x.offset, x.coefficients
+    # The squarer has only the partial products of weight 2^18 and above.
+    square = pipe.reg(total([Mux(u[k], u[18 - k :], 0) for k in range(2, len(u))])[1:], "square", 15)
+    slope_term = pipe.reg(c.c1 * u, "slope_term")
+    c0, c2 = pipe.reg(c.c0, "c0"), pipe.reg(c.c2, "c2")
+
+    line = pipe.reg(c0.shift_left(13) + slope_term + ROUNDING_BIAS, "line", 39)
+    curve_term = pipe.reg(c2 * square, "curve_term")
+
+    # A valid table keeps the significand in [1, 2), so its top bit is the hidden one.
+    fraction = pipe.reg((line + curve_term)[15:], "fp32_fraction", FP32.fraction_bits)
+    exponent = pipe.delay(x.exponent, 3, "fp32_exponent")
+
+    code = Cat(fraction, (exponent + FP32.bias)[: FP32.exponent_bits])
+    code = Mux(exponent > FP32.max_exponent, FP32.infinity_code, Mux(exponent < FP32.min_exponent, 0, code))
+    return Mux(pipe.delay(x.nan, 3, "fp32_nan"), FP32.nan_code, code)
+
+
+def _linear(pipe: Pipeline, x: _Reduced, gives_fp16: Any, name: str) -> Any:
+    """Stages 3 to 5, and the 16-bit code that follows from them."""
+    u, c = x.offset[_SEGMENT_BITS - _NARROW_FRACTION_BITS :], x.coefficients
+    rise = pipe.reg((c.c1[6:] * u)[len(u) :], f"{name}_rise")
+    start = pipe.reg(c.c0[10:], f"{name}_start")
+
+    significand = pipe.reg(start + rise, f"{name}_significand", len(start))
+    exponent = pipe.delay(x.exponent, 2, f"{name}_exponent")
+
+    fp16 = round_normalised(pipe, significand, exponent, FP16, f"{name}_fp16", flush=False)
+    bf16 = round_normalised(pipe, significand, exponent, BF16, f"{name}_bf16", flush=True)
+    code = Mux(gives_fp16, fp16, bf16)
+    # The two formats have the same canonical NaN.
+    return named(pipe.m, Mux(pipe.delay(x.nan, 3, f"{name}_nan"), FP16.nan_code, code), f"{name}_code", 16)
