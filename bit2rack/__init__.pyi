@@ -4,6 +4,7 @@ from .system_model.api import estimate as estimate
 from .system_model.api import model as model
 from .system_model.api import system as system
 from .tb.flows.characterize import characterize as characterize
+from .tb.flows.exp import exp as exp
 from .tb.flows.gemm import gemm as gemm
 from .tb.flows.generate import generate as generate
 from .tb.flows.replay import replay as replay

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from ..common.errors import look_up
 from ..common.presets import Design
+from .benches.exp_unit import ExpUnitBench
 from .benches.nvfp4_mac import Nvfp4MacBench
 from .benches.sparse_compressor import SparseCompressorBench
 from .benches.sparse_decompressor import SparseDecompressorBench
@@ -15,6 +16,7 @@ BENCHES: dict[str, type[Bench]] = {
     "tensor_core": TensorCoreBench,
     "sparse_compressor": SparseCompressorBench,
     "sparse_decompressor": SparseDecompressorBench,
+    "exp_unit": ExpUnitBench,
 }
 
 

@@ -1,0 +1,134 @@
+"""The bench of `exp_unit`."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from ...common.blocks_file import BlockTiming
+from ...common.exp_table import SEGMENTS, load_table
+from ...common.formats import FORMATS, FP32, Format
+from ...common.parameters.attention import EXP_FORMATS, ExpUnitParameters
+from ...common.presets import settings_of
+from ...golden.exp_unit import exp2
+from ...golden.numbers import code_dtype, decode, encode, largest_code
+from ...golden.operands import pad_last_axis
+from ...rtl.exp_unit import ExpUnit
+from ..env.bench import Bench, Cover, Model, Stimulus, Trace, interval_cycles, latency_cycles
+from ..sim.payload import Beat, Beats, split_beats
+from .matrix_stimulus import VALUE_CLASSES, value_classes
+
+_FORMATS = [FORMATS[name] for name in EXP_FORMATS]
+_OUTCOMES = ("underflow", "below_normal", "integer", "positive_fraction", "negative_fraction", "overflow")
+
+
+class ExpUnitBench(Bench):
+    rtl = ExpUnit
+
+    def __init__(self, parameters: ExpUnitParameters) -> None:
+        super().__init__(parameters)
+        # Read now, since the model runs in the simulator's folder, where a relative path leads nowhere.
+        self.table = load_table(parameters.table)
+
+    def results_per_beat(self, fmt: Format) -> int:
+        return self.parameters.lanes * (2 if self.parameters.packed and fmt != FP32 else 1)
+
+    def beats(self, codes: np.ndarray, fmt: Format) -> Beats:
+        """A row of operands as whole beats, padded with zeros."""
+        per_beat = self.results_per_beat(fmt)
+        slots = pad_last_axis(codes, -(-len(codes) // per_beat) * per_beat).astype(self._slot_dtype(fmt))
+        words = slots.view("<u4").reshape(-1, self.parameters.lanes)
+        return {"x": words, "format": np.full(len(words), _FORMATS.index(fmt))}
+
+    def codes(self, words: np.ndarray, fmt: Format) -> np.ndarray:
+        """The operands or results that `words` hold, in a row."""
+        return np.ascontiguousarray(words, "<u4").reshape(-1).view(self._slot_dtype(fmt)).astype(code_dtype(fmt))
+
+    def _slot_dtype(self, fmt: Format) -> str:
+        return f"<u{4 * self.parameters.lanes // self.results_per_beat(fmt)}"
+
+    def directed(self) -> Stimulus:
+        return _stimulus(beat for fmt in _FORMATS for beat in split_beats(self.beats(_corner_codes(fmt), fmt)))
+
+    def random(self, rng: np.random.Generator, transactions: int) -> Stimulus:
+        return _stimulus(self._random_beat(rng, _FORMATS[i]) for i in rng.integers(len(_FORMATS), size=transactions))
+
+    def _random_beat(self, rng: np.random.Generator, fmt: Format) -> Beat:
+        """Both halves are always filled, so a build that is not packed must ignore one."""
+        count = self.parameters.lanes * 32 // fmt.bits
+        in_range = encode(rng.uniform(-1.2, 1.2, count) * rng.choice([1, 8, -fmt.min_exponent], count), fmt)
+        codes = np.where(rng.random(count) < 0.8, in_range, rng.integers(1 << fmt.bits, size=count))
+        return {"x": codes.astype(f"<u{fmt.bits // 8}").view("<u4"), "format": _FORMATS.index(fmt)}
+
+    def model(self) -> Model:
+        def predict(_stream: str, beat: Beat) -> list[tuple[str, Beat]]:
+            fmt = _FORMATS[beat["format"]]
+            return [("o", {"y": self.beats(exp2(self.codes(beat["x"], fmt), fmt, self.table), fmt)["x"][0]})]
+
+        return predict
+
+    def covers(self) -> list[Cover]:
+        return [cover for fmt in _FORMATS for cover in self._covers_of(fmt)]
+
+    def _covers_of(self, fmt: Format) -> list[Cover]:
+        def cover(name: str, bins: Iterable[str], classify: Any) -> Cover:
+            def hits(beat: Beat) -> list[str]:
+                return classify(self.codes(beat["x"], fmt), fmt) if _FORMATS[beat["format"]] == fmt else []
+
+            return Cover(f"{fmt.name}_{name}", "i", list(bins), hits)
+
+        return [
+            cover("operand", VALUE_CLASSES, value_classes),
+            cover("outcome", _OUTCOMES, _outcomes),
+            cover("segment", map(str, range(SEGMENTS)), _segments),
+        ]
+
+    def probes(self, rng: np.random.Generator) -> dict[str, Stimulus]:
+        sustained = {fmt.name: _stimulus(self._random_beat(rng, fmt) for _ in range(32)) for fmt in _FORMATS}
+        return {"lone": self.random(rng, 1), **sustained}
+
+    def timing(self, target: Any, traces: list[dict[str, Trace]]) -> BlockTiming:
+        (probes,) = traces
+        return BlockTiming(
+            latency_cycles=latency_cycles(probes["lone"]),
+            initiation_interval_cycles=max(interval_cycles(probes[name]["i"]) for name in EXP_FORMATS),
+            rates={
+                f"{fmt.name}_results_per_cycle": self.results_per_beat(fmt) / interval_cycles(probes[fmt.name]["o"])
+                for fmt in _FORMATS
+            },
+            parameters=settings_of(target),
+        )
+
+
+def _stimulus(beats: Iterable[Beat]) -> Stimulus:
+    beats = list(beats)
+    return Stimulus({"i": beats}, len(beats))
+
+
+def _corner_codes(fmt: Format) -> np.ndarray:
+    """Every segment, and with both signs: the special values, and each edge of the range with its neighbours."""
+    vanishing = fmt.fraction_bits + 1 - fmt.min_exponent
+    edges = encode([2.0**-23, 2.0**-14, 1, -fmt.min_exponent, vanishing, fmt.max_exponent + 1, 128], fmt)
+    specials = [0, 1, largest_code(fmt), fmt.infinity_code, fmt.infinity_code + 1, fmt.nan_code]
+    magnitudes = np.concatenate([specials, edges - 1, edges, edges + 1])
+    segments = encode((np.arange(SEGMENTS) + 0.75) / SEGMENTS, fmt)
+    return np.concatenate([magnitudes, magnitudes | 1 << (fmt.bits - 1), segments])
+
+
+def _finite_values(codes: np.ndarray, fmt: Format) -> np.ndarray:
+    x = decode(codes, fmt)
+    return x[np.isfinite(x)]
+
+
+def _outcomes(codes: np.ndarray, fmt: Format) -> list[str]:
+    x = _finite_values(codes, fmt)
+    vanishing = fmt.min_exponent - fmt.fraction_bits - 1
+    tests = [x <= vanishing, x < fmt.min_exponent, x >= fmt.max_exponent + 1, x % 1 == 0, x > 0]
+    names = ["underflow", "below_normal", "overflow", "integer", "positive_fraction"]
+    return np.select(tests, names, "negative_fraction").tolist()
+
+
+def _segments(codes: np.ndarray, fmt: Format) -> list[str]:
+    x = _finite_values(codes, fmt)
+    x = x[np.abs(x) < -fmt.min_exponent]
+    return [str(int(segment)) for segment in np.floor(x * SEGMENTS) % SEGMENTS]
