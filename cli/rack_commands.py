@@ -68,6 +68,9 @@ def estimate(
     attn_dp: Annotated[int | None, typer.Option(help="Data-parallel attention ranks.")] = None,
     ep: Annotated[int | None, typer.Option(help="Expert parallelism; divides tp x attn-dp.")] = None,
     engine: Annotated[str, typer.Option(help="trtllm, vllm or sglang.")] = defaults.ENGINE,
+    sparse_attention: Annotated[
+        bool, typer.Option("--sparse-attention", help="Keep two of every four attention scores. Lossy; Rubin only.")
+    ] = False,
     blocks: Blocks = None,
     as_json: AsJson = False,
 ) -> None:
@@ -90,6 +93,7 @@ def estimate(
         attn_dp=attn_dp,
         ep=ep,
         engine=engine,
+        sparse_attention=sparse_attention,
         blocks=blocks,
     )
     finish(result, as_json, _show_estimate)

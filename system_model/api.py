@@ -50,18 +50,20 @@ def estimate(
     attn_dp: int | None = None,
     ep: int | None = None,
     engine: str = defaults.ENGINE,
+    sparse_attention: bool = False,
     blocks: PathLike | BlocksFile | None = None,
 ) -> Estimate:
     """Latency, throughput and memory of one worker that keeps `concurrency` requests in flight.
 
     `dtype` defaults to the narrowest that the GPU has, and `kv_dtype` to FP8 unless the weights are
     multiplied in BF16. With no `tp`, `pp` or `attn_dp`, the fewest GPUs that fit are chosen.
+    `sparse_attention` keeps two of every four scores, which is lossy.
     """
     _require_counts(_MAX_COUNT, isl=isl, osl=osl, concurrency=concurrency)
     _require_counts(_MAX_WAYS, tp=tp, pp=pp, attn_dp=attn_dp, ep=ep)
     require_choice("engine", engine, ENGINES)
     hardware, replacements = load_system(system), _blocks(blocks)
-    device = Device(hardware, replacements, Constants())
+    device = Device(hardware, replacements, Constants(), sparse_attention=sparse_attention)
     precision = _precision(device, dtype, kv_dtype)
     workload = Workload(isl, osl, concurrency)
     worker = place(load_model(model), device, precision, workload, tp=tp, pp=pp, attn_dp=attn_dp, ep=ep)

@@ -10,7 +10,7 @@ class Constants:
     gemm_efficiency: float = 0.7
     """The share of the tensor peak that a large GEMM reaches."""
     attention_efficiency: float = 0.5
-    """The same for attention, whose softmax competes with its matmuls."""
+    """The share of its slowest unit's peak that attention reaches, be that the tensor core or another."""
     memory_efficiency: float = 0.8
     link_efficiency: float = 0.7
     tile_rows: int = 16

@@ -6,6 +6,7 @@ from ...common.blocks_file import BlocksFile
 from ..dtypes import DTYPES
 from ..hardware.measured import MeasuredChip
 from ..hardware.schema import System
+from .attention_path import AttentionPath
 from .constants import Constants
 
 Waits = tuple[tuple[str, float], ...]
@@ -14,7 +15,7 @@ Waits = tuple[tuple[str, float], ...]
 class Cost(NamedTuple):
     busy_s: float
     bound: str
-    """What sets `busy_s`: "tensor", "memory", "nvlink", "network" or "host"."""
+    """What sets `busy_s`: "tensor", "exp", "softmax", "compression", "memory", "nvlink", "network" or "host"."""
     waits: Waits = ()
     """Named seconds that come on top, however little work there is."""
 
@@ -26,7 +27,9 @@ class Link(NamedTuple):
 
 
 class Device:
-    def __init__(self, system: System, blocks: BlocksFile | None, constants: Constants) -> None:
+    def __init__(
+        self, system: System, blocks: BlocksFile | None, constants: Constants, *, sparse_attention: bool = False
+    ) -> None:
         gpu, rack = system.parts.gpu, system.parts.rack
         measured = MeasuredChip(gpu, blocks)
         self.name = gpu.name
@@ -46,4 +49,5 @@ class Device:
         fill_s = measured.latency_s("tensor_core")
         self.kernel_waits: Waits = (("kernel_launch", constants.kernel_launch_s),)
         self.gemm_waits: Waits = (*self.kernel_waits, ("tensor_core_latency", fill_s))
-        self.attention_waits: Waits = (*self.kernel_waits, ("tensor_core_latency", 2 * fill_s))
+        self.attention_path = AttentionPath(measured, sparse=sparse_attention)
+        self.attention_waits: Waits = (*self.kernel_waits, *self.attention_path.latencies_s.items())

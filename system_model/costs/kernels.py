@@ -1,4 +1,4 @@
-"""One cost function for each kernel family. Arithmetic and memory traffic overlap; the slower counts."""
+"""One cost function for each kernel family. Arithmetic and memory traffic overlap; the slowest counts."""
 
 from math import ceil, log, sqrt
 from typing import NamedTuple
@@ -9,9 +9,11 @@ from .device import Cost, Device, Waits
 ACTIVATION_BYTES = BF16.element_bytes
 
 
-def _roofline(device: Device, tensor_s: float, moved_bytes: float, waits: Waits) -> Cost:
-    memory_s = moved_bytes / device.memory_bytes_per_s
-    return Cost(tensor_s, "tensor", waits) if tensor_s > memory_s else Cost(memory_s, "memory", waits)
+def _roofline(device: Device, busy_s: dict[str, float], moved_bytes: float, waits: Waits) -> Cost:
+    """Of equally slow units, the first is named."""
+    busy_s = {"memory": moved_bytes / device.memory_bytes_per_s} | busy_s
+    bound = max(busy_s, key=busy_s.__getitem__)
+    return Cost(busy_s[bound], bound, waits)
 
 
 def _padded(size: float, tile: int) -> int:
@@ -30,7 +32,7 @@ def gemm(device: Device, rows: float, inputs: int, outputs: int, dtype: Dtype, g
     tensor_s = 2 * groups * macs / (device.peak_flops[dtype.mode] * constants.gemm_efficiency)
     row_bytes = inputs * dtype.input_bytes + outputs * ACTIVATION_BYTES
     moved_bytes = groups * (inputs * outputs * dtype.element_bytes + rows * row_bytes)
-    return _roofline(device, tensor_s, moved_bytes, device.gemm_waits)
+    return _roofline(device, {"tensor": tensor_s}, moved_bytes, device.gemm_waits)
 
 
 class Heads(NamedTuple):
@@ -50,11 +52,15 @@ def attention(device: Device, heads: Heads, sequences: int, new: float, past: fl
     # The queries that share a KV head form the rows of one matmul.
     rows = heads.kv_heads * _padded(new * heads.query_heads / heads.kv_heads, constants.tile_rows)
     width = heads.key_dim + heads.value_dim
-    macs = sequences * rows * (past + (new + 1) / 2) * width
-    tensor_s = 2 * macs / (device.peak_flops[kv.mode] * constants.attention_efficiency)
+    keys = sequences * (past + (new + 1) / 2)
+    scores, padded_scores = new * heads.query_heads * keys, rows * keys
+    at_peak_s = device.attention_path.busy_s(
+        scores, padded_scores * heads.key_dim, padded_scores * heads.value_dim, kv.mode
+    )
+    busy_s = {unit: seconds / constants.attention_efficiency for unit, seconds in at_peak_s.items()}
     kv_bytes = (past + new) * heads.read_per_token * kv.element_bytes
     query_bytes = new * heads.query_heads * width * ACTIVATION_BYTES
-    return _roofline(device, tensor_s, sequences * (kv_bytes + query_bytes), device.attention_waits)
+    return _roofline(device, busy_s, sequences * (kv_bytes + query_bytes), device.attention_waits)
 
 
 def expert_load(tokens: float, experts: int, per_token: int, resident: int, ep: int) -> tuple[float, float]:

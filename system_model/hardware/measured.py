@@ -1,7 +1,7 @@
 """The link from RTL to rack: a GPU's rates and latencies, from `blocks.json` and its clock."""
 
 from ...common.blocks_file import BlocksFile, BlockTiming, shipped_blocks
-from ...common.errors import look_up
+from ...common.errors import InputError, look_up
 from ...common.presets import PRESETS
 from .schema import Chip, System
 
@@ -12,21 +12,36 @@ class MeasuredChip:
     def __init__(self, chip: Chip, replacements: BlocksFile | None = None) -> None:
         look_up("preset", chip.preset, PRESETS)
         self.chip = chip
-        self._blocks = shipped_blocks(chip.preset).blocks | (replacements.blocks if replacements else {})
+        self._clock_hz = chip.clock_ghz * 1e9
+        self._shipped = shipped_blocks(chip.preset).blocks
+        self._given = replacements.blocks if replacements else {}
+
+    def has(self, block: str) -> bool:
+        """A blocks file replaces a GPU's blocks, and adds none."""
+        return block in self._shipped
 
     def block(self, name: str) -> BlockTiming:
-        return look_up("block", name, self._blocks)
+        return look_up("block", name, self._shipped | self._given)
 
     def latency_s(self, block: str) -> float:
-        return self.block(block).latency_cycles / (self.chip.clock_ghz * 1e9)
+        return self.block(block).latency_cycles / self._clock_hz
+
+    def softmax_own_latency_s(self) -> float:
+        """Without the exp lanes inside it: those that it was measured with, if only `exp_unit` is replaced."""
+        lanes = self.block("exp_unit") if "softmax" in self._given else self._shipped["exp_unit"]
+        return max(0, self.block("softmax").latency_cycles - lanes.latency_cycles) / self._clock_hz
+
+    def per_s(self, block: str, rate: str, units_per_sm: int | None = None) -> float:
+        """A block's rate over the whole GPU. By default there is one such block for each tensor core."""
+        rates = self.block(block).rates
+        if rate not in rates:
+            raise InputError(f"{self.chip.name}'s {block} has no {rate} rate")
+        return rates[rate] * (units_per_sm or self.chip.tensor_cores_per_sm) * self.chip.sms * self._clock_hz
 
     def peak_flops(self, mode: str) -> float | None:
         """For a mode such as "fp4" or "fp4_sparse"; None if the tensor core lacks it."""
-        macs_per_cycle = self.block("tensor_core").rates.get(f"{mode}_macs_per_cycle")
-        if macs_per_cycle is None:
-            return None
-        tensor_cores = self.chip.sms * self.chip.tensor_cores_per_sm
-        return 2 * macs_per_cycle * tensor_cores * self.chip.clock_ghz * 1e9
+        rate = f"{mode}_macs_per_cycle"
+        return 2 * self.per_s("tensor_core", rate) if rate in self.block("tensor_core").rates else None
 
 
 def replacement_notes(system: System, replacements: BlocksFile | None) -> list[str]:

@@ -29,6 +29,10 @@ class Chip(Document):
     """The RTL preset whose `blocks.json` gives this GPU's rates and latencies."""
     sms: Count
     tensor_cores_per_sm: Count
+    exp_units_per_sm: Count | None = None
+    softmax_units_per_sm: Count | None = None
+    compressors_per_sm: Count | None = None
+    """Where one of these three is left out, there is one for each tensor core."""
     clock_ghz: Amount
     memory_gb: Amount
     memory_tb_per_s: Amount

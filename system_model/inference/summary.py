@@ -10,6 +10,7 @@ from .step import bounds_by_name
 from .worker import Layout, Worker, Workload
 
 UNCALIBRATED = "Uncalibrated: efficiencies and overheads are assumed, and are the same for every engine."
+LOSSY = "2:4 attention is on. It is lossy: half the scores are dropped, which changes the model's output."
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,8 @@ class Estimate:
     engine: str
     dtype: str
     kv_dtype: str
+    sparse_attention: bool
+    """Scores are compressed 2:4, which is lossy."""
     isl: int
     osl: int
     concurrency: int
@@ -54,6 +57,7 @@ def summarise_estimate(
         engine=engine,
         dtype=worker.precision.weights.name,
         kv_dtype=worker.precision.kv.name,
+        sparse_attention=worker.device.attention_path.sparse,
         isl=workload.isl,
         osl=workload.osl,
         concurrency=workload.concurrency,
@@ -73,6 +77,8 @@ def summarise_estimate(
 
 def _caveats(system: System, worker: Worker, workload: Workload) -> list[str]:
     notes = context_notes(worker.model, workload.isl + workload.osl)
+    if worker.device.attention_path.sparse:
+        notes.append(LOSSY)
     if worker.layout.gpus > worker.device.domain_gpus:
         notes.append(f"The worker spans NVLink domains of {worker.device.domain_gpus}, over the network.")
     if prefill_gpu := system.parts.prefill_gpu:

@@ -9,6 +9,7 @@ from bit2rack.system_model.api import estimate, system
 CASES = [
     {"model": "deepseek-r1", "tp": 2, "attn_dp": 4, "pp": 2},
     {"model": "llama-3.1-70b", "tp": 4},
+    {"model": "llama-3.1-70b", "tp": 4, "sparse_attention": True},
 ]
 
 
@@ -34,7 +35,7 @@ def blocks_read():
 
 def test_the_latency_of_every_block_that_is_read_lengthens_the_breakdown(changed_block):
     names = blocks_read()
-    assert "tensor_core" in names
+    assert names >= {"tensor_core", "exp_unit", "softmax", "sparse_compressor"}
     for name in names:
         slower = changed_block(name, latency_cycles=shipped_blocks("rubin").blocks[name].latency_cycles + 1)
         growth = []

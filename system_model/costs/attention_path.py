@@ -1,0 +1,38 @@
+"""The units that attention's scores pass through, with their measured rates over a whole GPU."""
+
+from ...common.errors import InputError
+from ..hardware.measured import MeasuredChip
+
+
+class AttentionPath:
+    """With `sparse`, scores are compressed 2:4, and softmax and the second matmul see only the kept half."""
+
+    def __init__(self, measured: MeasuredChip, *, sparse: bool) -> None:
+        chip = measured.chip
+        if sparse and not measured.has("sparse_compressor"):
+            raise InputError(f"2:4 attention needs a sparse_compressor, and {chip.name} has none")
+        self.sparse = sparse
+        self._measured = measured
+
+        exp_format = measured.block("softmax").parameters.get("exp_format", "fp32")
+        kept = 0.5 if sparse else 1
+        self._score_s = {
+            "exp": kept / measured.per_s("exp_unit", f"{exp_format}_results_per_cycle", chip.exp_units_per_sm),
+            "softmax": kept / measured.per_s("softmax", "scores_per_cycle", chip.softmax_units_per_sm),
+        }
+        self.latencies_s = {
+            "tensor_core_latency": 2 * measured.latency_s("tensor_core"),
+            "exp_unit_latency": measured.latency_s("exp_unit"),
+            "softmax_latency": measured.softmax_own_latency_s(),
+        }
+        if sparse:
+            values_per_s = measured.per_s("sparse_compressor", "values_per_cycle", chip.compressors_per_sm)
+            self._score_s["compression"] = 1 / values_per_s
+            self.latencies_s["sparse_compressor_latency"] = measured.latency_s("sparse_compressor")
+
+    def busy_s(self, scores: float, key_macs: float, value_macs: float, mode: str) -> dict[str, float]:
+        """How long each unit works at its peak. Scores and MACs are counted as if dense."""
+        key_rate = self._measured.per_s("tensor_core", f"{mode}_macs_per_cycle")
+        value_rate = self._measured.per_s("tensor_core", f"{mode}{'_sparse' * self.sparse}_macs_per_cycle")
+        tensor_s = key_macs * (1 / key_rate) + value_macs * (1 / value_rate)
+        return {"tensor": tensor_s} | {unit: scores * seconds for unit, seconds in self._score_s.items()}

@@ -1,0 +1,93 @@
+"""Attention's time follows the measured rates of the blocks on its path."""
+
+import pytest
+
+from bit2rack.common.blocks_file import BlocksFile, shipped_blocks
+from bit2rack.common.errors import InputError
+from bit2rack.system_model.api import estimate
+from bit2rack.system_model.costs.constants import Constants
+
+LLAMA = {"model": "llama-3.1-70b", "isl": 8192, "tp": 1, "concurrency": 1}
+SCORES = 80 * 64 * 8192 * 8193 / 2
+
+
+def cycles_per_score(result, sms=224, clock_ghz=2.384):
+    """Of one SM at its peak."""
+    return result.breakdown["prefill.attention"] * 1e6 * clock_ghz * sms * Constants().attention_efficiency / SCORES
+
+
+@pytest.fixture
+def slowed(changed_block):
+    def build(name, factor):
+        rates = shipped_blocks("rubin").blocks[name].rates
+        return changed_block(name, rates={key: rate / factor for key, rate in rates.items()})
+
+    return build
+
+
+@pytest.mark.parametrize("model", ["llama-3.1-70b", "deepseek-r1"])
+def test_half_the_exp_rate_lengthens_a_128k_prefill(slowed, model):
+    whole, half = (estimate(model=model, isl=131072, blocks=blocks) for blocks in (None, slowed("exp_unit", 2)))
+    assert half.ttft_ms > 1.1 * whole.ttft_ms
+    assert (whole.bounds["prefill.attention"], half.bounds["prefill.attention"]) == ("tensor", "exp")
+
+
+@pytest.mark.parametrize(
+    ("sparse", "block", "factor", "bound", "cycles"),
+    [
+        (False, "sparse_compressor", 8, "tensor", 256 / 16384),
+        (False, "exp_unit", 4, "exp", 1 / 16),
+        (False, "softmax", 2, "softmax", 1 / 32),
+        (True, "exp_unit", 1, "tensor", 128 / 16384 + 128 / 32768),
+        (True, "exp_unit", 4, "exp", 0.5 / 16),
+        (True, "sparse_compressor", 8, "compression", 1 / 16),
+    ],
+)
+def test_the_slowest_unit_alone_sets_the_pace(slowed, sparse, block, factor, bound, cycles):
+    result = estimate(**LLAMA, sparse_attention=sparse, blocks=slowed(block, factor))
+    assert (result.bounds["prefill.attention"], cycles_per_score(result)) == (bound, pytest.approx(cycles))
+
+
+def test_blackwell_waits_for_its_16_exponentials_a_cycle():
+    result = estimate(**LLAMA, system="gb200-nvl72")
+    assert (result.bounds["prefill.attention"], cycles_per_score(result, 152, 2.062)) == ("exp", pytest.approx(1 / 16))
+
+
+def test_softmax_names_the_format_of_the_exponentials(changed_block):
+    result = estimate(**LLAMA, blocks=changed_block("softmax", parameters={"exp_format": "fp32"}))
+    assert cycles_per_score(result) == pytest.approx(1 / 32)
+
+
+@pytest.mark.parametrize("key", ["exp_units", "softmax_units", "compressors"])
+def test_the_system_counts_the_units(system_file, key):
+    system = system_file(f'extends = "vr-nvl72"\n[gpu]\n{key}_per_sm = 1')
+    assert cycles_per_score(estimate(**LLAMA, system=system, sparse_attention=True)) == pytest.approx(1 / 32)
+
+
+@pytest.mark.parametrize(("longer", "extra"), [((), 0), (("exp_unit",), 5), (("exp_unit", "softmax"), 5)])
+def test_the_exp_lanes_latency_is_paid_once(longer, extra):
+    shipped = shipped_blocks("rubin").blocks
+    given = {n: shipped[n].model_copy(update={"latency_cycles": shipped[n].latency_cycles + 5}) for n in longer}
+    breakdown = estimate(**LLAMA, blocks=BlocksFile(blocks=given)).breakdown
+    cycles = (breakdown["decode.exp_unit_latency"] + breakdown["decode.softmax_latency"]) * 2.384e6 / 80
+    assert cycles == pytest.approx(shipped["softmax"].latency_cycles + extra)
+
+
+def test_sparse_attention_is_off_unless_asked_for_and_then_says_so(cli):
+    dense, sparse = cli("estimate", "--json").json, cli("estimate", "--sparse-attention", "--json").json
+    assert (dense["sparse_attention"], sparse["sparse_attention"]) == (False, True)
+    assert ["lossy" in " ".join(result["notes"]) for result in (dense, sparse)] == [False, True]
+    assert ["prefill.sparse_compressor_latency" in result["breakdown"] for result in (dense, sparse)] == [False, True]
+    assert "lossy" in cli("estimate", "--sparse-attention").out
+
+
+def test_a_gpu_without_a_compressor_refuses(cli, changed_block):
+    cli("estimate", "--system", "gb300-nvl72", "--sparse-attention").assert_refused("sparse_compressor")
+    with pytest.raises(InputError, match="has none"):
+        estimate(system="h200", sparse_attention=True, blocks=changed_block("sparse_compressor"))
+
+
+@pytest.mark.parametrize("block", ["exp_unit", "softmax", "sparse_compressor"])
+def test_a_missing_rate_is_named(changed_block, block):
+    with pytest.raises(InputError, match=rf"{block} has no \w+_per_cycle rate"):
+        estimate(sparse_attention=True, blocks=changed_block(block, rates={}))
