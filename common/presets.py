@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from .errors import InputError, look_up
+from .parameters.attention import AttentionParameters, ExpUnitParameters, SoftmaxParameters, SparseParameters
 from .parameters.matrix import Nvfp4MacParameters, TensorCoreParameters
 
 Setting = bool | int | str
@@ -16,6 +17,11 @@ DEFAULT_PRESET = "rubin"
 _RUBIN: dict[str, Any] = {
     "nvfp4_mac": Nvfp4MacParameters(),
     "tensor_core": TensorCoreParameters(),
+    "sparse_compressor": SparseParameters(),
+    "sparse_decompressor": SparseParameters(),
+    "exp_unit": ExpUnitParameters(),
+    "softmax": SoftmaxParameters(),
+    "attention": AttentionParameters(),
 }
 
 
@@ -29,9 +35,18 @@ _BLACKWELL_ULTRA = _derive(
     _RUBIN,
     nvfp4_mac={"k": 96},
     tensor_core={"k_fp4": 96, "k_fp4_sparse": 128, "k_fp8": 32, "k_fp8_sparse": 64},
+    sparse_compressor=None,
+    sparse_decompressor=None,
+    exp_unit={"packed": False},
+    softmax={"exp_format": "fp32"},
 )
-_BLACKWELL = _derive(_BLACKWELL_ULTRA, nvfp4_mac={"k": 64}, tensor_core={"k_fp4": 64})
-_HOPPER = _derive(_BLACKWELL, nvfp4_mac=None, tensor_core={"cols": 4, "profile": "hopper", "family": "fp8"})
+_BLACKWELL = _derive(_BLACKWELL_ULTRA, nvfp4_mac={"k": 64}, tensor_core={"k_fp4": 64}, exp_unit={"lanes": 4})
+_HOPPER = _derive(
+    _BLACKWELL,
+    nvfp4_mac=None,
+    tensor_core={"cols": 4, "profile": "hopper", "family": "fp8"},
+    attention={"profile": "hopper"},
+)
 
 PRESETS = {"rubin": _RUBIN, "blackwell-ultra": _BLACKWELL_ULTRA, "blackwell": _BLACKWELL, "hopper": _HOPPER}
 
@@ -66,7 +81,20 @@ class Design:
 
     def parameters(self, block: str, **defaults: Setting) -> Any:
         """`defaults` take the place of the preset's values, but never of the user's."""
-        return replace(_preset_parameters(self.preset, block), **defaults | self.overrides_of(block))
+        own = _preset_parameters(self.preset, block)
+        inner = {field.name: self.parameters(field.name) for field in fields(own) if field.name in _RUBIN}
+        return replace(own, **inner | defaults | self.overrides_of(block))
+
+
+def settings_of(parameters: Any) -> dict[str, Setting]:
+    """A block's parameters in one flat table; those of a block inside it are named `block.key`."""
+    settings = {}
+    for name, value in vars(parameters).items():
+        if name in _RUBIN:
+            settings |= {key if "." in key else f"{name}.{key}": v for key, v in settings_of(value).items()}
+        else:
+            settings[name] = value
+    return settings
 
 
 def _preset_parameters(preset: str, block: str) -> Any:
@@ -87,7 +115,7 @@ def _parse(preset: str, name: str, text: str) -> Setting:
     block, dot, key = name.partition(".")
     if not dot:
         raise InputError(f"an override names BLOCK.KEY, not {name!r}")
-    types = {field.name: field.type for field in fields(_preset_parameters(preset, block))}
+    types = {field.name: field.type for field in fields(_preset_parameters(preset, block)) if field.name not in _RUBIN}
     kind = look_up(f"{block} parameter", key, types)
     try:
         return _BOOLEANS[text.lower()] if kind is bool else int(text) if kind is int else text

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from amaranth.hdl import Cat, Const, Mux
+from amaranth.hdl import Cat, Const, Mux, signed
 
 from ...common.formats import Format
 from ..toolkit.pipeline import Pipeline
@@ -56,3 +56,28 @@ def round_magnitude(value: Normalised, fmt: Format, *, nearest_even: bool, kept_
         code = (code + (below[-1] & (below[:-1].any() | fraction[0])))[: len(code)]
     overflow = normal & (value.excess_exponent > fmt.max_exponent - fmt.min_exponent)
     return Mux(overflow, fmt.infinity_code, code.shift_left(fmt.fraction_bits - kept_bits))[: fmt.magnitude_bits]
+
+
+def shift_right_sticky(value: Any, distance: Any) -> Any:
+    """As wide as `value`. Any bit that falls off sets bit 0, which is all that rounding needs to know of it."""
+    lost = (value & ~(Const(-1, signed(len(value) + 1)) << _capped(distance, len(value)))).any()
+    return (value >> _capped(distance, len(value))) | lost
+
+
+def _capped(distance: Any, limit: int) -> Any:
+    return Mux(distance > limit, limit, distance)[: limit.bit_length()]
+
+
+def round_normalised(pipe: Pipeline, significand: Any, exponent: Any, fmt: Format, name: str, *, flush: bool) -> Any:
+    """The magnitude code, to nearest even, of a significand whose top bit is set and has the signed `exponent`.
+
+    It follows one advance later. Below the normal range it is subnormal, or with `flush`, zero.
+    """
+    too_small = exponent < fmt.min_exponent
+    significand = significand.shift_left(max(0, fmt.fraction_bits + 4 - len(significand)))
+    small = 0 if flush else shift_right_sticky(significand, (fmt.min_exponent - exponent).as_unsigned())
+    value = Normalised(
+        pipe.reg(Mux(too_small, small, significand), f"{name}_significand", len(significand)),
+        pipe.reg(Mux(too_small, 0, exponent - fmt.min_exponent), f"{name}_excess", len(exponent) + 1),
+    )
+    return round_magnitude(value, fmt, nearest_even=True)

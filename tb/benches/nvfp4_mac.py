@@ -1,13 +1,13 @@
 """The bench of `nvfp4_mac`."""
 
 from collections.abc import Iterable
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
 from ...common.blocks_file import BlockTiming
 from ...common.formats import FP32
+from ...common.presets import settings_of
 from ...golden.nvfp4_mac import nvfp4_mac
 from ...golden.operands import pad_last_axis
 from ...golden.tensor_core import Product
@@ -74,5 +74,5 @@ class Nvfp4MacBench(Bench):
             latency_cycles=latency_cycles(probes["lone"]),
             initiation_interval_cycles=interval_cycles(probes["sustained"]["i"]),
             rates={"macs_per_cycle": target.k / interval_cycles(probes["sustained"]["o"])},
-            parameters=asdict(target),
+            parameters=settings_of(target),
         )

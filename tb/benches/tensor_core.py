@@ -2,14 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import asdict
 from typing import Any, ClassVar
 
 import numpy as np
 
 from ...common.blocks_file import BlockTiming
 from ...common.formats import FP32
-from ...common.presets import Setting
+from ...common.presets import Setting, settings_of
 from ...golden.operands import Operand
 from ...golden.tensor_core import Product, compute
 from ...rtl.tensor_core import TensorCore
@@ -61,7 +60,7 @@ class TensorCoreBench(Bench):
             tile = self._beats(self._tiles(rng, 1, int(rng.integers(1, 4))))
             for beat in tile[1:]:
                 beat["c"] = rng.integers(0, 1 << 32, beat["c"].shape)  # only a tile's first c may count
-            if self.parameters.sparse and rng.random() < 0.2:
+            if self.parameters.sparse and rng.random() < 0.3:
                 metadata = tile[rng.integers(len(tile))]["metadata"]
                 metadata.flat[rng.integers(metadata.size)] = rng.integers(16)
             queues[slot] += [beat | {"id": slot} for beat in tile]
@@ -136,6 +135,6 @@ class TensorCoreBench(Bench):
             initiation_interval_cycles=max(intervals),
             rates=rates,
             cycles=cycles,
-            parameters=asdict(target),
+            parameters=settings_of(target),
             scaled_from=None if p == target else {"rows": p.rows, "cols": p.cols},
         )

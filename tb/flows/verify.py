@@ -147,8 +147,9 @@ def _run(job: _Job) -> Run:
 def _rerun_line(job: _Job, test: str) -> str:
     words = ["bit2rack", "verify", job.block, "--sim", job.sim, "--seed", job.seed, "--test", test]
     words += ["--preset", job.design.preset]
-    for key, value in (job.design.overrides_of(job.block) | job.bench.variant_settings()).items():
-        words += ["--set", f"{job.block}.{key}={str(value).lower()}"]
+    variant = {f"{job.block}.{key}": value for key, value in job.bench.variant_settings().items()}
+    for name, value in {**job.design.overrides, **variant}.items():
+        words += ["--set", f"{name}={value}"]
     words += ["--transactions", job.transactions] * bool(job.transactions) + ["--full-size"] * job.full_size
     if job.user_rtl:
         words += [word for path in job.user_rtl.paths for word in ("--rtl", path)] + [
