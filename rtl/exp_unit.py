@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from amaranth.hdl import Cat, Mux, signed
+from amaranth.hdl import Cat, Mux, Value, signed
 from amaranth.lib.wiring import In, Out
 
 from ..common.exp_table import COEFFICIENT_BITS, ROUNDING_BIAS, ExpTable, load_table
@@ -12,7 +12,7 @@ from ..common.parameters.attention import EXP_FORMATS, ExpUnitParameters
 from .arithmetic.rounding import round_normalised
 from .arithmetic.unpack import Fields, unpack_any
 from .toolkit.part import Part
-from .toolkit.pipeline import Pipeline, named, new_signal, total
+from .toolkit.pipeline import Pipeline, named, total
 from .toolkit.streams import array, pipeline_into, sink, source, struct
 
 EXP_STAGES = 6
@@ -115,12 +115,11 @@ def _reduce(pipe: Pipeline, x: Fields, fixed: Any, table: ExpTable, name: str) -
 
 def _look_up(m: Any, table: ExpTable, segment: Any, name: str) -> Any:
     layout = struct(**COEFFICIENT_BITS)
-    entry = new_signal(layout, f"{name}_entry")
-    with m.Switch(segment):
-        for index, row in enumerate(table.rows):
-            with m.Case(index):
-                m.d.comb += entry.eq(layout.const(dict(zip(COEFFICIENT_BITS, row, strict=True))))
-    return entry
+    options = [Value.cast(layout.const(dict(zip(COEFFICIENT_BITS, row, strict=True)))) for row in table.rows]
+    # A tree, since a Switch exports as a one-hot case statement that is slow to simulate.
+    for bit in segment:
+        options = [Mux(bit, odd, even) for even, odd in zip(options[::2], options[1::2], strict=True)]
+    return named(m, options[0], f"{name}_entry", layout)
 
 
 def _quadratic(pipe: Pipeline, x: _Reduced) -> Any:
