@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: all setup test lint blocks benchmarks signoff clean
+.PHONY: all setup test lint blocks benchmarks signoff full-size variants clean
 
 all: setup ## The main job: Verilog, verification, cycles, tokens per second
 	$(BIN)/bit2rack demo
@@ -28,11 +28,26 @@ blocks: setup ## Measure the presets again after a change to the RTL
 	for preset in rubin blackwell-ultra blackwell hopper; do \
 		$(BIN)/bit2rack characterize --preset $$preset -o common/blocks/$$preset.json || exit; done
 
-benchmarks: setup
-	$(BIN)/python benchmarks/bulk_driver.py
+# The peer needs torch, so it gets an environment of its own.
+PEER_VENV := build/benchmark-venv
 
-signoff: test ## Slow evidence, kept out of CI
-	$(BIN)/bit2rack verify --variants --seeds 2
+$(PEER_VENV)/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(PEER_VENV)
+	$(PEER_VENV)/bin/python -m pip install --quiet --constraint constraints.txt --editable . torch==2.13.0 mmasim==2.1.1
+	touch $@
+
+benchmarks: setup $(PEER_VENV)/.installed
+	$(BIN)/python benchmarks/bulk_driver.py
+	$(BIN)/python benchmarks/long_row.py
+	$(PEER_VENV)/bin/python benchmarks/golden_gemm.py
+
+signoff: full-size variants ## Slow evidence, kept out of CI
+
+full-size: setup ## The 8 x 8 cores under Verilator
+	$(BIN)/pytest -m signoff --capture=no tests/rtl/test_full_size.py
+
+variants: setup ## The whole regression on every build of every block, on both simulators
+	$(BIN)/bit2rack verify --variants
 
 clean:
 	rm -rf .venv build *.egg-info

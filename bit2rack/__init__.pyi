@@ -3,6 +3,7 @@ from .common.errors import InputError as InputError
 from .system_model.api import estimate as estimate
 from .system_model.api import model as model
 from .system_model.api import system as system
+from .tb.flows.attention import attention as attention
 from .tb.flows.characterize import characterize as characterize
 from .tb.flows.exp import exp as exp
 from .tb.flows.gemm import gemm as gemm

@@ -4,8 +4,10 @@ from collections.abc import Iterable
 
 from ..common.errors import look_up
 from ..common.presets import Design
+from .benches.attention import AttentionBench
 from .benches.exp_unit import ExpUnitBench
 from .benches.nvfp4_mac import Nvfp4MacBench
+from .benches.softmax import SoftmaxBench
 from .benches.sparse_compressor import SparseCompressorBench
 from .benches.sparse_decompressor import SparseDecompressorBench
 from .benches.tensor_core import TensorCoreBench
@@ -17,6 +19,8 @@ BENCHES: dict[str, type[Bench]] = {
     "sparse_compressor": SparseCompressorBench,
     "sparse_decompressor": SparseDecompressorBench,
     "exp_unit": ExpUnitBench,
+    "softmax": SoftmaxBench,
+    "attention": AttentionBench,
 }
 
 

@@ -1,6 +1,7 @@
 """Parameters of the blocks on the attention path. A field named after a block holds that block's parameters."""
 
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from ..errors import InputError, require_choice, require_range
 from .matrix import TensorCoreParameters
@@ -34,6 +35,8 @@ class ExpUnitParameters:
 
     def __post_init__(self) -> None:
         require_choice("exp_unit.lanes", self.lanes, (1, 2, 4, 8, 16, 32))
+        if self.table:  # simulators run in folders of their own
+            object.__setattr__(self, "table", str(Path(self.table).absolute()))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,7 +9,7 @@ from ..arithmetic.chain import chain_latency, decode_row
 from ..arithmetic.terms import TERM_STAGES
 from ..toolkit.part import Part
 from ..toolkit.pipeline import Pipeline, named, new_signal
-from ..toolkit.streams import array, optional, pipeline_into, sink, source, struct
+from ..toolkit.streams import array, optional, pipeline_into, sink, source, struct, transfers
 from .cell import accumulator_loop_cycles, accumulator_slots, control_layout
 from .mesh import Mesh
 
@@ -47,13 +47,13 @@ class TensorCore(Part):
             last=1,
         )
         tile = struct(d=array(32, p.rows, p.cols), error=array(1, p.rows * p.sparse), id=range(self.slots))
-        super().__init__({"i": sink(step), "o": source(tile)}, key=parameters)
+        super().__init__({"i": sink(step), "o": source(tile)}, key=(datapath, p.sparse, p.rows, p.cols))
 
     def build(self, m: Any) -> None:
         p, beat = self.parameters, self.i.payload
         widest_skew = p.rows + p.cols - 2
         latency = widest_skew + 1 + chain_latency(self.datapath)
-        issued = named(m, self.i.valid & self.i.ready, "issued")
+        issued = named(m, transfers(self.i), "issued")
         pipe, tile = pipeline_into(m, self.o, start=issued & beat.last, latency=latency)
         m.submodules.mesh = mesh = Mesh(self.datapath, p.sparse, p.rows, p.cols)
 

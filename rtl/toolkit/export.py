@@ -18,6 +18,9 @@ YOSYS_SCRIPT = "; ".join(
         "hierarchy -check -top {top}",
         # Without -nomux: processes left as `always @*` can stay X under Icarus.
         "proc -norom",
+        # Amaranth names a library component inside a part `part.component`; those join their part.
+        "setattr -mod -set keep_hierarchy 1 * *.* %d",
+        "flatten -noscopeinfo",
         # Initial values would hide a missing reset.
         "setattr -unset init",
         "delete t:$meminit*",

@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from amaranth.hdl import Mux, Shape
+from amaranth.hdl import Cat, Mux, Shape
 from amaranth.lib import data, stream
-from amaranth.lib.wiring import In, Out, connect, flipped
+from amaranth.lib.fifo import SyncFIFO
+from amaranth.lib.wiring import In, Out
 
 from .part import Part
 from .pipeline import Pipeline, new_signal
@@ -63,5 +64,53 @@ def pipeline_into(m: Any, output: Any, *, start: Any, latency: int) -> tuple[Pip
     m.submodules.skid = skid = SkidBuffer(output.payload.shape())
     pipe = Pipeline(m, skid.i.ready)
     m.d.comb += skid.i.valid.eq(pipe.delay(start, latency, "valid", reset=True))
-    connect(m, skid.o, flipped(output))
+    m.d.comb += [output.valid.eq(skid.o.valid), output.payload.eq(skid.o.payload), skid.o.ready.eq(output.ready)]
     return pipe, skid.i.payload
+
+
+def transfers(interface: Any) -> Any:
+    return interface.valid & interface.ready
+
+
+def counter(m: Any, length: int, step: Any, name: str) -> tuple[Any, Any]:
+    """A count from 0 to `length` - 1 that moves on each `step` and wraps, and whether it is at its end."""
+    count = new_signal(range(max(2, length)), name)
+    at_end = count == length - 1
+    with m.If(step):
+        m.d.sync += count.eq(Mux(at_end, 0, count + 1))
+    return count, at_end
+
+
+class Queue(Part):
+    """A first-in, first-out stream buffer with a latency of one cycle."""
+
+    def __init__(self, payload: Any, depth: int) -> None:
+        self.width, self.depth = Shape.cast(payload).width, depth
+        super().__init__({"i": sink(payload), "o": source(payload)}, key=(self.width, depth))
+
+    def build(self, m: Any) -> None:
+        m.submodules.fifo = fifo = SyncFIFO(width=self.width, depth=self.depth)
+        m.d.comb += [
+            fifo.w_data.eq(self.i.payload),
+            fifo.w_en.eq(self.i.valid),
+            self.i.ready.eq(fifo.w_rdy),
+            self.o.payload.eq(fifo.r_data),
+            self.o.valid.eq(fifo.r_rdy),
+            fifo.r_en.eq(self.o.ready),
+        ]
+
+
+class Gather(Part):
+    """Joins every `count` beats into one array, the first in element 0."""
+
+    def __init__(self, payload: Any, count: int) -> None:
+        self.width, self.count = Shape.cast(payload).width, count
+        super().__init__({"i": sink(payload), "o": source(array(payload, count))}, key=(self.width, count))
+
+    def build(self, m: Any) -> None:
+        held = new_signal(self.width * self.count, "held", reset_less=True)
+        _, completes = counter(m, self.count, transfers(self.i), "filled")
+        with m.If(transfers(self.i)):
+            m.d.sync += held.eq(Cat(held[self.width :], self.i.payload))
+        m.d.sync += self.o.valid.eq((transfers(self.i) & completes) | (self.o.valid & ~self.o.ready))
+        m.d.comb += [self.i.ready.eq(~self.o.valid | self.o.ready), self.o.payload.eq(held)]

@@ -14,7 +14,8 @@ from ...golden.exp_unit import exp2
 from ...golden.numbers import code_dtype, decode, encode, largest_code
 from ...golden.operands import pad_last_axis
 from ...rtl.exp_unit import ExpUnit
-from ..env.bench import Bench, Cover, Model, Stimulus, Trace, interval_cycles, latency_cycles
+from ..env.bench import Bench, Cover, Stimulus, Trace, interval_cycles, latency_cycles
+from ..env.checker import Checker, InOrder
 from ..sim.payload import Beat, Beats, split_beats
 from .matrix_stimulus import VALUE_CLASSES, value_classes
 
@@ -60,12 +61,12 @@ class ExpUnitBench(Bench):
         codes = np.where(rng.random(count) < 0.8, in_range, rng.integers(1 << fmt.bits, size=count))
         return {"x": codes.astype(f"<u{fmt.bits // 8}").view("<u4"), "format": _FORMATS.index(fmt)}
 
-    def model(self) -> Model:
+    def checker(self) -> Checker:
         def predict(_stream: str, beat: Beat) -> list[tuple[str, Beat]]:
             fmt = _FORMATS[beat["format"]]
             return [("o", {"y": self.beats(exp2(self.codes(beat["x"], fmt), fmt, self.table), fmt)["x"][0]})]
 
-        return predict
+        return InOrder(predict)
 
     def covers(self) -> list[Cover]:
         return [cover for fmt in _FORMATS for cover in self._covers_of(fmt)]

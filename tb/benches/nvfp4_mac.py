@@ -12,7 +12,8 @@ from ...golden.nvfp4_mac import nvfp4_mac
 from ...golden.operands import pad_last_axis
 from ...golden.tensor_core import Product
 from ...rtl.nvfp4_mac import Nvfp4Mac
-from ..env.bench import Bench, Cover, Model, Stimulus, Trace, interval_cycles, latency_cycles
+from ..env.bench import Bench, Cover, Stimulus, Trace, interval_cycles, latency_cycles
+from ..env.checker import Checker, InOrder
 from ..sim.payload import Beat, Beats, split_beats
 from .matrix_stimulus import VALUE_CLASSES, directed_products, random_product, value_classes
 from .tiling import mode_fields, mode_of
@@ -44,7 +45,7 @@ class Nvfp4MacBench(Bench):
         shape = (1, 1, self.parameters.k)
         return self._stimulus(random_product(rng, self.parameters.datapath, shape) for _ in range(transactions))
 
-    def model(self) -> Model:
+    def checker(self) -> Checker:
         p = self.parameters
 
         def predict(_stream: str, beat: Beat) -> list[tuple[str, Beat]]:
@@ -53,7 +54,7 @@ class Nvfp4MacBench(Bench):
             operands = (beat["a"], beat["b"], beat["scales_a"][:used], beat["scales_b"][:used], beat["c"])
             return [("o", {"d": nvfp4_mac(*operands, scale_format=scale, instruction_k=p.k, fused=p.fused)})]
 
-        return predict
+        return InOrder(predict)
 
     def covers(self) -> list[Cover]:
         arithmetic = self.parameters.datapath.arithmetic

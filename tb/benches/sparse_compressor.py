@@ -11,7 +11,8 @@ from ...common.presets import settings_of
 from ...golden.numbers import encode, largest_code
 from ...golden.sparse_compressor import compress, row_maximum
 from ...rtl.sparse_compressor import SparseCompressor, lane_bits
-from ..env.bench import Bench, Cover, Model, Stimulus, Trace, interval_cycles, latency_cycles
+from ..env.bench import Bench, Cover, Stimulus, Trace, interval_cycles, latency_cycles
+from ..env.checker import Checker, InOrder
 from ..sim.payload import Beat, split_beats
 from .matrix_stimulus import value_classes
 
@@ -79,7 +80,7 @@ class SparseCompressorBench(SparseBench):
         }
         return Stimulus({"i": split_beats(beats)}, transactions)
 
-    def model(self) -> Model:
+    def checker(self) -> Checker:
         row: list[int] = []
 
         def predict(_stream: str, beat: Beat) -> list[tuple[str, Beat]]:
@@ -91,7 +92,7 @@ class SparseCompressorBench(SparseBench):
                 row.clear()
             return [("o", vars(kept) | {"maximum": maximum, "last": beat["last"]})]
 
-        return predict
+        return InOrder(predict)
 
     def covers(self) -> list[Cover]:
         fmt = self.format

@@ -6,7 +6,8 @@ from ...golden.sparse_decompressor import decompress
 from ...golden.sparsity import valid_metadata
 from ...rtl.sparse_compressor import lane_bits
 from ...rtl.sparse_decompressor import SparseDecompressor
-from ..env.bench import Cover, Model, Stimulus
+from ..env.bench import Cover, Stimulus
+from ..env.checker import Checker, InOrder
 from ..sim.payload import Beat, split_beats
 from .sparse_compressor import VALID_NIBBLES, SparseBench, corner_codes
 
@@ -31,13 +32,13 @@ class SparseDecompressorBench(SparseBench):
         }
         return Stimulus({"i": split_beats(beats)}, transactions)
 
-    def model(self) -> Model:
+    def checker(self) -> Checker:
         def predict(_stream: str, beat: Beat) -> list[tuple[str, Beat]]:
             valid = valid_metadata(beat["metadata"])
             dense = decompress(self.codes(beat) * valid.repeat(2), np.where(valid, beat["metadata"], VALID_NIBBLES[0]))
             return [("o", {"values": dense, "error": int(not valid.all()), "last": beat["last"]})]
 
-        return predict
+        return InOrder(predict)
 
     def covers(self) -> list[Cover]:
         return [

@@ -13,7 +13,8 @@ from ...golden.operands import Operand
 from ...golden.tensor_core import Product, compute
 from ...rtl.tensor_core import TensorCore
 from ...rtl.tensor_core.cell import accumulator_slots
-from ..env.bench import Bench, Cover, Model, Stimulus, Trace, interval_cycles, latency_cycles
+from ..env.bench import Bench, Cover, Stimulus, Trace, interval_cycles, latency_cycles, shuffled_together
+from ..env.checker import Checker, InOrder
 from ..sim.payload import Beat, split_beats
 from .matrix_stimulus import VALUE_CLASSES, directed_products, random_product, value_classes
 from .tiling import Tiling, mode_of
@@ -64,10 +65,9 @@ class TensorCoreBench(Bench):
                 metadata = tile[rng.integers(len(tile))]["metadata"]
                 metadata.flat[rng.integers(metadata.size)] = rng.integers(16)
             queues[slot] += [beat | {"id": slot} for beat in tile]
-        turns = rng.permutation([slot for slot, queue in queues.items() for _ in queue])
-        return Stimulus({"i": [queues[slot].pop(0) for slot in turns]}, transactions)
+        return Stimulus({"i": shuffled_together(rng, queues)}, transactions)
 
-    def model(self) -> Model:
+    def checker(self) -> Checker:
         datapath = self.parameters.datapath
         open_tiles: dict[int, list[Beat]] = defaultdict(list)
 
@@ -79,7 +79,7 @@ class TensorCoreBench(Bench):
             error = product.rows_with_bad_metadata(datapath.arithmetic)
             return [("o", {"d": compute(product, datapath), "error": error, "id": beat["id"]})]
 
-        return predict
+        return InOrder(predict)
 
     def _product(self, tile: list[Beat]) -> Product:
         datapath = self.parameters.datapath

@@ -2,15 +2,18 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from heapq import heappop, heappush
+from itertools import count
 from random import Random
 from typing import Any
 
-from cocotb.triggers import FallingEdge, RisingEdge
+from cocotb.triggers import Event, FallingEdge, First, RisingEdge
 from pyuvm import uvm_analysis_port, uvm_component, uvm_driver, uvm_monitor, uvm_sequence, uvm_sequence_item
 
 from ..sim.payload import Beat, pack_beat, unpack_beat
 from ..sim.pins import StreamPins, WireError, current_cycle, read_known
-from .ledger import Ledger, Observed, Request, TestSpec
+from .checker import Observed
+from .ledger import Ledger, Request, TestSpec
 
 
 @dataclass
@@ -58,6 +61,34 @@ class BeatSequence(uvm_sequence):
             item = BeatItem(beat)
             await self.start_item(item)
             await self.finish_item(item)
+
+
+class ReplySequence(uvm_sequence):
+    """Sends a peer's replies on one stream, each no sooner than its cycle."""
+
+    def __init__(self, context: Context) -> None:
+        super().__init__("replies")
+        self.context = context
+        self.pending: list[tuple[int, int, Beat]] = []
+        self._order = count()
+        self._added = Event()
+
+    def add(self, due_cycle: int, beat: Beat) -> None:
+        heappush(self.pending, (due_cycle, next(self._order), beat))
+        self._added.set()
+
+    async def body(self) -> None:
+        while True:
+            # A beat driven after this rising edge is sampled in the next cycle.
+            if self.pending and self.pending[0][0] <= current_cycle() + 1:
+                item = BeatItem(heappop(self.pending)[2])
+                await self.start_item(item)
+                await self.finish_item(item)
+            else:
+                self._added.clear()
+                await (
+                    First(self._added.wait(), RisingEdge(self.context.dut.clk)) if self.pending else self._added.wait()
+                )
 
 
 class StreamDriver(uvm_driver):
@@ -143,13 +174,16 @@ class StreamMonitor(uvm_monitor):
         dut, ledger, port = self.context.dut, self.context.ledger, self.pins.port
         checker = ProtocolChecker(self.pins)
         handshakes = ledger.handshakes.setdefault(port.name, [])
+        offered_cycle = 0
         await RisingEdge(dut.clk)
         while True:
             await FallingEdge(dut.clk)
             if dut.rst.value:
                 checker.reset()
                 continue
-            cycle, waited = current_cycle(), checker.standing_offer is not None
+            cycle = current_cycle()
+            if checker.standing_offer is None:
+                offered_cycle = cycle
             try:
                 record = checker.sample()
             except WireError as error:
@@ -157,4 +191,5 @@ class StreamMonitor(uvm_monitor):
             if record is not None:
                 back_to_back = handshakes[-1:] == [cycle - 1]
                 handshakes.append(cycle)
-                self.observed.write(Observed(port.name, cycle, unpack_beat(port, record), waited, back_to_back))
+                beat = unpack_beat(port, record)
+                self.observed.write(Observed(port.name, port.is_input, beat, cycle, offered_cycle, back_to_back))

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from random import Random
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -11,9 +12,7 @@ from ...common.blocks_file import BlockTiming
 from ...common.presets import Setting
 from ...rtl.toolkit.part import Part
 from ..sim.payload import Beat
-
-Model = Callable[[str, Beat], Iterable[tuple[str, Beat]]]
-"""Given each beat that a monitor saw go in, with its stream: the beats that must come out, with theirs."""
+from .checker import Checker, Peer
 
 Trace = dict[str, list[int]]
 """For each stream, the cycle of each handshake."""
@@ -43,11 +42,14 @@ class Bench(ABC):
     """The size for everyday simulation, where the preset's would be slow."""
     transactions: ClassVar[int] = 40
     """Of one random test, by default."""
-    patience_cycles: ClassVar[int] = 500
-    """With work outstanding and no handshake for this long, the design has hung."""
 
     def __init__(self, parameters: Any) -> None:
         self.parameters = parameters
+
+    @property
+    def patience_cycles(self) -> int:
+        """With work outstanding and no handshake for this long, the design has hung."""
+        return 500
 
     def block(self) -> Part:
         return type(self).rtl(self.parameters)
@@ -75,8 +77,12 @@ class Bench(ABC):
     def random(self, rng: np.random.Generator, transactions: int) -> Stimulus: ...
 
     @abstractmethod
-    def model(self) -> Model:
-        """A golden model in its reset state."""
+    def checker(self) -> Checker:
+        """The golden model in its reset state; for most blocks, `InOrder` around a function."""
+
+    def peer(self, random: Random, probe: str | None) -> Peer:
+        """What answers the block's requests, in its reset state. `probe` names the one that is being timed."""
+        return lambda _seen: ()
 
     @abstractmethod
     def covers(self) -> list[Cover]: ...
@@ -88,6 +94,13 @@ class Bench(ABC):
     @abstractmethod
     def timing(self, target: Any, traces: list[dict[str, Trace]]) -> BlockTiming:
         """The `blocks.json` entry for the parameters `target`, from the probes of each of `variants`."""
+
+
+def shuffled_together(rng: np.random.Generator, queues: dict[int, list[Beat]]) -> list[Beat]:
+    """All the beats in a random order that keeps the order within each queue."""
+    turns = rng.permutation([key for key, queue in queues.items() for _ in queue])
+    remaining = {key: iter(queue) for key, queue in queues.items()}
+    return [next(remaining[key]) for key in turns]
 
 
 def latency_cycles(trace: Trace) -> int:

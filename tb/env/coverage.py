@@ -8,11 +8,14 @@ from cocotb_coverage.coverage import CoverPoint, coverage_db
 from pyuvm import uvm_subscriber
 
 from .agents import Context
-from .ledger import Observed
+from .checker import Observed
 
 
 def _handshake_bins(seen: Observed) -> list[str]:
-    return ["waited" if seen.waited else "at_once", "back_to_back" if seen.back_to_back else "after_a_gap"]
+    return [
+        "waited" if seen.cycle > seen.offered_cycle else "at_once",
+        "back_to_back" if seen.back_to_back else "after_a_gap",
+    ]
 
 
 class Coverage(uvm_subscriber):

@@ -8,7 +8,7 @@ from cocotb.triggers import FallingEdge, RisingEdge
 from pyuvm import uvm_env, uvm_sequencer
 
 from ..sim.pins import StreamPins, WireError, current_cycle
-from .agents import Backpressure, BeatSequence, Context, StreamDriver, StreamMonitor
+from .agents import Backpressure, BeatSequence, Context, ReplySequence, StreamDriver, StreamMonitor
 from .bench import Stimulus
 from .coverage import Coverage
 from .scoreboard import Scoreboard
@@ -22,6 +22,7 @@ class StreamEnv(uvm_env):
         self.context = context
         self._sequences: list[Task[None]] = []
         self._started_cycle = 0
+        self._replies: dict[str, ReplySequence] = {}
 
     def build_phase(self) -> None:
         context = self.context
@@ -62,13 +63,22 @@ class StreamEnv(uvm_env):
     @property
     def busy(self) -> bool:
         ledger = self.context.ledger
-        return self.sending or ledger.compared < ledger.sent or self.scoreboard.outstanding > 0
+        replying = any(replies.pending for replies in self._replies.values())
+        return self.sending or ledger.compared < ledger.sent or self.scoreboard.checker.outstanding > 0 or replying
+
+    def _replies_on(self, stream: str) -> ReplySequence:
+        if stream not in self._replies:
+            self._replies[stream] = ReplySequence(self.context)
+            cocotb.start_soon(self._replies[stream].start(self.sequencers[stream]))
+        return self._replies[stream]
 
     async def step(self) -> None:
         """One cycle, under the watchdog."""
         ledger, patience = self.context.ledger, self.context.request.bench.patience_cycles
         await RisingEdge(self.context.dut.clk)
-        self.scoreboard.settle()
+        for seen in self.scoreboard.settle():
+            for reply in self._peer(seen):
+                self._replies_on(reply.stream).add(seen.cycle + reply.delay_cycles, reply.beat)
         latest = max([self._started_cycle, *(cycles[-1] for cycles in ledger.handshakes.values() if cycles)])
         if self.busy and current_cycle() - latest > patience:
             state = "the design takes no more input" if self.sending else "all input was taken"
@@ -94,6 +104,10 @@ class StreamEnv(uvm_env):
         context.dut.rst.value = 1
         context.ledger.sent = context.ledger.compared
         self.scoreboard.reset()
+        for replies in self._replies.values():
+            replies.pending.clear()
+        probe = context.spec.name if context.spec.kind == "probe" else None
+        self._peer = context.request.bench.peer(context.random("peer"), probe)
         await RisingEdge(clock)
         context.dut.rst.value = 0
         await FallingEdge(clock)

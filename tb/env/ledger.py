@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import NoReturn
 
 from ...rtl.toolkit.ports import StreamPort
-from ..sim.payload import Beat
 from .bench import Bench, Trace
 
 PATTERNS = ("none", "random", "bursts")
@@ -65,14 +64,3 @@ class Ledger:
     def load(folder: Path, test: str) -> "Ledger | None":
         path = folder / f"{test}.ledger"
         return pickle.loads(path.read_bytes()) if path.exists() else None
-
-
-@dataclass(frozen=True)
-class Observed:
-    """What a monitor publishes."""
-
-    stream: str
-    cycle: int
-    beat: Beat
-    waited: bool
-    back_to_back: bool

@@ -1,12 +1,14 @@
 """`characterize`: count each block's cycles in simulation, for the rack model."""
 
+import json
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
 from ...common.blocks_file import BlocksFile
-from ...common.errors import CheckFailed, InputError
+from ...common.errors import CheckFailed, InputError, require_choice
 from ...common.files import PathLike
 from ...common.jobs import Progress, run_jobs, silent
 from ...common.presets import DEFAULT_PRESET, Design, Overrides
@@ -14,6 +16,9 @@ from ..catalog import bench_for, chosen_blocks
 from ..env.bench import Bench, Trace
 from ..env.ledger import Request, TestSpec
 from ..env.run import run_bench
+from ..sim.builds import SIMULATORS
+from ..sim.cache import cached_build, source_digest
+from ..sim.tools import find_tool
 from .design_source import RtlFiles, UserRtl, design_for
 
 
@@ -41,6 +46,7 @@ def characterize(
 
     Arrays are simulated small and scaled to their real size, unless `full_size`.
     """
+    require_choice("--sim", sim, SIMULATORS)
     design = Design.of(preset, overrides)
     names = chosen_blocks(design, blocks)
     user_rtl = UserRtl.of(rtl, top, names)
@@ -62,10 +68,22 @@ def characterize(
 
 
 def _measure(job: _Job) -> tuple[str, dict[str, Trace]]:
-    verilog = design_for(job.block, job.bench, job.user_rtl)
-    tests = [TestSpec(name, "probe") for name in job.bench.probes(np.random.default_rng(0))]
-    outcome = run_bench(job.sim, verilog, Request(job.bench, verilog.streams, tests, seed=1, transactions=0))
+    """Simulation is deterministic, so a build that several presets share is measured once."""
     label = " ".join([job.block, *job.bench.variant_words()])
-    if outcome.failure:
-        raise CheckFailed(f"{label} failed while it was measured: {outcome.failure}")
-    return label, {ledger.test: ledger.handshakes for ledger in outcome.ledgers}
+    verilog = design_for(job.block, job.bench, job.user_rtl)
+
+    def simulate(folder: Path) -> None:
+        tests = [TestSpec(name, "probe") for name in job.bench.probes(np.random.default_rng(0))]
+        outcome = run_bench(job.sim, verilog, Request(job.bench, verilog.streams, tests, seed=1, transactions=0))
+        if outcome.failure:
+            raise CheckFailed(f"{label} failed while it was measured: {outcome.failure}")
+        (folder / "traces.json").write_text(json.dumps({ledger.test: ledger.handshakes for ledger in outcome.ledgers}))
+
+    inputs = (
+        verilog.top,
+        verilog.files,
+        job.bench.block().key,
+        find_tool(job.sim),
+        source_digest("common", "golden", "tb"),
+    )
+    return label, json.loads((cached_build(f"traces-{job.block}", inputs, simulate) / "traces.json").read_text())

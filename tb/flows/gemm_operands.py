@@ -44,7 +44,7 @@ def load_matrix(label: str, source: Source) -> Matrix:
         array = np.asarray(source)
     except (ValueError, TypeError) as error:
         raise InputError(f"{label} is not an array of numbers ({error})") from error
-    _require_floats(label, array.dtype)
+    require_floats(label, array.dtype)
     if array.ndim == 0 or array.size == 0:
         raise InputError(f"{label} has the shape {array.shape}, but needs at least one row and one column")
     values = array.reshape(-1, array.shape[-1])
@@ -52,7 +52,7 @@ def load_matrix(label: str, source: Source) -> Matrix:
     return Matrix(values, array.shape, Quantised(Operand(values.view(np.uint8), element)) if element else None)
 
 
-def _require_floats(label: str, dtype: np.dtype) -> None:
+def require_floats(label: str, dtype: np.dtype) -> None:
     if dtype.kind == "f" or dtype.name.startswith(("float", "bfloat")):
         return
     lost_type = dtype.name.startswith("void") and not dtype.names
@@ -118,7 +118,7 @@ def _with_scales(name: str, tensors: Mapping[str, np.ndarray]) -> np.ndarray | Q
 
 
 def _one_number(name: str, array: np.ndarray) -> float:
-    _require_floats(name, array.dtype)
+    require_floats(name, array.dtype)
     if array.size != 1:
         raise InputError(f"{name} must be one number, not of shape {array.shape}")
     if not np.isfinite(number := float(array.item())):

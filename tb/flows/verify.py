@@ -30,7 +30,7 @@ class Run:
     tests: int
     compared: int
     cycles: int
-    """Up to the last handshake of the last test."""
+    """Of all tests, each up to its last handshake."""
     coverage: dict[str, dict[str, int]]
     failure: str | None
     rerun: str
@@ -127,7 +127,7 @@ def _run(job: _Job) -> Run:
     for ledger in outcome.ledgers:
         for point, bins in ledger.coverage.items():
             coverage[point].update(bins)
-    handshakes = [cycles[-1] for ledger in outcome.ledgers for cycles in ledger.handshakes.values() if cycles]
+    ends = [max((c[-1] for c in ledger.handshakes.values() if c), default=0) for ledger in outcome.ledgers]
     return Run(
         block=job.block,
         variant=" ".join(words),
@@ -136,7 +136,7 @@ def _run(job: _Job) -> Run:
         passed=outcome.failure is None,
         tests=len(outcome.ledgers),
         compared=sum(ledger.compared for ledger in outcome.ledgers),
-        cycles=max(handshakes, default=0),
+        cycles=sum(ends),
         coverage={point: dict(bins) for point, bins in coverage.items()},
         failure=outcome.failure and ": ".join(filter(None, [outcome.failed_test, outcome.failure])),
         rerun=_rerun_line(job, outcome.failed_test or job.test),

@@ -5,6 +5,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 
 from filelock import FileLock
@@ -29,6 +30,13 @@ def cache_folder(name: str) -> Path:
 
 def digest(*inputs: object) -> str:
     return hashlib.sha256(repr(inputs).encode()).hexdigest()[:20]
+
+
+@cache
+def source_digest(*layers: str) -> str:
+    """Of our own code, so that an edit to it is never answered from the cache."""
+    folders = [Path(__file__).parents[2] / layer for layer in layers]
+    return digest([path.read_bytes() for folder in folders for path in sorted(folder.rglob("*.py"))])
 
 
 def cached_build(name: str, inputs: tuple[object, ...], build: Callable[[Path], None]) -> Path:

@@ -15,12 +15,18 @@ from ...rtl.toolkit.ports import StreamPort
 PERIOD_NS = 10
 
 
+_clock_start_ns = 0.0
+
+
 def start_clock(dut: Any) -> None:
+    global _clock_start_ns
+    _clock_start_ns = get_sim_time("ns")
     Clock(dut.clk, PERIOD_NS, unit="ns").start(start_high=False)
 
 
 def current_cycle() -> int:
-    return int(get_sim_time("ns")) // PERIOD_NS
+    """Since this test's clock started, so a test counts the same when it is run alone. It turns on falling edges."""
+    return round(get_sim_time("ns") - _clock_start_ns) // PERIOD_NS
 
 
 class WireError(Exception):

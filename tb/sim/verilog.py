@@ -1,15 +1,13 @@
 """A design as the simulators take it: Verilog text, a top module and its streams."""
 
 from dataclasses import dataclass
-from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
-from ...common import profiles
 from ...rtl.toolkit import export
 from ...rtl.toolkit.part import Part
 from ...rtl.toolkit.ports import StreamPort, stream_ports
-from .cache import cached_build, digest
+from .cache import cached_build, source_digest
 from .tools import find_tool
 
 TIMESCALE = "`timescale 1ns / 1ps\n"
@@ -36,12 +34,6 @@ class Verilog:
         return list(self.files)
 
 
-@cache
-def _generator_digest() -> str:
-    folders = (Path(export.__file__).parents[1], Path(profiles.__file__).parent)
-    return digest(version("amaranth"), [path.read_bytes() for f in folders for path in sorted(f.rglob("*.py"))])
-
-
 def to_verilog(block: Part, name: str) -> Verilog:
     top, yosys = f"bit2rack_{name}", find_tool("yosys")
 
@@ -50,6 +42,6 @@ def to_verilog(block: Part, name: str) -> Verilog:
         yosys.run([yosys.path, "-q", "-p", export.YOSYS_SCRIPT.format(top=top)], cwd=folder, what="Yosys")
         (folder / "design.il").unlink()
 
-    inputs = (type(block).__qualname__, block.key, _generator_digest(), yosys.version)
+    inputs = (type(block).__qualname__, block.key, source_digest("common", "rtl"), version("amaranth"), yosys.version)
     text = (cached_build(f"verilog-{name}", inputs, build) / "design.v").read_text()
     return Verilog(top, {f"{top}.v": TIMESCALE + text}, stream_ports(block))

@@ -5,8 +5,9 @@ import pytest
 
 from bit2rack.common.blocks_file import shipped_blocks
 from bit2rack.common.parameters.matrix import TensorCoreParameters
-from bit2rack.golden.tensor_core import compute
-from bit2rack.tb.benches.matrix_stimulus import random_product
+from bit2rack.golden.operands import Operand
+from bit2rack.golden.tensor_core import Product, compute
+from bit2rack.tb.benches.matrix_stimulus import FLAVOURS, modes, random_product
 from bit2rack.tb.benches.tiling import Tiling
 from bit2rack.tb.flows.products import on_tensor_core
 
@@ -45,3 +46,61 @@ def test_each_row_and_column_adds_a_cycle_of_skew(rows, cols):
 
 def test_both_simulators_count_the_same_cycles():
     assert run(SMALL, (5, 6, 300), "icarus")[1].cycles == run(SMALL, (5, 6, 300), "verilator")[1].cycles
+
+
+def stack(products):
+    """Several jobs of one mode and shape as one product."""
+
+    def joined(side):
+        operands = [getattr(product, side) for product in products]
+        present = [name for name in ("codes", "scales", "metadata") if getattr(operands[0], name) is not None]
+        return replace(operands[0], **{name: np.concatenate([getattr(o, name) for o in operands]) for name in present})
+
+    return replace(products[0], a=joined("a"), b=joined("b"), c=np.concatenate([product.c for product in products]))
+
+
+BUILDS = [
+    *SMALL.variants(),
+    replace(SMALL, fused=True),
+    replace(SMALL, fused=True, family="fp8"),
+    replace(SMALL, k_fp4=96),
+    replace(SMALL, profile="hopper", family="fp8", k_fp8=32, k_fp8_sparse=64),
+]
+
+
+@pytest.mark.parametrize("core", BUILDS, ids=lambda c: f"{c.profile}-{c.variant}-{c.k}{'-fused' * c.fused}")
+def test_every_mode_and_flavour_equals_golden(core):
+    rng = np.random.default_rng(2)
+    for mode in modes(core.datapath.arithmetic):
+        shape = (4, 4, 2 * core.datapath.k)
+        product = stack(
+            [random_product(rng, core.datapath, shape, sparse=core.sparse, mode=mode, flavour=f) for f in FLAVOURS]
+        )
+        assert np.array_equal(on_tensor_core(product, core, "verilator").d, compute(product, core.datapath)), mode
+
+
+def test_fusing_changes_results():
+    chained, fused = SMALL.datapath, replace(SMALL, fused=True).datapath
+    product = random_product(
+        np.random.default_rng(0), chained, (8, 8, 256), mode=modes(chained.arithmetic)[0], flavour="wide"
+    )
+    assert not np.array_equal(compute(product, chained), compute(product, fused))
+
+
+@pytest.mark.parametrize("family", ["fp4", "fp8", "16bit", "tf32"])
+def test_sparse_rtl_is_the_dense_model_on_gathered_operands_at_the_sparse_rate(family):
+    core = replace(SMALL, family=family, sparse=True)
+    product, result = run(core, (16, 16, 16 * core.datapath.k))
+    assert result.utilisation >= 0.95  # of rows x cols x the sparse K
+
+    a, b = product.a, product.b
+    for row in range(a.rows):
+        # Gathered here bit by bit, apart from the golden model's own way: a nibble keeps two of four units.
+        units = np.ascontiguousarray(b.codes[0]).view({"fp8": np.uint8}.get(family, np.uint16)).reshape(b.rows, -1, 4)
+        picks = np.stack([a.metadata[0, row] & 3, a.metadata[0, row] >> 2], axis=-1)
+        kept = np.take_along_axis(units, picks[None], axis=-1).reshape(1, b.rows, -1).view(b.codes.dtype)
+        dense_a = replace(a.select((slice(1), slice(row, row + 1))), metadata=None)
+        dense = Product.of(
+            dense_a, Operand(kept, b.format, b.scales, b.scale_format), product.c[:, row : row + 1], product.mode.result
+        )
+        assert np.array_equal(result.d[:, row : row + 1], compute(dense, core.datapath))

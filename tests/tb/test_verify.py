@@ -35,3 +35,11 @@ def test_the_shipped_blocks_are_what_the_rtl_measures(preset):
 
 def test_both_simulators_measure_the_same():
     assert characterize("nvfp4_mac", sim="verilator").blocks["nvfp4_mac"] == shipped_blocks("rubin").blocks["nvfp4_mac"]
+
+
+@pytest.mark.parametrize("family", ["fp4", "fp8", "16bit", "tf32"])
+def test_sparse_cores_flag_bad_metadata_and_show_no_x(family):
+    overrides = {"tensor_core.family": family, "tensor_core.sparse": True}
+    result = verify("tensor_core", sim="icarus", test="reset*", transactions=24, overrides=overrides)
+    assert_passed(result)
+    assert all(result.runs[0].coverage["error"].values())

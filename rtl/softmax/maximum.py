@@ -1,0 +1,58 @@
+"""The running maximum of each row, and how far each tile raises it."""
+
+from dataclasses import dataclass
+from math import isqrt
+from typing import Any
+
+from amaranth.hdl import Cat, Mux
+
+from ...common.formats import FP32
+from ..arithmetic.scalar import Subtractor, apply, ceiling
+from ..toolkit.pipeline import Pipeline, named, new_signal, tree
+from ..toolkit.streams import array
+
+MAXIMUM_STAGES = 5
+RESCALE_STAGES = MAXIMUM_STAGES + Subtractor.STAGES + 1
+MINUS_INFINITY = 1 << 31 | FP32.infinity_code
+
+
+@dataclass(frozen=True)
+class RunningMaximum:
+    value: Any
+    """With this tile in it, `MAXIMUM_STAGES` advances after the tile."""
+    rescale: Any
+    """`RESCALE_STAGES` advances after the tile."""
+
+
+def _order(x: Any) -> Any:
+    """Between an FP32 code and a signed integer that sorts as its value does; it is its own inverse."""
+    return Cat(Mux(x[31], ~x[:31], x[:31]), x[31]).as_signed()
+
+
+def _larger(x: Any, y: Any) -> Any:
+    return Mux(x > y, x, y)
+
+
+def running_maximum(pipe: Pipeline, scores: Any, live: Any, control: list[Any], rows: int) -> RunningMaximum:
+    """`control[n]` is the tile's control word n advances on."""
+    m = pipe.m
+    keys = [pipe.reg(_order(Mux(live[n], score, MINUS_INFINITY)), f"key{n}") for n, score in enumerate(scores)]
+    size = isqrt(len(keys))
+    partial = [pipe.reg(tree(_larger, keys[n : n + size]), f"largest{n // size}") for n in range(0, len(keys), size)]
+    largest = pipe.reg(_order(tree(_larger, partial)), "largest", 32)
+    candidate = pipe.reg(ceiling(largest), "candidate")
+
+    # The only loop: one comparison, so a row can take a tile every cycle.
+    now = control[MAXIMUM_STAGES - 1]
+    maxima = new_signal(array(32, rows), "maxima", reset_less=True)
+    old = named(m, Mux(now.first, MINUS_INFINITY, maxima[now.id]), "old_maximum")
+    new = named(m, Mux(_order(candidate) > _order(old), candidate, old), "new_maximum")
+    with m.If(pipe.advance & now.valid):
+        m.d.sync += maxima[now.id].eq(new)
+    old, new = pipe.reg(old, "previous_maximum"), pipe.reg(new, "maximum")
+
+    rise = apply(pipe, Subtractor(), "rise", x=new, y=old)
+    field = rise[23:31]
+    whole = Mux(field.any(), Cat(rise[16:23], 1) >> (FP32.bias + 7 - field)[:3], 0)
+    discard = pipe.delay(old == MINUS_INFINITY, Subtractor.STAGES, "no_maximum") | (field > FP32.bias + 7)
+    return RunningMaximum(new, pipe.reg(Mux(discard, 255, whole), "rescale"))

@@ -1,0 +1,43 @@
+"""The running sum of each row."""
+
+from typing import Any
+
+from amaranth.hdl import Cat, Mux
+
+from ...common.formats import BF16, FP32
+from ..arithmetic.rounding import NORMALISE_STAGES, normalise, round_magnitude
+from ..toolkit.pipeline import Pipeline, named, new_signal, total
+from ..toolkit.streams import array
+
+SUM_STAGES = 3 + NORMALISE_STAGES + 1
+
+_TERM_FRACTION_BITS = 40
+# A sum is 0 or at least 1/2, and stops growing long before 2^32, so fixed point holds every FP32 value that it can
+# take. That leaves a shift, an addition and a mask in the loop, where floating point would need several cycles.
+_FRACTION_BITS, _BITS = 24, 56
+
+
+def running_sum(pipe: Pipeline, p: list[Any], rescale: Any, control: list[Any], rows: int) -> Any:
+    """The FP32 sum with the tile `p` in it, `SUM_STAGES` advances later. `control[n]` is n advances after `p`."""
+    m = pipe.m
+    terms = []
+    for n, code in enumerate(p):
+        distance = (BF16.bias - code[7:15])[:7]
+        fixed = Cat(code[:7], 1).shift_left(_TERM_FRACTION_BITS - 7) >> distance[:6]
+        terms.append(pipe.reg(Mux(distance[6], 0, fixed), f"term{n}"))
+    tile_sum = pipe.reg(total(terms).shift_right(_TERM_FRACTION_BITS - _FRACTION_BITS), "tile_sum")
+
+    now, shift = control[2], pipe.delay(rescale, 2, "sum_rescale")
+    sums = new_signal(array(_BITS, rows), "sums", reset_less=True)
+    carried = Mux(shift[6:].any(), 0, sums[now.id] >> shift[:6])
+    exact = named(m, carried + Mux(now.normalise, 0, tile_sum), "exact_sum", _BITS)
+    beyond_fp32 = exact.shift_right(FP32.fraction_bits + 1)
+    for level in range(5):
+        beyond_fp32 |= beyond_fp32.shift_right(1 << level)
+    kept = named(m, exact & ~Cat(beyond_fp32, [0] * (FP32.fraction_bits + 1)), "kept_sum")
+    with m.If(pipe.advance & now.valid):
+        m.d.sync += sums[now.id].eq(kept)
+
+    top_excess = named(m, _BITS - 1 - _FRACTION_BITS - FP32.min_exponent, "sum_top_excess")
+    value = normalise(pipe, pipe.reg(kept, "sum_fixed"), top_excess, "sum_")
+    return pipe.reg(round_magnitude(value, FP32, nearest_even=False), "sum", 32)

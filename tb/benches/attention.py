@@ -1,0 +1,141 @@
+"""The bench of `attention`."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from ...common.blocks_file import BlockTiming
+from ...common.formats import BF16, FORMATS, FP32
+from ...common.presets import Setting, settings_of
+from ...golden.attention import Head, attend
+from ...golden.numbers import encode
+from ...rtl.attention import Attention
+from ..env.bench import Bench, Cover, Stimulus, Trace, interval_cycles
+from ..env.checker import Checker, InOrder
+from ..sim.payload import Beat, Beats, split_beats
+from .matrix_stimulus import value_classes
+
+
+class AttentionBench(Bench):
+    rtl = Attention
+    small: ClassVar[dict[str, Setting]] = {"head_dim": 32, "max_keys": 70}
+    transactions = 2
+
+    @property
+    def patience_cycles(self) -> int:
+        """A block of queries is silent while it walks over the keys."""
+        p = self.parameters
+        return super().patience_cycles + (p.max_keys + p.tile_keys) * (p.head_dim + 16) // p.cols // 4
+
+    def variants(self) -> list[Bench]:
+        return [type(self)(replace(self.parameters, sparse=sparse)) for sparse in (False, True)]
+
+    def variant_settings(self) -> dict[str, Setting]:
+        return {"sparse": self.parameters.sparse}
+
+    def shrunk(self) -> Self:
+        """The timing depends on head_dim, so it is measured at the real size."""
+        return self
+
+    def head_beats(self, head: Head) -> dict[str, Beats]:
+        rows = self.parameters.rows
+        q = np.pad(head.q, ((0, -len(head.q) % rows), (0, 0))).reshape(-1, rows, head.q.shape[1])
+        blocks = np.arange(len(q))
+        queries = {
+            "q": q,
+            "scale": np.full(len(q), head.scale),
+            "position": ((head.position or 0) + blocks * rows) % (1 << 32),
+            "causal": np.full(len(q), head.position is not None),
+            "last": blocks == len(q) - 1,
+        }
+        return {"kv": {"k": head.k, "v": head.v, "last": np.arange(len(head.k)) == len(head.k) - 1}, "q": queries}
+
+    def _stimulus(self, heads: Iterable[Head]) -> Stimulus:
+        each = [self.head_beats(head) for head in heads]
+        beats = {stream: [beat for head in each for beat in split_beats(head[stream])] for stream in ("kv", "q")}
+        return Stimulus(beats, len(beats["q"]) * self.parameters.head_dim // self.parameters.cols)
+
+    def _head(
+        self, rng: np.random.Generator, blocks: int, keys: int, position: int | None = None, scale: float = 0.3
+    ) -> Head:
+        p, fmt = self.parameters, FORMATS[self.parameters.format]
+        q, k, v = (rng.standard_normal((rows, p.head_dim)) for rows in (blocks * p.rows, keys, keys))
+        return Head(encode(q, fmt), encode(k, fmt), encode(v, BF16), int(encode(scale, FP32)), position)
+
+    def directed(self) -> Stimulus:
+        p, rng = self.parameters, np.random.default_rng(0)
+        poisoned, extreme = self._head(rng, 1, 3), self._head(rng, 1, p.tile_keys + 2, scale=-1e4)
+        poisoned.q[0, 0] = FORMATS[p.format].nan_code
+        extreme.v[:, :3] = [BF16.infinity_code, 0x0001, 0x7F7F]
+        return self._stimulus(
+            [
+                self._head(rng, 1, 1),
+                self._head(rng, 2, 5, position=-p.rows - 1),  # rows that see no key at all
+                self._head(rng, 2, p.tile_keys + 1, position=p.tile_keys - p.rows),  # a block ends on a tile's edge
+                self._head(rng, 1, p.max_keys + 2),
+                poisoned,
+                extreme,
+            ]
+        )
+
+    def random(self, rng: np.random.Generator, transactions: int) -> Stimulus:
+        def head() -> Head:
+            keys = int(rng.integers(1, 2 * self.parameters.tile_keys + 5))
+            position = int(rng.integers(-2, keys)) if rng.random() < 0.6 else None
+            return self._head(rng, int(rng.integers(1, 3)), keys, position, 2.0 ** rng.uniform(-4, 3))
+
+        return self._stimulus(head() for _ in range(transactions))
+
+    def checker(self) -> Checker:
+        p = self.parameters
+        cache: list[Beat] = []
+
+        def predict(stream: str, beat: Beat) -> list[tuple[str, Beat]]:
+            if stream == "kv":
+                cache.append(beat)
+                return []
+            k, v = (np.stack([row[name] for row in cache[: p.max_keys]]) for name in "kv")
+            position = int(np.uint32(beat["position"]).view(np.int32)) if beat["causal"] else None
+            chunks = np.hsplit(attend(Head(beat["q"], k, v, beat["scale"], position), p), p.head_dim // p.cols)
+            overflow = len(cache) > p.max_keys
+            if beat["last"]:
+                cache.clear()
+            return [("o", {"o": o, "overflow": overflow, "last": o is chunks[-1]}) for o in chunks]
+
+        return InOrder(predict)
+
+    def covers(self) -> list[Cover]:
+        def mask(beat: Beat) -> list[str]:
+            return ["none" if not beat["causal"] else "hides_all" if beat["position"] >> 31 else "causal"]
+
+        return [
+            Cover("mask", "q", ("none", "causal", "hides_all"), mask),
+            Cover("overflow", "o", ("0", "1"), lambda beat: [str(beat["overflow"])]),
+            Cover("o", "o", ("zero", "positive", "negative", "nan"), lambda beat: value_classes(beat["o"], FP32)),
+        ]
+
+    def probes(self, rng: np.random.Generator) -> dict[str, Stimulus]:
+        keys = min(self.parameters.tile_keys, self.parameters.max_keys)
+        return {
+            "lone": self._stimulus([self._head(rng, 1, 1)]),
+            "sustained": self._stimulus([self._head(rng, 4, keys)]),
+        }
+
+    def timing(self, target: Any, traces: list[dict[str, Trace]]) -> BlockTiming:
+        rates, cycles = {}, {}
+        for variant, probes in zip(self.variants(), traces, strict=True):
+            p, name = variant.parameters, "sparse_" * variant.parameters.sparse
+            chunks = p.head_dim // p.cols
+            cycles[f"{name}tile"] = interval_cycles(probes["sustained"]["o"][chunks - 1 :: chunks])
+            cycles[f"{name}latency"] = probes["lone"]["o"][-1] - probes["lone"]["kv"][-1]
+            rates[f"{name}scores_per_cycle"] = p.rows * min(p.tile_keys, p.max_keys) / cycles[f"{name}tile"]
+        chosen = "sparse_" * target.sparse
+        return BlockTiming(
+            latency_cycles=cycles[f"{chosen}latency"],
+            initiation_interval_cycles=cycles[f"{chosen}tile"],
+            rates=rates,
+            cycles=cycles,
+            parameters=settings_of(target),
+        )

@@ -1,0 +1,133 @@
+"""The bench of `softmax`."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from ...common.blocks_file import BlockTiming
+from ...common.formats import BF16, FP32
+from ...common.presets import settings_of
+from ...golden.numbers import encode
+from ...golden.softmax import DISCARD, OnlineSoftmax
+from ...rtl.softmax import Softmax
+from ..env.bench import Bench, Cover, Stimulus, Trace, interval_cycles, latency_cycles, shuffled_together
+from ..env.checker import Checker, InOrder
+from ..sim.payload import Beat, Beats, split_beats
+from .matrix_stimulus import VALUE_CLASSES, random_codes, value_classes
+
+_LARGEST = float(np.finfo(np.float32).max)
+
+
+class SoftmaxBench(Bench):
+    rtl = Softmax
+    transactions = 6
+
+    def row_beats(self, scores: np.ndarray, masked: Any = False, *, normalise: bool = False, row: int = 0) -> Beats:
+        """One pass over a row of FP32 codes. The last tile is filled with masked NaNs, which must change nothing."""
+        tile = self.parameters.tile
+        padding = (0, -len(scores) % tile)
+        masked = np.pad(np.broadcast_to(masked, scores.shape), padding, constant_values=1).reshape(-1, tile)
+        scores = np.pad(scores, padding, constant_values=FP32.nan_code).reshape(-1, tile)
+        return {
+            "scores": scores,
+            "metadata": scores[:, : tile // 2] & 0xF,
+            "masked": masked,
+            "normalise": np.full(len(scores), normalise),
+            "id": np.full(len(scores), row),
+            "last": np.arange(len(scores)) == len(scores) - 1,
+        }
+
+    def _both_passes(self, scores: np.ndarray, masked: Any, row: int = 0) -> list[Beat]:
+        passes = (self.row_beats(scores, masked, normalise=second, row=row) for second in (False, True))
+        return [beat for beats in passes for beat in split_beats(beats)]
+
+    def directed(self) -> Stimulus:
+        tile = self.parameters.tile
+        ramp, steps = np.arange(2 * tile), np.repeat([0.0, 1, 1, 70, 324, 1000], tile)
+        rows: Iterable[tuple[Any, Any]] = [
+            (ramp, True),
+            (ramp - 1000.0, ramp < tile),
+            ([-_LARGEST, -_LARGEST], False),
+            ([-_LARGEST] * tile + [_LARGEST], False),
+            (steps, False),
+            ([-np.inf] * 3, False),
+            ([-0.0, 0.0, -0.5, 1e-40, -1e-40], False),
+            ([0.0, -20, -24.5, -126, -126.5, -200], False),
+            ([1.0, np.nan, *[0] * tile], False),
+            ([1.0, np.inf], False),
+            ([2.0**23 - 0.5, 2.0**23 - 3], False),
+        ]
+        beats = [beat for scores, masked in rows for beat in self._both_passes(encode(scores, FP32), masked)]
+        return Stimulus({"i": beats}, len(beats))
+
+    def _random_scores(self, rng: np.random.Generator) -> np.ndarray:
+        length = int(rng.integers(1, 4 * self.parameters.tile))
+        if rng.random() < 0.15:
+            return random_codes(rng, FP32, (length,), "wide")
+        spread, centre = 2.0 ** rng.integers(-3, 7), rng.choice([0, 0, 30, -1e4, 1e7])
+        values = centre + spread * (rng.standard_normal(length) + rng.choice([0, 0.1]) * np.arange(length))
+        rare = rng.random(length) < 0.005
+        return encode(np.where(rare, rng.choice([np.nan, np.inf, -np.inf, -np.inf], length), values), FP32)
+
+    def random(self, rng: np.random.Generator, transactions: int) -> Stimulus:
+        queues: dict[int, list[Beat]] = defaultdict(list)
+        for _ in range(transactions):
+            row, scores = int(rng.integers(self.parameters.rows)), self._random_scores(rng)
+            beats = self._both_passes(scores, rng.random(len(scores)) < rng.choice([0, 0.3, 0.95]), row)
+            queues[row] += beats if rng.random() < 0.5 else beats[: len(beats) // 2]
+        beats = shuffled_together(rng, queues)
+        return Stimulus({"i": beats}, len(beats))
+
+    def checker(self) -> Checker:
+        rows: dict[int, OnlineSoftmax] = {}
+        unfinished: set[int] = set()
+
+        def predict(_stream: str, beat: Beat) -> list[tuple[str, Beat]]:
+            row, scores, masked = beat.get("id", 0), beat["scores"], beat["masked"].astype(bool)
+            if beat["normalise"]:
+                p, rescale = rows[row].normalised(scores, masked), DISCARD * (rows[row].maximum == -np.inf)
+            else:
+                if row not in unfinished:
+                    rows[row] = OnlineSoftmax(self.parameters)
+                (unfinished.discard if beat["last"] else unfinished.add)(row)
+                tile = rows[row].add_tile(scores, masked)
+                p, rescale = tile.p, tile.rescale
+            state = {name: encode(getattr(rows[row], name), FP32) for name in ("maximum", "sum")}
+            return [("o", beat | state | {"p": p, "rescale": rescale, "reciprocal": rows[row].reciprocal})]
+
+        return InOrder(predict)
+
+    def covers(self) -> list[Cover]:
+        def rescale(beat: Beat) -> list[str]:
+            return [{0: "none", DISCARD: "discard"}.get(beat["rescale"], "small" if beat["rescale"] < 64 else "large")]
+
+        def masked(beat: Beat) -> list[str]:
+            return ["all" if beat["masked"].all() else "some" if beat["masked"].any() else "none"]
+
+        outcomes = ("zero", "positive", "nan")
+        return [
+            Cover("score", "i", VALUE_CLASSES, lambda beat: value_classes(beat["scores"], FP32)),
+            Cover("masked", "i", ("none", "some", "all"), masked),
+            Cover("pass", "i", ("first", "normalise"), lambda beat: ["normalise" if beat["normalise"] else "first"]),
+            Cover("rescale", "o", ("none", "small", "large", "discard"), rescale),
+            Cover("p", "o", outcomes, lambda beat: value_classes(beat["p"], BF16)),
+            Cover("sum", "o", outcomes, lambda beat: value_classes(beat["sum"], FP32)),
+        ]
+
+    def probes(self, rng: np.random.Generator) -> dict[str, Stimulus]:
+        def one_row(tiles: int) -> Stimulus:
+            scores = encode(rng.standard_normal(tiles * self.parameters.tile), FP32)
+            return Stimulus({"i": split_beats(self.row_beats(scores))}, tiles)
+
+        return {"lone": one_row(1), "sustained": one_row(24)}
+
+    def timing(self, target: Any, traces: list[dict[str, Trace]]) -> BlockTiming:
+        (probes,) = traces
+        return BlockTiming(
+            latency_cycles=latency_cycles(probes["lone"]),
+            initiation_interval_cycles=interval_cycles(probes["sustained"]["i"]),
+            rates={"scores_per_cycle": target.tile / interval_cycles(probes["sustained"]["o"])},
+            parameters=settings_of(target),
+        )

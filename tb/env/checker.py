@@ -1,0 +1,109 @@
+"""What judges a design's beats, and what answers its requests."""
+
+from abc import ABC, abstractmethod
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..sim.payload import Beat
+
+Model = Callable[[str, Beat], Iterable[tuple[str, Beat]]]
+"""Given each beat that a monitor saw go in, with its stream: the beats that must come out, with theirs."""
+
+
+@dataclass(frozen=True)
+class Observed:
+    """A handshake, as a monitor saw it."""
+
+    stream: str
+    is_input: bool
+    beat: Beat
+    cycle: int
+    offered_cycle: int
+    """When `valid` first showed this beat."""
+    back_to_back: bool
+
+
+class Mismatch(Exception):
+    """The design broke its contract."""
+
+
+class Checker(ABC):
+    """Made anew at each reset."""
+
+    @abstractmethod
+    def observe(self, seen: Observed) -> int:
+        """Raise `Mismatch`, or return how many of the stimulus's results this beat delivers.
+
+        Within a cycle, the beats going in come before those coming out.
+        """
+
+    @property
+    @abstractmethod
+    def outstanding(self) -> int:
+        """Beats that the design still owes."""
+
+
+class InOrder(Checker):
+    """Each output stream must give the model's beats in the model's order, at any latency."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._expected: dict[str, deque[tuple[Beat, Observed]]] = defaultdict(deque)
+
+    def observe(self, seen: Observed) -> int:
+        if seen.is_input:
+            for stream, beat in self._model(seen.stream, seen.beat):
+                self._expected[stream].append((beat, seen))
+            return 0
+        if not self._expected[seen.stream]:
+            raise Mismatch(f"answers no input: {describe(seen.beat)}")
+        expected, cause = self._expected[seen.stream].popleft()
+        if difference := first_difference(expected, seen.beat):
+            raise Mismatch(f"differs: {difference}\nfrom the input of cycle {cause.cycle}: {describe(cause.beat)}")
+        return 1
+
+    @property
+    def outstanding(self) -> int:
+        return sum(map(len, self._expected.values()))
+
+
+@dataclass(frozen=True)
+class Reply:
+    stream: str
+    beat: Beat
+    delay_cycles: int = 1
+    """From the handshake that caused it to its first offer; at least 1. Replies go out in the order they fall due."""
+
+
+Peer = Callable[[Observed], Iterable[Reply]]
+"""What lies outside a block and answers it: a memory, a link, a processor. It sees every handshake."""
+
+
+def first_difference(expected: Beat, actual: Beat) -> str | None:
+    for name, value in actual.items():
+        got = np.asarray(value)
+        wanted = np.broadcast_to(expected[name], got.shape)
+        for index in map(tuple, np.argwhere(got != wanted)):
+            position = "".join(f"[{n}]" for n in index)
+            return f"{name}{position} is {_word(got[index], got.dtype)}, expected {_word(wanted[index], got.dtype)}"
+    return None
+
+
+def _word(value: Any, dtype: np.dtype) -> str:
+    word = int(value)
+    if dtype.itemsize < 4 or not 0xFFFF < word <= 0xFFFFFFFF:
+        return f"{word:#x}"
+    return f"{word:#010x} (as FP32, {np.uint32(word).view(np.float32)!s})"
+
+
+def describe(beat: Beat) -> str:
+    """A beat, field by field, in hexadecimal."""
+
+    def show(value: Any) -> str:
+        return f"[{' '.join(map(show, value))}]" if np.ndim(value) else f"{int(value):x}"
+
+    return "".join(f"\n  {name} = {show(value)}" for name, value in beat.items())
