@@ -9,9 +9,10 @@ All compiled code stays in this file, because numba's cache notices changes to n
 from typing import Any
 
 import numpy as np
-from numba import carray, njit, types
+from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic
+from numba.np.numpy_support import carray
 
 from ...common.profiles import FP4_GROUP
 from .layout import ABSENT, Plan, Rows

@@ -69,7 +69,11 @@ def by_job(array: np.ndarray) -> np.ndarray:
 def rows_of(operand: Operand, jobs: slice, rows: slice) -> Rows:
     def part(array: np.ndarray | None) -> np.ndarray:
         # numba would compile again for each memory order, and for read-only arrays.
-        return np.empty((0, 0, 0), np.uint8) if array is None else np.require(array[jobs, rows], requirements="CWE")
+        return (
+            np.empty((0, 0, 0), np.uint8)
+            if array is None
+            else np.require(array[jobs, rows], requirements=["C", "W", "E"])
+        )
 
     tables = _table(operand.format), _table(operand.scale_format)
     return Rows(part(operand.codes), part(operand.scales), part(operand.metadata), *tables)
