@@ -8,6 +8,7 @@ from .tb.flows.characterize import characterize as characterize
 from .tb.flows.exp import exp as exp
 from .tb.flows.gemm import gemm as gemm
 from .tb.flows.generate import generate as generate
+from .tb.flows.prove import prove as prove
 from .tb.flows.replay import replay as replay
 from .tb.flows.verify import verify as verify
 from .tb.sim.tools import setup as setup

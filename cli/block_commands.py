@@ -11,6 +11,7 @@ from .output import AsJson, finish, print_table, progress, say
 
 if TYPE_CHECKING:
     from ..common.blocks_file import BlocksFile
+    from ..tb.flows.prove import ProveResult
     from ..tb.flows.verify import VerifyResult
 
 app = typer.Typer()
@@ -132,3 +133,23 @@ def show_timings(result: "BlocksFile") -> None:
                 )
             )
     print_table(f"Cycles, {result.preset} preset", ["block", "basis", "figure", "value"], rows, text_columns=3)
+
+
+@app.command()
+def prove(blocks: Blocks = None, as_json: AsJson = False) -> None:
+    """Prove the protocol blocks and the stream toolkit (`streams`) with SymbiYosys, on small parameters."""
+    from ..tb.flows.prove import prove
+
+    result = prove(blocks or (), traces=WAVES_FOLDER, progress=progress)
+    finish(result, as_json, _show_proofs, passed=not result.failed)
+
+
+def _show_proofs(result: "ProveResult") -> None:
+    rows = []
+    for proof in result.proofs:
+        holds = "FAILED" if not proof.passed else f"for {proof.depth} cycles" if proof.depth else "always"
+        rows.append((proof.name, proof.method, holds, len(proof.assertions), len(proof.covers), proof.seconds))
+    print_table("Proofs", ["proof", "method", "holds", "assertions", "covers", "seconds"], rows, text_columns=3)
+    for proof in result.proofs:
+        if proof.failure:
+            say(f"{proof.name}: {proof.failure}" + (f"; see {proof.trace}" if proof.trace else ""))

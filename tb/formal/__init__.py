@@ -1,0 +1,1 @@
+"""Proofs with SymbiYosys, on small parameters."""

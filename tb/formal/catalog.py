@@ -1,0 +1,8 @@
+"""The proofs of each block, and of the stream toolkit that all blocks are made of."""
+
+from . import streams
+from .proof import Proof
+
+PROOFS: dict[str, list[Proof]] = {
+    "streams": streams.PROOFS,
+}
