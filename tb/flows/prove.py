@@ -20,7 +20,9 @@ class ProveResult:
     proofs: list[ProofResult]
 
 
-def prove(blocks: str | Iterable[str] = (), *, traces: PathLike | None = None, progress: Progress = silent) -> ProveResult:
+def prove(
+    blocks: str | Iterable[str] = (), *, traces: PathLike | None = None, progress: Progress = silent
+) -> ProveResult:
     """Run the proofs of `blocks`, or all. A counterexample's waves go into the folder `traces`."""
     names = list(dict.fromkeys([blocks] if isinstance(blocks, str) else blocks)) or list(PROOFS)
     for name in names:

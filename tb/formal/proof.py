@@ -38,7 +38,9 @@ class Properties:
         """A signal that the solver chooses: anew each cycle, or once if `constant`."""
         signal = new_signal(shape, name)
         bits = Value.cast(signal)
-        self.m.submodules[f"free_{name}"] = Instance("$anyconst" if constant else "$anyseq", p_WIDTH=len(bits), o_Y=bits)
+        self.m.submodules[f"free_{name}"] = Instance(
+            "$anyconst" if constant else "$anyseq", p_WIDTH=len(bits), o_Y=bits
+        )
         return signal
 
     def assume(self, name: str, condition: Any) -> None:
@@ -53,7 +55,9 @@ class Properties:
 
     def _add(self, kind: str, name: str, condition: Any) -> None:
         self.names[kind].append(name)
-        self.m.submodules[f"{kind}_{name}"] = Instance(f"${kind}", i_A=Value.cast(condition).bool(), i_EN=~ResetSignal())
+        self.m.submodules[f"{kind}_{name}"] = Instance(
+            f"${kind}", i_A=Value.cast(condition).bool(), i_EN=~ResetSignal()
+        )
 
     def send_anything(self, stream: Any, name: str) -> None:
         """Drive an input stream as any sender that obeys the protocol might."""
