@@ -7,6 +7,7 @@ from typing import Any
 from .errors import InputError, look_up
 from .parameters.attention import AttentionParameters, ExpUnitParameters, SoftmaxParameters, SparseParameters
 from .parameters.matrix import Nvfp4MacParameters, TensorCoreParameters
+from .parameters.tma import TmaParameters
 
 Setting = bool | int | str
 Overrides = Mapping[str, Setting] | Iterable[str]
@@ -22,6 +23,7 @@ _RUBIN: dict[str, Any] = {
     "exp_unit": ExpUnitParameters(),
     "softmax": SoftmaxParameters(),
     "attention": AttentionParameters(),
+    "tma": TmaParameters(),
 }
 
 
@@ -39,6 +41,7 @@ _BLACKWELL_ULTRA = _derive(
     sparse_decompressor=None,
     exp_unit={"packed": False},
     softmax={"exp_format": "fp32"},
+    tma={"override": False},
 )
 _BLACKWELL = _derive(_BLACKWELL_ULTRA, nvfp4_mac={"k": 64}, tensor_core={"k_fp4": 64}, exp_unit={"lanes": 4})
 _HOPPER = _derive(

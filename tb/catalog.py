@@ -11,6 +11,7 @@ from .benches.softmax import SoftmaxBench
 from .benches.sparse_compressor import SparseCompressorBench
 from .benches.sparse_decompressor import SparseDecompressorBench
 from .benches.tensor_core import TensorCoreBench
+from .benches.tma import TmaBench
 from .env.bench import Bench
 
 BENCHES: dict[str, type[Bench]] = {
@@ -21,6 +22,7 @@ BENCHES: dict[str, type[Bench]] = {
     "exp_unit": ExpUnitBench,
     "softmax": SoftmaxBench,
     "attention": AttentionBench,
+    "tma": TmaBench,
 }
 
 

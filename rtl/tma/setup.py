@@ -1,0 +1,89 @@
+"""From an instruction and its descriptor to what the walk needs: an origin, steps and bounds."""
+
+from typing import Any
+
+from amaranth.hdl import Cat, Mux, signed
+
+from ...common.parameters.tma import MAX_BOX, MAX_RANK, OVERRIDE_SIZE_BITS, STRIDE_BITS, TmaError
+from ..toolkit.part import Part
+from ..toolkit.pipeline import Pipeline, named, total
+from ..toolkit.streams import sink, source
+from .layouts import ALIGNMENT_BITS, DESCRIBED, TILE
+
+_STAGES = 4
+
+
+def clamp(value: Any, highest: Any) -> Any:
+    return Mux(value < 0, 0, Mux(value > highest, highest, value))
+
+
+class TileSetup(Part):
+    """Applies and checks the overrides. An unused dimension becomes one of size 1, so the walk needs no rank."""
+
+    def __init__(self) -> None:
+        super().__init__({"i": sink(DESCRIBED), "o": source(TILE)}, key=())
+
+    def build(self, m: Any) -> None:
+        instruction, descriptor, tile = self.i.payload.instruction, self.i.payload.descriptor, self.o.payload
+        pipe = Pipeline(m, self.i.ready)
+        used = [named(m, descriptor.rank > d, f"used{d}") for d in range(MAX_RANK)]
+        error = named(m, _refusal(instruction, descriptor.rank, used), "error")
+        m.d.comb += [
+            self.i.ready.eq(~self.o.valid | self.o.ready),
+            self.o.valid.eq(pipe.delay(self.i.valid, _STAGES, "valid", reset=True)),
+            tile.error.eq(pipe.delay(error, _STAGES, "error")),
+        ]
+
+        base = Mux(instruction.override_base, instruction.base, descriptor.base_units << ALIGNMENT_BITS)
+        terms = [pipe.delay(base, 3, "base")]
+        for d in range(MAX_RANK):
+            size = Mux(instruction.override_shape, instruction.sizes[d][:OVERRIDE_SIZE_BITS], descriptor.sizes[d])
+            size = pipe.reg(Mux(used[d], size, 1), f"size{d}")
+            start = pipe.reg(Mux(used[d], instruction.start[d], 0), f"start{d}", signed(32))
+            last = pipe.delay(Mux(used[d], descriptor.box_last[d], 0), 3, f"last{d}")
+            low, high = (
+                pipe.reg(clamp(pipe.reg(edge, f"{name}_edge{d}"), MAX_BOX), f"{name}{d}", range(MAX_BOX + 1))
+                for name, edge in (("low", -start), ("high", size - start))
+            )
+            if d == 0:
+                element_log2 = pipe.delay(descriptor.element_log2, 3, "element_log2")
+                terms.append(pipe.delay(start, 2, "column") << element_log2)
+                for name, elements in (("bytes", last + 1), ("low", low), ("high", high)):
+                    m.d.comb += tile.row[name].eq(pipe.reg(elements << element_log2, f"row_{name}"))
+            else:
+                given = instruction.strides[d - 1][ALIGNMENT_BITS:][:STRIDE_BITS]
+                stride = pipe.reg(Mux(instruction.override_shape, given, descriptor.stride_units[d - 1]), f"stride{d}")
+                terms.append(_product(pipe, start, stride, f"offset{d}") << ALIGNMENT_BITS)
+                stride = pipe.delay(stride, 2, f"stride{d}")
+                for name, value in (("stride_units", stride), ("last", last), ("low", low), ("high", high)):
+                    m.d.comb += tile.outer[d - 1][name].eq(pipe.reg(value, f"outer{d}_{name}"))
+        m.d.comb += tile.origin.eq(pipe.reg(total(terms), "origin", 64))
+
+
+def _product(pipe: Pipeline, start: Any, stride: Any, name: str) -> Any:
+    """In two stages, a byte of `start` at a time, and cut to the bits that reach an address."""
+    digits = [start[0:8], start[8:16], start[16:24], start[24:].as_signed()]
+    partials = [pipe.reg(digit * stride, f"{name}_part{n}") << 8 * n for n, digit in enumerate(digits)]
+    return pipe.reg(total(partials), name, 64 - ALIGNMENT_BITS)
+
+
+def _refusal(instruction: Any, rank: Any, used: list[Any]) -> Any:
+    def in_shape(field: str, bits: slice) -> Any:
+        """Whether a shape override has any of these bits set, in a dimension that the tensor has."""
+        values = instruction[field]
+        flags = [use & values[n][bits].any() for n, use in enumerate(used[-len(values) :])]
+        return instruction.override_shape & Cat(flags).any()
+
+    rules = {
+        TmaError.BAD_RANK: (rank == 0) | (rank > MAX_RANK),
+        TmaError.BASE_MISALIGNED: instruction.override_base & instruction.base[:ALIGNMENT_BITS].any(),
+        TmaError.SHAPE_WITHOUT_BASE: instruction.override_shape & ~instruction.override_base,
+        TmaError.START_NOT_ZERO: in_shape("start", slice(None)),
+        TmaError.SIZE_TOO_LARGE: in_shape("sizes", slice(OVERRIDE_SIZE_BITS, None)),
+        TmaError.STRIDE_MISALIGNED: in_shape("strides", slice(ALIGNMENT_BITS)),
+        TmaError.STRIDE_TOO_LARGE: in_shape("strides", slice(ALIGNMENT_BITS + STRIDE_BITS, None)),
+    }
+    error: Any = TmaError.NONE.value
+    for code, broken in reversed(rules.items()):
+        error = Mux(broken, code.value, error)
+    return error
