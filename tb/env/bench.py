@@ -42,6 +42,8 @@ class Bench(ABC):
     """The size for everyday simulation, where the preset's would be slow."""
     transactions: ClassVar[int] = 40
     """Of one random test, by default."""
+    always_ready: ClassVar[tuple[str, ...]] = ()
+    """Input streams that never make a beat wait, and so have no cover bin for it."""
 
     def __init__(self, parameters: Any) -> None:
         self.parameters = parameters

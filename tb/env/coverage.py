@@ -27,7 +27,8 @@ class Coverage(uvm_subscriber):
         for cover in context.request.bench.covers():
             self._add(cover.name, cover.stream, cover.bins, lambda seen, cover=cover: cover.hits(seen.beat))
         for stream in context.request.streams:
-            bins = ("at_once", "waited", "back_to_back", "after_a_gap")
+            may_wait = stream not in context.request.bench.always_ready
+            bins = ("at_once", *["waited"] * may_wait, "back_to_back", "after_a_gap")
             self._add(f"handshake_{stream}", stream, bins, _handshake_bins)
 
     def _add(self, name: str, stream: str, bins: Sequence[str], hits: Callable[[Observed], Iterable[str]]) -> None:
