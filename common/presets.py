@@ -6,6 +6,7 @@ from typing import Any
 
 from .errors import InputError, look_up
 from .parameters.attention import AttentionParameters, ExpUnitParameters, SoftmaxParameters, SparseParameters
+from .parameters.counted_write import CountedWriteParameters
 from .parameters.matrix import Nvfp4MacParameters, TensorCoreParameters
 from .parameters.tma import TmaParameters
 
@@ -23,6 +24,7 @@ _RUBIN: dict[str, Any] = {
     "exp_unit": ExpUnitParameters(),
     "softmax": SoftmaxParameters(),
     "attention": AttentionParameters(),
+    "counted_write": CountedWriteParameters(),
     "tma": TmaParameters(),
 }
 
@@ -41,6 +43,7 @@ _BLACKWELL_ULTRA = _derive(
     sparse_decompressor=None,
     exp_unit={"packed": False},
     softmax={"exp_format": "fp32"},
+    counted_write={"counted": False},
     tma={"override": False},
 )
 _BLACKWELL = _derive(_BLACKWELL_ULTRA, nvfp4_mac={"k": 64}, tensor_core={"k_fp4": 64}, exp_unit={"lanes": 4})

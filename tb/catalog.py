@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from ..common.errors import look_up
 from ..common.presets import Design
 from .benches.attention import AttentionBench
+from .benches.counted_write import CountedWriteBench
 from .benches.exp_unit import ExpUnitBench
 from .benches.nvfp4_mac import Nvfp4MacBench
 from .benches.softmax import SoftmaxBench
@@ -22,6 +23,7 @@ BENCHES: dict[str, type[Bench]] = {
     "exp_unit": ExpUnitBench,
     "softmax": SoftmaxBench,
     "attention": AttentionBench,
+    "counted_write": CountedWriteBench,
     "tma": TmaBench,
 }
 

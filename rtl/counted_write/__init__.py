@@ -1,0 +1,3 @@
+from .core import CountedWrite
+
+__all__ = ["CountedWrite"]

@@ -1,0 +1,188 @@
+"""The bench of `counted_write`."""
+
+from collections.abc import Iterable
+from random import Random
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ...common.blocks_file import BlockTiming
+from ...common.parameters.counted_write import COUNTER_STRIDE_BYTES, GRANULE_BYTES, Kind, Status
+from ...common.presets import Setting, settings_of
+from ...rtl.counted_write import CountedWrite
+from ..env.bench import Bench, Cover, Stimulus, Trace, interval_cycles
+from ..env.checker import Checker, Observed, Peer, Reply
+from ..sim.payload import Beat
+from .counted_write_checker import CountedWriteChecker
+
+_PROBE_MEMORY_CYCLES = 1
+
+
+class _Script:
+    """Stimulus in the making. It counts the results from what each packet is meant to do."""
+
+    def __init__(self, parameters: Any, rng: np.random.Generator) -> None:
+        self.parameters, self.rng = parameters, rng
+        self.flits: list[Beat] = []
+        self.waits: list[Beat] = []
+        self.totals = [0] * parameters.counters
+        self.results = 0
+
+    def flit(self, kind: Kind, results: int, **fields: Any) -> None:
+        """What the caller leaves out is noise, since that kind of flit must ignore it."""
+        widths = {"offset": 32, "counter_offset": 32, "size": 16, "index": 12, "add": 1}
+        noise: Beat = {name: int(self.rng.integers(1 << bits)) for name, bits in widths.items()}
+        noise["data"] = self.rng.integers(1 << 32, size=self.parameters.flit_bytes // 4)
+        noise["sender"] = int(self.rng.integers(self.parameters.senders))
+        self.flits.append(noise | {"kind": int(kind)} | fields)
+        self.results += 1 + results
+
+    def packet(self, size: int, counter: int | None, *, refused: bool = False, **fields: int) -> None:
+        granules = (self.parameters.region_bytes - self.parameters.data_start - size) // GRANULE_BYTES
+        header = {
+            "offset": self.parameters.data_start + GRANULE_BYTES * int(self.rng.integers(granules)),
+            "sender": int(self.rng.integers(self.parameters.senders)),
+            "add": int(self.rng.integers(2)),
+        }
+        if counter is not None:
+            header["counter_offset"] = counter * COUNTER_STRIDE_BYTES
+            self.totals[counter] += 0 if refused else size
+        for index in range(max(1, -(-size // self.parameters.flit_bytes))):
+            kind = Kind.PLAIN if counter is None else Kind.COUNTED
+            self.flit(kind, index == 0 or not refused, size=size, index=index, **header | fields)
+
+    def flag(self, counter: int, amount: int) -> None:
+        self.totals[counter] += amount
+        data = np.frombuffer((amount % 2**64).to_bytes(self.parameters.flit_bytes, "little"), "<u4")
+        self.flit(Kind.FLAG, 0, counter_offset=counter * COUNTER_STRIDE_BYTES, data=data)
+
+    def bad_packets(self) -> list[tuple[int, dict[str, int]]]:
+        """The size and the header fields of one write for each way to be wrong."""
+        start, end = self.parameters.data_start, self.parameters.region_bytes // GRANULE_BYTES * GRANULE_BYTES
+        offsets = (start + 8, start - 16, 0, end - 48, 2**32 - 16)
+        return [
+            *((size, {}) for size in (0, 40)),
+            *((64, {"offset": offset}) for offset in offsets),
+            *((64, {"counter_offset": offset}) for offset in (8, start, 1 << 31)),
+        ]
+
+    def wait(self, counter: int, waiter: int, short_by: int = 0) -> None:
+        """For all that the counter has been sent so far."""
+        expected = (self.totals[counter] - short_by) % 2**self.parameters.counter_bits
+        self.waits.append({"expected": expected, "counter": counter, "waiter": waiter % self.parameters.waiters})
+        self.results += 1
+
+    def stimulus(self, more_results: int = 0) -> Stimulus:
+        return Stimulus({"flit": self.flits, "wait": self.waits}, self.results + more_results)
+
+
+class CountedWriteBench(Bench):
+    rtl = CountedWrite
+    small: ClassVar[dict[str, Setting]] = {"credits": 8, "slots": 8}
+    transactions = 24
+    always_ready = ("commit",)
+
+    def directed(self) -> Stimulus:
+        p = self.parameters
+        script, last = _Script(p, np.random.default_rng(0)), p.counters - 1
+        for size, fields in script.bad_packets():
+            script.packet(size, 0, refused=True, **fields)
+        script.flit(Kind.COUNTED, 1, offset=p.data_start, size=16, index=1, counter_offset=0)
+        script.flit(Kind.FLAG, 1, counter_offset=4)
+        script.wait(0, waiter=0, short_by=16)  # before the wrap, so already met
+        script.packet(64, 0, offset=p.data_start)
+        script.packet(48, 0, offset=p.region_bytes // GRANULE_BYTES * GRANULE_BYTES - 48)
+        for waiter in range(p.waiters + 2):  # all wake at once, and two are armed after the data
+            script.wait(0, waiter)
+        script.flag(last, -40)
+        script.packet(64, last)  # across the wrap
+        script.wait(last, waiter=2)
+        script.packet(80, None)
+        script.flit(Kind.BARRIER, 1)
+        script.flit(Kind.BARRIER, 1)
+        script.flag(0, 2 ** (p.counter_bits - 1) - 128)
+        script.packet(16, 0)  # to half the range, the furthest that a wait can look ahead
+        script.waits.append({"expected": 2 ** (p.counter_bits - 1), "counter": 0, "waiter": 1})
+        return script.stimulus(more_results=1)
+
+    def random(self, rng: np.random.Generator, transactions: int) -> Stimulus:
+        p = self.parameters
+        script, counters = _Script(p, rng), rng.integers(p.counters, size=3)
+        for _ in range(transactions):
+            counter, size, choice = int(rng.choice(counters)), GRANULE_BYTES * int(rng.integers(1, 7)), rng.random()
+            if choice < 0.7:
+                script.packet(size, counter if choice < 0.55 else None)
+            elif choice < 0.8:
+                script.flit(Kind.BARRIER, 1)
+            elif choice < 0.9:
+                script.flag(counter, int(rng.integers(1, 4)))
+            else:
+                size, fields = script.bad_packets()[rng.integers(len(script.bad_packets()))]
+                script.packet(size, counter, refused=True, **fields)
+            if rng.random() < 0.5:
+                script.wait(counter, int(rng.integers(p.waiters)), short_by=int(rng.choice([0, 0, 1, 16])))
+        places = np.arange(len(script.flits)) + rng.uniform(0, 8, len(script.flits))
+        script.flits = [script.flits[n] for n in np.argsort(places)]
+        return script.stimulus()
+
+    def checker(self) -> Checker:
+        return CountedWriteChecker(self.parameters)
+
+    def peer(self, random: Random, probe: str | None) -> Peer:
+        def answer(seen: Observed) -> Iterable[Reply]:
+            if seen.stream == "write":
+                delay = _PROBE_MEMORY_CYCLES if probe else random.choice([1, 1, 2, 3, 5, 8, 30])
+                yield Reply("commit", {"tag": seen.beat["tag"]}, delay)
+
+        return answer
+
+    def covers(self) -> list[Cover]:
+        def named(codes: Any, field: str, stream: str) -> Cover:
+            bins = [code.name.lower() for code in codes]
+            return Cover(field, stream, bins, lambda beat: [bins[beat[field]]])
+
+        def write(beat: Beat) -> list[str]:
+            return ["add" if beat["add"] else "store", "whole" if beat["size"] == flit_bytes else "partial"]
+
+        def expected(beat: Beat) -> list[str]:
+            return ["upper_half" if beat["expected"] >> self.parameters.counter_bits - 1 else "lower_half"]
+
+        flit_bytes, waiters = self.parameters.flit_bytes, [str(n) for n in range(self.parameters.waiters)]
+        return [
+            named(Kind, "kind", "flit"),
+            named(Status, "status", "reply"),
+            Cover("write", "write", ["store", "add", "whole"] + ["partial"] * (flit_bytes > GRANULE_BYTES), write),
+            Cover("expected", "wait", ("lower_half", "upper_half"), expected),
+            Cover("waiter", "wake", waiters, lambda beat: [str(beat["waiter"])]),
+        ]
+
+    def probes(self, rng: np.random.Generator) -> dict[str, Stimulus]:
+        scripts = {name: _Script(self.parameters, rng) for name in ("lone", "sustained", "barrier", "flag")}
+        scripts["lone"].packet(GRANULE_BYTES, 0)
+        scripts["lone"].wait(0, 0)
+        scripts["sustained"].packet(32 * self.parameters.flit_bytes, 0)
+        scripts["barrier"].packet(GRANULE_BYTES, None)
+        scripts["barrier"].flit(Kind.BARRIER, 1)
+        scripts["flag"].flag(0, 1)
+        scripts["flag"].wait(0, 0)
+        return {name: script.stimulus() for name, script in scripts.items()}
+
+    def timing(self, target: Any, traces: list[dict[str, Trace]]) -> BlockTiming:
+        (probes,) = traces
+
+        def cycles_to(stream: str, probe: str) -> int:
+            """From the first flit in, less the time in memory."""
+            trace = probes[probe]
+            return trace[stream][0] - trace["flit"][0] - (sum(trace["commit"]) - sum(trace["write"]))
+
+        latency, to_ack, to_wake = cycles_to("wake", "lone"), cycles_to("reply", "barrier"), cycles_to("wake", "flag")
+        interval = max(interval_cycles(probes["sustained"][stream]) for stream in ("flit", "write"))
+        shrunk = {key: value for key in self.small if (value := getattr(self.parameters, key)) != getattr(target, key)}
+        return BlockTiming(
+            latency_cycles=latency,
+            initiation_interval_cycles=interval,
+            rates={"flits_per_cycle": 1 / interval, "bytes_per_cycle": target.flit_bytes / interval},
+            cycles={"data_to_ack": to_ack, "flag_to_wake": to_wake, "handshake_extra": to_ack + to_wake - latency},
+            parameters=settings_of(target),
+            scaled_from=shrunk or None,
+        )
