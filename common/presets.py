@@ -8,6 +8,7 @@ from .errors import InputError, look_up
 from .parameters.attention import AttentionParameters, ExpUnitParameters, SoftmaxParameters, SparseParameters
 from .parameters.counted_write import CountedWriteParameters
 from .parameters.matrix import Nvfp4MacParameters, TensorCoreParameters
+from .parameters.tile_scheduler import TileSchedulerParameters
 from .parameters.tma import TmaParameters
 
 Setting = bool | int | str
@@ -26,6 +27,7 @@ _RUBIN: dict[str, Any] = {
     "attention": AttentionParameters(),
     "counted_write": CountedWriteParameters(),
     "tma": TmaParameters(),
+    "tile_scheduler": TileSchedulerParameters(),
 }
 
 
@@ -45,6 +47,7 @@ _BLACKWELL_ULTRA = _derive(
     softmax={"exp_format": "fp32"},
     counted_write={"counted": False},
     tma={"override": False},
+    tile_scheduler={"tile_launch": False},
 )
 _BLACKWELL = _derive(_BLACKWELL_ULTRA, nvfp4_mac={"k": 64}, tensor_core={"k_fp4": 64}, exp_unit={"lanes": 4})
 _HOPPER = _derive(

@@ -12,6 +12,7 @@ from .benches.softmax import SoftmaxBench
 from .benches.sparse_compressor import SparseCompressorBench
 from .benches.sparse_decompressor import SparseDecompressorBench
 from .benches.tensor_core import TensorCoreBench
+from .benches.tile_scheduler import TileSchedulerBench
 from .benches.tma import TmaBench
 from .env.bench import Bench
 
@@ -25,6 +26,7 @@ BENCHES: dict[str, type[Bench]] = {
     "attention": AttentionBench,
     "counted_write": CountedWriteBench,
     "tma": TmaBench,
+    "tile_scheduler": TileSchedulerBench,
 }
 
 

@@ -1,8 +1,9 @@
 """The proofs of each block, and of the stream toolkit that all blocks are made of."""
 
-from . import streams
+from . import streams, tile_scheduler
 from .proof import Proof
 
 PROOFS: dict[str, list[Proof]] = {
     "streams": streams.PROOFS,
+    "tile_scheduler": tile_scheduler.PROOFS,
 }
