@@ -39,6 +39,7 @@ $(PEER_VENV)/.installed: pyproject.toml constraints.txt
 benchmarks: setup $(PEER_VENV)/.installed
 	$(BIN)/python benchmarks/bulk_driver.py
 	$(BIN)/python benchmarks/long_row.py
+	$(BIN)/python benchmarks/tile_scheduler.py
 	$(BIN)/python benchmarks/tma_experts.py
 	$(PEER_VENV)/bin/python benchmarks/golden_gemm.py
 
