@@ -10,7 +10,8 @@ def _transfer(device: Device, nvlink_bytes: float, network_bytes: float, hops: i
     nvlink, network = device.nvlink, device.network
     nvlink_s, network_s = nvlink_bytes / nvlink.bytes_per_s, network_bytes / network.bytes_per_s
     latency_s = (nvlink.latency_s if nvlink_bytes else 0) + (network.latency_s if network_bytes else 0)
-    waits = (*device.kernel_waits, ("link_latency", hops * latency_s))
+    synchronisation_s = hops * device.movement.synchronisation_s(latency_s)
+    waits = (*device.kernel_waits, ("link_latency", hops * latency_s), ("synchronisation", synchronisation_s))
     return Cost(network_s, network.name, waits) if network_s > nvlink_s else Cost(nvlink_s, nvlink.name, waits)
 
 

@@ -16,6 +16,8 @@ class Constants:
     tile_rows: int = 16
     """A matmul's rows and columns are padded to whole tiles."""
     tile_columns: int = 64
+    sm_tile_side: int = 128
+    """An SM computes a square of this many rows and columns of a matmul at a time."""
     kernel_launch_s: float = 2.5e-6
     """What a kernel in a CUDA graph costs before it does any work."""
     host_step_s: float = 200e-6

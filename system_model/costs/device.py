@@ -8,6 +8,7 @@ from ..hardware.measured import MeasuredChip
 from ..hardware.schema import System
 from .attention_path import AttentionPath
 from .constants import Constants
+from .data_movement import DataMovement
 
 Waits = tuple[tuple[str, float], ...]
 
@@ -47,7 +48,9 @@ class Device:
 
         # Tiles run back to back, so a matmul fills and drains the array once.
         fill_s = measured.latency_s("tensor_core")
-        self.kernel_waits: Waits = (("kernel_launch", constants.kernel_launch_s),)
-        self.gemm_waits: Waits = (*self.kernel_waits, ("tensor_core_latency", fill_s))
+        self.movement = movement = DataMovement(measured)
+        self.kernel_waits: Waits = (("kernel_launch", constants.kernel_launch_s), ("kernel_gap", movement.kernel_gap_s))
+        copying_waits = (*self.kernel_waits, ("tma_latency", movement.first_copy_s))
+        self.gemm_waits: Waits = (*copying_waits, ("tensor_core_latency", fill_s))
         self.attention_path = AttentionPath(measured, sparse=sparse_attention)
-        self.attention_waits: Waits = (*self.kernel_waits, *self.attention_path.latencies_s.items())
+        self.attention_waits: Waits = (*copying_waits, *self.attention_path.latencies_s.items())

@@ -25,14 +25,25 @@ def elementwise(device: Device, moved_bytes: float) -> Cost:
     return Cost(moved_bytes / device.memory_bytes_per_s, "memory", device.kernel_waits)
 
 
-def gemm(device: Device, rows: float, inputs: int, outputs: int, dtype: Dtype, groups: float = 1) -> Cost:
-    """`groups` products of [rows, inputs] x [inputs, outputs] in one kernel, each with its own weights."""
+def gemm(
+    device: Device, rows: float, inputs: int, outputs: int, dtype: Dtype, groups: float = 1, *, routed: bool = False
+) -> Cost:
+    """`groups` products of [rows, inputs] x [inputs, outputs] in one kernel, each with its own weights.
+
+    `routed` groups are experts, whose weights lie apart and are chosen at run time.
+    """
     constants = device.constants
     macs = _padded(rows, constants.tile_rows) * _padded(outputs, constants.tile_columns) * inputs
     tensor_s = 2 * groups * macs / (device.peak_flops[dtype.mode] * constants.gemm_efficiency)
     row_bytes = inputs * dtype.input_bytes + outputs * ACTIVATION_BYTES
     moved_bytes = groups * (inputs * outputs * dtype.element_bytes + rows * row_bytes)
-    return _roofline(device, {"tensor": tensor_s}, moved_bytes, device.gemm_waits)
+    busy_s, bound, waits = _roofline(device, {"tensor": tensor_s}, moved_bytes, device.gemm_waits)
+
+    tiles = groups * ceil(rows / constants.sm_tile_side) * ceil(outputs / constants.sm_tile_side)
+    waits += (("idle_last_wave", max(0.0, tensor_s * (1 + device.movement.idle_share(tiles)) - busy_s)),)
+    if routed:
+        waits += (("descriptor_stalls", device.movement.expert_descriptors_s(groups, tiles, busy_s)),)
+    return Cost(busy_s, bound, waits)
 
 
 class Heads(NamedTuple):

@@ -26,6 +26,15 @@ class MeasuredChip:
     def latency_s(self, block: str) -> float:
         return self.block(block).latency_cycles / self._clock_hz
 
+    def cycles(self, block: str, duration: str) -> float:
+        return look_up(f"{block} duration", duration, self.block(block).cycles)
+
+    def count(self, block: str, parameter: str) -> int:
+        value = self.block(block).parameters.get(parameter)
+        if not isinstance(value, int):
+            raise InputError(f"{block}'s parameter {parameter} must be a whole number, not {value!r}")
+        return value
+
     def softmax_own_latency_s(self) -> float:
         """Without the exp lanes inside it: those that it was measured with, if only `exp_unit` is replaced."""
         lanes = self.block("exp_unit") if "softmax" in self._given else self._shipped["exp_unit"]

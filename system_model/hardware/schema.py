@@ -36,6 +36,7 @@ class Chip(Document):
     clock_ghz: Amount
     memory_gb: Amount
     memory_tb_per_s: Amount
+    memory_latency_us: Delay
     power_w: Amount
     fp64_tflops: Amount | None = None
 

@@ -147,8 +147,8 @@ def _mixture_of_experts(layer: MixtureOfExperts, worker: Worker, batch: Batch) -
 
     all_tokens = batch.all_sequences * batch.new_tokens
     touched, rows = expert_load(all_tokens, layer.experts, layer.experts_per_token, layer.resident_experts, layout.ep)
-    yield "experts", gemm(device, rows, layer.hidden, 2 * layer.width, dtype, touched)
-    yield "experts", gemm(device, rows, layer.width, layer.hidden, dtype, touched)
+    yield "experts", gemm(device, rows, layer.hidden, 2 * layer.width, dtype, touched, routed=True)
+    yield "experts", gemm(device, rows, layer.width, layer.hidden, dtype, touched, routed=True)
     yield _stream(worker, 2 * batch.tokens * layer.experts)  # top-k
     yield _stream(worker, 3 * touched * rows * layer.width)  # the activation
     yield _stream(worker, (touched * rows + batch.tokens) * layer.hidden)  # the weighted sum

@@ -35,7 +35,15 @@ def blocks_read():
 
 def test_the_latency_of_every_block_that_is_read_lengthens_the_breakdown(changed_block):
     names = blocks_read()
-    assert names >= {"tensor_core", "exp_unit", "softmax", "sparse_compressor"}
+    assert names >= {
+        "tensor_core",
+        "exp_unit",
+        "softmax",
+        "sparse_compressor",
+        "counted_write",
+        "tma",
+        "tile_scheduler",
+    }
     for name in names:
         slower = changed_block(name, latency_cycles=shipped_blocks("rubin").blocks[name].latency_cycles + 1)
         growth = []
@@ -69,3 +77,39 @@ def test_a_file_without_the_tensor_core_keeps_the_shipped_one(changed_block):
 def test_a_missing_rate_leaves_its_published_peak_unchecked(changed_block):
     summary = system(blocks=changed_block("tensor_core", rates={"16bit_macs_per_cycle": 1024}))
     assert summary.checks["sparse_nvfp4_pflops"].derived is None
+
+
+def the_old_way(changed_block, block, switch):
+    return changed_block(block, parameters=shipped_blocks("rubin").blocks[block].parameters | {switch: False})
+
+
+@pytest.mark.parametrize(
+    ("block", "switch", "entry"),
+    [
+        ("counted_write", "counted", "decode.synchronisation"),
+        ("tma", "override", "decode.descriptor_stalls"),
+        ("tile_scheduler", "tile_launch", "prefill.idle_last_wave"),
+    ],
+)
+def test_each_old_way_costs_time_in_its_own_entry(changed_block, block, switch, entry):
+    new, old = (
+        estimate(**CASES[0], blocks=blocks).breakdown for blocks in (None, the_old_way(changed_block, block, switch))
+    )
+    assert old[entry] > new[entry]
+    assert all(old[name] >= new[name] for name in new)
+    assert not shipped_blocks("blackwell").blocks[block].parameters[switch]
+
+
+def test_the_handshake_costs_two_more_crossings_and_its_measured_cycles(changed_block):
+    old_way = the_old_way(changed_block, "counted_write", "counted")
+    new, old = (estimate(**CASES[1], blocks=blocks).breakdown["decode.synchronisation"] for blocks in (None, old_way))
+    extra_cycles = shipped_blocks("rubin").blocks["counted_write"].cycles["handshake_extra"]
+    phases = 80 * 2 * 2  # layers, all-reduces in each, and their two phases
+    assert old - new == pytest.approx(phases * (2 * 1e-3 + extra_cycles / 2.384e6))
+
+
+def test_memory_latency_reaches_the_gap_between_kernels(system_file):
+    slow = system_file('extends = "vr-nvl72"\n[gpu]\nmemory_latency_us = 1.3')
+    before, after = (estimate(**CASES[1], system=name).breakdown for name in ("vr-nvl72", slow))
+    kernels = before["decode.kernel_launch"] / 2.5e-3
+    assert after["decode.kernel_gap"] - before["decode.kernel_gap"] == pytest.approx(kernels * 1e-3)
