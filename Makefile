@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: all setup test lint blocks benchmarks signoff full-size variants clean
+.PHONY: all setup test lint blocks benchmarks signoff million-packets full-size variants clean
 
 all: setup ## The main job: Verilog, verification, cycles, tokens per second
 	$(BIN)/bit2rack demo
@@ -39,11 +39,15 @@ $(PEER_VENV)/.installed: pyproject.toml constraints.txt
 benchmarks: setup $(PEER_VENV)/.installed
 	$(BIN)/python benchmarks/bulk_driver.py
 	$(BIN)/python benchmarks/long_row.py
+	$(BIN)/python benchmarks/fabric.py
 	$(BIN)/python benchmarks/tile_scheduler.py
 	$(BIN)/python benchmarks/tma_experts.py
 	$(PEER_VENV)/bin/python benchmarks/golden_gemm.py
 
-signoff: full-size variants ## Slow evidence, kept out of CI
+signoff: million-packets full-size variants ## Slow evidence, kept out of CI
+
+million-packets: setup ## From 71 senders through the counted-write receiver
+	$(BIN)/pytest -m signoff --capture=no tests/tb/test_counted_write.py
 
 full-size: setup ## The 8 x 8 cores under Verilator
 	$(BIN)/pytest -m signoff --capture=no tests/rtl/test_full_size.py

@@ -52,7 +52,8 @@ class Admission:
             self.valid.eq(advance | (self.valid & ~self.taken)),
             credit.valid.eq(advance | (credit.valid & ~credit.ready)),
         ]
-        self._check(m, parameters, layout(buffer.r_data), advance, credit, write)
+        self.next_flit = layout(buffer.r_data)
+        self._check(m, parameters, self.next_flit, advance, credit, write)
 
     def _check(
         self, m: Any, parameters: CountedWriteParameters, flit: Any, advance: Any, credit: Any, write: Any

@@ -1,0 +1,68 @@
+import numpy as np
+import pytest
+
+from bit2rack import characterize
+from bit2rack.common.errors import InputError
+from bit2rack.system_model.costs.protocol import phase_time
+from bit2rack.tb.benches.fabric.collectives import all_reduce, moe_dispatch
+from bit2rack.tb.benches.fabric.network import Links
+from bit2rack.tb.benches.fabric.run import run_fabric
+
+
+@pytest.fixture(scope="module")
+def timing():
+    return characterize("counted_write").blocks["counted_write"]
+
+
+@pytest.mark.parametrize(
+    ("nodes", "links", "reduced_bytes", "tokens"),
+    [
+        (4, Links(), (512, 4096, 24576), (1, 8, 64)),
+        (
+            8,
+            Links(latency_cycles=250, flit_cycles=2, memory_cycles=60, jitter_cycles=10),
+            (128, 1024, 8192),
+            (1, 4, 16),
+        ),
+    ],
+    ids=["4 nodes", "8 nodes on slow links"],
+)
+def test_the_formula_predicts_the_fabric_within_5_percent(timing, nodes, links, reduced_bytes, tokens):
+    rng = np.random.default_rng(1)
+    collectives = [all_reduce(nodes, size, rng) for size in reduced_bytes]
+    collectives += [moe_dispatch(nodes, count, 256, rng) for count in tokens]
+    runs = [(collective, counted) for collective in collectives for counted in (True, False)]
+    bytes_per_cycle = timing.rates["bytes_per_cycle"] / links.flit_cycles
+    predicted = [
+        sum(
+            phase_time(
+                timing,
+                counted=counted,
+                serialisation=collective.busiest_port_bytes(phase) / bytes_per_cycle,
+                link_latency=links.latency_cycles,
+                memory_latency=links.memory_cycles,
+            )
+            for phase in range(len(collective.phases))
+        )
+        for collective, counted in runs
+    ]
+    results = run_fabric(runs, links)
+    assert predicted == pytest.approx([result.cycles for result in results], rel=0.05)
+    assert sum(result.overtakes for result in results) > 0
+
+
+@pytest.mark.parametrize("counted", [True, False])
+def test_the_formula_works_in_any_unit(timing, counted):
+    cycles = phase_time(timing, counted=counted, serialisation=10, link_latency=100, memory_latency=40)
+    halves = phase_time(timing, counted=counted, serialisation=20, link_latency=200, memory_latency=80, cycle=2)
+    assert halves == 2 * cycles
+
+
+def test_impossible_fabrics_are_refused():
+    rng = np.random.default_rng(0)
+    with pytest.raises(InputError, match="multiple of 64 bytes"):
+        all_reduce(4, 100, rng)
+    with pytest.raises(InputError, match="jitter_cycles"):
+        Links(memory_cycles=2)
+    with pytest.raises(InputError, match="one size"):
+        run_fabric([(all_reduce(nodes, 1024, rng), True) for nodes in (4, 8)])
