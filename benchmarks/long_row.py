@@ -43,9 +43,8 @@ def main() -> None:
         ("rubin", "fp16"),
     ):
         bench = SoftmaxBench(Design.of(preset, {"softmax.exp_format": exp_format}).parameters("softmax"))
-        print(
-            f"{preset}, {exp_format} exp: {first_pass_cycles(bench, dense):,} dense, {first_pass_cycles(bench, kept):,} 2:4"
-        )
+        cycles = [first_pass_cycles(bench, scores) for scores in (dense, kept)]
+        print(f"{preset}, {exp_format} exp: {cycles[0]:,} dense, {cycles[1]:,} 2:4")
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ _LARGEST = float(np.finfo(np.float32).max)
 
 class SoftmaxBench(Bench):
     rtl = Softmax
-    transactions = 6
+    transactions = 20
 
     def row_beats(self, scores: np.ndarray, masked: Any = False, *, normalise: bool = False, row: int = 0) -> Beats:
         """One pass over a row of FP32 codes. The last tile is filled with masked NaNs, which must change nothing."""
