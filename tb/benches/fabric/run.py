@@ -19,6 +19,7 @@ from .collectives import Collective
 from .network import Links, Network
 
 RESULTS_FILE = "fabric.pickle"
+_LINKS, _PARAMETERS = Links(), CountedWriteParameters()
 
 
 @dataclass(frozen=True)
@@ -47,9 +48,9 @@ class Receivers(Part):
 
 def run_fabric(
     runs: Sequence[tuple[Collective, bool]],
-    links: Links = Links(),
+    links: Links = _LINKS,
     *,
-    parameters: CountedWriteParameters = CountedWriteParameters(),
+    parameters: CountedWriteParameters = _PARAMETERS,
     receiver: type[CountedWrite] = CountedWrite,
     simulator: str = "icarus",
     seed: int = 0,
