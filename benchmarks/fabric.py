@@ -3,6 +3,7 @@
 import numpy as np
 
 from bit2rack import characterize
+from bit2rack.common.parameters.counted_write import CountedWriteParameters
 from bit2rack.system_model.costs.protocol import phase_time
 from bit2rack.tb.benches.fabric.collectives import all_reduce, moe_dispatch
 from bit2rack.tb.benches.fabric.network import Links
@@ -17,7 +18,13 @@ def main() -> None:
     rows = {f"all-reduce, {kib} KiB": all_reduce(NODES, kib << 10, rng) for kib in (1, 16, 128, 1024)}
     rows |= {f"dispatch, {n} x {TOKEN_BYTES} B": moe_dispatch(NODES, n, TOKEN_BYTES, rng) for n in (1, 16, 128)}
     runs = [(collective, counted) for collective in rows.values() for counted in (True, False)]
-    results = iter(run_fabric(runs, links, simulator="verilator"))
+    measurements = run_fabric(runs, links, simulator="verilator")
+    # Uneven routing puts more on some paths than the preset's credits cover.
+    uneven = rows[f"dispatch, 16 x {TOKEN_BYTES} B, 1,024 credits"] = rows[f"dispatch, 16 x {TOKEN_BYTES} B"]
+    measurements += run_fabric(
+        [(uneven, True), (uneven, False)], links, parameters=CountedWriteParameters(credits=1024)
+    )
+    results = iter(measurements)
     print(f"{NODES} nodes, {links}")
     print("| Collective | Counted | Formula | Old way | Formula | Speed-up |\n|---|---|---|---|---|---|")
     for name, collective in rows.items():

@@ -15,7 +15,7 @@ def phase_time(
     """All times share one unit, in which the receiver's clock period is `cycle`.
 
     Counted data wakes its consumer by itself. Otherwise a barrier follows the data, its acknowledgement crosses
-    the link back, and a flag crosses it a third time.
+    the link back, and a flag crosses it a third time. Credits are taken to cover each path's round trip.
     """
     delivery = serialisation + link_latency + memory_latency + receiver.latency_cycles * cycle
     return delivery if counted else delivery + 2 * link_latency + receiver.cycles["handshake_extra"] * cycle

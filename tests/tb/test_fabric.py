@@ -3,6 +3,7 @@ import pytest
 
 from bit2rack import characterize
 from bit2rack.common.errors import InputError
+from bit2rack.common.parameters.counted_write import CountedWriteParameters
 from bit2rack.system_model.costs.protocol import phase_time
 from bit2rack.tb.benches.fabric.collectives import all_reduce, moe_dispatch
 from bit2rack.tb.benches.fabric.network import Links
@@ -15,19 +16,21 @@ def timing():
 
 
 @pytest.mark.parametrize(
-    ("nodes", "links", "reduced_bytes", "tokens"),
+    ("nodes", "links", "credits", "reduced_bytes", "tokens"),
     [
-        (4, Links(), (512, 4096, 24576), (1, 8, 64)),
+        (4, Links(), 256, (512, 4096, 24576), (1, 8, 64)),
         (
             8,
             Links(latency_cycles=250, flit_cycles=2, memory_cycles=60, jitter_cycles=10),
-            (128, 1024, 8192),
+            1024,
+            (256, 1024, 8192),
             (1, 4, 16),
         ),
     ],
     ids=["4 nodes", "8 nodes on slow links"],
 )
-def test_the_formula_predicts_the_fabric_within_5_percent(timing, nodes, links, reduced_bytes, tokens):
+def test_the_formula_predicts_the_fabric_within_5_percent(timing, nodes, links, credits, reduced_bytes, tokens):
+    """Within its terms: the flits are full, and the credits cover each path's round trip."""
     rng = np.random.default_rng(1)
     collectives = [all_reduce(nodes, size, rng) for size in reduced_bytes]
     collectives += [moe_dispatch(nodes, count, 256, rng) for count in tokens]
@@ -46,9 +49,16 @@ def test_the_formula_predicts_the_fabric_within_5_percent(timing, nodes, links, 
         )
         for collective, counted in runs
     ]
-    results = run_fabric(runs, links)
+    results = run_fabric(runs, links, parameters=CountedWriteParameters(credits=credits))
     assert predicted == pytest.approx([result.cycles for result in results], rel=0.05)
     assert sum(result.overtakes for result in results) > 0
+
+
+def test_senders_that_run_out_of_credits_wait_a_round_trip():
+    # Each of the two phases sends 8 flits a path, on 3 credits: two more round trips.
+    links, runs = Links(), [(all_reduce(4, 1024, np.random.default_rng(0)), True)]
+    ample, scarce = (run_fabric(runs, links, parameters=CountedWriteParameters(credits=n))[0] for n in (256, 9))
+    assert scarce.cycles - ample.cycles == pytest.approx(2 * 2 * 2 * links.latency_cycles, rel=0.05)
 
 
 @pytest.mark.parametrize("counted", [True, False])
