@@ -3,6 +3,8 @@ from .common.errors import InputError as InputError
 from .system_model.api import estimate as estimate
 from .system_model.api import model as model
 from .system_model.api import system as system
+from .system_model.calibration.calibrate import calibrate as calibrate
+from .system_model.tables.predict import predict as predict
 from .tb.flows.attention import attention as attention
 from .tb.flows.characterize import characterize as characterize
 from .tb.flows.exp import exp as exp

@@ -6,7 +6,16 @@ from collections.abc import Sequence
 import typer
 
 from ..common.errors import CheckFailed, InputError
-from . import attention_command, block_commands, demo, exp_command, gemm_command, numeric_commands, rack_commands
+from . import (
+    attention_command,
+    block_commands,
+    calibration_commands,
+    demo,
+    exp_command,
+    gemm_command,
+    numeric_commands,
+    rack_commands,
+)
 
 app = typer.Typer(
     help="Rubin's mechanisms, from bit-exact RTL to a rack timing model. Not affiliated with NVIDIA.",
@@ -14,7 +23,16 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for commands in (block_commands, numeric_commands, gemm_command, exp_command, attention_command, rack_commands, demo):
+for commands in (
+    block_commands,
+    numeric_commands,
+    gemm_command,
+    exp_command,
+    attention_command,
+    rack_commands,
+    calibration_commands,
+    demo,
+):
     app.add_typer(commands.app)
 
 

@@ -1,12 +1,12 @@
 """The commands of the rack model: `system`, `model` and `estimate`."""
 
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ..system_model import defaults
+from .options import BlocksPath
 from .output import AsJson, finish, print_table, say
 
 if TYPE_CHECKING:
@@ -19,16 +19,11 @@ app = typer.Typer()
 _MODEL_HELP = "A built-in name, a config.json, a folder with one, or a Hugging Face id."
 _SYSTEM_HELP = "A built-in system, or a TOML file that extends one."
 
-Blocks = Annotated[
-    Path | None,
-    typer.Option(metavar="FILE", help="Measurements from `characterize`, in place of the shipped ones."),
-]
-
 
 @app.command()
 def system(
     name: Annotated[str, typer.Argument(help=_SYSTEM_HELP)] = defaults.SYSTEM,
-    blocks: Blocks = None,
+    blocks: BlocksPath = None,
     as_json: AsJson = False,
 ) -> None:
     """Show a system's figures, and its derived totals beside the published ones."""
@@ -71,7 +66,7 @@ def estimate(
     sparse_attention: Annotated[
         bool, typer.Option("--sparse-attention", help="Keep two of every four attention scores. Lossy; Rubin only.")
     ] = False,
-    blocks: Blocks = None,
+    blocks: BlocksPath = None,
     as_json: AsJson = False,
 ) -> None:
     """Estimate TTFT, TPOT, tokens/s and memory.

@@ -4,7 +4,7 @@ from ..common.blocks_file import BlocksFile, load_blocks
 from ..common.errors import InputError, look_up, require_choice, require_range
 from ..common.files import PathLike
 from . import defaults
-from .costs.constants import Constants
+from .calibration.store import CalibrationFile, load_calibration
 from .costs.device import Device
 from .dtypes import BF16, DTYPES, FP8, KV_DTYPES, NVFP4, Precision
 from .hardware.catalog import load_system
@@ -52,6 +52,7 @@ def estimate(
     engine: str = defaults.ENGINE,
     sparse_attention: bool = False,
     blocks: PathLike | BlocksFile | None = None,
+    calibration: PathLike | CalibrationFile | None = None,
 ) -> Estimate:
     """Latency, throughput and memory of one worker that keeps `concurrency` requests in flight.
 
@@ -63,7 +64,7 @@ def estimate(
     _require_counts(_MAX_WAYS, tp=tp, pp=pp, attn_dp=attn_dp, ep=ep)
     require_choice("engine", engine, ENGINES)
     hardware, replacements = load_system(system), _blocks(blocks)
-    device = Device(hardware, replacements, Constants(), sparse_attention=sparse_attention)
+    device = Device(hardware, replacements, load_calibration(calibration), sparse_attention=sparse_attention)
     precision = _precision(device, dtype, kv_dtype)
     workload = Workload(isl, osl, concurrency)
     worker = place(load_model(model), device, precision, workload, tp=tp, pp=pp, attn_dp=attn_dp, ep=ep)

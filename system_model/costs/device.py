@@ -1,8 +1,10 @@
 """One GPU as the cost functions see it: plain rates and delays, worked out once."""
 
-from typing import NamedTuple
+from copy import copy
+from typing import NamedTuple, Self
 
 from ...common.blocks_file import BlocksFile
+from ..calibration.store import Calibration, FittedT
 from ..dtypes import DTYPES
 from ..hardware.measured import MeasuredChip
 from ..hardware.schema import System
@@ -20,6 +22,10 @@ class Cost(NamedTuple):
     waits: Waits = ()
     """Named seconds that come on top, however little work there is."""
 
+    @property
+    def seconds(self) -> float:
+        return self.busy_s + sum(seconds for _, seconds in self.waits)
+
 
 class Link(NamedTuple):
     name: str
@@ -29,12 +35,14 @@ class Link(NamedTuple):
 
 class Device:
     def __init__(
-        self, system: System, blocks: BlocksFile | None, constants: Constants, *, sparse_attention: bool = False
+        self, system: System, blocks: BlocksFile | None, calibration: Calibration, *, sparse_attention: bool = False
     ) -> None:
         gpu, rack = system.parts.gpu, system.parts.rack
         measured = MeasuredChip(gpu, blocks)
         self.name = gpu.name
-        self.constants = constants
+        self.architecture = gpu.preset
+        self.calibration = calibration
+        self.constants = constants = Constants()
 
         peaks = {dtype.mode: measured.peak_flops(dtype.mode) for dtype in DTYPES.values()}
         self.peak_flops = {mode: flops for mode, flops in peaks.items() if flops is not None}
@@ -54,3 +62,12 @@ class Device:
         self.gemm_waits: Waits = (*copying_waits, ("tensor_core_latency", fill_s))
         self.attention_path = AttentionPath(measured, sparse=sparse_attention)
         self.attention_waits: Waits = (*copying_waits, *self.attention_path.latencies_s.items())
+
+    def tuned(self, kind: type[FittedT], variant: str = "") -> FittedT:
+        """The constants of a kernel family on this GPU's architecture."""
+        return self.calibration.get(kind, self.architecture, variant)
+
+    def under(self, calibration: Calibration) -> Self:
+        other = copy(self)
+        other.calibration = calibration
+        return other

@@ -1,0 +1,1 @@
+"""Fitted constants: how they are declared, stored, inherited and fitted."""

@@ -1,0 +1,127 @@
+"""Fitting one stage's constants to measured rows, and cross-validating them."""
+
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.optimize import least_squares
+
+from ..tables.kind import Context, Row, TableKind
+from .constants import Fitted
+from .store import Calibration, CalibrationFile, Slot
+
+# Beyond this log error a row counts linearly and not squared, so that a few faulty rows cannot pull a fit.
+_ROBUST_SCALE = 0.1
+# Moving a constant by a factor of e costs as much as one row that is off by this much. It settles those
+# that the rows leave open.
+_PRIOR_WEIGHT = 0.05
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Rows of one kind, with what was measured."""
+
+    kind: TableKind
+    rows: Sequence[Row]
+    measured: np.ndarray
+
+    def where(self, keep: Callable[[Row], bool]) -> "Sample":
+        chosen = [index for index, row in enumerate(self.rows) if keep(row)]
+        return replace(self, rows=[self.rows[index] for index in chosen], measured=self.measured[chosen])
+
+    @property
+    def weights(self) -> np.ndarray:
+        weights = np.array([self.kind.weights(row) for row in self.rows]).reshape(self.measured.shape)
+        return np.where(np.isnan(self.measured), 0, weights)
+
+    def predicted(self, context: Context) -> np.ndarray:
+        return self.kind.prepare(self.rows, context)(context.calibration)
+
+
+def stages(samples: Sequence[Sample]) -> list[list[Sample]]:
+    """Neighbours that share any constants are fitted together."""
+    grouped: list[list[Sample]] = []
+    for sample in samples:
+        if grouped and any(set(sample.kind.fits) & set(other.kind.fits) for other in grouped[-1]):
+            grouped[-1].append(sample)
+        else:
+            grouped.append([sample])
+    return grouped
+
+
+def fit_stage(samples: Sequence[Sample], context: Context) -> CalibrationFile:
+    """The context's calibration with these rows' constants fitted. It always starts from the declared defaults."""
+    file = context.calibration.file
+    constants = {family: dict(owners) for family, owners in file.constants.items()}
+    for part in _independent_parts(samples, context):
+        for slot, values in _solve(part, context).items():
+            limits = slot.kind.limits()
+            rounded = {
+                name: float(np.clip(float(f"{value:.4g}"), *limits[name])) for name, value in vars(values).items()
+            }
+            constants.setdefault(slot.family, {})[slot.owner] = rounded
+    return file.model_copy(update={"constants": {k: dict(sorted(v.items())) for k, v in sorted(constants.items())}})
+
+
+def _independent_parts(samples: Sequence[Sample], context: Context) -> list[list[Sample]]:
+    """Architectures or engines that share no constant are separate problems, and much quicker apart."""
+    scopes = {kind.scope for sample in samples for kind in sample.kind.fits}
+
+    def owner(row: Row) -> str:
+        if scopes == {"architecture"}:
+            return context.system(row.gpu).parts.gpu.preset
+        return getattr(row, "engine", "") if scopes == {"engine"} else ""
+
+    counted = [sample.where(lambda row, sample=sample: any(sample.kind.weights(row))) for sample in samples]
+    owners = sorted({owner(row) for sample in counted for row in sample.rows})
+    parts = [[sample.where(lambda row, name=name: owner(row) == name) for sample in counted] for name in owners]
+    return [[sample for sample in part if sample.rows] for part in parts]
+
+
+def _solve(samples: Sequence[Sample], context: Context) -> dict[Slot, Fitted]:
+    file = context.calibration.file
+    predictors = [sample.kind.prepare(sample.rows, context) for sample in samples]
+    probe = Calibration(file)
+    for predict in predictors:
+        predict(probe)
+    decided = {kind for sample in samples for kind in sample.kind.fits}
+    slots = sorted((slot for slot in probe.used if slot.kind in decided), key=lambda slot: (slot.family, slot.owner))
+    if not slots:
+        return {}
+    start = np.log([value for slot in slots for value in vars(slot.kind()).values()])
+    limits = np.log([pair for slot in slots for pair in slot.kind.limits().values()]).T
+    weights = np.concatenate([sample.weights.ravel() for sample in samples])
+    targets = np.log(np.nan_to_num(np.concatenate([sample.measured.ravel() for sample in samples]), nan=1.0))
+
+    def unpack(logs: np.ndarray) -> dict[Slot, Fitted]:
+        values = iter(np.exp(logs).tolist())
+        return {slot: slot.kind(**{name: next(values) for name in slot.kind.limits()}) for slot in slots}
+
+    def residuals(logs: np.ndarray) -> np.ndarray:
+        trial = Calibration(file, unpack(logs))
+        errors = np.log(np.concatenate([predict(trial).ravel() for predict in predictors])) - targets
+        return np.concatenate([weights * errors, _PRIOR_WEIGHT * (logs - start)])
+
+    solution = least_squares(
+        residuals, start, bounds=tuple(limits), loss="soft_l1", f_scale=_ROBUST_SCALE, ftol=1e-4, xtol=1e-4, max_nfev=40
+    )
+    return unpack(solution.x)
+
+
+def cross_validate(samples: Sequence[Sample], context: Context, folds: int) -> list[np.ndarray]:
+    """For each sample, every row as predicted by a fit that never saw its fold."""
+
+    def fold_of(sample: Sample, row: Row) -> int:
+        return zlib.crc32(repr(sample.kind.fold(row)).encode()) % folds
+
+    predictions = [np.full(sample.measured.shape, np.nan) for sample in samples]
+    for fold in range(folds):
+        training = [s.where(lambda row, s=s, fold=fold: fold_of(s, row) != fold) for s in samples]
+        fitted = context.under(Calibration(fit_stage(training, context)))
+        for sample, predicted in zip(samples, predictions, strict=True):
+            if held_out := [index for index, row in enumerate(sample.rows) if fold_of(sample, row) == fold]:
+                predicted[held_out] = sample.kind.prepare([sample.rows[n] for n in held_out], fitted)(
+                    fitted.calibration
+                )
+    return predictions

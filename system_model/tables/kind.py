@@ -1,0 +1,139 @@
+"""What each kind of table provides to `predict` and `calibrate`."""
+
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from copy import copy
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Annotated, Any, ClassVar, Generic, TypeVar
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field
+
+from ...common.blocks_file import BlocksFile
+from ..calibration.constants import Fitted
+from ..calibration.store import Calibration
+from ..costs.device import Device
+from ..hardware.catalog import load_system
+from ..hardware.schema import System
+from ..models.catalog import load_model
+from ..models.layers import Model
+
+Count = Annotated[int, Field(ge=1, le=10**13)]
+CountOrZero = Annotated[int, Field(ge=0, le=10**13)]
+
+_SYSTEM_OF_GPU = {"rubin": "vr-nvl72-revised", "gb300": "gb300-nvl72", "gb200": "gb200-nvl72"}
+
+
+class Row(BaseModel):
+    """A row's inputs. A field with a default is an optional column, and a blank cell takes that default.
+
+    The measured columns are never among them, so no prediction can read its own answer.
+    """
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, protected_namespaces=())
+
+    gpu: str
+
+
+RowT = TypeVar("RowT", bound=Row)
+
+Predictor = Callable[[Calibration], np.ndarray]
+"""Gives [rows, measured columns], in those columns' units. A fit calls it hundreds of times."""
+
+
+class Context:
+    """Finds a row's hardware and model, once each."""
+
+    def __init__(self, calibration: Calibration, models: Path | None = None, blocks: BlocksFile | None = None) -> None:
+        self.calibration = calibration
+        self._folder, self._blocks = models, blocks
+        self._systems: dict[str, System] = {}
+        self._devices: dict[str, Device] = {}
+        self._models: dict[str, Model] = {}
+
+    def under(self, calibration: Calibration) -> "Context":
+        other = copy(self)
+        other.calibration = calibration
+        return other
+
+    def system(self, gpu: str) -> System:
+        if gpu not in self._systems:
+            self._systems[gpu] = load_system(_SYSTEM_OF_GPU.get(gpu.lower(), gpu))
+        return self._systems[gpu]
+
+    def device(self, gpu: str, calibration: Calibration | None = None) -> Device:
+        if gpu not in self._devices:
+            self._devices[gpu] = Device(self.system(gpu), self._blocks, self.calibration)
+        return self._devices[gpu].under(calibration or self.calibration)
+
+    def model(self, name: str) -> Model:
+        if name not in self._models:
+            in_folder = self._folder is not None and (self._folder / name.replace("/", "--")).is_dir()
+            self._models[name] = load_model(
+                self._folder / name.replace("/", "--") if self._folder and in_folder else name
+            )
+        return self._models[name]
+
+
+class TableKind(ABC, Generic[RowT]):
+    name: ClassVar[str]
+    row: ClassVar[type[Row]]
+    measured: ClassVar[tuple[str, ...]] = ("latency_us",)
+    fits: ClassVar[tuple[type[Fitted], ...]] = ()
+    """The constants that this table decides. Kinds that name the same ones are fitted together."""
+
+    @abstractmethod
+    def prepare(self, rows: Sequence[RowT], context: Context) -> Predictor:
+        """Do here all that `fits` cannot change. Raise InputError if any row cannot be answered."""
+
+    @abstractmethod
+    def fold(self, row: RowT) -> Hashable:
+        """Rows with the same key are held out together in cross-validation."""
+
+    def weights(self, row: RowT) -> tuple[float, ...]:
+        """Of each measured column in the fit; 0 leaves it out, and out of the validated errors too."""
+        return (1.0,) * len(self.measured)
+
+
+class KernelKind(TableKind[RowT]):
+    """A table of single kernels, predicted a batch of like rows at a time."""
+
+    batch_by: ClassVar[tuple[str, ...]] = ()
+    """Besides the text columns, those that `seconds` needs as plain numbers."""
+
+    @abstractmethod
+    def seconds(self, device: Device, rows: Any) -> Any:
+        """`rows` has an attribute for each column: one value if it is text or in `batch_by`, else a float array."""
+
+    def prepare(self, rows: Sequence[RowT], context: Context) -> Predictor:
+        batches: dict[tuple[tuple[str, Any], ...], list[int]] = defaultdict(list)
+        for index, row in enumerate(rows):
+            batches[tuple((k, v) for k, v in vars(row).items() if isinstance(v, str) or k in self.batch_by)].append(
+                index
+            )
+        columns = [
+            SimpleNamespace(
+                **dict(fixed),
+                **{
+                    k: np.array([getattr(rows[n], k) for n in members], float)
+                    for k in self.row.model_fields
+                    if k not in dict(fixed)
+                },
+            )
+            for fixed, members in batches.items()
+        ]
+        places = [np.array(members) for members in batches.values()]
+
+        def predict(calibration: Calibration) -> np.ndarray:
+            microseconds = np.empty((len(rows), 1))
+            for batch, place in zip(columns, places, strict=True):
+                microseconds[place, 0] = 1e6 * self.seconds(context.device(batch.gpu, calibration), batch)
+            return microseconds
+
+        return predict
+
+    def fold(self, row: RowT) -> Hashable:
+        """A whole shape: the same sizes on every GPU and in every dtype."""
+        return tuple(value for value in vars(row).values() if not isinstance(value, str))

@@ -1,0 +1,93 @@
+"""A user's table: its kind, its rows as that kind's inputs, and what was measured."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import get_args
+
+import numpy as np
+from pydantic import ValidationError
+
+from ...common.csv_file import CsvFile, read_csv
+from ...common.errors import InputError
+from ...common.files import PathLike
+from ..calibration.store import Errors
+from .catalog import KINDS
+from .kind import Row, TableKind
+
+_BLANKS = ("", "nan", "na", "n/a", "null", "none")
+
+
+@dataclass(frozen=True)
+class Table:
+    kind: TableKind
+    file: CsvFile
+    rows: list[Row]
+    measured: np.ndarray
+    """[rows, the kind's measured columns]; NaN where there is no value."""
+
+
+def read_table(path: PathLike) -> Table:
+    file = read_csv(path, lambda names: "gpu" in names and len(names) > 1)
+    kind = _kind_of(file)
+    if not file.rows:
+        raise InputError(f"{path} has no rows")
+    numeric = {name for name, field in kind.row.model_fields.items() if _is_numeric(field.annotation)}
+    columns, rows, measured = file.columns, [], []
+    for line, cells in file.rows:
+        given = {
+            name: cell.strip() for name, cell in zip(columns, cells, strict=True) if cell.strip().lower() not in _BLANKS
+        }
+        inputs = {
+            name: file.number(cell, line, name)
+            if name in numeric
+            else cell.lower()
+            if name != "model" and "." not in cell
+            else cell
+            for name, cell in given.items()
+            if name in kind.row.model_fields
+        }
+        try:
+            rows.append(kind.row(**inputs))  # pyright: ignore[reportArgumentType]
+        except ValidationError as error:
+            first = error.errors()[0]
+            column = str(first["loc"][0]) if first["loc"] else ""
+            problem = (
+                f"{first['msg']}, not {given[column]!r:.40}"
+                if column in given
+                else "it is blank"
+                if column
+                else first["msg"]
+            )
+            raise InputError(f"{path}, line {line}{f', column {column}' * bool(column)}: {problem}") from error
+        measured.append([file.number(given[name], line, name) if name in given else np.nan for name in kind.measured])
+        for name, value in zip(kind.measured, measured[-1], strict=True):
+            if value <= 0 or value == np.inf:
+                raise InputError(f"{path}, line {line}, column {name}: a measured time must be positive, not {value:g}")
+    return Table(kind, file, rows, np.array(measured))
+
+
+def _is_numeric(annotation: object) -> bool:
+    return annotation in (int, float) or any(map(_is_numeric, get_args(annotation)))
+
+
+def _kind_of(file: CsvFile) -> TableKind:
+    """Of the kinds whose columns are all there, the one that explains the most."""
+    columns = set(file.columns)
+
+    def missing(kind: TableKind) -> list[str]:
+        return [name for name, field in kind.row.model_fields.items() if field.is_required() and name not in columns]
+
+    best = max(KINDS, key=lambda kind: (len(columns & kind.row.model_fields.keys()), -len(missing(kind))))
+    if missing(best):
+        raise InputError(f"{file.path} looks most like a table of {best.name}, but has no {', '.join(missing(best))}")
+    return best
+
+
+def score(names: Sequence[str], predicted: np.ndarray, measured: np.ndarray) -> dict[str, Errors]:
+    """For each column, over the rows that have both values."""
+    scores = {}
+    for name, errors in zip(names, np.abs(predicted / measured - 1).T, strict=True):
+        if len(errors := errors[~np.isnan(errors)]):
+            median, p90 = np.quantile(errors, [0.5, 0.9]).round(4)
+            scores[name] = Errors(rows=len(errors), median=median, p90=p90)
+    return scores
