@@ -2,6 +2,7 @@
 
 from ...common.errors import InputError
 from ..hardware.measured import MeasuredChip
+from .numbers import Number, larger
 
 
 class AttentionPath:
@@ -12,7 +13,12 @@ class AttentionPath:
         if sparse and not measured.has("sparse_compressor"):
             raise InputError(f"2:4 attention needs a sparse_compressor, and {chip.name} has none")
         self.sparse = sparse
+        self.sms = chip.sms
+        self.cycle_s = 1e-9 / (chip.clock_ghz * chip.sms)
+        """One SM's cycle of work, shared among all SMs."""
+        self.memory_bytes_per_s = chip.memory_tb_per_s * 1e12
         self._measured = measured
+        self._mac_s: dict[str, tuple[float, float]] = {}
 
         exp_format = measured.block("softmax").parameters.get("exp_format", "fp32")
         kept = 0.5 if sparse else 1
@@ -29,6 +35,20 @@ class AttentionPath:
             values_per_s = measured.per_s("sparse_compressor", "values_per_cycle", chip.compressors_per_sm)
             self._score_s["compression"] = 1 / values_per_s
             self.latencies_s["sparse_compressor_latency"] = measured.latency_s("sparse_compressor")
+        self._slowest = max(self._score_s.items(), key=lambda unit: unit[1])
+
+    def pace(self, key_dim: Number, value_dim: Number, mode: str) -> tuple[Number, str]:
+        """The seconds that a dense score takes in the slowest unit at its peak, and that unit. Ties name the first."""
+        if mode not in self._mac_s:
+            rates = (f"{mode}_macs_per_cycle", f"{mode}{'_sparse' * self.sparse}_macs_per_cycle")
+            key_rate, value_rate = (self._measured.per_s("tensor_core", rate) for rate in rates)
+            self._mac_s[mode] = 1 / key_rate, 1 / value_rate
+        key_mac_s, value_mac_s = self._mac_s[mode]
+        tensor_s = key_dim * key_mac_s + value_dim * value_mac_s
+        unit, unit_s = self._slowest
+        if isinstance(tensor_s, float):
+            return (tensor_s, "tensor") if tensor_s >= unit_s else (unit_s, unit)
+        return larger(tensor_s, unit_s), ""
 
     def busy_s(self, scores: float, key_macs: float, value_macs: float, mode: str) -> dict[str, float]:
         """How long each unit works at its peak. Scores and MACs are counted as if dense."""
