@@ -3,6 +3,7 @@
 from math import ceil
 
 from ..hardware.measured import MeasuredChip
+from .numbers import Number, larger, smaller
 from .protocol import phase_time
 
 
@@ -19,11 +20,11 @@ class DataMovement:
         if not self._counted:
             measured.cycles("counted_write", "handshake_extra")  # a clear error now, if the file lacks it
 
-        self._tile_launch = bool(measured.block("tile_scheduler").parameters.get("tile_launch"))
+        self.tile_launch = bool(measured.block("tile_scheduler").parameters.get("tile_launch"))
         grid_extra = measured.cycles("tile_scheduler", "grid_latency") - measured.cycles(
             "tile_scheduler", "tile_latency"
         )
-        scheduling_s = measured.latency_s("tile_scheduler") + (0 if self._tile_launch else grid_extra * cycle_s)
+        scheduling_s = measured.latency_s("tile_scheduler") + (0 if self.tile_launch else grid_extra * cycle_s)
         self.kernel_gap_s = self._memory_s + scheduling_s
         """From a producer's last write leaving its SM to the consumer's launch."""
 
@@ -40,7 +41,7 @@ class DataMovement:
         )  # fmt: skip
         return whole - link_latency_s
 
-    def expert_descriptors_s(self, experts: float, tiles: float, busy_s: float) -> float:
+    def expert_descriptors_s(self, experts: Number, tiles: Number, busy_s: Number) -> Number:
         """Stalls of a grouped GEMM. A kernel's one descriptor is taken as prefetched, so the override has none.
 
         Which expert's descriptor comes first depends on the routing, so that fetch is exposed. Later ones overlap
@@ -48,8 +49,8 @@ class DataMovement:
         """
         if self._override:
             return 0.0
-        later_visits = max(0.0, min(experts, tiles / self._sms) - 1)
-        return self._miss_s + max(0.0, later_visits * self._miss_s / self._lookahead - busy_s)
+        later_visits = larger(0.0, smaller(experts, tiles / self._sms) - 1)
+        return self._miss_s + larger(0.0, later_visits * self._miss_s / self._lookahead - busy_s)
 
     def idle_share(self, tiles: float) -> float:
         """The time that SMs stand idle in a grid's last wave, over its busy time.
@@ -57,4 +58,4 @@ class DataMovement:
         Tile-level launch fills them with the consumer's tiles, whose producers finished in earlier waves.
         """
         waves = tiles / self._sms
-        return 0.0 if self._tile_launch or waves <= 1 else ceil(waves) / waves - 1
+        return 0.0 if self.tile_launch or waves <= 1 else ceil(waves) / waves - 1

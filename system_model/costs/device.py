@@ -47,6 +47,9 @@ class Device:
         peaks = {dtype.mode: measured.peak_flops(dtype.mode) for dtype in DTYPES.values()}
         self.peak_flops = {mode: flops for mode, flops in peaks.items() if flops is not None}
         self.memory_bytes_per_s = gpu.memory_tb_per_s * 1e12 * constants.memory_efficiency
+        self.sms = gpu.sms
+        self.clock_hz = gpu.clock_ghz * 1e9
+        self.peak_memory_bytes_per_s = gpu.memory_tb_per_s * 1e12
         self.usable_memory_bytes = gpu.memory_gb * 1e9 * constants.usable_memory_share
 
         self.domain_gpus = min(rack.nvlink_domain_gpus, rack.gpus)

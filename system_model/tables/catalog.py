@@ -1,10 +1,14 @@
 """Every kind of table, in the order of fitting: a later kind builds on the constants of earlier ones."""
 
 from .attention import AttentionDecode, AttentionPrefill, LatentDecode, LatentPrefill
+from .gemm import GemmTable
 from .kind import TableKind
+from .moe import MoeTable
 
 KINDS: list[TableKind] = [
     # Kernels
+    GemmTable(),
+    MoeTable(),
     AttentionPrefill(),
     LatentPrefill(),
     AttentionDecode(),
