@@ -12,7 +12,6 @@ class Constants:
     attention_efficiency: float = 0.5
     """The share of its slowest unit's peak that attention reaches, be that the tensor core or another."""
     memory_efficiency: float = 0.8
-    link_efficiency: float = 0.7
     tile_rows: int = 16
     """A matmul's rows and columns are padded to whole tiles."""
     tile_columns: int = 64

@@ -30,6 +30,7 @@ class Cost(NamedTuple):
 class Link(NamedTuple):
     name: str
     bytes_per_s: float
+    """The peak, each way."""
     latency_s: float
 
 
@@ -46,16 +47,17 @@ class Device:
 
         peaks = {dtype.mode: measured.peak_flops(dtype.mode) for dtype in DTYPES.values()}
         self.peak_flops = {mode: flops for mode, flops in peaks.items() if flops is not None}
-        self.memory_bytes_per_s = gpu.memory_tb_per_s * 1e12 * constants.memory_efficiency
+        self.memory_bytes_per_s = gpu.reachable_memory_tb_per_s * 1e12 * constants.memory_efficiency
         self.sms = gpu.sms
         self.clock_hz = gpu.clock_ghz * 1e9
-        self.peak_memory_bytes_per_s = gpu.memory_tb_per_s * 1e12
+        self.peak_memory_bytes_per_s = gpu.reachable_memory_tb_per_s * 1e12
         self.usable_memory_bytes = gpu.memory_gb * 1e9 * constants.usable_memory_share
 
         self.domain_gpus = min(rack.nvlink_domain_gpus, rack.gpus)
-        achieved = 1e9 * constants.link_efficiency
-        self.nvlink = Link("nvlink", gpu.nvlink_gb_per_s * achieved, rack.nvlink_latency_us * 1e-6)
-        self.network = Link("network", gpu.network_gb_per_s * achieved, rack.network_latency_us * 1e-6)
+        self.nvlink = Link("nvlink", gpu.nvlink_gb_per_s * 1e9, rack.nvlink_latency_us * 1e-6)
+        self.network = Link("network", gpu.network_gb_per_s * 1e9, rack.network_latency_us * 1e-6)
+        self.host = Link("host", system.parts.host_gb_per_s * 1e9, rack.host_latency_us * 1e-6)
+        self.cluster = system.parts.cluster
 
         # Tiles run back to back, so a matmul fills and drains the array once.
         fill_s = measured.latency_s("tensor_core")
@@ -65,6 +67,13 @@ class Device:
         self.gemm_waits: Waits = (*copying_waits, ("tensor_core_latency", fill_s))
         self.attention_path = AttentionPath(measured, sparse=sparse_attention)
         self.attention_waits: Waits = (*copying_waits, *self.attention_path.latencies_s.items())
+
+    def network_spanning(self, gpus: int) -> Link:
+        """The network between the two ends of a run of this many GPUs."""
+        cluster, (name, bytes_per_s, latency_s) = self.cluster, self.network
+        tiers = (gpus > cluster.scalable_unit_gpus) + (gpus > cluster.superpod_gpus)
+        share = cluster.hall_bandwidth_share if tiers == 2 else 1
+        return Link(name, bytes_per_s * share, latency_s + tiers * cluster.tier_latency_us * 1e-6)
 
     def tuned(self, kind: type[FittedT], variant: str = "") -> FittedT:
         """The constants of a kernel family on this GPU's architecture."""

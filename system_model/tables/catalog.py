@@ -1,6 +1,7 @@
 """Every kind of table, in the order of fitting: a later kind builds on the constants of earlier ones."""
 
 from .attention import AttentionDecode, AttentionPrefill, LatentDecode, LatentPrefill
+from .collectives import ExchangeTable, FusedAllReduceTable, NcclTable
 from .gemm import GemmTable
 from .kind import TableKind
 from .moe import MoeTable
@@ -14,5 +15,8 @@ KINDS: list[TableKind] = [
     AttentionDecode(),
     LatentDecode(),
     # Collectives
+    NcclTable(),
+    FusedAllReduceTable(),
+    ExchangeTable(),
     # Whole steps
 ]
