@@ -30,16 +30,8 @@ def place(
     ep: int | None = None,
 ) -> Worker:
     """Given any of tp, pp and attn_dp, the others are 1. Given none, the fewest GPUs that fit."""
-
-    def build(tp: int, pp: int, attn_dp: int) -> Worker:
-        choices = [ep] if ep else _expert_splits(model, tp, attn_dp)
-        for choice in choices[:-1]:
-            with suppress(InputError):
-                return Worker(model, device, precision, Layout(tp, pp, attn_dp, choice))
-        return Worker(model, device, precision, Layout(tp, pp, attn_dp, choices[-1]))
-
     if tp or pp or attn_dp:
-        worker = build(tp or 1, pp or 1, attn_dp or 1)
+        worker = build_worker(model, device, precision, tp or 1, pp or 1, attn_dp or 1, ep)
         if not worker.fits(workload):
             raise InputError(_shortfall(worker, workload))
         return worker
@@ -48,7 +40,7 @@ def place(
     illegal: list[InputError] = []
     for shape in _shapes(device, ep or 1):
         try:
-            legal.append(build(*shape))
+            legal.append(build_worker(model, device, precision, *shape, ep))
         except InputError as error:
             illegal.append(error)
             continue
@@ -58,6 +50,17 @@ def place(
         raise illegal[0]
     closest = min(legal, key=lambda worker: sum(worker.memory(workload)))
     raise InputError(f"no default layout is large enough: {_shortfall(closest, workload)}")
+
+
+def build_worker(
+    model: Model, device: Device, precision: Precision, tp: int, pp: int, attn_dp: int, ep: int | None
+) -> Worker:
+    """Whether it fits or not. With no `ep`, the first legal one in order of preference."""
+    choices = [ep] if ep else _expert_splits(model, tp, attn_dp)
+    for choice in choices[:-1]:
+        with suppress(InputError):
+            return Worker(model, device, precision, Layout(tp, pp, attn_dp, choice))
+    return Worker(model, device, precision, Layout(tp, pp, attn_dp, choices[-1]))
 
 
 def _expert_splits(model: Model, tp: int, attn_dp: int) -> list[int]:

@@ -45,7 +45,7 @@ class Estimate:
 def summarise_estimate(
     system: System, worker: Worker, workload: Workload, engine: str, notes: Iterable[str]
 ) -> Estimate:
-    state = steady_state(worker, workload)
+    state = steady_state(worker, workload, engine)
     memory = worker.memory(workload)
     breakdown, bounds = {}, {}
     for title, phase in (("prefill", state.prefill), ("decode", state.decode)):
