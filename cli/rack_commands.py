@@ -1,12 +1,12 @@
 """The commands of the rack model: `system`, `model` and `estimate`."""
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from ..system_model import defaults
-from .options import BlocksPath
+from .options import BlocksPath, CalibrationPath
 from .output import AsJson, finish, print_table, say
 
 if TYPE_CHECKING:
@@ -18,6 +18,10 @@ app = typer.Typer()
 
 _MODEL_HELP = "A built-in name, a config.json, a folder with one, or a Hugging Face id."
 _SYSTEM_HELP = "A built-in system, or a TOML file that extends one."
+
+
+def _pool_option(text: str) -> Any:
+    return typer.Option(help=text, rich_help_panel="Disaggregated serving")
 
 
 @app.command()
@@ -52,21 +56,33 @@ def estimate(
     dtype: Annotated[
         str | None, typer.Option(help="Of the weights, such as nvfp4, fp8 or bf16. Default: the narrowest.")
     ] = None,
+    moe_dtype: Annotated[str | None, typer.Option(help="Of the routed experts, where it differs.")] = None,
     kv_dtype: Annotated[
         str | None, typer.Option(help="bf16 or fp8. Default: fp8, unless the weights multiply in BF16.")
     ] = None,
     isl: Annotated[int, typer.Option(help="Input tokens of a request.")] = defaults.ISL,
     osl: Annotated[int, typer.Option(help="Output tokens of a request.")] = defaults.OSL,
     concurrency: Annotated[int, typer.Option(help="Requests in flight.")] = defaults.CONCURRENCY,
+    length_spread: Annotated[float, typer.Option(help="Lengths are uniform from 1 - this to 1 times isl and osl.")] = 0,
+    queue: Annotated[bool, typer.Option("--queue", help="Let requests wait when the KV cache is full.")] = False,
     tp: Annotated[int | None, typer.Option(help="Tensor parallelism.")] = None,
     pp: Annotated[int | None, typer.Option(help="Pipeline stages.")] = None,
     attn_dp: Annotated[int | None, typer.Option(help="Data-parallel attention ranks.")] = None,
     ep: Annotated[int | None, typer.Option(help="Expert parallelism; divides tp x attn-dp.")] = None,
+    prefill_workers: Annotated[int | None, _pool_option("Workers that only prefill.")] = None,
+    decode_workers: Annotated[int | None, _pool_option("Workers that only decode, laid out by --tp and so on.")] = None,
+    prefill_tp: Annotated[int | None, _pool_option("A prefill worker's --tp.")] = None,
+    prefill_pp: Annotated[int | None, _pool_option("A prefill worker's --pp.")] = None,
+    prefill_attn_dp: Annotated[int | None, _pool_option("A prefill worker's --attn-dp.")] = None,
+    prefill_ep: Annotated[int | None, _pool_option("A prefill worker's --ep.")] = None,
+    draft_tokens: Annotated[int, typer.Option(help="Speculative decoding: tokens drafted in each step.")] = 0,
+    acceptance: Annotated[float, typer.Option(help="The chance that each is accepted.")] = defaults.ACCEPTANCE,
     engine: Annotated[str, typer.Option(help="trtllm, vllm or sglang.")] = defaults.ENGINE,
     sparse_attention: Annotated[
         bool, typer.Option("--sparse-attention", help="Keep two of every four attention scores. Lossy; Rubin only.")
     ] = False,
     blocks: BlocksPath = None,
+    calibration: CalibrationPath = None,
     as_json: AsJson = False,
 ) -> None:
     """Estimate TTFT, TPOT, tokens/s and memory.
@@ -79,17 +95,29 @@ def estimate(
         model=model,
         system=system,
         dtype=dtype,
+        moe_dtype=moe_dtype,
         kv_dtype=kv_dtype,
         isl=isl,
         osl=osl,
         concurrency=concurrency,
+        length_spread=length_spread,
+        queue=queue,
         tp=tp,
         pp=pp,
         attn_dp=attn_dp,
         ep=ep,
+        prefill_workers=prefill_workers,
+        decode_workers=decode_workers,
+        prefill_tp=prefill_tp,
+        prefill_pp=prefill_pp,
+        prefill_attn_dp=prefill_attn_dp,
+        prefill_ep=prefill_ep,
+        draft_tokens=draft_tokens,
+        acceptance=acceptance,
         engine=engine,
         sparse_attention=sparse_attention,
         blocks=blocks,
+        calibration=calibration,
     )
     finish(result, as_json, _show_estimate)
 
@@ -102,7 +130,7 @@ def show_comparison(estimates: Sequence["Estimate"]) -> None:
         rows = [
             (
                 f"{each.model} {each.dtype}",
-                f"{each.system}, {each.layout}",
+                f"{each.system}, {f'{each.gpus} GPUs in two pools' if each.pools else each.layout}",
                 f"{each.ttft_ms:,.1f}",
                 f"{each.tpot_ms:,.2f}",
                 f"{each.tokens_per_s_per_gpu:,.0f}",
@@ -111,7 +139,7 @@ def show_comparison(estimates: Sequence["Estimate"]) -> None:
             if its_load == load
         ]
         print_table(load, ("model", "system", "TTFT ms", "TPOT ms", "tokens/s/GPU"), rows, text_columns=2)
-    _show_notes(note for each in estimates for note in each.notes)
+    _show_notes(note for each in estimates for note in (str(each.accuracy), *each.notes))
 
 
 def _show_estimate(result: "Estimate") -> None:
@@ -124,6 +152,14 @@ def _show_estimate(result: "Estimate") -> None:
     print_table("Where the time goes", ("", "TTFT ms", "bound", "TPOT ms", "bound"), rows)
     parts = ", ".join(f"{name} {size:,.1f}" for name, size in result.memory_gb.items())
     say(f"Memory per GPU: {result.memory_gb_per_gpu:,.1f} GB ({parts}), KV in {result.kv_dtype}")
+    if pools := result.pools:
+        say(f"Decode pool: {pools.decode_workers} x {result.layout}")
+        say(
+            f"Prefill pool: {pools.prefill_workers} x {pools.prefill_layout} of {pools.prefill_gpu}, "
+            f"{pools.prefill_load:.0%} busy; {pools.balanced_prefill_workers:,.1f} would keep the decode pool full"
+        )
+    for status, names in result.inputs.items():
+        say(f"Inputs {status}: {', '.join(names)}")
     say()
     show_comparison([result])
 

@@ -1,24 +1,30 @@
 """The rack commands as Python functions."""
 
+from math import ceil
+
 from ..common.blocks_file import BlocksFile, load_blocks
 from ..common.errors import InputError, look_up, require_choice, require_range
 from ..common.files import PathLike
 from . import defaults
 from .calibration.store import CalibrationFile, load_calibration
 from .costs.device import Device
-from .dtypes import BF16, DTYPES, FP8, KV_DTYPES, NVFP4, Precision
+from .dtypes import KV_DTYPES
 from .hardware.catalog import load_system
 from .hardware.measured import replacement_notes
+from .hardware.schema import System
 from .hardware.summary import SystemSummary, summarise_system
-from .inference.placement import place
-from .inference.summary import Estimate, summarise_estimate
+from .inference.engine import ENGINES
+from .inference.phases import Speculation
+from .inference.placement import place, prefill_system
+from .inference.summary import Disaggregation, Estimate, Service, summarise_estimate
 from .inference.worker import Workload
 from .models.catalog import load_model
+from .models.precision import choose_precision
 from .models.summary import ModelSummary, summarise_model
 
-ENGINES = ("trtllm", "vllm", "sglang")
 _MAX_COUNT = 10**9
 _MAX_WAYS = 1024
+_MAX_DRAFT_TOKENS = 64
 
 
 def system(name: PathLike = defaults.SYSTEM, *, blocks: PathLike | BlocksFile | None = None) -> SystemSummary:
@@ -39,39 +45,66 @@ def model(name: PathLike, *, context: int = defaults.CONTEXT, kv_dtype: str = de
 def estimate(
     *,
     model: PathLike = defaults.MODEL,
-    system: PathLike = defaults.SYSTEM,
+    system: PathLike | System = defaults.SYSTEM,
     dtype: str | None = None,
+    moe_dtype: str | None = None,
     kv_dtype: str | None = None,
     isl: int = defaults.ISL,
     osl: int = defaults.OSL,
     concurrency: int = defaults.CONCURRENCY,
+    length_spread: float = 0.0,
+    queue: bool = False,
     tp: int | None = None,
     pp: int | None = None,
     attn_dp: int | None = None,
     ep: int | None = None,
+    prefill_workers: int | None = None,
+    decode_workers: int | None = None,
+    prefill_tp: int | None = None,
+    prefill_pp: int | None = None,
+    prefill_attn_dp: int | None = None,
+    prefill_ep: int | None = None,
+    draft_tokens: int = 0,
+    acceptance: float = defaults.ACCEPTANCE,
     engine: str = defaults.ENGINE,
     sparse_attention: bool = False,
     blocks: PathLike | BlocksFile | None = None,
     calibration: PathLike | CalibrationFile | None = None,
 ) -> Estimate:
-    """Latency, throughput and memory of one worker that keeps `concurrency` requests in flight.
+    """Latency, throughput and memory with `concurrency` requests in flight.
 
-    `dtype` defaults to the narrowest that the GPU has, and `kv_dtype` to FP8 unless the weights are
-    multiplied in BF16. With no `tp`, `pp` or `attn_dp`, the fewest GPUs that fit are chosen.
+    One worker prefills and decodes, unless `decode_workers` or a `prefill_` option is given; then `tp`, `pp`,
+    `attn_dp` and `ep` are a decode worker's. With no `tp`, `pp` or `attn_dp`, the fewest GPUs that fit are chosen.
+    A load that overflows the KV cache is refused, unless `queue` lets requests wait.
     `sparse_attention` keeps two of every four scores, which is lossy.
     """
-    _require_counts(_MAX_COUNT, isl=isl, osl=osl, concurrency=concurrency)
-    _require_counts(_MAX_WAYS, tp=tp, pp=pp, attn_dp=attn_dp, ep=ep)
+    counts = {"prefill_workers": prefill_workers, "decode_workers": decode_workers}
+    ways = {"tp": tp, "pp": pp, "attn_dp": attn_dp, "ep": ep}
+    prefill_ways = {"tp": prefill_tp, "pp": prefill_pp, "attn_dp": prefill_attn_dp, "ep": prefill_ep}
+    _require_counts(_MAX_COUNT, isl=isl, osl=osl, concurrency=concurrency, **counts)
+    _require_counts(_MAX_WAYS, **ways, **{f"prefill_{name}": count for name, count in prefill_ways.items()})
+    _require_counts(_MAX_DRAFT_TOKENS, draft_tokens=draft_tokens or None)
+    require_range("length_spread", length_spread, 0, 1)
+    require_range("acceptance", acceptance, 0, 1)
     require_choice("engine", engine, ENGINES)
-    hardware, replacements = load_system(system), _blocks(blocks)
-    device = Device(hardware, replacements, load_calibration(calibration), sparse_attention=sparse_attention)
-    precision = _precision(device, dtype, kv_dtype)
-    workload = Workload(isl, osl, concurrency)
-    worker = place(load_model(model), device, precision, workload, tp=tp, pp=pp, attn_dp=attn_dp, ep=ep)
+    hardware = system if isinstance(system, System) else load_system(system)
+    replacements, constants, loaded = _blocks(blocks), load_calibration(calibration), load_model(model)
+    device = Device(hardware, replacements, constants, sparse_attention=sparse_attention)
+    precision = choose_precision(loaded, device, dtype, moe_dtype, kv_dtype)
+
+    must_fit = Workload(isl, osl, 1 if queue else ceil(concurrency / (decode_workers or 1)))
+    worker, split = place(loaded, device, precision, must_fit, **ways), None
+    if any(counts.values()) or any(prefill_ways.values()):
+        prefill_device = Device(prefill_system(hardware), replacements, constants, sparse_attention=sparse_attention)
+        prefiller = place(loaded, prefill_device, precision, Workload(isl, 1, 1), **prefill_ways)
+        split = Disaggregation(prefiller, prefill_workers or 1, decode_workers or 1)
     notes = replacement_notes(hardware, replacements)
     if not (tp or pp or attn_dp):
         notes.append("The layout is the smallest that fits, which need not be the fastest.")
-    return summarise_estimate(hardware, worker, workload, engine, notes)
+    service = Service(
+        Workload(isl, osl, concurrency), engine, length_spread, Speculation(int(draft_tokens), acceptance)
+    )
+    return summarise_estimate(hardware, worker, service, split, notes)
 
 
 def _blocks(blocks: PathLike | BlocksFile | None) -> BlocksFile | None:
@@ -84,21 +117,3 @@ def _require_counts(highest: int, **counts: int | None) -> None:
             require_range(name, count, 1, highest)
             if count % 1:
                 raise InputError(f"{name} must be a whole number, not {count!r}")
-
-
-def _precision(device: Device, dtype: str | None, kv_dtype: str | None) -> Precision:
-    if dtype is None:
-        weights = next((each for each in (NVFP4, FP8) if each.mode in device.peak_flops), BF16)
-    else:
-        weights = look_up("dtype", dtype.lower(), DTYPES)
-    if kv_dtype is None:
-        kv = BF16 if weights.mode == BF16.mode else FP8
-    else:
-        kv = look_up("KV dtype", kv_dtype.lower(), KV_DTYPES)
-    for needed in (weights, kv, BF16):
-        if needed.mode not in device.peak_flops:
-            raise InputError(
-                f"{device.name} cannot compute in {needed.name}: "
-                f"its tensor_core has no {needed.mode}_macs_per_cycle rate"
-            )
-    return Precision(weights=weights, experts=weights, kv=kv)

@@ -12,6 +12,7 @@ from itertools import product
 from ...common.errors import InputError
 from ..costs.device import Device
 from ..dtypes import Precision
+from ..hardware.schema import System
 from ..models.layers import Model
 from .worker import Layout, Worker, Workload
 
@@ -61,6 +62,18 @@ def build_worker(
         with suppress(InputError):
             return Worker(model, device, precision, Layout(tp, pp, attn_dp, choice))
     return Worker(model, device, precision, Layout(tp, pp, attn_dp, choices[-1]))
+
+
+def prefill_system(system: System) -> System:
+    """The system as a prefill pool sees it. GPUs built for prefill have no NVLink, and reach each other over PCIe."""
+    parts = system.parts
+    if parts.prefill_gpu is None:
+        return system
+    figures = parts.prefill_gpu.model_dump()
+    network_gb_per_s = min(figures.pop("pcie_gb_per_s"), parts.gpu.network_gb_per_s)
+    gpu = parts.gpu.model_copy(update=figures | {"network_gb_per_s": network_gb_per_s})
+    rack = parts.rack.model_copy(update={"nvlink_domain_gpus": 1})
+    return replace(system, parts=parts.model_copy(update={"gpu": gpu, "rack": rack}))
 
 
 def _expert_splits(model: Model, tp: int, attn_dp: int) -> list[int]:

@@ -1,16 +1,48 @@
 """An estimate as users get it: the figures, where the time goes, and what to beware of."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from math import ceil
+from typing import NamedTuple
 
 from ..hardware.schema import System
 from ..models.summary import context_notes
-from .closed_loop import steady_state
+from .closed_loop import Phase, steady_state
+from .evidence import Accuracy, input_statuses, judge
+from .phases import Speculation, mean_lengths
+from .pools import decode_pool, join_pools, prefill_pool
 from .step import bounds_by_name
 from .worker import Layout, Worker, Workload
 
-UNCALIBRATED = "Uncalibrated: efficiencies and overheads are assumed, and are the same for every engine."
 LOSSY = "2:4 attention is on. It is lossy: half the scores are dropped, which changes the model's output."
+
+
+class Service(NamedTuple):
+    """What is asked of the workers."""
+
+    workload: Workload
+    engine: str
+    length_spread: float
+    speculation: Speculation
+
+
+class Disaggregation(NamedTuple):
+    prefiller: Worker
+    prefill_workers: int
+    decode_workers: int
+
+
+@dataclass(frozen=True)
+class Pools:
+    prefill_workers: int
+    prefill_layout: Layout
+    prefill_gpu: str
+    prefill_memory_gb_per_gpu: float
+    decode_workers: int
+    prefill_load: float
+    """The share of the prefill pool's capacity that is used. At 1 it limits the throughput."""
+    balanced_prefill_workers: float
+    """How many would just keep the decode workers full."""
 
 
 @dataclass(frozen=True)
@@ -19,13 +51,21 @@ class Estimate:
     system: str
     engine: str
     dtype: str
+    moe_dtype: str | None
     kv_dtype: str
     sparse_attention: bool
     """Scores are compressed 2:4, which is lossy."""
     isl: int
     osl: int
     concurrency: int
+    running: int
+    """Of `concurrency`, the requests that the KV cache holds at once."""
+    tokens_per_step: float
+    """Above 1 with speculative decoding."""
     layout: Layout
+    """With `pools`, this and the memory are a decode worker's."""
+    pools: Pools | None
+    gpus: int
     ttft_ms: float
     tpot_ms: float
     tokens_per_s_per_gpu: float
@@ -38,49 +78,143 @@ class Estimate:
     """Milliseconds. The "prefill." entries add up to the TTFT, and the "decode." ones to the TPOT."""
     bounds: dict[str, str]
     """What limits each operation of `breakdown`. The entries without a bound are waits."""
-    calibrated: bool
+    inputs: dict[str, list[str]]
+    """By how they are known: measured, announced, observed, inferred or assumed."""
+    accuracy: Accuracy
     notes: tuple[str, ...]
 
 
+class _Outcome(NamedTuple):
+    seconds: dict[str, dict[str, float]]
+    phases: dict[str, Phase]
+    tokens_per_s_per_gpu: float
+    running: int
+    """On one worker."""
+    pools: Pools | None
+
+
 def summarise_estimate(
-    system: System, worker: Worker, workload: Workload, engine: str, notes: Iterable[str]
+    system: System, worker: Worker, service: Service, split: Disaggregation | None, notes: Iterable[str]
 ) -> Estimate:
-    state = steady_state(worker, workload, engine)
-    memory = worker.memory(workload)
-    breakdown, bounds = {}, {}
-    for title, phase in (("prefill", state.prefill), ("decode", state.decode)):
-        breakdown |= {f"{title}.{name}": seconds * 1e3 for name, seconds in phase.seconds.items()}
-        bounds |= {f"{title}.{name}": bound for name, bound in bounds_by_name(phase.operations).items()}
+    """With `split`, `worker` is one of the decode pool."""
+    workload, precision = service.workload, worker.precision
+    outcome = _disaggregated(worker, service, split) if split else _aggregated(worker, service)
+    ttft_s, tpot_s = (sum(outcome.seconds[title].values()) for title in ("prefill", "decode"))
+    running = min(outcome.running * (split.decode_workers if split else 1), workload.concurrency)
+    memory = worker.memory(replace(workload, concurrency=outcome.running))
+    if running < workload.concurrency:
+        room = worker.device.usable_memory_bytes - memory.weights - memory.activations
+        memory = memory._replace(kv_cache=min(memory.kv_cache, room))
+        notes = (*notes, f"The KV cache holds {running:,} of the {workload.concurrency:,} requests; the others wait.")
     return Estimate(
         model=worker.model.name,
         system=system.name,
-        engine=engine,
-        dtype=worker.precision.weights.name,
-        kv_dtype=worker.precision.kv.name,
+        engine=service.engine,
+        dtype=precision.weights.name,
+        moe_dtype=precision.experts.name if worker.model.has_experts else None,
+        kv_dtype=precision.kv.name,
         sparse_attention=worker.device.attention_path.sparse,
         isl=workload.isl,
         osl=workload.osl,
         concurrency=workload.concurrency,
+        running=running,
+        tokens_per_step=service.speculation.tokens_per_step,
         layout=worker.layout,
-        ttft_ms=state.ttft_s * 1e3,
-        tpot_ms=state.tpot_s * 1e3,
-        tokens_per_s_per_gpu=state.tokens_per_s_per_gpu,
-        tokens_per_s_per_user=1 / state.tpot_s,
+        pools=outcome.pools,
+        gpus=_gpus(worker, split),
+        ttft_ms=ttft_s * 1e3,
+        tpot_ms=tpot_s * 1e3,
+        tokens_per_s_per_gpu=outcome.tokens_per_s_per_gpu,
+        tokens_per_s_per_user=1 / tpot_s,
         memory_gb_per_gpu=sum(memory) / 1e9,
         memory_gb={name: size / 1e9 for name, size in memory._asdict().items()},
-        breakdown=breakdown,
-        bounds=bounds,
-        calibrated=False,
-        notes=(UNCALIBRATED, *notes, *_caveats(system, worker, workload)),
+        breakdown={f"{title}.{name}": s * 1e3 for title, named in outcome.seconds.items() for name, s in named.items()},
+        bounds={
+            f"{title}.{name}": bound
+            for title, phase in outcome.phases.items()
+            for name, bound in (bounds_by_name(phase.operations) | {"host": "host"}).items()
+        },
+        inputs=input_statuses(system),
+        accuracy=_accuracy(system, worker, service, split),
+        notes=(*notes, *_caveats(system, worker, service, split), *worker.device.calibration.notes()),
     )
 
 
-def _caveats(system: System, worker: Worker, workload: Workload) -> list[str]:
-    notes = context_notes(worker.model, workload.isl + workload.osl)
+def _gpus(worker: Worker, split: Disaggregation | None) -> int:
+    if split is None:
+        return worker.layout.gpus
+    return worker.layout.gpus * split.decode_workers + split.prefiller.layout.gpus * split.prefill_workers
+
+
+def _aggregated(worker: Worker, service: Service) -> _Outcome:
+    workload, engine, spread, speculation = service
+    state = steady_state(worker, workload, engine, length_spread=spread, speculation=speculation)
+    phases = {"prefill": state.prefill, "decode": state.decode}
+    seconds = {title: phase.seconds for title, phase in phases.items()}
+    return _Outcome(seconds, phases, state.tokens_per_s_per_gpu, state.running, None)
+
+
+def _disaggregated(worker: Worker, service: Service, split: Disaggregation) -> _Outcome:
+    workload, engine, spread, speculation = service
+    prefiller, prefill_workers, decode_workers = split
+    share = replace(workload, concurrency=ceil(workload.concurrency / decode_workers))
+    over_network = _gpus(worker, split) > min(worker.device.domain_gpus, prefiller.device.domain_gpus)
+    prefill = prefill_pool(prefiller, mean_lengths(workload, spread)[0], engine)
+    decode = decode_pool(
+        worker, share, engine, length_spread=spread, speculation=speculation, over_network=over_network
+    )
+    joined = join_pools(prefill, prefill_workers, decode, decode_workers, workload.concurrency)
+    assert prefill.phase and decode.phase
+    queue_s = max(joined.ttft_s - prefill.latency_s - decode.transfer_s, 0)
+    seconds = {
+        "prefill": prefill.phase.seconds | {"kv_transfer": decode.transfer_s, "queue": queue_s},
+        # The operations were priced for a full worker, and shrink alike when it is not.
+        "decode": {name: s * joined.tpot_s / decode.tpot_s for name, s in decode.phase.seconds.items()},
+    }
+    pools = Pools(
+        prefill_workers=prefill_workers,
+        prefill_layout=prefiller.layout,
+        prefill_gpu=prefiller.device.name,
+        prefill_memory_gb_per_gpu=sum(prefiller.memory(Workload(workload.isl, 1, 1))) / 1e9,
+        decode_workers=decode_workers,
+        prefill_load=joined.prefill_load,
+        balanced_prefill_workers=decode_workers * decode.tokens_per_s / decode.osl / prefill.requests_per_s,
+    )
+    phases = {"prefill": prefill.phase, "decode": decode.phase}
+    return _Outcome(seconds, phases, joined.tokens_per_s_per_gpu, decode.running, pools)
+
+
+def _accuracy(system: System, worker: Worker, service: Service, split: Disaggregation | None) -> Accuracy:
+    model, precision = worker.model, worker.precision
+    columns = {"engine": service.engine, "gemm_dtype": precision.weights.name, **vars(service.workload)}
+    if model.has_experts:
+        columns["moe_dtype"] = precision.experts.name
+    layouts = {"": worker.layout}
+    if split:
+        layouts = {"prefill_": split.prefiller.layout, "decode_": worker.layout}
+        columns |= {"prefill_workers": split.prefill_workers, "decode_workers": split.decode_workers}
+    for pool, layout in layouts.items():
+        ways = {"tp": layout.tp, "pp": layout.pp, "attn_dp": layout.attn_dp, "moe_ep": layout.ep}
+        columns |= {pool + name: count for name, count in ways.items()}
+    unmeasured = {
+        "speculative decoding": service.speculation.draft_tokens > 0,
+        "2:4 attention": worker.device.attention_path.sparse,
+    }
+    others = [f"{name} was not measured" for name, used in unmeasured.items() if used]
+    table = "serving_disaggregated" if split else "serving_aggregated"
+    return judge(worker.device.calibration.file, table, system, model, columns, others)
+
+
+def _caveats(system: System, worker: Worker, service: Service, split: Disaggregation | None) -> list[str]:
+    notes = context_notes(worker.model, service.workload.isl + service.workload.osl)
     if worker.device.attention_path.sparse:
         notes.append(LOSSY)
     if worker.layout.gpus > worker.device.domain_gpus:
         notes.append(f"The worker spans NVLink domains of {worker.device.domain_gpus}, over the network.")
-    if prefill_gpu := system.parts.prefill_gpu:
+    if (prefill_gpu := system.parts.prefill_gpu) and not split:
         notes.append(f"One pool prefills and decodes, so the {prefill_gpu.name} GPUs are unused.")
+    if drafts := service.speculation.draft_tokens:
+        notes.append(
+            f"Assumed: each of {drafts} drafted tokens is accepted {service.speculation.acceptance:.0%} of the time."
+        )
     return notes

@@ -5,6 +5,7 @@ from .collectives import ExchangeTable, FusedAllReduceTable, NcclTable
 from .gemm import GemmTable
 from .kind import TableKind
 from .moe import MoeTable
+from .serving import ForwardPass, ServingAggregated, ServingDisaggregated
 
 KINDS: list[TableKind] = [
     # Kernels
@@ -19,4 +20,7 @@ KINDS: list[TableKind] = [
     FusedAllReduceTable(),
     ExchangeTable(),
     # Whole steps
+    ServingAggregated(),
+    ServingDisaggregated(),
+    ForwardPass(),
 ]
