@@ -8,7 +8,9 @@ from .device import Cost, Device
 from .matmul import ACTIVATION_BYTES, TiledKernel, limit, overlapped, tiled_s
 from .numbers import Number
 
-_TILES = ((16, 64), (64, 64), (128, 128), (128, 256))
+_TILES = ((32, 64, 1), (128, 128, 2), (256, 256, 4), (256, 512, 4))
+# The layout of FP4's block scales allows no tile below 128 x 128.
+_FP4_TILES = ((128, 128, 1), (256, 512, 4))
 _NEAREST_KERNEL = {"mxfp8": "fp8_block", "w4a8_mxfp4_mxfp8": "fp8_block", "w4a16_mxfp4": "bf16", "int4_wo": "bf16"}
 
 
@@ -55,11 +57,7 @@ def elementwise(device: Device, moved_bytes: Number) -> Cost:
     """Norms, activations, RoPE and the like. No table times them, so they stream as a BF16 matmul's weights do."""
     stream, share = device.tuned(Stream), device.tuned(GemmKernel, "bf16").memory_share
     busy_s = moved_bytes / (device.peak_memory_bytes_per_s * share) + stream.ramp_s(moved_bytes)
-    return Cost(busy_s, "memory", (("kernel_launch", 1e-6 * stream.launch_us), *block_waits(device.kernel_waits)))
-
-
-def block_waits(waits):
-    return tuple(wait for wait in waits if wait[0] != "kernel_launch")
+    return Cost(busy_s, "memory", (("kernel_launch", 1e-6 * stream.launch_us), *device.kernel_waits[1:]))
 
 
 def gemm(
@@ -75,7 +73,8 @@ def gemm(
     row_bytes = inputs * dtype.input_bytes + outputs * ACTIVATION_BYTES
     moved_bytes = groups * (inputs * outputs * dtype.element_bytes + rows * row_bytes)
     memory_s = moved_bytes / (device.peak_memory_bytes_per_s * kernel.memory_share) + stream.ramp_s(moved_bytes)
-    filled_s, unfilled_s = tiled_s(device, kernel, _TILES, dtype, rows, inputs, outputs, groups)
+    tiles = _FP4_TILES if dtype.mode == "fp4" else _TILES
+    filled_s, unfilled_s = tiled_s(device, kernel, tiles, dtype, rows, inputs, outputs, groups)
     busy_s = overlapped(stream.throttled_s(filled_s), memory_s)
     idle_s = 0.0
     if alone or not device.movement.tile_launch:
@@ -90,5 +89,5 @@ def gemm(
             quantiser.cycles_per_element / (device.sms * device.clock_hz),
         )
     tensor_s = 2 * groups * rows * inputs * outputs / (device.peak_flops[dtype.mode] * kernel.tensor_share)
-    waits = (("kernel_launch", 1e-6 * launch_us), *block_waits(device.gemm_waits), ("idle_last_wave", idle_s))
+    waits = (("kernel_launch", 1e-6 * launch_us), *device.gemm_waits[1:], ("idle_last_wave", idle_s))
     return Cost(busy_s, limit(tensor_s, memory_s), waits)

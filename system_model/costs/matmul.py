@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from ..calibration.constants import Fitted, fitted
 from ..dtypes import BF16, Dtype
 from .device import Device
-from .numbers import Number, larger, smaller, whole
+from .numbers import Number, smaller
 
 ACTIVATION_BYTES = BF16.element_bytes
 
-Tiles = tuple[tuple[int, int], ...]
-"""The rows and columns that one SM may compute at a time."""
+Tiles = tuple[tuple[int, int, int], ...]
+"""The rows and columns of each tile that a kernel may choose, and how many SMs share its operands and its work."""
 
 
 @dataclass(frozen=True)
@@ -43,15 +43,16 @@ def tiled_s(
     operand_s = dtype.input_bytes / (kernel.feed_bytes_per_cycle * device.clock_hz)
     output_s, lost = kernel.epilogue_cycles_per_output / device.clock_hz, kernel.idle_wave_share
     filled_s = idle_s = float("inf")
-    for height, width in tiles:
+    for height, width, cluster in tiles:
         area = height * width
-        tile_s = inputs * overlapped(area * mac_s, (height + width) * operand_s) + area * output_s
+        tile_s = (inputs * overlapped(area * mac_s, (height + width) * operand_s) + area * output_s) / cluster
         # A ragged group wastes half a tile when it is large, and takes one whole tile when it is small.
-        down = rows / height + 0.5 + 0.5 / (1 + 2 * rows / height) if ragged else whole(rows, height)
-        waves = groups * down * whole(outputs, width) / device.sms
-        filled_s = smaller(filled_s, tile_s * (waves + lost * (waves < 1) * (1 - waves)))
-        idle_s = smaller(idle_s, tile_s * (waves + lost * (-waves % 1)))
-    return filled_s, larger(filled_s, idle_s)
+        down = rows / height + 0.5 + 0.5 / (1 + 2 * rows / height) if ragged else -(-rows // height)
+        waves = groups * down * -(-outputs // width) * cluster / device.sms
+        work_s, empty_s = tile_s * waves, tile_s * lost * (-waves % 1)
+        least = min if type(work_s) is float else smaller  # the built-in is several times quicker
+        filled_s, idle_s = least(filled_s, work_s + empty_s * (waves < 1)), least(idle_s, work_s + empty_s)
+    return filled_s, idle_s
 
 
 def limit(tensor_s: Number, memory_s: Number) -> str:
