@@ -32,11 +32,12 @@ DTYPES = {
     )
 }
 KV_DTYPES = {dtype.name: dtype for dtype in (BF16, FP8)}
+ACTIVATION_BYTES = BF16.element_bytes
 
 
 @dataclass(frozen=True)
 class Precision:
-    """Embeddings, norms, routers and the output head stay BF16."""
+    """Embeddings, norms, routers and the output head stay BF16, as does what a checkpoint leaves unquantised."""
 
     weights: Dtype
     experts: Dtype

@@ -2,14 +2,14 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import cached_property
 from math import ceil
 from typing import NamedTuple
 
 from ...common.errors import InputError
 from ..costs.device import Device
-from ..costs.kernels import ACTIVATION_BYTES
-from ..dtypes import BF16, Precision
-from ..models.layers import Model, Split, Sublayer
+from ..dtypes import ACTIVATION_BYTES, BF16, Dtype, Precision
+from ..models.layers import ROUTED, Model, Split, Sublayer
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,16 @@ class Memory(NamedTuple):
     activations: float
 
 
+class Part(NamedTuple):
+    """One GPU's shard of a sublayer, with what each step would otherwise work out again."""
+
+    shard: Sublayer
+    repeats: int
+    matmuls: dict[str, tuple[int, int, Dtype]]
+    """By name: inputs, outputs, and the weights' dtype."""
+    expert_dtype: Dtype
+
+
 class Worker:
     """Checks the layout and shards the model once; any number of steps can then be priced."""
 
@@ -68,11 +78,21 @@ class Worker:
         if layout.ep > 1 and not model.has_experts:
             raise InputError(f"ep = {layout.ep} needs experts, and {model.name} has none")
         self.model, self.device, self.precision, self.layout = model, device, precision, layout
-        split = Split(layout.tp, layout.moe_tp, layout.ep)
+        self._split = split = Split(layout.tp, layout.moe_tp, layout.ep)
         self._shard_of = {sublayer: sublayer.shard(split) for sublayer in model.sublayers}
         self.shards = [(self._shard_of[sublayer], count) for sublayer, count in model.sublayers.items()]
         self.vocabulary_shard = ceil(model.vocabulary / layout.tp)
         self._stages = [self._stage(index) for index in range(layout.pp)]
+
+    @cached_property
+    def parts(self) -> list[Part]:
+        return [self._part(shard, count) for shard, count in self.shards]
+
+    @cached_property
+    def draft_parts(self) -> list[Part]:
+        """The first multi-token prediction module. Without one, a drafter like the model's last layer."""
+        layer = self.model.draft_layers[0] if self.model.draft_layers else self.model.layers[-1]
+        return [self._part(sublayer.shard(self._split), 1) for sublayer in layer]
 
     def memory(self, workload: Workload) -> Memory:
         """On the fullest GPU, with room for every sequence to reach its full length."""
@@ -82,12 +102,18 @@ class Worker:
         activations = step_tokens * self.model.hidden * ACTIVATION_BYTES * constants.activation_buffers
         stages = []
         for weights, shards in self._stages:
-            kv_elements = sequences * sum(count * shard.kv_elements(context) for shard, count in shards)
-            stages.append(Memory(weights, kv_elements * self.precision.kv.element_bytes, activations))
+            cache = sum(count * shard.cache_bytes(context, self.precision.kv) for shard, count in shards)
+            stages.append(Memory(weights, sequences * cache, activations))
         return max(stages, key=sum)
 
     def fits(self, workload: Workload) -> bool:
         return sum(self.memory(workload)) <= self.device.usable_memory_bytes
+
+    def _part(self, shard: Sublayer, repeats: int) -> Part:
+        matmuls = {
+            name: (m.inputs, m.outputs, shard.dtype(name, self.precision)) for name, m in shard.matrices().items()
+        }
+        return Part(shard, repeats, matmuls, shard.dtype(ROUTED, self.precision))
 
     def _stage(self, index: int) -> tuple[float, list[tuple[Sublayer, int]]]:
         """A pipeline stage's weight bytes on each GPU, and its shards."""

@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -9,10 +10,11 @@ from typing import Any
 from ...common.errors import InputError, unknown_name
 from ...common.files import PathLike, read_json_object
 from ..toml_file import read_toml
-from .families import model_from_config
+from .build import model_from_config
 from .layers import Model
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_SIDECAR = "hf_quant_config.json"
 
 
 def model_names() -> list[str]:
@@ -30,7 +32,7 @@ def load_model(name: PathLike) -> Model:
         return model_from_config(builtin, _builtin_config(builtin), builtin)
     is_local = is_folder or path.suffix == ".json" or os.path.isdir(text.rpartition("/")[0])  # noqa: PTH112
     if not is_local and _HUB_ID.fullmatch(text):
-        return model_from_config(text, read_json_object(_download_config(text)), text)
+        return _from_hub(text)
     if is_local or path.name != text:
         return _from_file(path)
     raise unknown_name("model", text, model_names())
@@ -38,20 +40,29 @@ def load_model(name: PathLike) -> Model:
 
 def _from_file(path: Path) -> Model:
     name = path.absolute().parent.name if path.name == "config.json" else path.stem
-    return model_from_config(name, read_json_object(path), path)
+    sidecar = path.with_name(_SIDECAR)
+    has_sidecar = path.name == "config.json" and sidecar.exists()
+    return model_from_config(name, read_json_object(path), path, read_json_object(sidecar) if has_sidecar else None)
 
 
-def _download_config(hub_id: str) -> str:
+def _from_hub(hub_id: str) -> Model:
+    config, sidecar = read_json_object(_download(hub_id, "config.json")), None
+    with suppress(InputError):  # most checkpoints have none
+        sidecar = read_json_object(_download(hub_id, _SIDECAR))
+    return model_from_config(hub_id, config, hub_id, sidecar)
+
+
+def _download(hub_id: str, file: str) -> str:
     try:
         from huggingface_hub import hf_hub_download
     except ImportError as error:
         advice = "pip install 'bit2rack[hub]'"
         raise InputError(f"{hub_id} is no file or built-in model; to fetch it, {advice}") from error
     try:
-        return hf_hub_download(hub_id, "config.json")
+        return hf_hub_download(hub_id, file)
     except Exception as error:  # the hub's HTTP client raises its own kinds, which share no base
         reason = " ".join(str(error).split())
-        raise InputError(f"cannot fetch {hub_id}'s config.json from Hugging Face: {reason:.300}") from error
+        raise InputError(f"cannot fetch {hub_id}'s {file} from Hugging Face: {reason:.300}") from error
 
 
 @cache

@@ -1,129 +1,118 @@
-"""From a `config.json` to typed layers. A family holds what its `model_type` implies but doesn't say."""
+"""What each `model_type` implies but its `config.json` doesn't say."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
-
-from ...common.errors import InputError
-from ...common.schema import validate
-from .config import Config, ExpertsConfig, GroupedConfig, LatentConfig, unmodelled_structures
-from .layers import FeedForward, GroupedAttention, LatentAttention, MixtureOfExperts, Model, Sublayer
 
 
 @dataclass(frozen=True)
 class Family:
     latent: bool = False
+    indexed: bool = False
+    experts: bool = False
+    recurrent: Literal["linear_attention", "mamba"] | None = None
+    gated: bool = True
+    """Of feed-forwards and experts."""
     qk_norm: Literal["per_head", "per_layer"] | None = None
     qkv_bias: bool = False
-    expert_width_key: str | None = None
-    """None in a dense family."""
+    output_bias: bool = True
+    """Whether `attention_bias` reaches the output projection too."""
+    post_norms: bool = False
+    """A second norm after each branch."""
+    sinks: bool = False
+    expert_biases: bool = False
+    shared_gate: bool = False
     defaults: Mapping[str, Any] = field(default_factory=dict)
     """What the transformers library takes for a key that is left out."""
 
+    def assuming(self, **defaults: Any) -> "Family":
+        return replace(self, defaults={**self.defaults, **defaults})
 
-_DEEPSEEK = Family(latent=True, expert_width_key="moe_intermediate_size")
-_NO_WINDOW = {"use_sliding_window": False}
+
+_LLAMA = Family().assuming(num_key_value_heads=None)
+_MISTRAL = Family().assuming(num_key_value_heads=8)
+_QWEN = Family().assuming(use_sliding_window=False, max_window_layers=28)
+_QWEN2 = replace(_QWEN, qkv_bias=True)
+_QWEN3 = replace(_QWEN, qk_norm="per_head")
+_QWEN3_MOE = replace(_QWEN3, experts=True)
+_QWEN3_HYBRID = replace(_QWEN3, recurrent="linear_attention").assuming(
+    head_dim=256, attn_output_gate=True, full_attention_interval=4
+)
+_QWEN3_HYBRID_MOE = replace(_QWEN3_HYBRID, experts=True, shared_gate=True)
+_GEMMA = Family().assuming(head_dim=256, tie_word_embeddings=True, vocab_size=256000)
+_GEMMA2 = replace(_GEMMA, post_norms=True).assuming(
+    hidden_size=2304,
+    intermediate_size=9216,
+    num_hidden_layers=26,
+    num_attention_heads=8,
+    num_key_value_heads=4,
+    sliding_window=4096,
+    sliding_window_pattern=2,
+)
+_GLM = Family(output_bias=False).assuming(head_dim=128, attention_bias=True, num_key_value_heads=2)
+_GLM_MOE = Family(experts=True, qk_norm="per_head", output_bias=False).assuming(
+    use_qk_norm=False, use_routing_bias=True, n_shared_experts=1, first_k_dense_replace=1
+)
+_DEEPSEEK = Family(latent=True, experts=True)
+_DEEPSEEK_V3 = _DEEPSEEK.assuming(topk_method="noaux_tc", n_shared_experts=1)
+_INDEXED = replace(_DEEPSEEK_V3, indexed=True)
+_OLMO = replace(_LLAMA, qk_norm="per_layer")
 
 FAMILIES = {
-    "llama": Family(defaults={"num_key_value_heads": None}),
-    "mistral": Family(defaults={"sliding_window": 4096}),
-    "mixtral": Family(expert_width_key="intermediate_size"),
-    "qwen2": Family(qkv_bias=True, defaults=_NO_WINDOW),
-    "qwen3": Family(qk_norm="per_head", defaults={"head_dim": 128} | _NO_WINDOW),
-    "qwen3_moe": Family(qk_norm="per_head", expert_width_key="moe_intermediate_size", defaults=_NO_WINDOW),
-    "minimax_m2": Family(qk_norm="per_layer", expert_width_key="intermediate_size"),
+    "llama": _LLAMA,
+    "llama4_text": Family(experts=True).assuming(
+        head_dim=128, num_key_value_heads=8, n_shared_experts=1, attention_chunk_size=8192, no_rope_layer_interval=4
+    ),
+    "mistral": _MISTRAL.assuming(sliding_window=4096),
+    "ministral": _MISTRAL.assuming(sliding_window=4096),
+    "ministral3": _MISTRAL.assuming(head_dim=128),
+    "mixtral": replace(_MISTRAL, experts=True),
+    "mistral4": _DEEPSEEK,
+    "qwen2": _QWEN2,
+    "qwen2_vl": _QWEN2,
+    "qwen2_5_vl": _QWEN2,
+    "qwen2_moe": replace(_QWEN2, experts=True, shared_gate=True),
+    "qwen3": _QWEN3.assuming(head_dim=128),
+    "qwen3_vl": _QWEN3.assuming(head_dim=128),
+    "qwen3_moe": _QWEN3_MOE,
+    "qwen3_vl_moe": _QWEN3_MOE,
+    # Its checkpoints hold one prediction layer, of which their configs say nothing.
+    "qwen3_next": _QWEN3_HYBRID_MOE.assuming(mtp_num_hidden_layers=1),
+    "qwen3_5": _QWEN3_HYBRID,
+    "qwen3_5_moe": _QWEN3_HYBRID_MOE,
+    "gemma": _GEMMA,
+    "gemma2": _GEMMA2,
+    "gemma3_text": replace(_GEMMA2, qk_norm="per_head").assuming(
+        vocab_size=262208, sliding_window_pattern=6, max_position_embeddings=131072
+    ),
+    "phi3": _LLAMA,
+    "phimoe": replace(_MISTRAL, experts=True),
+    "glm": _GLM,
+    "glm4": replace(_GLM, post_norms=True),
+    "glm4_moe": _GLM_MOE,
+    "glm4v_moe": _GLM_MOE,
+    "glm4_moe_lite": _DEEPSEEK_V3.assuming(first_k_dense_replace=1),
+    "glm_moe_dsa": _INDEXED,
     "deepseek_v2": _DEEPSEEK,
-    "deepseek_v3": _DEEPSEEK,
-    "kimi_k2": _DEEPSEEK,
+    "deepseek_v3": _DEEPSEEK_V3,
+    "deepseek_v32": _INDEXED,
+    "kimi_k2": _DEEPSEEK_V3,
+    "minimax_m2": Family(experts=True, qk_norm="per_layer"),
+    "gpt_oss": Family(experts=True, sinks=True, expert_biases=True).assuming(
+        head_dim=64, attention_bias=True, use_routing_bias=True, sliding_window=128, sliding_window_pattern=2
+    ),
+    "nemotron_h": Family(recurrent="mamba", gated=False).assuming(use_routing_bias=True),
+    "granite": _LLAMA,
+    "granitemoe": replace(_LLAMA, experts=True),
+    "olmo2": _OLMO,
+    "olmo3": _OLMO.assuming(sliding_window=4096, sliding_window_pattern=4),
+    "olmoe": replace(_OLMO, experts=True),
+    "seed_oss": Family(output_bias=False).assuming(head_dim=128, attention_bias=True),
+    "smollm3": Family().assuming(tie_word_embeddings=True, use_sliding_window=False),
 }
 
 
-def model_from_config(name: str, whole: Mapping[str, Any], source: object) -> Model:
-    family, document = _language_model(whole, source)
-    config = validate(Config, document, source)
-    attention = (_latent if family.latent else _grouped)(family, config, document, source)
-    bias_params = (2 * config.intermediate_size + config.hidden_size) * config.mlp_bias
-    dense = FeedForward(config.hidden_size, config.intermediate_size, bias_params)
-    feed_forwards: list[Sublayer] = [dense] * config.num_hidden_layers
-    if family.expert_width_key:
-        width = document.get(family.expert_width_key)
-        experts = validate(ExpertsConfig, document | {"moe_intermediate_size": width}, source)
-        sparse = _experts(config, experts, source)
-        feed_forwards = [sparse if experts.routes(layer) else dense for layer in range(len(feed_forwards))]
-
-    notes = []
-    if "text_config" in whole:
-        notes.append("Only the language model is counted, without a vision or audio tower.")
-    if config.num_nextn_predict_layers:
-        notes.append("Multi-token prediction layers are not counted.")
-    return Model(
-        name=name,
-        hidden=config.hidden_size,
-        vocabulary=config.vocab_size,
-        tied_embeddings=config.tie_word_embeddings,
-        layers=tuple((attention, feed_forward) for feed_forward in feed_forwards),
-        max_context=config.max_position_embeddings,
-        notes=tuple(notes),
-    )
-
-
-def _language_model(whole: Mapping[str, Any], source: object) -> tuple[Family, dict[str, Any]]:
-    text = whole.get("text_config", whole)
-    if not isinstance(text, Mapping):
-        raise InputError(f"{source}: text_config must be an object")
-    model_type = text.get("model_type")
-    if not isinstance(model_type, str):
-        raise InputError(f"{source} names no model_type; is it a Hugging Face config.json?")
-    family = FAMILIES.get(model_type)
-    inherited = {key: whole[key] for key in ("tie_word_embeddings",) if key in whole}
-    document = {**(family.defaults if family else {}), **inherited, **text}
-    if structures := unmodelled_structures(document):
-        raise InputError(f"{source}: {model_type!r} has {' and '.join(structures)}, which is not modelled")
-    if family is None:
-        known = ", ".join(FAMILIES)
-        raise InputError(f"{source}: model_type {model_type!r:.60} is not modelled; these are: {known}")
-    return family, document
-
-
-def _grouped(family: Family, config: Config, document: Mapping[str, Any], source: object) -> Sublayer:
-    grouped = validate(GroupedConfig, document, source)
-    hidden, heads = config.hidden_size, config.num_attention_heads
-    kv_heads = grouped.num_key_value_heads or heads
-    if heads % kv_heads:
-        raise InputError(f"{source}: num_key_value_heads ({kv_heads}) must divide the {heads} heads")
-    if grouped.head_dim is None and hidden % heads:
-        raise InputError(f"{source}: {heads} heads don't divide hidden_size ({hidden}), so give head_dim")
-    head_dim = grouped.head_dim or hidden // heads
-    norms = {None: 0, "per_head": 2, "per_layer": heads + kv_heads}[family.qk_norm] * head_dim
-    qkv_biases = (heads + 2 * kv_heads) * head_dim * (family.qkv_bias or config.attention_bias)
-    output_biases = hidden * config.attention_bias
-    return GroupedAttention(hidden, heads, kv_heads, head_dim, norms + qkv_biases + output_biases)
-
-
-def _latent(family: Family, config: Config, document: Mapping[str, Any], source: object) -> Sublayer:
-    if config.attention_bias:
-        raise InputError(f"{source}: MLA with attention_bias is not modelled")
-    latent = validate(LatentConfig, document, source)
-    return LatentAttention(
-        hidden=config.hidden_size,
-        heads=config.num_attention_heads,
-        q_rank=latent.q_lora_rank or 0,
-        kv_rank=latent.kv_lora_rank,
-        nope_dim=latent.qk_nope_head_dim,
-        rope_dim=latent.qk_rope_head_dim,
-        value_dim=latent.v_head_dim,
-    )
-
-
-def _experts(config: Config, moe: ExpertsConfig, source: object) -> MixtureOfExperts:
-    if moe.num_experts_per_tok > moe.experts:
-        raise InputError(f"{source}: num_experts_per_tok exceeds the {moe.experts} experts")
-    return MixtureOfExperts(
-        hidden=config.hidden_size,
-        experts=moe.experts,
-        resident_experts=moe.experts,
-        experts_per_token=moe.num_experts_per_tok,
-        width=moe.moe_intermediate_size,
-        shared_width=(moe.n_shared_experts or 0) * moe.moe_intermediate_size + moe.shared_intermediate_size,
-        router_bias=moe.use_routing_bias or moe.topk_method == "noaux_tc",
-    )
+def find_family(model_type: str) -> Family | None:
+    """A multimodal model's language part may carry its name with or without `_text`."""
+    stem = model_type.removesuffix("_text")
+    return FAMILIES.get(stem) or FAMILIES.get(f"{stem}_text")

@@ -1,5 +1,6 @@
 """A model's size: its parameters and its KV cache."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 from ..dtypes import Dtype
@@ -12,9 +13,16 @@ class ModelSummary:
     total_params: int
     active_params: int
     """All but the routed experts that a token skips."""
+    active_params_without_embedding: int
+    """Also without the input table, of which a token reads one row. Some publishers count this way."""
+    draft_params: int
+    """Of the multi-token prediction layers, which no other count includes."""
     kv_bytes_per_sequence: int
+    """With index keys and recurrent state, which keep their own formats."""
     context: int
     kv_dtype: str
+    checkpoint_dtype: str | None
+    """None unless the config names a quantisation."""
     hidden_size: int
     layers: int
     sublayers: dict[str, int]
@@ -23,16 +31,21 @@ class ModelSummary:
 
 
 def summarise_model(model: Model, context: int, kv: Dtype) -> ModelSummary:
+    active = model.params(active=True)
+    sublayers = Counter(sublayer.describe() for layer in model.layers for sublayer in layer)
     return ModelSummary(
         name=model.name,
         total_params=model.params(),
-        active_params=model.params(active=True),
-        kv_bytes_per_sequence=round(model.kv_elements(context) * kv.element_bytes),
+        active_params=active,
+        active_params_without_embedding=active - (not model.tied_embeddings) * model.vocabulary * model.hidden,
+        draft_params=model.draft_params(),
+        kv_bytes_per_sequence=round(model.cache_bytes(context, kv)),
         context=context,
         kv_dtype=kv.name,
+        checkpoint_dtype=model.checkpoint_dtype.name if model.checkpoint_dtype else None,
         hidden_size=model.hidden,
         layers=len(model.layers),
-        sublayers={sublayer.describe(): count for sublayer, count in model.sublayers.items()},
+        sublayers=dict(sublayers),
         notes=(*model.notes, *context_notes(model, context)),
     )
 

@@ -1,0 +1,34 @@
+"""Choosing the formats that a model runs in on a GPU."""
+
+from ...common.errors import InputError, look_up
+from ..costs.device import Device
+from ..dtypes import BF16, DTYPES, FP8, KV_DTYPES, NVFP4, Precision
+from .layers import Model
+
+
+def choose_precision(
+    model: Model, device: Device, dtype: str | None = None, moe_dtype: str | None = None, kv_dtype: str | None = None
+) -> Precision:
+    """A named dtype wins, then the checkpoint's own if the GPU computes it, then the GPU's narrowest.
+
+    Whichever it is, the matrices that the checkpoint leaves unquantised stay BF16: see `Sublayer.dtype`.
+    """
+    if dtype is None:
+        choices = (model.checkpoint_dtype, NVFP4, FP8)
+        weights = next((each for each in choices if each and each.mode in device.peak_flops), BF16)
+    else:
+        weights = look_up("dtype", dtype.lower(), DTYPES)
+    experts = weights if moe_dtype is None else look_up("MoE dtype", moe_dtype.lower(), DTYPES)
+    if kv_dtype is not None:
+        kv = look_up("KV dtype", kv_dtype.lower(), KV_DTYPES)
+    elif model.checkpoint_kv and model.checkpoint_kv.mode in device.peak_flops:
+        kv = model.checkpoint_kv
+    else:
+        kv = BF16 if weights.mode == BF16.mode else FP8
+    for needed in (weights, experts, kv, BF16):
+        if needed.mode not in device.peak_flops:
+            raise InputError(
+                f"{device.name} cannot compute in {needed.name}: "
+                f"its tensor_core has no {needed.mode}_macs_per_cycle rate"
+            )
+    return Precision(weights, experts, kv)

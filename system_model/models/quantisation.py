@@ -1,0 +1,169 @@
+"""What a checkpoint says of its own quantisation: the formats, and the matrices that it leaves in BF16."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pydantic import AliasChoices, BaseModel, Field
+
+from ...common.errors import InputError
+from ...common.schema import validate
+from ..dtypes import DTYPES, FP8, Dtype
+from .layers import ROUTED, FeedForward, GroupedAttention, LatentAttention, Layer, MixtureOfExperts, Recurrent
+
+_ATTENTION = ("self_attn", "mixer")
+_MLP = ("mlp", "feed_forward", "block_sparse_moe", "mixer")
+_UP = ("up_proj", "gate_up_proj")
+_SHARED = ("shared_experts", "shared_expert")
+# For each kind of sublayer, how checkpoints spell its module and then each of its matrices.
+_SPELLINGS: dict[type, tuple[tuple[str, ...], dict[str, tuple[str, ...]]]] = {
+    GroupedAttention: (_ATTENTION, {"qkv": ("q_proj", "qkv_proj"), "output": ("o_proj",)}),
+    LatentAttention: (
+        ("self_attn",),
+        {
+            "down": ("kv_a_proj_with_mqa",),
+            "q_up": ("q_b_proj", "q_proj"),
+            "kv_up": ("kv_b_proj",),
+            "output": ("o_proj",),
+            "index_query": ("indexer.wq_b",),
+            "index_key": ("indexer.wk",),
+        },
+    ),
+    Recurrent: (
+        ("linear_attn", "mixer"),
+        {"input": ("in_proj", "in_proj_qkv", "in_proj_qkvz"), "output": ("out_proj",)},
+    ),
+    FeedForward: (_MLP, {"up": _UP, "down": ("down_proj",)}),
+    MixtureOfExperts: (
+        _MLP,
+        {
+            "up": tuple(f"{shared}.up_proj" for shared in _SHARED),
+            "down": tuple(f"{shared}.down_proj" for shared in _SHARED),
+            "to_latent": ("fc1_latent_proj",),
+            "from_latent": ("fc2_latent_proj",),
+            ROUTED: ("experts.0.up_proj",),
+        },
+    ),
+}
+_LANGUAGE_PREFIX = re.compile(r"^((model|language_model|backbone|transformer)\.)+(?=layers)")
+_ALGORITHMS = {
+    "fp8": "fp8",
+    "fbgemm_fp8": "fp8",
+    "fp8_per_channel_per_token": "fp8",
+    "fp8_block_scales": "fp8_block",
+    "fp8_pb_wo": "fp8_block",
+    "mxfp8": "mxfp8",
+    "nvfp4": "nvfp4",
+    "nvfp4_awq": "nvfp4",
+    "mxfp4": "w4a16_mxfp4",
+    "w4a16_mxfp4": "w4a16_mxfp4",
+    "w4a8_mxfp4_mxfp8": "w4a8_mxfp4_mxfp8",
+    "w4a16_awq": "int4_wo",
+}
+
+
+class _Format(BaseModel):
+    num_bits: int
+    type: str = "int"
+    group_size: int | None = None
+    strategy: str | None = None
+
+
+class _Group(BaseModel):
+    weights: _Format | None = None
+
+
+class _Scheme(BaseModel):
+    """The union of the layouts of transformers, compressed-tensors and Model Optimizer."""
+
+    quant_method: str | None = None
+    quant_algo: str | None = None
+    bits: int | None = None
+    weight_block_size: list[int] | None = None
+    config_groups: dict[str, _Group] | None = None
+    kv_cache_quant_algo: str | None = None
+    kv_cache_scheme: _Format | str | None = None
+    excluded: list[str] | None = Field(
+        default=None,
+        validation_alias=AliasChoices("exclude_modules", "ignore", "modules_to_not_convert", "ignored_layers"),
+    )
+
+    @property
+    def algorithm(self) -> str:
+        return (self.quant_algo or self.quant_method or "").lower()
+
+    def dtype_name(self) -> str:
+        if self.algorithm == "fp8" and self.weight_block_size:
+            return "fp8_block"
+        if self.algorithm in ("awq", "gptq") and self.bits == 4:
+            return "int4_wo"
+        if self.algorithm in _ALGORITHMS:
+            return _ALGORITHMS[self.algorithm]
+        match [group.weights for group in (self.config_groups or {}).values()]:
+            case [_Format(num_bits=8, type="float", group_size=32)]:
+                return "mxfp8"
+            case [_Format(num_bits=8, type="float", strategy=strategy)]:
+                return "fp8_block" if strategy == "block" else "fp8"
+            case [_Format(num_bits=4, type="float", group_size=size)]:
+                return "nvfp4" if size == 16 else "w4a16_mxfp4"
+            case [_Format(num_bits=4)]:
+                return "int4_wo"
+        return ""
+
+    def has_fp8_cache(self) -> bool:
+        scheme = self.kv_cache_quant_algo or self.kv_cache_scheme
+        return scheme.num_bits == 8 if isinstance(scheme, _Format) else (scheme or "").lower() == "fp8"
+
+
+@dataclass(frozen=True)
+class Quantisation:
+    weights: Dtype | None = None
+    kv: Dtype | None = None
+    excluded: re.Pattern[str] | None = None
+    """Matches the full names of the modules that stay BF16."""
+    notes: tuple[str, ...] = ()
+
+    def mark(self, index: int, layer: Layer) -> Layer:
+        """The layer at that depth, knowing which of its matrices stay BF16."""
+        if self.excluded is None:
+            return layer
+        marked = []
+        for sublayer in layer:
+            modules, spellings = _SPELLINGS[type(sublayer)]
+            kept = frozenset(
+                matrix
+                for matrix, names in spellings.items()
+                for module in modules
+                if any(self.excluded.match(f"model.layers.{index}.{module}.{name}") for name in names)
+            )
+            marked.append(replace(sublayer, kept_bf16=kept))
+        return tuple(marked)
+
+
+def read_quantisation(document: Mapping[str, Any], sidecar: Mapping[str, Any] | None, source: object) -> Quantisation:
+    if sidecar:
+        scheme = validate(_Scheme, sidecar.get("quantization", sidecar), f"hf_quant_config.json beside {source}")
+    elif table := document.get("quantization_config"):
+        scheme = validate(_Scheme, table, f"{source}: quantization_config")
+    else:
+        return Quantisation()
+    weights = DTYPES.get(scheme.dtype_name())
+    notes = () if weights else (f"The checkpoint's quantisation, {scheme.algorithm!r:.40}, is not modelled.",)
+    patterns = list(filter(None, map(_pattern, scheme.excluded or ())))
+    try:
+        excluded = re.compile("|".join(f"(?:{pattern})" for pattern in patterns)) if patterns else None
+    except re.error as error:
+        raise InputError(f"{source}: a pattern of unquantised modules is malformed: {error.msg}") from error
+    return Quantisation(weights, FP8 if scheme.has_fp8_cache() else None, excluded, notes)
+
+
+def _pattern(entry: str) -> str:
+    """An entry is a regular expression, or a glob over whole parts of a dotted name."""
+    if entry.startswith("re:"):
+        return entry.removeprefix("re:").replace("language_model\\.", "").replace("language_model.", "")
+    entry = _LANGUAGE_PREFIX.sub("", entry)
+    if re.match(r"[\w.]+\.layers\.", entry):  # the layers of a tower or a drafter
+        return ""
+    start = r"model\." if entry.startswith("layers") else r"(?:.*\.)?"
+    return start + ".*".join(map(re.escape, entry.split("*"))) + r"(?:\.|$)"
