@@ -28,12 +28,13 @@ def _pool_option(text: str) -> Any:
 def system(
     name: Annotated[str, typer.Argument(help=_SYSTEM_HELP)] = defaults.SYSTEM,
     blocks: BlocksPath = None,
+    calibration: CalibrationPath = None,
     as_json: AsJson = False,
 ) -> None:
     """Show a system's figures, and its derived totals beside the published ones."""
     from ..system_model import api
 
-    finish(api.system(name, blocks=blocks), as_json, _show_system)
+    finish(api.system(name, blocks=blocks, calibration=calibration), as_json, _show_system)
 
 
 @app.command()
@@ -198,6 +199,13 @@ def _show_system(result: "SystemSummary") -> None:
             row[2:] = f"{check.published:,g}", "" if check.residual is None else f"{check.residual:+z.1%}"
         rows.append(row)
     print_table("Peaks of one GPU, then totals", ("", "derived", "published", "residual"), rows)
+    transfers = [
+        (name, each.small_by, each.large_by, f"{each.small_us:,.1f}", f"{each.large_gb_per_s:,.0f}")
+        for name, each in result.transfers.items()
+    ]
+    print_table(
+        "Predicted transfers", ("", "16 KiB by", "1 GiB by", "16 KiB us", "1 GiB GB/s"), transfers, text_columns=3
+    )
     _show_notes(result.notes)
 
 

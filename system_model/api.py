@@ -27,12 +27,17 @@ _MAX_WAYS = 1024
 _MAX_DRAFT_TOKENS = 64
 
 
-def system(name: PathLike = defaults.SYSTEM, *, blocks: PathLike | BlocksFile | None = None) -> SystemSummary:
+def system(
+    name: PathLike = defaults.SYSTEM,
+    *,
+    blocks: PathLike | BlocksFile | None = None,
+    calibration: PathLike | CalibrationFile | None = None,
+) -> SystemSummary:
     """A system's peaks and totals, beside the published ones. `name` is built in, or a TOML file.
 
     The entries of `blocks` replace the shipped measurements of those blocks; the rest stay.
     """
-    return summarise_system(load_system(name), _blocks(blocks))
+    return summarise_system(load_system(name), _blocks(blocks), load_calibration(calibration))
 
 
 def model(name: PathLike, *, context: int = defaults.CONTEXT, kv_dtype: str = defaults.KV_DTYPE) -> ModelSummary:

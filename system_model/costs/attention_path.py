@@ -16,7 +16,7 @@ class AttentionPath:
         self.sms = chip.sms
         self.cycle_s = 1e-9 / (chip.clock_ghz * chip.sms)
         """One SM's cycle of work, shared among all SMs."""
-        self.memory_bytes_per_s = chip.memory_tb_per_s * 1e12
+        self.memory_bytes_per_s = chip.reachable_memory_tb_per_s * 1e12
         self._measured = measured
         self._mac_s: dict[str, tuple[float, float]] = {}
 

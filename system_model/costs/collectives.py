@@ -126,4 +126,4 @@ def _between_domains(device: Device, op: str, size_bytes: Number, gpus: int, gro
     wire_s = leaving_s * (passes / min(local, scale_out.rails))
     fill_s = passes * (gpus - 1) * scale_out.bulk_step_us * 1e-6
     busy_s = smaller(wire_s / scale_out.eager_share, wire_s / STREAM_SHARE + fill_s)
-    return Leg(busy_s, network.latency_s, passes * ceil(log2(domains)))
+    return Leg(busy_s, network.latency_s, passes * ceil(log2(domains)), "hierarchical")

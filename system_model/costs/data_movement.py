@@ -11,8 +11,8 @@ class DataMovement:
     """Each block's entry measures both ways, and one of its parameters says which this GPU uses."""
 
     def __init__(self, measured: MeasuredChip) -> None:
-        self.sms = measured.chip.sms
-        self.cycle_s = cycle_s = 1e-9 / measured.chip.clock_ghz
+        self._sms = measured.chip.sms
+        self._cycle_s = cycle_s = 1e-9 / measured.chip.clock_ghz
         self._memory_s = measured.chip.memory_latency_us * 1e-6
 
         self._receiver = measured.block("counted_write")
@@ -37,7 +37,7 @@ class DataMovement:
         """What a phase of remote writes takes beyond sending its bytes and their one crossing of the link."""
         whole = phase_time(
             self._receiver, counted=self._counted, serialisation=0,
-            link_latency=link_latency_s, memory_latency=self._memory_s, cycle=self.cycle_s,
+            link_latency=link_latency_s, memory_latency=self._memory_s, cycle=self._cycle_s,
         )  # fmt: skip
         return whole - link_latency_s
 
@@ -49,7 +49,7 @@ class DataMovement:
         """
         if self._override:
             return 0.0
-        later_visits = larger(0.0, smaller(experts, tiles / self.sms) - 1)
+        later_visits = larger(0.0, smaller(experts, tiles / self._sms) - 1)
         return self._miss_s + larger(0.0, later_visits * self._miss_s / self._lookahead - busy_s)
 
     def idle_share(self, tiles: float) -> float:
@@ -57,5 +57,5 @@ class DataMovement:
 
         Tile-level launch fills them with the consumer's tiles, whose producers finished in earlier waves.
         """
-        waves = tiles / self.sms
+        waves = tiles / self._sms
         return 0.0 if self.tile_launch or waves <= 1 else ceil(waves) / waves - 1

@@ -18,7 +18,10 @@ Waits = tuple[tuple[str, float], ...]
 class Cost(NamedTuple):
     busy_s: float
     bound: str
-    """What sets `busy_s`: "tensor", "exp", "softmax", "compression", "memory", "nvlink", "network" or "host"."""
+    """What sets `busy_s`: "tensor", "exp", "softmax", "compression", "memory", "nvlink", "network" or "host".
+
+    A collective adds its algorithm, as in "nvlink ring".
+    """
     waits: Waits = ()
     """Named seconds that come on top, however little work there is."""
 

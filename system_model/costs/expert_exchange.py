@@ -68,7 +68,7 @@ def expert_combine(device: Device, tokens_per_rank: Number, hidden: int, per_tok
 def prepare_plan(device: Device, choices: Number, gpus: int) -> Plan:
     routing = device.tuned(Routing)
     launch_s = (routing.launch_us + routing.doubling_us * log2(max(1, gpus / 2))) * 1e-6
-    return Plan(TWO_SIDED, launch_s, choices * (routing.choice_cycles * device.movement.cycle_s), 1)
+    return Plan(TWO_SIDED, launch_s, choices * (routing.choice_cycles / device.clock_hz), 1)
 
 
 def exchange_plan(
@@ -78,7 +78,7 @@ def exchange_plan(
     exchange = device.tuned(Exchange, f"{kernel}-{op}")
     crowding = 1 + exchange.crowding_per_gpu * min(gpus, device.domain_gpus)
     link_s = copies * (token_bytes + exchange.header_bytes) / (device.nvlink.bytes_per_s * exchange.link_share)
-    packing_s = hidden * exchange.packing_sm_cycles * device.movement.cycle_s / device.movement.sms
+    packing_s = hidden * exchange.packing_sm_cycles / (device.clock_hz * device.sms)
     # Packing and sending overlap, though not perfectly where they take about as long.
     token_s = crowding * (link_s**3 + packing_s**3) ** (1 / 3)
     launch_s = (exchange.launch_us + exchange.doubling_us * log2(max(1, gpus / 2))) * 1e-6

@@ -43,6 +43,7 @@ class Leg(NamedTuple):
     busy_s: Number = 0.0
     latency_s: float = 0.0
     crossings: int = 0
+    algorithm: str = "all-to-all"
 
 
 NO_LEG = Leg()
@@ -70,7 +71,7 @@ def quickest(device: Device, plans: Sequence[Plan], leg: Leg = NO_LEG) -> Cost:
         ("synchronisation", best.phases * synchronise_s + leg_synchronise_s),
     )
     if leg.busy_s > best.nvlink_s:
-        return Cost(leg.busy_s, f"network {best.algorithm}", waits)
+        return Cost(leg.busy_s, f"network {leg.algorithm}", waits)
     return Cost(best.nvlink_s, f"nvlink {best.algorithm}", waits)
 
 

@@ -39,11 +39,6 @@ class Chip(Document):
     memory_latency_us: Delay
     power_w: Amount
     fp64_tflops: Amount | None = None
-
-
-class Gpu(Chip):
-    nvlink_gb_per_s: Amount
-    network_gb_per_s: Amount
     dies: Count = 1
     die_link_tb_per_s: Amount | None = None
     """Left out, the link between the dies never limits."""
@@ -54,6 +49,11 @@ class Gpu(Chip):
         if self.dies == 1 or self.die_link_tb_per_s is None:
             return self.memory_tb_per_s
         return min(self.memory_tb_per_s, self.die_link_tb_per_s * self.dies**2 / (self.dies - 1))
+
+
+class Gpu(Chip):
+    nvlink_gb_per_s: Amount
+    network_gb_per_s: Amount
 
 
 class PrefillGpu(Chip):

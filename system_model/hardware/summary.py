@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 from ...common.blocks_file import BlocksFile
 from ...common.errors import look_up
+from ..calibration.store import Calibration
+from ..costs.achieved import Transfer, achieved_transfers
+from ..costs.device import Device
 from ..dtypes import BF16, FP8, NVFP4
 from .measured import MeasuredChip, replacement_notes
 from .schema import Chip, Figure, System
@@ -48,11 +51,13 @@ class SystemSummary:
     """Link totals count both directions, as NVIDIA's do."""
     pools: dict[str, Pool]
     checks: dict[str, Check]
+    transfers: dict[str, Transfer]
+    """As the calibrated model predicts them."""
     figures: dict[str, Figure]
     notes: tuple[str, ...]
 
 
-def summarise_system(system: System, blocks: BlocksFile | None) -> SystemSummary:
+def summarise_system(system: System, blocks: BlocksFile | None, calibration: Calibration) -> SystemSummary:
     parts = system.parts
     chips: dict[str, tuple[Chip, int]] = {"gpu": (parts.gpu, parts.rack.gpus)}
     if parts.prefill_gpu and parts.rack.prefill_gpus:
@@ -87,8 +92,9 @@ def summarise_system(system: System, blocks: BlocksFile | None) -> SystemSummary
         totals=totals,
         pools=pools,
         checks=checks,
+        transfers=achieved_transfers(Device(system, blocks, calibration)),
         figures=system.figures,
-        notes=(*replacement_notes(system, blocks), *solved),
+        notes=(*replacement_notes(system, blocks), *solved, *calibration.notes()),
     )
 
 

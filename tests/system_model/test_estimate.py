@@ -4,9 +4,12 @@ from hypothesis import strategies as st
 
 from bit2rack.common.errors import InputError
 from bit2rack.system_model.api import estimate, model, system
+from bit2rack.system_model.calibration.store import load_calibration
+from bit2rack.system_model.costs.collectives import all_reduce
 from bit2rack.system_model.costs.constants import Constants
+from bit2rack.system_model.costs.device import Device
 from bit2rack.system_model.costs.kernels import expert_load
-from bit2rack.system_model.hardware.catalog import system_names
+from bit2rack.system_model.hardware.catalog import load_system, system_names
 from bit2rack.system_model.inference.worker import Layout
 
 LLAMA = "llama-3.1-70b"
@@ -29,16 +32,17 @@ def test_dense_times_worked_by_hand():
     result = estimate(model=LLAMA, system="h200", dtype="bf16", tp=2, isl=4096, osl=2, concurrency=1)
     weights = 80 * 3 * 8192 * 28672 / 2
     flops = system("h200").dense_pflops_per_gpu["bf16"] * 1e15
+    h200 = Device(load_system("h200"), None, load_calibration(None))
     bandwidth = 4.8e12 * CONSTANTS.memory_efficiency
     seconds = {
         "prefill.feed_forward": 2 * 4096 * weights / (flops * CONSTANTS.gemm_efficiency),
         "decode.feed_forward": 2 * weights / bandwidth,
         "prefill.attention": 80 * 32 * 4096**2 / 2 * 4 * 128 / (flops * CONSTANTS.attention_efficiency),
         "decode.attention": 80 * 4096 * 2 * 4 * 128 * 2 / bandwidth,
-        "prefill.all_reduce": 160 * 4096 * 8192 * 2 / (450e9 * CONSTANTS.link_efficiency),
+        "prefill.all_reduce": 160 * all_reduce(h200, 4096 * 8192 * 2, 2).busy_s,
     }
     assert {key: result.breakdown[key] / 1e3 for key in seconds} == pytest.approx(seconds, rel=3e-3)
-    assert [result.bounds[key] for key in seconds] == ["tensor", "memory", "tensor", "memory", "nvlink"]
+    assert [result.bounds[key] for key in seconds] == ["tensor", "memory", "tensor", "memory", "nvlink ring"]
 
 
 def test_one_token_reads_only_its_own_experts():
@@ -64,8 +68,8 @@ def test_attention_dp_on_a_dense_model_is_replication():
 
 
 def test_the_network_bounds_a_group_beyond_its_nvlink_domain():
-    assert estimate(system="h200", attn_dp=8).bounds["prefill.expert_combine"] == "nvlink"
-    assert estimate(system="h200", attn_dp=16).bounds["prefill.expert_combine"] == "network"
+    assert estimate(system="h200", attn_dp=8).bounds["prefill.expert_combine"].startswith("nvlink")
+    assert estimate(system="h200", attn_dp=16).bounds["prefill.expert_combine"].startswith("network")
     assert estimate(system="h200", tp=8, pp=2).bounds["prefill.pipeline_send"] == "network"
 
 

@@ -104,8 +104,8 @@ def test_the_handshake_costs_two_more_crossings_and_its_measured_cycles(changed_
     old_way = the_old_way(changed_block, "counted_write", "counted")
     new, old = (estimate(**CASES[1], blocks=blocks).breakdown["decode.synchronisation"] for blocks in (None, old_way))
     extra_cycles = shipped_blocks("rubin").blocks["counted_write"].cycles["handshake_extra"]
-    phases = 80 * 2 * 2  # layers, all-reduces in each, and their two phases
-    assert old - new == pytest.approx(phases * (2 * 1e-3 + extra_cycles / 2.384e6))
+    phases = 80 * 2  # layers, and the one-shot all-reduces in each
+    assert old - new == pytest.approx(phases * (2 * 0.6e-3 + extra_cycles / 2.384e6))
 
 
 def test_memory_latency_reaches_the_gap_between_kernels(system_file):

@@ -2,6 +2,7 @@ import pytest
 
 from bit2rack.common.errors import InputError
 from bit2rack.system_model.api import system
+from bit2rack.system_model.calibration.store import CalibrationFile
 from bit2rack.system_model.hardware.catalog import system_names
 
 EXTENDS = 'extends = "vr-nvl72"\n'
@@ -31,6 +32,7 @@ def test_every_figure_has_a_source_and_a_date(name):
         ("vr-nvl72", "c2c_tb_per_s", 0),
         ("vr-nvl72", "network_tb_per_s", 0),
         ("vr-nvl72-revised", "gpu_dense_fp8_pflops", 0),
+        ("vr-nvl72-revised", "nvlink_tb_per_s", -17),
         ("vr-nvl144-cpx", "prefill_gpu_sparse_nvfp4_pflops", 0),
         ("vr-nvl144-cpx", "fast_memory_tb", -7),
         ("vr-nvl144-cpx", "memory_tb_per_s", 10),
@@ -42,6 +44,21 @@ def test_every_figure_has_a_source_and_a_date(name):
 )
 def test_residuals_against_the_datasheets(name, key, percent):
     assert 100 * system(name).checks[key].residual == pytest.approx(percent, abs=0.5)
+
+
+@pytest.mark.parametrize("name", ["vr-nvl72", "vr-nvl72-revised"])
+def test_every_published_total_of_the_rack_is_checked(name):
+    totals = {check.published for key, check in system(name).checks.items() if not key.startswith("gpu_")}
+    assert totals == {3600, 1260, 288, 2.4, 20.7, 1580, 260, 65, 28.8, 3168, 54}
+
+
+def test_transfers_follow_the_calibration_and_say_whose_it_is():
+    assert any("inherits blackwell's" in note for note in system().notes)
+    slow = CalibrationFile(constants={"fused_allreduce": {"rubin": {"launch_us": 9.0}}})
+    assert system(calibration=slow).transfers["all-reduce of 4"].small_us > 9
+    assert system().transfers["all-reduce of 4"].small_us < 5
+    with pytest.raises(InputError, match="launch_us must be"):
+        system(calibration=CalibrationFile(constants={"fused_allreduce": {"rubin": {"launch_us": 1e6}}}))
 
 
 def test_hopper_has_no_nvfp4():
@@ -77,6 +94,7 @@ def test_a_file_overrides_only_what_it_names(system_file):
         (EXTENDS + "[gpu]\nsms = true", "gpu.sms"),
         (EXTENDS + "[gpu]\nclock_ghz = nan", "gpu.clock_ghz"),
         (EXTENDS + "[rack]\nprefill_gpus = 4", "must be given together"),
+        (EXTENDS + "[cluster]\nsuperpod_gpus = 4", "must hold"),
         (EXTENDS + "gpu = 3", "must be a table"),
         (EXTENDS + "version = 2", "version 2"),
         ('extends = "mine.toml"', "extends itself"),
