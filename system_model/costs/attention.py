@@ -12,6 +12,7 @@ _TILE = 128
 """The queries of a prefill tile, and the keys that it takes at a time."""
 _NARROW_ROWS, _WIDE_ROWS = 16, 64
 """The query rows of a decode tile. The narrow kernel serves up to two tiles' worth."""
+_LARGEST_GROUP = 32
 
 
 @dataclass(frozen=True)
@@ -54,15 +55,34 @@ class Decode(Fitted):
     family = "attention_decode"
     launch_us: float = fitted(9, 1, 40)
     memory_efficiency: float = fitted(0.88, 0.3, 1)
-    unit_efficiency: float = fitted(0.7, 0.2, 1)
     narrow_bytes_per_cycle: float = fitted(25, 2, 256)
     """What one SM streams of the cache in the narrow kernel."""
+    narrow_cycles_per_score: float = fitted(0.1, 1e-3, 10)
     tile_cycles: float = fitted(1000, 10, 50_000)
     query_cycles_per_element: float = fitted(0.2, 1e-3, 10)
     split_keys: float = fitted(256, 16, 8192)
     """The fewest keys that are worth an SM of their own."""
-    merge_us: float = fitted(1, 0.01, 20)
-    """Combining the parts of a context that was split over all SMs."""
+    first_wave_us: float = fitted(1, 0.01, 40)
+    """Starting cold and merging split contexts, when there is a tile for every SM."""
+
+
+@dataclass(frozen=True)
+class DecodeLoop(Fitted):
+    """What both kinds of attention share in decode, by KV dtype."""
+
+    family = "attention_decode_loop"
+    unit_efficiency: float = fitted(0.6, 0.3, 1)
+    l2_resident_mb: float = fitted(60, 1, 256)
+    """The size of cache that stays in L2 when one kernel is run again and again."""
+
+
+@dataclass(frozen=True)
+class HeadByHead(Fitted):
+    """The decode kernel of groups too large for a tile, in which each query head reads the cache alone."""
+
+    family = "attention_head_by_head"
+    head_cycles: float = fitted(2000, 10, 50_000)
+    cycles_per_element: float = fitted(0.05, 1e-3, 2)
 
 
 class _Heads(NamedTuple):
@@ -77,24 +97,28 @@ class _Heads(NamedTuple):
 
 def grouped_attention(
     device: Device, sequences: Number, new: Number, past: Number, query_heads: Number, kv_heads: Number,
-    head_dim: Number, kv: Dtype, *, window: int = 0, decode: bool,
+    head_dim: Number, kv: Dtype, *, window: int = 0, decode: bool, repeated: bool = False,
 ) -> Cost:  # fmt: skip
     """Causal attention of `new` tokens a sequence over themselves and `past` cached ones, or the last `window`.
 
-    It includes RoPE and the cache write.
+    It includes RoPE and the cache write. `repeated` is for a benchmark that runs it on the same cache again and again.
     """
     heads = _Heads("grouped", query_heads, kv_heads, head_dim, head_dim, 2 * head_dim)
-    return (_decode if decode else _prefill)(device, heads, sequences, new, past, kv, window)
+    if decode:
+        return _decode(device, heads, sequences, new, past, kv, window, repeated)
+    return _prefill(device, heads, sequences, new, past, kv, window)
 
 
 def latent_attention(
     device: Device, sequences: Number, new: Number, past: Number, heads: Number, kv: Dtype, *,
     kv_rank: int = 512, rope_dim: int = 64, nope_dim: int = 128, value_dim: int = 128, decode: bool,
+    repeated: bool = False,
 ) -> Cost:  # fmt: skip
     """Decode attends to the latents. Prefill needs them expanded, cached ones too: that GEMM is the caller's."""
     if decode:
         latent = kv_rank + rope_dim
-        return _decode(device, _Heads("latent", heads, 1, latent, kv_rank, latent), sequences, new, past, kv, 0)
+        absorbed = _Heads("latent", heads, 1, latent, kv_rank, latent)
+        return _decode(device, absorbed, sequences, new, past, kv, 0, repeated)
     key_dim = nope_dim + rope_dim
     expanded = _Heads("latent", heads, heads, key_dim, value_dim, key_dim + value_dim)
     return _prefill(device, expanded, sequences, new, past, kv, 0)
@@ -122,7 +146,7 @@ def _prefill(
     key_s = (_TILE * score_s / loop.unit_efficiency + staging_s) * slowdown
     fixed_s = tuned.tile_cycles * path.cycle_s
     waves_s = sequences * heads.queries * tiles_per_head * (fixed_s + mean_keys * key_s)
-    longest_s = path.sms * (fixed_s + longest_keys * key_s)
+    longest_s = device.sms * (fixed_s + longest_keys * key_s)
     tiles_s = larger(waves_s + tuned.tail_share * longest_s, longest_s)
 
     query_elements, kv_elements = sequences * new * heads.queries * width, sequences * heads.kv * heads.stored
@@ -130,33 +154,46 @@ def _prefill(
         query_elements * tuned.query_cycles_per_element + new * kv_elements * tuned.cache_cycles_per_element
     )
     moved_bytes = query_elements * BF16.element_bytes + (past + new) * kv_elements * kv.element_bytes
-    return _cost(device, tiles_s + around_s, bound, moved_bytes / path.memory_bytes_per_s, 0, tuned.launch_us)
+    return _cost(device, tiles_s + around_s, bound, moved_bytes / device.peak_memory_bytes_per_s, 0, tuned.launch_us)
 
 
 def _decode(
-    device: Device, heads: _Heads, sequences: Number, new: Number, past: Number, kv: Dtype, window: int
+    device: Device, heads: _Heads, sequences: Number, new: Number, past: Number, kv: Dtype, window: int, repeated: bool
 ) -> Cost:
     path, tuned = device.attention_path, device.tuned(Decode, f"{heads.kind}.{kv.name}")
+    loop = device.tuned(DecodeLoop, kv.name)
     keys = smaller(past, window - 1) + new if window else past + new
     key_bytes = heads.stored * kv.element_bytes
     # The queries that share a KV head are the rows of one matmul, padded to whole tiles.
-    rows, contexts = new * heads.queries / heads.kv, sequences * heads.kv
+    group, contexts = heads.queries / heads.kv, sequences * heads.kv
+    rows = new * group
     narrow = rows <= 2 * _NARROW_ROWS
     tile_rows = _WIDE_ROWS - narrow * (_WIDE_ROWS - _NARROW_ROWS)
     tiles = contexts * whole(rows, tile_rows)
 
     score_s, bound = path.pace(heads.key_dim, heads.value_dim, kv.mode)
-    units_s = tile_rows * score_s / tuned.unit_efficiency
-    key_s = larger(units_s, narrow * key_bytes * path.cycle_s / tuned.narrow_bytes_per_cycle)
-    memory_s = contexts * keys * key_bytes / (path.memory_bytes_per_s * tuned.memory_efficiency)
+    units_s = tile_rows * score_s / loop.unit_efficiency
+    stream_cycles = key_bytes / tuned.narrow_bytes_per_cycle + smaller(rows, tile_rows) * tuned.narrow_cycles_per_score
+    key_s = larger(units_s, narrow * stream_cycles * path.cycle_s)
+    cache_bytes = contexts * keys * key_bytes
+    memory_s = cache_bytes / (device.peak_memory_bytes_per_s * tuned.memory_efficiency)
+    if repeated:
+        # L2 saves no more than the launch lasts, so the whole kernel stays above the roofline.
+        resident_share = 1 / (1 + (cache_bytes / (1e6 * loop.l2_resident_mb)) ** 4)
+        memory_s -= resident_share * smaller(memory_s, 1e-6 * tuned.launch_us)
     sms_s = tiles * keys * key_s
+    if heads.kind == "grouped":
+        alone = device.tuned(HeadByHead, kv.name)
+        head_s = path.cycle_s * (alone.head_cycles + keys * heads.stored * alone.cycles_per_element)
+        sms_s = larger(sms_s, (group > _LARGEST_GROUP) * contexts * rows * head_s)
+    if isinstance(sms_s, float) and sms_s > tiles * keys * units_s:
+        bound = "memory"  # the SMs cannot take the cache in any faster
 
-    first_part_s = smaller(keys, tuned.split_keys) * key_s * path.sms
-    query_bytes_s = BF16.element_bytes / path.memory_bytes_per_s
-    query_s = larger(tuned.query_cycles_per_element * path.cycle_s, query_bytes_s)
+    first_part_s = smaller(keys, tuned.split_keys) * key_s * device.sms
+    first_wave_s = 1e-6 * tuned.first_wave_us * smaller(tiles / device.sms, 1)
+    query_s = larger(tuned.query_cycles_per_element * path.cycle_s, BF16.element_bytes / device.peak_memory_bytes_per_s)
     around_s = tiles * tuned.tile_cycles * path.cycle_s + contexts * rows * (heads.key_dim + heads.value_dim) * query_s
-    merge_s = 1e-6 * tuned.merge_us * (1 - smaller(keys, tuned.split_keys) / keys)
-    return _cost(device, sms_s, bound, memory_s, first_part_s + around_s + merge_s, tuned.launch_us)
+    return _cost(device, sms_s, bound, memory_s, first_part_s + first_wave_s + around_s, tuned.launch_us)
 
 
 def _cost(device: Device, sms_s: Number, bound: str, memory_s: Number, serial_s: Number, launch_us: float) -> Cost:

@@ -13,10 +13,8 @@ class AttentionPath:
         if sparse and not measured.has("sparse_compressor"):
             raise InputError(f"2:4 attention needs a sparse_compressor, and {chip.name} has none")
         self.sparse = sparse
-        self.sms = chip.sms
         self.cycle_s = 1e-9 / (chip.clock_ghz * chip.sms)
         """One SM's cycle of work, shared among all SMs."""
-        self.memory_bytes_per_s = chip.reachable_memory_tb_per_s * 1e12
         self._measured = measured
         self._mac_s: dict[str, tuple[float, float]] = {}
 

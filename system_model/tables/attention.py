@@ -3,7 +3,16 @@
 from typing import Any
 
 from ...common.errors import look_up
-from ..costs.attention import Decode, Prefill, ScoreLoop, Window, grouped_attention, latent_attention
+from ..costs.attention import (
+    Decode,
+    DecodeLoop,
+    HeadByHead,
+    Prefill,
+    ScoreLoop,
+    Window,
+    grouped_attention,
+    latent_attention,
+)
 from ..costs.device import Device
 from ..dtypes import KV_DTYPES, Dtype
 from .kind import Count, CountOrZero, KernelKind, Row
@@ -45,7 +54,9 @@ def _kv(rows: Any) -> Dtype:
 
 def _grouped_s(device: Device, rows: Any, new: Any, past: Any, *, decode: bool) -> Any:
     shape = (rows.q_heads, rows.kv_heads, rows.head_dim, _kv(rows))
-    return grouped_attention(device, rows.batch, new, past, *shape, window=rows.window_tokens, decode=decode).seconds
+    return grouped_attention(
+        device, rows.batch, new, past, *shape, window=rows.window_tokens, decode=decode, repeated=True
+    ).seconds
 
 
 class AttentionPrefill(KernelKind[PrefillRow]):
@@ -70,7 +81,7 @@ class LatentPrefill(KernelKind[LatentPrefillRow]):
 class AttentionDecode(KernelKind[DecodeRow]):
     name = "attention_decode"
     row = DecodeRow
-    fits = (Decode,)
+    fits = (Decode, DecodeLoop, HeadByHead)
     batch_by = ("window_tokens",)
 
     def seconds(self, device: Device, rows: Any) -> Any:
@@ -80,7 +91,9 @@ class AttentionDecode(KernelKind[DecodeRow]):
 class LatentDecode(KernelKind[LatentDecodeRow]):
     name = "mla_decode"
     row = LatentDecodeRow
-    fits = (Decode,)
+    fits = (Decode, DecodeLoop)
 
     def seconds(self, device: Device, rows: Any) -> Any:
-        return latent_attention(device, rows.batch, 1, rows.kv_tokens - 1, rows.q_heads, _kv(rows), decode=True).seconds
+        return latent_attention(
+            device, rows.batch, 1, rows.kv_tokens - 1, rows.q_heads, _kv(rows), decode=True, repeated=True
+        ).seconds

@@ -5,15 +5,21 @@ import pytest
 from bit2rack.common.blocks_file import BlocksFile, shipped_blocks
 from bit2rack.common.errors import InputError
 from bit2rack.system_model.api import estimate
-from bit2rack.system_model.costs.constants import Constants
+from bit2rack.system_model.calibration.store import load_calibration
+from bit2rack.system_model.costs.attention import grouped_attention
+from bit2rack.system_model.costs.device import Device
+from bit2rack.system_model.dtypes import FP8
+from bit2rack.system_model.hardware.catalog import load_system
 
 LLAMA = {"model": "llama-3.1-70b", "isl": 8192, "tp": 1, "concurrency": 1}
-SCORES = 80 * 64 * 8192 * 8193 / 2
 
 
-def cycles_per_score(result, sms=224, clock_ghz=2.384):
-    """Of one SM at its peak."""
-    return result.breakdown["prefill.attention"] * 1e6 * clock_ghz * sms * Constants().attention_efficiency / SCORES
+def pace(system="vr-nvl72", blocks=None, sparse=False):
+    """What bounds an FP8 prefill with heads of 128, and the cycles that one SM takes for a score at its peak."""
+    device = Device(load_system(system), blocks, load_calibration(None), sparse_attention=sparse)
+    seconds, _ = device.attention_path.pace(128, 128, "fp8")
+    cost = grouped_attention(device, 1, 8192, 0, 64, 8, 128, FP8, decode=False)
+    return cost.bound, pytest.approx(seconds * device.sms * device.clock_hz)
 
 
 @pytest.fixture
@@ -44,24 +50,21 @@ def test_half_the_exp_rate_lengthens_a_128k_prefill(slowed, model):
     ],
 )
 def test_the_slowest_unit_alone_sets_the_pace(slowed, sparse, block, factor, bound, cycles):
-    result = estimate(**LLAMA, sparse_attention=sparse, blocks=slowed(block, factor))
-    assert (result.bounds["prefill.attention"], cycles_per_score(result)) == (bound, pytest.approx(cycles))
+    assert pace(blocks=slowed(block, factor), sparse=sparse) == (bound, cycles)
 
 
 def test_blackwell_waits_for_its_16_exponentials_a_cycle():
-    result = estimate(**LLAMA, system="gb200-nvl72")
-    assert (result.bounds["prefill.attention"], cycles_per_score(result, 152, 2.062)) == ("exp", pytest.approx(1 / 16))
+    assert pace("gb200-nvl72") == ("exp", 1 / 16)
 
 
 def test_softmax_names_the_format_of_the_exponentials(changed_block):
-    result = estimate(**LLAMA, blocks=changed_block("softmax", parameters={"exp_format": "fp32"}))
-    assert cycles_per_score(result) == pytest.approx(1 / 32)
+    assert pace(blocks=changed_block("softmax", parameters={"exp_format": "fp32"})) == ("exp", 1 / 32)
 
 
 @pytest.mark.parametrize("key", ["exp_units", "softmax_units", "compressors"])
 def test_the_system_counts_the_units(system_file, key):
     system = system_file(f'extends = "vr-nvl72"\n[gpu]\n{key}_per_sm = 1')
-    assert cycles_per_score(estimate(**LLAMA, system=system, sparse_attention=True)) == pytest.approx(1 / 32)
+    assert pace(system, sparse=True)[1] == 1 / 32
 
 
 @pytest.mark.parametrize(("longer", "extra"), [((), 0), (("exp_unit",), 5), (("exp_unit", "softmax"), 5)])
