@@ -11,6 +11,8 @@ from .numbers import Number, whole
 from .routing import expert_load
 
 _TILES = ((16, 128, 1), (64, 128, 1), (128, 512, 2))
+# FP4's block scales allow no fewer than 128 rows, unless the weights take the rows' place as in the low-latency kernel.
+_OWN_TILES = {"nvfp4": ((128, 128, 1), (128, 512, 2))}
 _NEAREST_KERNEL = {"mxfp8": "fp8_block", "int4_wo": "w4a16_mxfp4"}
 LOW_LATENCY_KERNELS = {"nvfp4": "nvfp4_min_latency"}
 """The dtypes that have a second kernel, made for few tokens."""
@@ -48,10 +50,10 @@ def experts(
     tiles = touched * whole(each, 128) * whole(widened + hidden, 128)
 
     def cost(variant: str) -> Cost:
-        kernel = device.tuned(ExpertKernel, variant)
+        kernel, shapes = device.tuned(ExpertKernel, variant), _OWN_TILES.get(variant, _TILES)
         memory_s = moved_bytes / (device.peak_memory_bytes_per_s * kernel.memory_share) + stream.ramp_s(moved_bytes)
-        up = tiled_s(device, kernel, _TILES, dtype, each, hidden, widened, touched, ragged=not balanced)
-        down = tiled_s(device, kernel, _TILES, dtype, each, width, hidden, touched, ragged=not balanced)
+        up = tiled_s(device, kernel, shapes, dtype, each, hidden, widened, touched, ragged=not balanced)
+        down = tiled_s(device, kernel, shapes, dtype, each, width, hidden, touched, ragged=not balanced)
         matmuls_s = overlapped(stream.throttled_s(up[0] + down[0]), memory_s)
         idle_s = 0.0
         if alone or not device.movement.tile_launch:
