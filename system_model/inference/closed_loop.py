@@ -110,7 +110,8 @@ def loop_latency(loop: Loop, engine: Engine, arrivals: Arrivals) -> Latency:
 
     own_s, batch_s = prefill.alone.seconds(engine), prefill.gpu_s(engine, prompts)
     before = {
-        "host": prefill.latency_steps * (prefill_s - batch_s) + arrivals.request_ms * 1e-3,
+        "host": prefill.latency_steps * (prefill_s - batch_s),
+        "request": arrivals.request_ms * 1e-3,
         "other_prefills": prefill.latency_steps * (batch_s - own_s) + burst_s,
         "scheduling": smaller(arrivals.waited_steps, others) * tpot_s * decode.tokens_per_step,
     }

@@ -55,10 +55,10 @@ class Arrivals(Fitted):
 
 @dataclass(frozen=True)
 class Handover(Fitted):
-    """Between a prefill pool and a decode pool. The engines share these, as they share routers and transports."""
+    """Between a prefill pool and a decode pool."""
 
     family = "handover"
-    scope = "all"
+    scope = "engine"
 
     routing_ms: float = fitted(80, 1, 1000)
     opening_share: float = fitted(0.1, 0.005, 1)

@@ -71,7 +71,7 @@ class DecodeSteps(NamedTuple):
 
 def prefill_pool(worker: Worker, isl: float, engine: str) -> PrefillPool:
     calibration, layout = worker.device.calibration, worker.layout
-    constants, handover = calibration.get(Engine, engine), calibration.get(Handover)
+    constants, handover = calibration.get(Engine, engine), calibration.get(Handover, engine)
     prefill, operations = price_prefill(worker, isl, layout.attn_dp, inf)
     pool = prefill_rates(prefill, layout.attn_dp, layout.gpus, constants, handover)
     host_s = pool.latency_s - prefill.latency_steps * prefill.alone.seconds(constants)

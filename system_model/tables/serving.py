@@ -177,7 +177,7 @@ class ServingDisaggregated(_EngineKind[DisaggregatedRow]):
     def seconds(self, priced: Any, calibration: Calibration, like: DisaggregatedRow) -> Sequence[Any]:
         prefill, steps, ranks, gpus, prefill_workers, decode_workers, users = priced
         engine = calibration.get(Engine, like.engine)
-        pool = prefill_rates(prefill, ranks, gpus, engine, calibration.get(Handover))
+        pool = prefill_rates(prefill, ranks, gpus, engine, calibration.get(Handover, like.engine))
         return join_pools(pool, prefill_workers, decode_rates(steps, engine), decode_workers, users)[:2]
 
     def weights(self, row: DisaggregatedRow) -> tuple[float, ...]:
