@@ -104,7 +104,7 @@ def test_the_handshake_costs_two_more_crossings_and_its_measured_cycles(changed_
     old_way = the_old_way(changed_block, "counted_write", "counted")
     new, old = (estimate(**CASES[1], blocks=blocks).breakdown["decode.synchronisation"] for blocks in (None, old_way))
     extra_cycles = shipped_blocks("rubin").blocks["counted_write"].cycles["handshake_extra"]
-    phases = 80 * 2 + 1  # one-shot all-reduces: two in each layer, and the embedding's
+    phases = 80 * 2 + 1  # two one-shot all-reduces in each layer, then the gather of the logits
     assert old - new == pytest.approx(phases * (2 * 0.6e-3 + extra_cycles / 2.384e6))
 
 
