@@ -47,10 +47,3 @@ class AttentionPath:
         if isinstance(tensor_s, float):
             return (tensor_s, "tensor") if tensor_s >= unit_s else (unit_s, unit)
         return larger(tensor_s, unit_s), ""
-
-    def busy_s(self, scores: float, key_macs: float, value_macs: float, mode: str) -> dict[str, float]:
-        """How long each unit works at its peak. Scores and MACs are counted as if dense."""
-        key_rate = self._measured.per_s("tensor_core", f"{mode}_macs_per_cycle")
-        value_rate = self._measured.per_s("tensor_core", f"{mode}{'_sparse' * self.sparse}_macs_per_cycle")
-        tensor_s = key_macs * (1 / key_rate) + value_macs * (1 / value_rate)
-        return {"tensor": tensor_s} | {unit: scores * seconds for unit, seconds in self._score_s.items()}
