@@ -4,7 +4,10 @@ from .system_model.api import estimate as estimate
 from .system_model.api import model as model
 from .system_model.api import system as system
 from .system_model.calibration.calibrate import calibrate as calibrate
+from .system_model.search.ablate import ablate as ablate
+from .system_model.search.sweep import sweep as sweep
 from .system_model.tables.predict import predict as predict
+from .system_model.training.api import train as train
 from .tb.flows.attention import attention as attention
 from .tb.flows.characterize import characterize as characterize
 from .tb.flows.exp import exp as exp

@@ -15,6 +15,8 @@ from . import (
     gemm_command,
     numeric_commands,
     rack_commands,
+    search_commands,
+    train_command,
 )
 
 app = typer.Typer(
@@ -30,6 +32,8 @@ for commands in (
     exp_command,
     attention_command,
     rack_commands,
+    search_commands,
+    train_command,
     calibration_commands,
     demo,
 ):

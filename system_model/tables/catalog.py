@@ -6,6 +6,7 @@ from .gemm import GemmTable
 from .kind import TableKind
 from .moe import MoeTable
 from .serving import ForwardPass, ServingAggregated, ServingDisaggregated
+from .training import Training
 
 KINDS: list[TableKind] = [
     # Kernels
@@ -23,4 +24,5 @@ KINDS: list[TableKind] = [
     ServingAggregated(),
     ServingDisaggregated(),
     ForwardPass(),
+    Training(),
 ]

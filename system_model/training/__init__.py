@@ -1,0 +1,1 @@
+"""One step of pre-training: its layout, its work, its schedule and its memory."""

@@ -1,0 +1,124 @@
+"""Filling in what the user left open of a layout: the fastest choice that fits."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import product
+from math import isqrt
+from typing import NamedTuple
+
+from ...common.errors import InputError
+from ..models.layers import MixtureOfExperts
+from .constants import TrainingEngine
+from .job import RECOMPUTE, Job, Layout
+from .memory import fits, memory
+from .schedule import Totals, price, schedule
+
+_TP_CHOICES = (1, 2, 4, 8)
+_VP_CHOICES = (1, 2, 4, 8)
+_MICRO_BATCH_CHOICES = (1, 2, 4)
+_MAX_STAGES = 64
+_LEAST_TOKENS_PER_CP_RANK = 4096
+
+
+class Wishes(NamedTuple):
+    """None leaves the choice to the search."""
+
+    tp: int | None = None
+    pp: int | None = None
+    cp: int | None = None
+    ep: int | None = None
+    vp: int | None = None
+    fsdp: int | None = None
+    micro_batch: int | None = None
+    recompute: str | None = None
+
+    @property
+    def names_parallelism(self) -> bool:
+        return any((self.tp, self.pp, self.cp, self.ep, self.fsdp))
+
+
+def choose(job: Job, wishes: Wishes) -> Job:
+    """`job` gives all but the layout, of which only the GPU count is read."""
+    engine = job.device.calibration.get(TrainingEngine)
+    priced: dict[tuple[object, ...], tuple[Totals, Totals]] = {}
+
+    def rank(each: Job) -> tuple[bool, float]:
+        layout = each.layout
+        key = layout.tp, layout.cp, layout.ep, layout.micro_batch, layout.recompute
+        work = price(each, priced.get(key))
+        priced[key] = work.layers, work.head
+        return not each.divides_batch, schedule(each, work, engine).step_s
+
+    fitting, too_large, faults = [], [], []
+    for ways in _choices(job, wishes):
+        try:
+            # Recomputing more than is needed only adds time.
+            for recompute in [wishes.recompute] if wishes.recompute else RECOMPUTE:
+                candidate = replace(job, layout=Layout(job.layout.gpus, **ways, recompute=recompute))
+                _require_batch(candidate, exactly=wishes.names_parallelism)
+                if fits(candidate):
+                    fitting.append(candidate)
+                    break
+                too_large.append(candidate)
+        except InputError as fault:
+            faults.append(fault)
+    if fitting:
+        return min(fitting, key=rank)
+    if too_large:
+        raise _too_large(min(too_large, key=lambda each: sum(memory(each))))
+    if wishes.names_parallelism:
+        raise faults[0]
+    raise InputError(
+        f"no layout divides {job.model.name} over {job.layout.gpus:,} GPUs; the simplest fails: {faults[0]}"
+    )
+
+
+def _choices(job: Job, wishes: Wishes) -> Iterator[dict[str, int]]:
+    """The simplest comes first. Once any parallelism is named, only EP and the schedule are left to choose."""
+    gpus, free = job.layout.gpus, not wishes.names_parallelism
+    counts = {each.experts for each in job.model.sublayers if isinstance(each, MixtureOfExperts)}
+    tps = _TP_CHOICES if free else [wishes.tp or 1]
+    pps = _divisors(gpus, min(_MAX_STAGES, len(job.model.layers))) if free else [wishes.pp or 1]
+    cps = (
+        [2**n for n in range(max(1, (job.seq // _LEAST_TOKENS_PER_CP_RANK).bit_length()))] if free else [wishes.cp or 1]
+    )
+    for tp, pp, cp in product(tps, pps, cps):
+        if free and gpus % (tp * pp * cp):
+            continue
+        stage_gpus = max(1, gpus // pp)
+        eps = [wishes.ep] if wishes.ep else _expert_ways(stage_gpus, min(counts, default=1), job.device.domain_gpus)
+        vps = [wishes.vp] if wishes.vp else _VP_CHOICES
+        fsdps = {1, stage_gpus // tp} if free and pp == 1 else [wishes.fsdp or 1]
+        micro_batches = [wishes.micro_batch] if wishes.micro_batch else _MICRO_BATCH_CHOICES
+        for ep, vp, fsdp, micro_batch in product(eps, vps, sorted(fsdps), micro_batches):
+            yield {"tp": tp, "pp": pp, "cp": cp, "ep": ep, "vp": vp, "fsdp": fsdp, "micro_batch": micro_batch}
+
+
+def _expert_ways(stage_gpus: int, experts: int, domain_gpus: int) -> list[int]:
+    """None, the widest inside a domain, and the widest of all, each also among those that split the experts evenly."""
+    ways = _divisors(stage_gpus, experts)
+    even = [each for each in ways if experts % each == 0]
+    return sorted(
+        {1} | {max(n for n in some if n <= limit) for some in (ways, even) for limit in (domain_gpus, experts)}
+    )
+
+
+def _divisors(number: int, highest: int) -> list[int]:
+    small = [n for n in range(1, isqrt(number) + 1) if number % n == 0]
+    return sorted(n for n in {*small, *(number // n for n in small)} if n <= highest)
+
+
+def _require_batch(job: Job, *, exactly: bool) -> None:
+    dp, micro_batch = job.layout.dp, job.layout.micro_batch
+    if dp * micro_batch > job.global_batch or (exactly and not job.divides_batch):
+        raise InputError(f"dp x micro-batch = {dp:,} x {micro_batch} does not divide a batch of {job.global_batch:,}")
+
+
+def _too_large(job: Job) -> InputError:
+    held = memory(job)
+    parts = ", ".join(f"{name} {size / 1e9:,.0f}" for name, size in held._asdict().items())
+    return InputError(
+        f"{job.model.name} does not fit: at best, on {job.layout} with recompute {job.layout.recompute}, a GPU needs "
+        f"{sum(held) / 1e9:,.0f} GB ({parts}) and can use {job.device.usable_memory_bytes / 1e9:,.0f}; "
+        "add GPUs, or split the model further"
+    )
