@@ -49,12 +49,10 @@ def _forward(worker: Worker, parts: list[Part], load: Load) -> list[Operation]:
     # Every branch ends by adding to the residual and normalising, as does the embedding.
     branches, residual = sum(part.repeats for part in parts), load.tokens * hidden
     name, norm = stream(worker, 4 * residual)
-    if tp == 1:
-        operations.append(Operation(name, branches + 1, norm))
-    else:
-        # The all-reduce's kernel does both, so they cost only their traffic.
-        operations.append(Operation(name, 1, norm))
-        operations.append(Operation(name, branches, Cost(norm.busy_s, norm.bound)))
+    operations.append(Operation(name, branches + 1 if tp == 1 else 1, norm))
+    if tp > 1:
+        # The all-reduce's kernel does both, and adds only the residual's read and write: half their traffic.
+        operations.append(Operation(name, branches, Cost(norm.busy_s / 2, norm.bound)))
         operations.append(Operation("all_reduce", branches, all_reduce(device, residual * ACTIVATION_BYTES, tp)))
 
     operations.append(Operation("output_head", 1, gemm(device, load.sampled, hidden, worker.vocabulary_shard, BF16)))
@@ -62,17 +60,6 @@ def _forward(worker: Worker, parts: list[Part], load: Load) -> list[Operation]:
         logits_bytes = load.sampled * worker.model.vocabulary * ACTIVATION_BYTES
         operations.append(Operation("all_gather", 1, collective(device, "all_gather", logits_bytes, tp)))
     return operations
-
-
-def seconds_by_name(operations: Iterable[Operation]) -> dict[str, float]:
-    """The operations' busy times, then the waits on top of them. The values add up to the step."""
-    busy: dict[str, float] = {}
-    waits: dict[str, float] = {}
-    for name, repeats, cost in operations:
-        busy[name] = busy.get(name, 0) + repeats * cost.busy_s
-        for wait, seconds in cost.waits:
-            waits[wait] = waits.get(wait, 0) + repeats * seconds
-    return busy | waits
 
 
 def bounds_by_name(operations: Iterable[Operation]) -> dict[str, str]:

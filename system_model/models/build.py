@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from ...common.errors import InputError
-from .config import MAX_LAYERS, PatternConfig, unmodelled_structures
+from .config import PatternConfig, unmodelled_structures
 from .families import FAMILIES, Family, find_family
 from .layers import Layer, Model, Sublayer
 from .quantisation import read_quantisation
@@ -55,9 +55,10 @@ def _language_model(whole: Mapping[str, Any], source: object) -> tuple[Family, d
     if not isinstance(model_type, str):
         raise InputError(f"{source} names no model_type; is it a Hugging Face config.json?")
     family = find_family(model_type)
-    inherited = {key: whole[key] for key in ("tie_word_embeddings", "quantization_config") if key in whole}
+    inherited = {key: whole[key] for key in ("tie_word_embeddings",) if key in whole}
     document = {**(family.defaults if family else {}), **inherited, **text}
-    if structures := unmodelled_structures(document):
+    document["quantization_config"] = text.get("quantization_config") or whole.get("quantization_config")
+    if structures := unmodelled_structures(document, recurrent=bool(family and family.recurrent)):
         raise InputError(f"{source}: {model_type!r:.60} has {' and '.join(structures)}, which is not modelled")
     if family is None:
         known = ", ".join(FAMILIES)
@@ -71,13 +72,14 @@ def _language_model(whole: Mapping[str, Any], source: object) -> tuple[Family, d
 
 def _paired_layers(shapes: Shapes, pattern: PatternConfig) -> tuple[list[Layer], list[Layer]]:
     """A mixer and then a feed-forward in each. Draft layers attend fully, and route if the model does."""
-    depth, has_experts = shapes.config.num_hidden_layers, shapes.family.experts
+    depth, has_experts = shapes.config.num_hidden_layers, shapes.family.experts or shapes.config.enable_moe_block
     kinds = pattern.layer_types or [_implied_kind(shapes.family, pattern, index) for index in range(depth)]
     _require_depth(shapes, kinds)
     layers: list[Layer] = []
     for index, kind in enumerate([*kinds, *[_FULL] * shapes.config.num_nextn_predict_layers]):
+        mixer = _mixer(shapes, pattern, kind, index)
         routes = has_experts and (index >= depth or shapes.routing.routes(index))
-        layers.append((_mixer(shapes, pattern, kind, index), shapes.experts if routes else shapes.dense))
+        layers.append((mixer, shapes.experts if routes else shapes.dense))
     return layers[:depth], layers[depth:]
 
 
@@ -97,7 +99,7 @@ def _implied_kind(family: Family, pattern: PatternConfig, index: int) -> str:
 
 def _mixer(shapes: Shapes, pattern: PatternConfig, kind: str, index: int) -> Sublayer:
     if shapes.family.latent:
-        if kind in (_FULL, "deepseek_sparse_attention"):
+        if kind in (_FULL, "indexed_attention", "deepseek_sparse_attention"):
             return shapes.latent(index)
     elif kind == _FULL:
         return shapes.grouped
@@ -109,7 +111,7 @@ def _mixer(shapes: Shapes, pattern: PatternConfig, kind: str, index: int) -> Sub
         if not window:
             raise shapes.refusal(f"{kind} needs {'attention_chunk_size' if chunked else 'sliding_window'}")
         covers_all = window >= (shapes.config.max_position_embeddings or window + 1)
-        return shapes.grouped if covers_all else replace(shapes.grouped, window=window, chunked=chunked)
+        return shapes.local if covers_all else replace(shapes.local, window=window, chunked=chunked)
     raise _unknown_kind(shapes, kind)
 
 
@@ -118,9 +120,9 @@ def _single_branch_layers(shapes: Shapes, pattern: PatternConfig) -> tuple[list[
 
     def branch(kind: str) -> Sublayer:
         match _PATTERN_LETTERS.get(kind, kind):
-            case "mamba":
+            case "mamba" | "linear_attention":
                 return shapes.mamba
-            case "attention":
+            case "attention" | "full_attention":
                 return shapes.grouped
             case "mlp":
                 return shapes.dense
@@ -130,7 +132,7 @@ def _single_branch_layers(shapes: Shapes, pattern: PatternConfig) -> tuple[list[
 
     kinds = pattern.layer_types or list(pattern.hybrid_override_pattern or "")
     _require_depth(shapes, kinds)
-    draft_kinds = pattern.mtp_hybrid_override_pattern[:MAX_LAYERS]
+    draft_kinds = pattern.mtp_layers_block_type or pattern.mtp_hybrid_override_pattern
     drafts = [tuple(map(branch, draft_kinds)) for _ in range(shapes.config.num_nextn_predict_layers)]
     return [(branch(kind),) for kind in kinds], drafts
 

@@ -24,6 +24,8 @@ class Config(BaseModel):
     max_position_embeddings: Annotated[int, Field(ge=1)] | None = None
     attention_bias: bool = False
     mlp_bias: bool = False
+    enable_moe_block: bool = False
+    """Gemma 4's experts run beside its dense feed-forward, which is so a shared expert."""
     num_nextn_predict_layers: Count = Field(
         default=0,
         le=MAX_LAYERS,
@@ -36,6 +38,9 @@ class GroupedConfig(BaseModel):
     head_dim: Size | None = Field(default=None, validation_alias=AliasChoices("head_dim", "attention_head_dim"))
     use_qk_norm: bool = True
     attn_output_gate: bool = False
+    global_head_dim: Size | None = None
+    num_global_key_value_heads: Size | None = None
+    attention_k_eq_v: bool = False
 
 
 class PatternConfig(BaseModel):
@@ -45,7 +50,8 @@ class PatternConfig(BaseModel):
         default=None, validation_alias=AliasChoices("layer_types", "layers_block_type")
     )
     hybrid_override_pattern: str | None = None
-    mtp_hybrid_override_pattern: str = "*E"
+    mtp_hybrid_override_pattern: Annotated[str, Field(min_length=1, max_length=16)] = "*E"
+    mtp_layers_block_type: Annotated[list[str], Field(max_length=16)] | None = None
     sliding_window: Count | None = None
     use_sliding_window: bool | None = True
     max_window_layers: Count = 0
@@ -72,7 +78,7 @@ class IndexConfig(BaseModel):
     index_n_heads: Size
     index_head_dim: Size
     indexer_types: list[Literal["full", "shared"]] | None = None
-    index_topk_pattern: Annotated[str, Field(pattern="^[FS]+$")] | None = None
+    index_topk_pattern: Annotated[str, Field(pattern="^[FS]+$")] | list[Literal["full", "shared"]] | None = None
     index_topk_freq: Size = 1
     index_skip_topk_offset: Count = 2
 
@@ -106,8 +112,12 @@ class MambaConfig(BaseModel):
 
 class ExpertsConfig(BaseModel):
     experts: Size = Field(validation_alias=AliasChoices("num_experts", "n_routed_experts", "num_local_experts"))
-    num_experts_per_tok: Size = Field(validation_alias=AliasChoices("num_experts_per_tok", "experts_per_token"))
-    width: Size = Field(validation_alias=AliasChoices("moe_intermediate_size", "intermediate_size"))
+    num_experts_per_tok: Size = Field(
+        validation_alias=AliasChoices("num_experts_per_tok", "experts_per_token", "top_k_experts")
+    )
+    width: Size = Field(
+        validation_alias=AliasChoices("moe_intermediate_size", "expert_intermediate_size", "intermediate_size")
+    )
     n_shared_experts: Count | None = None
     shared_width: Count | None = Field(
         default=None,
@@ -153,9 +163,18 @@ _TELLTALE_KEYS = {
     "mamba_dt_rank": "Mamba-1 layers",
     "linear_attn_config": "linear attention with channel-wise decay",
     "swa_num_key_value_heads": "windowed layers with heads of their own shape",
-    "global_head_dim": "global layers with heads of their own shape",
+    "per_layer_config": "layers with settings of their own (per_layer_config)",
 }
 
 
-def unmodelled_structures(document: Mapping[str, Any]) -> list[str]:
-    return list(dict.fromkeys(structure for key, structure in _TELLTALE_KEYS.items() if document.get(key)))
+_RECURRENT_KEYS = {
+    "linear_num_key_heads": "linear attention of an unknown kind",
+    "mamba_num_heads": "Mamba layers of an unknown kind",
+    "mamba_d_state": "Mamba layers of an unknown kind",
+}
+
+
+def unmodelled_structures(document: Mapping[str, Any], *, recurrent: bool) -> list[str]:
+    """`recurrent` says that the model's family is known to have such layers."""
+    keys = _TELLTALE_KEYS if recurrent else _TELLTALE_KEYS | _RECURRENT_KEYS
+    return list(dict.fromkeys(structure for key, structure in keys.items() if document.get(key)))

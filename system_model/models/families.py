@@ -85,6 +85,13 @@ FAMILIES = {
     "gemma3_text": replace(_GEMMA2, qk_norm="per_head").assuming(
         vocab_size=262208, sliding_window_pattern=6, max_position_embeddings=131072
     ),
+    "gemma4_text": replace(_GEMMA2, qk_norm="per_head").assuming(
+        vocab_size=262144,
+        sliding_window=512,
+        sliding_window_pattern=6,
+        global_head_dim=512,
+        hidden_size_per_layer_input=256,
+    ),
     "phi3": _LLAMA,
     "phimoe": replace(_MISTRAL, experts=True),
     "glm": _GLM,

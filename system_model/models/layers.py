@@ -106,10 +106,13 @@ class GroupedAttention(Sublayer):
     """The window doesn't slide: a query sees only its own chunk of that many tokens."""
     output_gate: bool = False
     qk_norm: bool = False
+    values_from_keys: bool = False
+    """One projection serves both. They are normalised differently, so both are still cached."""
 
     def matrices(self) -> dict[str, Matrix]:
+        projected_heads = (1 + self.output_gate) * self.heads + (2 - self.values_from_keys) * self.kv_heads
         return {
-            "qkv": Matrix(self.hidden, ((1 + self.output_gate) * self.heads + 2 * self.kv_heads) * self.head_dim),
+            "qkv": Matrix(self.hidden, projected_heads * self.head_dim),
             "output": Matrix(self.heads * self.head_dim, self.hidden),
         }
 

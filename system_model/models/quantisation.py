@@ -60,6 +60,7 @@ _ALGORITHMS = {
     "w4a16_mxfp4": "w4a16_mxfp4",
     "w4a8_mxfp4_mxfp8": "w4a8_mxfp4_mxfp8",
     "w4a16_awq": "int4_wo",
+    "int4_wo": "int4_wo",
 }
 
 
@@ -86,7 +87,9 @@ class _Scheme(BaseModel):
     kv_cache_scheme: _Format | str | None = None
     excluded: list[str] | None = Field(
         default=None,
-        validation_alias=AliasChoices("exclude_modules", "ignore", "modules_to_not_convert", "ignored_layers"),
+        validation_alias=AliasChoices(
+            "exclude_modules", "ignore", "modules_to_not_convert", "ignored_layers", "exclude"
+        ),
     )
 
     @property

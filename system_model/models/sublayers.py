@@ -1,6 +1,7 @@
 """Reading the shape of each kind of sublayer from a config."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -27,8 +28,23 @@ class Shapes:
         return InputError(f"{self.source}: {cause}")
 
     @cached_property
+    def local(self) -> GroupedAttention:
+        """The heads of a layer with a window."""
+        return self._grouped(self.read(GroupedConfig))
+
+    @cached_property
     def grouped(self) -> GroupedAttention:
-        family, config, grouped = self.family, self.config, self.read(GroupedConfig)
+        """The heads of a layer that sees the whole context."""
+        read = self.read(GroupedConfig)
+        own = {
+            "head_dim": read.global_head_dim,
+            "num_key_value_heads": read.attention_k_eq_v and read.num_global_key_value_heads,
+        }
+        layer = self._grouped(read.model_copy(update={key: size for key, size in own.items() if size}))
+        return replace(layer, values_from_keys=read.attention_k_eq_v)
+
+    def _grouped(self, grouped: GroupedConfig) -> GroupedAttention:
+        family, config = self.family, self.config
         hidden, heads = self.hidden, config.num_attention_heads
         kv_heads = grouped.num_key_value_heads or heads
         if heads % kv_heads:
@@ -123,7 +139,11 @@ class Shapes:
         if moe.num_experts_per_tok > moe.experts:
             raise self.refusal(f"num_experts_per_tok exceeds the {moe.experts} experts")
         shared_width = moe.shared_width or (moe.n_shared_experts or 0) * moe.width
-        router_biases = moe.experts * (moe.use_routing_bias or moe.topk_method == "noaux_tc")
+        small = moe.experts * (moe.use_routing_bias or moe.topk_method == "noaux_tc")
+        small += self.hidden * (family.shared_gate and shared_width > 0) + self._post_norm
+        if self.config.enable_moe_block:
+            shared_width = self.dense.width
+            small += 4 * self.hidden + moe.experts  # three more norms, and the router's two scales
         return MixtureOfExperts(
             hidden=self.hidden,
             experts=moe.experts,
@@ -134,5 +154,5 @@ class Shapes:
             gated=family.gated,
             latent=moe.moe_latent_size or 0,
             expert_biases=family.expert_biases,
-            small_params=router_biases + self.hidden * (family.shared_gate and shared_width > 0),
+            small_params=small,
         )

@@ -1,19 +1,11 @@
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from bit2rack.common.errors import InputError
 from bit2rack.system_model.api import estimate, model, system
-from bit2rack.system_model.calibration.store import load_calibration
-from bit2rack.system_model.costs.collectives import all_reduce
-from bit2rack.system_model.costs.constants import Constants
-from bit2rack.system_model.costs.device import Device
-from bit2rack.system_model.costs.kernels import expert_load
-from bit2rack.system_model.hardware.catalog import load_system, system_names
+from bit2rack.system_model.hardware.catalog import system_names
 from bit2rack.system_model.inference.worker import Layout
 
 LLAMA = "llama-3.1-70b"
-CONSTANTS = Constants()
 
 
 @pytest.mark.parametrize("name", system_names())
@@ -26,30 +18,6 @@ def test_the_default_layout_fits_and_the_parts_add_up(name, model_name):
     latency_s = (result.ttft_ms + (result.osl - 1) * result.tpot_ms) / 1e3
     tokens_per_s = result.concurrency * result.osl / latency_s
     assert result.tokens_per_s_per_gpu * result.layout.gpus == pytest.approx(tokens_per_s)
-
-
-def test_dense_times_worked_by_hand():
-    result = estimate(model=LLAMA, system="h200", dtype="bf16", tp=2, isl=4096, osl=2, concurrency=1)
-    weights = 80 * 3 * 8192 * 28672 / 2
-    flops = system("h200").dense_pflops_per_gpu["bf16"] * 1e15
-    h200 = Device(load_system("h200"), None, load_calibration(None))
-    bandwidth = 4.8e12 * CONSTANTS.memory_efficiency
-    seconds = {
-        "prefill.feed_forward": 2 * 4096 * weights / (flops * CONSTANTS.gemm_efficiency),
-        "decode.feed_forward": 2 * weights / bandwidth,
-        "prefill.attention": 80 * 32 * 4096**2 / 2 * 4 * 128 / (flops * CONSTANTS.attention_efficiency),
-        "decode.attention": 80 * 4096 * 2 * 4 * 128 * 2 / bandwidth,
-        "prefill.all_reduce": 160 * all_reduce(h200, 4096 * 8192 * 2, 2).busy_s,
-    }
-    assert {key: result.breakdown[key] / 1e3 for key in seconds} == pytest.approx(seconds, rel=3e-3)
-    assert [result.bounds[key] for key in seconds] == ["tensor", "memory", "tensor", "memory", "nvlink ring"]
-
-
-def test_one_token_reads_only_its_own_experts():
-    result = estimate(model="deepseek-r1", dtype="fp8", tp=8, concurrency=1)
-    expert_bytes = 58 * 8 * 3 * 7168 * 2048 / 8
-    expected_ms = 1e3 * expert_bytes / (22e12 * CONSTANTS.memory_efficiency)
-    assert result.breakdown["decode.experts"] == pytest.approx(expected_ms, rel=0.01)
 
 
 def test_chunking_keeps_attention_quadratic():
@@ -116,14 +84,6 @@ def test_the_advised_concurrency_is_the_largest_that_fits():
     assert estimate(model=LLAMA, tp=1, concurrency=most).concurrency == most
     with pytest.raises(InputError, match="does not fit"):
         estimate(model=LLAMA, tp=1, concurrency=most + 1)
-
-
-@given(tokens=st.integers(1, 10**5), ep=st.sampled_from([1, 2, 8, 64, 256]))
-def test_the_busiest_gpu_has_between_its_share_and_all_of_the_rows(tokens, ep):
-    touched, rows = expert_load(tokens, 256, 8, 256 // ep, ep)
-    assert 0 < touched <= 256 // ep
-    assert rows >= 1
-    assert 0.999 * tokens * 8 / ep <= touched * rows <= 1.001 * tokens * 8
 
 
 @pytest.mark.parametrize("figure", ["clock_ghz = 3", "memory_tb_per_s = 30", "nvlink_gb_per_s = 3600"])

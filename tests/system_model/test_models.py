@@ -1,12 +1,12 @@
 import csv
 import json
 import sys
-from dataclasses import replace
 
 import pytest
 
 from bit2rack.common.errors import InputError
 from bit2rack.system_model.api import model
+from bit2rack.system_model.models.catalog import load_model
 
 # Two tables and the last norm, then two layers of QKV, output, feed-forward and two norms.
 TOY_PARAMS = 2 * 100 * 64 + 64 + 2 * (64 * 96 + 64 * 64 + 3 * 64 * 128 + 2 * 64)
@@ -33,9 +33,42 @@ def test_deepseek_has_its_published_size():
     assert sorted(summary.sublayers.values()) == [3, 58, 61]
 
 
-def test_kv_sizes_worked_by_hand():
-    assert model("llama-3.1-70b", context=1000).kv_bytes_per_sequence == 1000 * 80 * 2 * 8 * 128 * 2
-    assert model("deepseek-r1", context=1000, kv_dtype="fp8").kv_bytes_per_sequence == 1000 * 61 * (512 + 64)
+@pytest.mark.parametrize(
+    ("name", "context", "kv_dtype", "expected"),
+    [
+        ("llama-3.1-70b", 1000, "bf16", 1000 * 80 * 2 * 8 * 128 * 2),
+        ("deepseek-r1", 1000, "fp8", 1000 * 61 * (512 + 64)),
+        # Every other layer has a window of 128.
+        ("gpt-oss-120b", 1000, "bf16", (18 * 1000 + 18 * 128) * 2 * 8 * 64 * 2),
+        ("gpt-oss-120b", 100, "bf16", 36 * 100 * 2 * 8 * 64 * 2),
+        # Every sixth layer is global; the heads are the library's defaults.
+        ("gemma-3-4b", 5000, "bf16", (5 * 5000 + 29 * 1024) * 2 * 4 * 256 * 2),
+        # Three layers in four hold one chunk.
+        ("llama-4-scout", 20000, "fp8", (12 * 20000 + 36 * 8192) * 2 * 8 * 128),
+        # An FP8 index key and its scale, beside the latent.
+        ("glm-5", 1000, "bf16", 1000 * 78 * (576 * 2 + 128 + 4)),
+        # An FP32 state, and the convolution's last three inputs in BF16.
+        ("qwen3.5-397b-a17b", 1000, "fp8", 15 * 1000 * 2 * 2 * 256 + 45 * (64 * 128 * 128 * 4 + 12288 * 3 * 2)),
+        ("nemotron-3-nano", 1000, "bf16", 6 * 1000 * 2 * 2 * 128 * 2 + 23 * (64 * 64 * 128 * 4 + 6144 * 3 * 2)),
+    ],
+)
+def test_kv_sizes_worked_by_hand(name, context, kv_dtype, expected):
+    assert model(name, context=context, kv_dtype=kv_dtype).kv_bytes_per_sequence == expected
+
+
+def test_layers_that_share_an_indexer_cache_no_index_keys(shared):
+    summary = model(shared / "models/nvidia--GLM-5.2-NVFP4", context=1000, kv_dtype="fp8")
+    assert summary.kv_bytes_per_sequence == 1000 * (78 * 576 + 21 * 132)
+
+
+def test_a_window_applies_only_where_the_family_uses_it(config_file):
+    def cached_tokens(**keys):
+        return model(config_file(**keys), context=5000).kv_bytes_per_sequence / (2 * 2 * 8 * 2)
+
+    assert cached_tokens(model_type="mistral") == 2 * 4096
+    assert cached_tokens(model_type="mistral", sliding_window=None) == 2 * 5000
+    assert cached_tokens(model_type="qwen2", sliding_window=10) == 2 * 5000
+    assert cached_tokens(model_type="qwen2", sliding_window=10, use_sliding_window=True, max_window_layers=1) == 5010
 
 
 def test_text_config_is_read(config_file):
@@ -49,30 +82,70 @@ def test_natural_spellings(name):
     assert model(name).name == "llama-3.1-70b"
 
 
-def test_exact_totals_of_real_configs_and_their_built_in_twins(shared):
+def test_real_configs_have_their_published_sizes(shared):
     with (shared / "models/parameters.csv").open() as file:
-        exact = {row["model"]: int(row["exact_total"]) for row in csv.DictReader(file) if row["exact_total"]}
-    assert len(exact) >= 5
-    assert {name: model(shared / "models" / name).total_params for name in exact} == exact
-    llamas = [f"meta-llama--Meta-Llama-3.1-{size}" for size in ("70B", "405B")]
-    for name in (*exact, *llamas, "deepseek-ai--DeepSeek-R1", "deepseek-ai--DeepSeek-V3"):
-        assert replace(model(name.replace("--", "/")), name=name) == model(shared / "models" / name)
+        rows = list(csv.DictReader(file))
+    assert len(rows) >= 20
+    for row in rows:
+        summary = model(shared / "models" / row["model"])
+        if row["exact_total"]:
+            assert summary.total_params == int(row["exact_total"])
+        if row["published_total"]:
+            assert summary.total_params == pytest.approx(float(row["published_total"][:-1]) * 1e9, rel=0.06)
+        if row["published_active"]:
+            published = float(row["published_active"][:-1]) * 1e9
+            counts = (summary.active_params, summary.active_params_without_embedding)
+            assert min(abs(count / published - 1) for count in counts) < 0.08
+
+
+def test_built_in_models_have_the_shapes_of_the_real_ones(shared):
+    folders = [each for each in (shared / "models").iterdir() if each.is_dir() and "FP" not in each.name]
+    assert len(folders) >= 16
+    for folder in folders:
+        built_in, real = load_model(folder.name.replace("--", "/")), load_model(folder)
+        assert (built_in.layers, built_in.draft_layers) == (real.layers, real.draft_layers), folder.name
+        assert built_in.params() == real.params()
 
 
 @pytest.mark.parametrize(
-    ("folder", "structure"),
-    [
-        ("openai--gpt-oss-120b", "sliding-window"),
-        ("google--gemma-3-4b-it", "sliding-window"),
-        ("Qwen--Qwen3.5-397B-A17B", "linear attention"),
-        ("RedHatAI--Llama-4-Scout-17B-16E-Instruct-FP8-dynamic", "chunked attention"),
-        ("nvidia--NVIDIA-Nemotron-3-Nano-30B-A3B-BF16", "Mamba"),
-        ("zai-org--GLM-5", "indexed"),
-    ],
+    ("name", "billions"), [("gpt-oss-20b", 20.9), ("llama-4-maverick", 400), ("hypothetical-2t-moe", 2000)]
 )
-def test_other_structures_are_refused_by_name(shared, folder, structure):
-    with pytest.raises(InputError, match=structure):
-        model(shared / "models" / folder)
+def test_other_built_in_sizes(name, billions):
+    assert model(name).total_params == pytest.approx(billions * 1e9, rel=5e-3)
+    assert any("hypothetical" in note for note in model(name).notes) == ("hypothetical" in name)
+
+
+def test_draft_layers_are_counted_apart(config_file):
+    summary = model(config_file(num_nextn_predict_layers=1))
+    layer = 64 * 96 + 64 * 64 + 3 * 64 * 128 + 2 * 64
+    assert (summary.total_params, summary.draft_params) == (TOY_PARAMS, layer + 2 * 64 * 64 + 3 * 64)
+
+
+def test_gemma_4_has_global_heads_of_their_own_and_experts_beside_its_feed_forward(config_file):
+    keys = {
+        "model_type": "gemma4_text", "head_dim": 8, "global_head_dim": 16, "num_global_key_value_heads": 1,
+        "attention_k_eq_v": True, "layer_types": ["sliding_attention", "full_attention"], "sliding_window": 10,
+        "hidden_size_per_layer_input": 0, "enable_moe_block": True, "num_experts": 4, "top_k_experts": 2,
+        "moe_intermediate_size": 32,
+    }  # fmt: skip
+    summary = model(config_file(**keys), context=100)
+    local, whole = 64 * 96 + 64 * 64 + 2 * 8, 64 * 9 * 16 + 128 * 64 + 2 * 16
+    mixture = 3 * 64 * 128 + 4 * 3 * 64 * 32 + 4 * 64 + 64 + 4
+    assert summary.total_params == 100 * 64 + 64 + local + whole + 2 * (mixture + 7 * 64)
+    assert summary.kv_bytes_per_sequence == (10 * 2 * 2 * 8 + 100 * 2 * 1 * 16) * 2
+
+
+def test_latent_experts_counted_by_hand(config_file):
+    keys = {"n_routed_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32, "moe_latent_size": 16}
+    path = config_file(model_type="nemotron_h", layers_block_type=["mlp", "moe"], **keys)
+    dense, mixture = 2 * 64 * 128, 2 * 64 * 16 + 4 * 2 * 16 * 32 + 4 * 65
+    assert model(path).total_params == 2 * 100 * 64 + 3 * 64 + dense + mixture
+
+
+@pytest.mark.parametrize("option", ["blocks", "calibration"])
+def test_files_that_no_size_depends_on_are_still_checked(option, tmp_path):
+    with pytest.raises(InputError, match=r"absent\.json"):
+        model("llama-3.1-8b", **{option: tmp_path / "absent.json"})
 
 
 @pytest.mark.parametrize(
@@ -80,7 +153,15 @@ def test_other_structures_are_refused_by_name(shared, folder, structure):
     [
         ({"model_type": "gpt2"}, "'gpt2' is not modelled"),
         ({"model_type": None}, "no model_type"),
-        ({"model_type": "mistral"}, "sliding-window"),
+        ({"model_type": "jamba", "mamba_dt_rank": 256}, "Mamba-1"),
+        ({"model_type": "gemma4_text"}, "per-layer embeddings"),
+        ({"linear_num_key_heads": 4}, "linear attention"),
+        ({"index_topk": 16}, "only with MLA"),
+        ({"layer_types": ["full_attention"]}, "1 entries"),
+        ({"layer_types": ["sliding_attention"] * 2}, "needs sliding_window"),
+        ({"model_type": "nemotron_h", "hybrid_override_pattern": "*X"}, "'X'"),
+        ({"quantization_config": {"quant_method": "fp8", "ignore": ["re:("]}}, "malformed"),
+        ({"quantization_config": [1]}, "quantization_config"),
         ({"layer_types": ["full_attention", "conv"]}, "conv"),
         ({"hidden_size": -1}, "hidden_size"),
         ({"num_hidden_layers": 10**9}, "num_hidden_layers"),
