@@ -50,7 +50,6 @@ class Device:
 
         peaks = {dtype.mode: measured.peak_flops(dtype.mode) for dtype in DTYPES.values()}
         self.peak_flops = {mode: flops for mode, flops in peaks.items() if flops is not None}
-        self.memory_bytes_per_s = gpu.reachable_memory_tb_per_s * 1e12 * constants.memory_efficiency
         self.sms = gpu.sms
         self.clock_hz = gpu.clock_ghz * 1e9
         self.peak_memory_bytes_per_s = gpu.reachable_memory_tb_per_s * 1e12

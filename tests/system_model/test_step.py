@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 
 from bit2rack.common.errors import InputError
+from bit2rack.system_model.api import estimate
 from bit2rack.system_model.calibration.store import load_calibration
 from bit2rack.system_model.costs.attention import grouped_attention
 from bit2rack.system_model.costs.collectives import all_reduce
@@ -187,3 +188,8 @@ def test_no_prefill_beats_the_arithmetic_of_its_active_weights(name):
     model = single.model
     weights = sum(count * sublayer.params(active=True) for sublayer, count in model.sublayers.items())
     assert busy(step(single, Batch(1, 1, 4096, 0))).total() > 2 * 4096 * weights / single.device.peak_flops["16bit"]
+
+
+@pytest.mark.parametrize(("name", "kernel"), [("glm-5", "indexer"), ("nemotron-3-nano", "scan")])
+def test_an_estimate_names_the_costs_that_are_assumed(name, kernel):
+    assert any(note.startswith("Assumed") and kernel in note for note in estimate(model=name).notes)
