@@ -1,7 +1,7 @@
 """Kernels that no table measures: recurrent scans, and sparse attention's indexer. Their constants are assumed."""
 
 from ..dtypes import ACTIVATION_BYTES, BF16, FP8
-from ..models.layers import Indexer, LatentAttention, Model, Recurrent
+from ..models.layers import Indexer, Recurrent
 from .device import Cost, Device
 from .gemm import elementwise
 
@@ -17,16 +17,6 @@ _INDEX_TENSOR_SHARE = 0.5
 _SCORE_BYTES = 4
 _SCORE_PASSES = 3
 """The scores are written once, and a radix top-k reads them twice."""
-
-
-def assumed_notes(model: Model) -> list[str]:
-    """For an answer about this model to carry."""
-    notes = []
-    if any(isinstance(layer, Recurrent) for layer in model.sublayers):
-        notes.append("Assumed: the cost of the recurrent layers' scan, which no kernel table measures.")
-    if any(isinstance(layer, LatentAttention) and layer.indexer for layer in model.sublayers):
-        notes.append("Assumed: the cost of attention's indexer, which no kernel table measures.")
-    return notes
 
 
 def _kernels(device: Device, count: int, moved_bytes: float, tensor_s: float) -> Cost:

@@ -12,6 +12,9 @@ from .batch import Batch, Load, load_of
 from .branches import branch_kernels, stream
 from .worker import Part, Worker
 
+ASSUMED_OPERATIONS = ("scan", "indexer")
+"""No measured table backs their cost."""
+
 
 class Operation(NamedTuple):
     name: str
