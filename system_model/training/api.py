@@ -152,7 +152,5 @@ def _caveats(job: Job, wishes: Wishes) -> list[str]:
     if job.model.draft_layers:
         notes.append("The multi-token prediction layers are not trained.")
     if job.layout.gpus > job.device.domain_gpus:
-        notes.append(
-            f"The job spans NVLink domains of {job.device.domain_gpus}. Stragglers, failures and checkpoints are left out."
-        )
+        notes.append(f"The job spans NVLink domains of {job.device.domain_gpus}. Stragglers and failures are left out.")
     return notes

@@ -103,7 +103,9 @@ def schedule(job: Job, work: Work, engine: TrainingEngine) -> Timing:
     layout, count = job.layout, job.micro_batches
     layers, head = _compute(work.layers, engine), _compute(work.head, engine)
     transfers = work.layers.transfers_s
-    layers |= _exposed(transfers, sum(layers.values()), engine)
+    # Experts cannot start before their tokens arrive, nor the next layer before they return.
+    beside = {name: seconds for name, seconds in transfers.items() if name != "communication.expert_parallel"}
+    layers |= transfers | _exposed(beside, sum(layers.values()), engine)
     if job.model.has_experts and not job.fuses_experts:
         host_s = _eager_launches(job, work) * engine.host_launch_us * 1e-6
         # The queue drains at every layer, so the GPU also waits when the host is only nearly as slow as it.
@@ -125,7 +127,7 @@ def schedule(job: Job, work: Work, engine: TrainingEngine) -> Timing:
         seconds["pipeline_bubble"] = (slots - count) * stage_s
     # Gradients leave during the last micro-batch's backward pass, and weights arrive during the first's forward one.
     seconds |= _exposed(once, stage_s, engine)
-    seconds["optimiser"] = work.optimiser.seconds / engine.glue_bandwidth_share
+    seconds["optimiser"] = work.optimiser.seconds
 
     alone = {name: count * share * each for name, each in transfers.items()}
     alone |= {name: count * each for name, each in between.items()} | once
@@ -137,7 +139,7 @@ def _compute(totals: Totals, engine: TrainingEngine) -> dict[str, float]:
     shares = {
         Kind.TENSOR: engine.sustained_share,
         Kind.SCAN: engine.scan_share,
-        Kind.GLUE: engine.glue_bandwidth_share,
+        Kind.GLUE: 1,
         Kind.UNFUSED_ROUTING: engine.unfused_routing_share,
     }
     seconds = dict(totals.waits_s)
