@@ -42,12 +42,15 @@ def model(
     name: Annotated[str, typer.Argument(metavar="MODEL", help=_MODEL_HELP)],
     context: Annotated[int, typer.Option(help="Tokens in the sequence.")] = defaults.CONTEXT,
     kv_dtype: Annotated[str, typer.Option(help="bf16 or fp8.")] = defaults.KV_DTYPE,
+    blocks: BlocksPath = None,
+    calibration: CalibrationPath = None,
     as_json: AsJson = False,
 ) -> None:
     """Count a model's parameters and its KV cache."""
     from ..system_model import api
 
-    finish(api.model(name, context=context, kv_dtype=kv_dtype), as_json, _show_model)
+    result = api.model(name, context=context, kv_dtype=kv_dtype, blocks=blocks, calibration=calibration)
+    finish(result, as_json, _show_model)
 
 
 @app.command()
@@ -169,12 +172,16 @@ def _show_model(result: "ModelSummary") -> None:
     rows = [
         ("total parameters", result.total_params),
         ("active parameters", result.active_params),
+        ("  without the input embedding", result.active_params_without_embedding),
+        ("multi-token prediction parameters", result.draft_params),
         (f"KV bytes for {result.context:,} tokens in {result.kv_dtype}", result.kv_bytes_per_sequence),
         ("hidden size", result.hidden_size),
         ("layers", result.layers),
         *((f"  with {kind}", count) for kind, count in result.sublayers.items()),
     ]
     print_table(result.name, ("", "count"), ((name, f"{count:,}") for name, count in rows))
+    if result.checkpoint_dtype:
+        say(f"The checkpoint is quantised to {result.checkpoint_dtype}.")
     _show_notes(result.notes)
 
 
