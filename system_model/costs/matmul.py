@@ -28,7 +28,7 @@ class TiledKernel(Fitted):
 
 def overlapped(first_s: Number, second_s: Number) -> Number:
     """Two stages of a pipeline with finite buffers: the slower one counts, and 26% more when they are level."""
-    return (first_s**3 + second_s**3) ** (1 / 3)
+    return (first_s * first_s * first_s + second_s * second_s * second_s) ** (1 / 3)
 
 
 def tiled_s(

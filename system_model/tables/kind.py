@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from ...common.blocks_file import BlocksFile
 from ..calibration.constants import Fitted
-from ..calibration.store import Calibration
+from ..calibration.store import Calibration, FittedT, Slot
 from ..costs.device import Device
 from ..hardware.catalog import load_system
 from ..hardware.schema import System
@@ -97,6 +97,18 @@ class TableKind(ABC, Generic[RowT]):
         return (1.0,) * len(self.measured)
 
 
+class _Watched(Calibration):
+    """Passes on another calibration's constants, to learn which of them one batch needs."""
+
+    def __init__(self, whole: Calibration) -> None:
+        super().__init__(whole.file)
+        self._whole = whole
+
+    def get(self, kind: type[FittedT], owner: str = "all", variant: str = "") -> FittedT:
+        constants = self.used[Slot(kind, variant, owner)] = self._whole.get(kind, owner, variant)
+        return constants
+
+
 class KernelKind(TableKind[RowT]):
     """A table of single kernels, predicted a batch of like rows at a time."""
 
@@ -126,11 +138,18 @@ class KernelKind(TableKind[RowT]):
         ]
         places = [np.array(members) for members in batches.values()]
 
+        microseconds = np.empty((len(rows), 1))
+        last_used: dict[int, dict[Slot, Fitted]] = {}
+
         def predict(calibration: Calibration) -> np.ndarray:
-            microseconds = np.empty((len(rows), 1))
-            for batch, place in zip(columns, places, strict=True):
-                microseconds[place, 0] = 1e6 * self.seconds(context.device(batch.gpu, calibration), batch)
-            return microseconds
+            # A fit moves one constant at a time, which leaves most batches as they were.
+            for index, (batch, place) in enumerate(zip(columns, places, strict=True)):
+                used = last_used.get(index)
+                if used is None or any(calibration.get(s.kind, s.owner, s.variant) != old for s, old in used.items()):
+                    watched = _Watched(calibration)
+                    microseconds[place, 0] = 1e6 * self.seconds(context.device(batch.gpu, watched), batch)
+                    last_used[index] = watched.used
+            return microseconds.copy()
 
         return predict
 
