@@ -2,8 +2,8 @@
 
 from math import ceil
 
-from ..common.blocks_file import BlocksFile, load_blocks
-from ..common.errors import InputError, look_up, require_choice, require_range
+from ..common.blocks_file import BlocksFile, given_blocks
+from ..common.errors import look_up, require_choice, require_counts, require_range
 from ..common.files import PathLike
 from . import defaults
 from .calibration.store import CalibrationFile, load_calibration
@@ -37,12 +37,24 @@ def system(
 
     The entries of `blocks` replace the shipped measurements of those blocks; the rest stay.
     """
-    return summarise_system(load_system(name), _blocks(blocks), load_calibration(calibration))
+    return summarise_system(load_system(name), given_blocks(blocks), load_calibration(calibration))
 
 
-def model(name: PathLike, *, context: int = defaults.CONTEXT, kv_dtype: str = defaults.KV_DTYPE) -> ModelSummary:
-    """A model's size. `name` is built in, a `config.json`, a folder with one, or a Hugging Face id."""
-    _require_counts(_MAX_COUNT, context=context)
+def model(
+    name: PathLike,
+    *,
+    context: int = defaults.CONTEXT,
+    kv_dtype: str = defaults.KV_DTYPE,
+    blocks: PathLike | BlocksFile | None = None,
+    calibration: PathLike | CalibrationFile | None = None,
+) -> ModelSummary:
+    """A model's size. `name` is built in, a `config.json`, a folder with one, or a Hugging Face id.
+
+    `blocks` and `calibration` are checked, as by every rack command, but no size depends on them.
+    """
+    given_blocks(blocks)
+    load_calibration(calibration)
+    require_counts(_MAX_COUNT, context=context)
     kv = look_up("KV dtype", kv_dtype.lower(), KV_DTYPES)
     return summarise_model(load_model(name), context, kv)
 
@@ -86,14 +98,14 @@ def estimate(
     counts = {"prefill_workers": prefill_workers, "decode_workers": decode_workers}
     ways = {"tp": tp, "pp": pp, "attn_dp": attn_dp, "ep": ep}
     prefill_ways = {"tp": prefill_tp, "pp": prefill_pp, "attn_dp": prefill_attn_dp, "ep": prefill_ep}
-    _require_counts(_MAX_COUNT, isl=isl, osl=osl, concurrency=concurrency, **counts)
-    _require_counts(_MAX_WAYS, **ways, **{f"prefill_{name}": count for name, count in prefill_ways.items()})
-    _require_counts(_MAX_DRAFT_TOKENS, draft_tokens=draft_tokens or None)
+    require_counts(_MAX_COUNT, isl=isl, osl=osl, concurrency=concurrency, **counts)
+    require_counts(_MAX_WAYS, **ways, **{f"prefill_{name}": count for name, count in prefill_ways.items()})
+    require_counts(_MAX_DRAFT_TOKENS, draft_tokens=draft_tokens or None)
     require_range("length_spread", length_spread, 0, 1)
     require_range("acceptance", acceptance, 0, 1)
     require_choice("engine", engine, ENGINES)
     hardware = system if isinstance(system, System) else load_system(system)
-    replacements, constants, loaded = _blocks(blocks), load_calibration(calibration), load_model(model)
+    replacements, constants, loaded = given_blocks(blocks), load_calibration(calibration), load_model(model)
     device = Device(hardware, replacements, constants, sparse_attention=sparse_attention)
     precision = choose_precision(loaded, device, dtype, moe_dtype, kv_dtype)
 
@@ -110,15 +122,3 @@ def estimate(
         Workload(isl, osl, concurrency), engine, length_spread, Speculation(int(draft_tokens), acceptance)
     )
     return summarise_estimate(hardware, worker, service, split, notes)
-
-
-def _blocks(blocks: PathLike | BlocksFile | None) -> BlocksFile | None:
-    return blocks if blocks is None or isinstance(blocks, BlocksFile) else load_blocks(blocks)
-
-
-def _require_counts(highest: int, **counts: int | None) -> None:
-    for name, count in counts.items():
-        if count is not None:
-            require_range(name, count, 1, highest)
-            if count % 1:
-                raise InputError(f"{name} must be a whole number, not {count!r}")

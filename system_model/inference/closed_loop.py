@@ -4,9 +4,20 @@ from math import ceil
 from typing import NamedTuple
 
 from ..costs.numbers import Number, larger, log, smaller
-from .engine import Arrivals, Engine, arrivals_of, named_seconds
-from .phases import NO_SPECULATION, Decode, Prefill, Speculation, admitted, mean_lengths, price_decode, price_prefill
-from .step import Operation
+from .engine import Arrivals, Engine, arrivals_of
+from .phases import (
+    NO_SPECULATION,
+    Decode,
+    Kernels,
+    Phase,
+    Prefill,
+    Speculation,
+    admitted,
+    mean_lengths,
+    price_decode,
+    price_prefill,
+)
+from .step_time import decode_scales, prefill_scales
 from .worker import Worker, Workload
 
 _LN2 = log(2)
@@ -28,19 +39,6 @@ class Latency(NamedTuple):
     before_first_token: dict[str, Number]
     between_tokens: dict[str, Number]
     """What comes on top of the request's own kernels, by name."""
-
-
-class Phase(NamedTuple):
-    operations: list[Operation]
-    steps: float
-    """How many times the operations run in one TTFT or TPOT."""
-    engine: Engine
-    extra_s: dict[str, float]
-
-    @property
-    def seconds(self) -> dict[str, float]:
-        """By name; they add up to the TTFT or the TPOT."""
-        return named_seconds(self.operations, self.engine, self.steps) | self.extra_s
 
 
 class SteadyState(NamedTuple):
@@ -67,8 +65,8 @@ def steady_state(
     ttft_s, tpot_s, before, between = loop_latency(loop, constants, arrivals_of(calibration, engine, length_spread))
     tokens_per_s = workload.concurrency * loop.osl / (ttft_s + (loop.osl - 1) * tpot_s)
     return SteadyState(
-        Phase(prefill, loop.prefill.latency_steps, constants, before),
-        Phase(decode, 1 / loop.decode.tokens_per_step, constants, between),
+        Phase(prefill, prefill_scales(constants), loop.prefill.latency_steps, before),
+        Phase(decode, decode_scales(constants), 1 / loop.decode.tokens_per_step, between),
         ttft_s,
         tpot_s,
         tokens_per_s / worker.layout.gpus,
@@ -78,37 +76,37 @@ def steady_state(
 
 def price_loop(
     worker: Worker, workload: Workload, engine: str, length_spread: float, speculation: Speculation = NO_SPECULATION
-) -> tuple[Loop, int, list[Operation], list[Operation]]:
-    """Also how many requests run, and the operations of a prefill step and of a decode step."""
+) -> tuple[Loop, int, Kernels, Kernels]:
+    """Also how many requests run, and the kernels of a prefill step and of a decode step."""
     isl, osl = mean_lengths(workload, length_spread)
     running, ranks = admitted(worker, isl, osl, workload.concurrency, engine), worker.layout.attn_dp
-    prefill, prefill_operations = price_prefill(worker, isl, min(running, ranks), ceil(running / ranks))
-    decode, decode_operations = price_decode(worker, running, isl + osl / 2 - 1, speculation)
+    prefill, prefill_kernels = price_prefill(worker, isl, min(running, ranks), ceil(running / ranks))
+    decode, decode_kernels = price_decode(worker, running, isl + osl / 2 - 1, speculation)
     loop = Loop(prefill, decode, osl, workload.concurrency / running - 1)
-    return loop, running, prefill_operations, decode_operations
+    return loop, running, prefill_kernels, decode_kernels
 
 
 def loop_latency(loop: Loop, engine: Engine, arrivals: Arrivals) -> Latency:
     prefill, decode, osl, waiting_share = loop
     others, steps = decode.sequences - 1, larger(osl / decode.tokens_per_step, 1)
-    decode_s = decode.step_s(engine)
+    decode_s, times = decode.step_s(engine), prefill.times(engine)
 
     # Prompts that arrive within one step share it, up to its budget of tokens.
     companions = others / steps + arrivals.companions * log(decode.sequences) / _LN2
     prompts = smaller(1 + companions, prefill.most_prompts)
-    prefill_s = prefill.step_s(engine, prompts)
+    prefill_s = times.step_s(prompts)
 
     # In one request's life, each other user of its rank has one prompt prefilled. In a burst, half of those
     # come before its first token, and they fill their steps.
     in_burst = others * arrivals.burst_share / 2
-    burst_s = in_burst * prefill.occupied_steps * prefill.step_s(engine, prefill.most_prompts) / prefill.most_prompts
+    burst_s = in_burst * prefill.occupied_steps * times.step_s(prefill.most_prompts) / prefill.most_prompts
     mixed_steps = (others - 2 * in_burst) * prefill.occupied_steps / prompts
-    shareable_s = decode.sums._replace(attention=0, collectives=0).seconds(engine)
+    shareable_s = decode.sums._replace(attention=0, collectives=0).seconds(decode_scales(engine))
     saved_s = engine.piggyback_share * smaller(mixed_steps, steps) * smaller(shareable_s, prefill_s)
     stall_s = (mixed_steps * prefill_s + burst_s - saved_s) / osl
     tpot_s = decode_s / decode.tokens_per_step + stall_s
 
-    own_s, batch_s = prefill.alone.seconds(engine), prefill.gpu_s(engine, prompts)
+    own_s, batch_s = times.alone_s, times.gpu_s(prompts)
     before = {
         "host": prefill.latency_steps * (prefill_s - batch_s),
         "request": arrivals.request_ms * 1e-3,

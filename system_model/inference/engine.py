@@ -1,13 +1,9 @@
-"""A serving engine's constants, and what they make of a step whose kernels were priced alone."""
+"""The constants that are fitted for each serving engine."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from ..calibration.constants import Fitted, fitted
 from ..calibration.store import Calibration
-from ..costs.numbers import Number
-from .step import Operation
 
 ENGINES = ("trtllm", "vllm", "sglang")
 # Lengths that differ by less than this share end together, so their users come back together.
@@ -16,17 +12,25 @@ _EQUAL_SPREAD = 0.05
 
 @dataclass(frozen=True)
 class Engine(Fitted):
-    """Each efficiency is the speed of the engine's kernels as a share of the best that were timed alone."""
+    """Each efficiency is the speed of the engine's kernels as a share of the best that could be had."""
 
     family = "engine"
     scope = "engine"
 
-    matmul_efficiency: float = fitted(0.9, 0.3, 1)
+    prefill_efficiency: float = fitted(0.9, 0.3, 1)
+    matmul_efficiency: float = fitted(0.85, 0.3, 1)
+    expert_efficiency: float = fitted(0.85, 0.3, 1)
     attention_efficiency: float = fitted(0.9, 0.3, 1)
-    expert_efficiency: float = fitted(0.9, 0.3, 1)
-    collective_efficiency: float = fitted(0.9, 0.2, 1)
-    launch_share: float = fitted(0.7, 0.05, 3)
+    collective_efficiency: float = fitted(0.8, 0.2, 1)
+    matmul_excess_share: float = fitted(0.5, 0.15, 1)
+    expert_excess_share: float = fitted(0.5, 0.15, 1)
+    """Of the time that a kernel timed alone spends above its roofline, what the engine's decode kernels still do."""
+    launch_share: float = fitted(0.8, 0.2, 3)
     """Of the kernels' fixed costs, what the engine pays after fusing some and adding others."""
+    routing_us: float = fitted(15, 0.5, 200)
+    """The small kernels that choose and sort a layer's experts."""
+    exchange_us: float = fitted(4, 0.1, 50)
+    """What each collective loses as its GPUs arrive at different times."""
     host_step_us: float = fitted(200, 10, 5000)
     host_sequence_us: float = fitted(5, 0.1, 100)
     """Scheduling and sampling that the GPU's work doesn't hide: for a step, and for each sequence in it."""
@@ -69,64 +73,3 @@ class Handover(Fitted):
 
 def arrivals_of(calibration: Calibration, engine: str, length_spread: float) -> Arrivals:
     return calibration.get(Arrivals, engine, "equal" if length_spread < _EQUAL_SPREAD else "varied")
-
-
-class StepSums(NamedTuple):
-    """A step's seconds, in the groups that an engine scales alike."""
-
-    matmul: Number
-    """With all else that is in no other group."""
-    attention: Number
-    experts: Number
-    collectives: Number
-    launches: Number
-    latencies: Number
-    """The blocks' and links' own, which no engine changes."""
-    kernels: Number
-    """A count."""
-
-    def seconds(self, engine: Engine) -> Number:
-        return (
-            self.matmul / engine.matmul_efficiency
-            + self.attention / engine.attention_efficiency
-            + self.experts / engine.expert_efficiency
-            + self.collectives / engine.collective_efficiency
-            + self.launches * engine.launch_share
-            + self.latencies
-        )
-
-
-_LAUNCH = "kernel_launch"
-_COLLECTIVES = ("all_reduce", "all_gather", "reduce_scatter", "expert_dispatch", "expert_combine", "pipeline_send")
-_GROUP_OF = {"attention": 1, "experts": 2} | dict.fromkeys(_COLLECTIVES, 3)
-
-
-def sum_step(operations: Iterable[Operation]) -> StepSums:
-    busy, launches, latencies, kernels = [0.0] * 4, 0.0, 0.0, 0
-    for name, repeats, cost in operations:
-        busy[_GROUP_OF.get(name, 0)] += repeats * cost.busy_s
-        kernels += repeats
-        for wait, seconds in cost.waits:
-            if wait == _LAUNCH:
-                launches += repeats * seconds
-            else:
-                latencies += repeats * seconds
-    return StepSums(busy[0], busy[1], busy[2], busy[3], launches, latencies, kernels)
-
-
-def named_seconds(operations: Iterable[Operation], engine: Engine, times: float) -> dict[str, float]:
-    """The operations' busy times, then their waits. The values add up to `times` the step's seconds."""
-    efficiencies = (
-        engine.matmul_efficiency,
-        engine.attention_efficiency,
-        engine.expert_efficiency,
-        engine.collective_efficiency,
-    )
-    busy: dict[str, float] = {}
-    waits: dict[str, float] = {}
-    for name, repeats, cost in operations:
-        busy[name] = busy.get(name, 0) + times * repeats * cost.busy_s / efficiencies[_GROUP_OF.get(name, 0)]
-        for wait, seconds in cost.waits:
-            share = engine.launch_share if wait == _LAUNCH else 1
-            waits[wait] = waits.get(wait, 0) + times * repeats * seconds * share
-    return busy | waits

@@ -7,8 +7,11 @@ from math import ceil
 from typing import NamedTuple
 
 from ..costs.numbers import Number, larger
-from .engine import Engine, StepSums, sum_step
-from .step import Batch, Operation, step
+from .batch import Batch
+from .engine import Engine
+from .roofline import add_rooflines
+from .step import Operation, draft_step, step
+from .step_time import StepSums, decode_scales, named_seconds, prefill_scales, sum_step
 from .worker import Worker, Workload
 
 
@@ -25,6 +28,26 @@ class Speculation(NamedTuple):
 NO_SPECULATION = Speculation()
 
 
+class Kernels(NamedTuple):
+    """A step as it was priced, kept to explain an answer."""
+
+    operations: list[Operation]
+    rooflines: dict[str, float]
+
+
+class Phase(NamedTuple):
+    kernels: Kernels
+    scales: StepSums
+    steps: float
+    """How many times the kernels run in one TTFT or TPOT."""
+    extra_s: dict[str, float]
+
+    @property
+    def seconds(self) -> dict[str, float]:
+        """By name; they add up to the TTFT or the TPOT."""
+        return {name: self.steps * s for name, s in named_seconds(*self.kernels, self.scales).items()} | self.extra_s
+
+
 class Prefill(NamedTuple):
     """On one attention-DP rank, with the others in step."""
 
@@ -36,13 +59,12 @@ class Prefill(NamedTuple):
     chunks: Number
     stages: Number
 
-    def gpu_s(self, engine: Engine, prompts: Number) -> Number:
-        alone = self.alone.seconds(engine)
-        return alone + (self.full.seconds(engine) - alone) * (prompts - 1) / larger(self.most_prompts - 1, 1)
-
-    def step_s(self, engine: Engine, prompts: Number) -> Number:
-        launching = self.alone.kernels * engine.eager_kernel_us * 1e-6
-        return larger(self.gpu_s(engine, prompts), launching) + engine.host_step_us * 1e-6
+    def times(self, engine: Engine) -> "PrefillTimes":
+        scales = prefill_scales(engine)
+        alone_s = self.alone.seconds(scales)
+        further_s = (self.full.seconds(scales) - alone_s) / larger(self.most_prompts - 1, 1)
+        launching_s = self.alone.kernels * engine.eager_kernel_us * 1e-6
+        return PrefillTimes(alone_s, further_s, launching_s, engine.host_step_us * 1e-6)
 
     @property
     def latency_steps(self) -> Number:
@@ -52,6 +74,20 @@ class Prefill(NamedTuple):
     @property
     def occupied_steps(self) -> Number:
         return self.chunks / self.stages
+
+
+class PrefillTimes(NamedTuple):
+    alone_s: Number
+    further_s: Number
+    """The GPUs' time for a step's first prompt, and for each further one."""
+    launching_s: Number
+    host_s: Number
+
+    def gpu_s(self, prompts: Number) -> Number:
+        return self.alone_s + self.further_s * (prompts - 1)
+
+    def step_s(self, prompts: Number) -> Number:
+        return larger(self.gpu_s(prompts), self.launching_s) + self.host_s
 
 
 class Decode(NamedTuple):
@@ -64,37 +100,36 @@ class Decode(NamedTuple):
         return (engine.host_step_us + engine.host_sequence_us * self.sequences) * 1e-6
 
     def step_s(self, engine: Engine) -> Number:
-        return self.sums.seconds(engine) + self.host_s(engine)
+        return self.sums.seconds(decode_scales(engine)) + self.host_s(engine)
 
 
-def price_prefill(worker: Worker, isl: float, ranks: int, users: float) -> tuple[Prefill, list[Operation]]:
-    """For `ranks` that each have up to `users` prompts. The operations are those of `Prefill.alone`."""
+def price_prefill(worker: Worker, isl: float, ranks: int, users: float) -> tuple[Prefill, Kernels]:
+    """For `ranks` that each have up to `users` prompts. The kernels are those of `Prefill.alone`."""
     budget = worker.device.constants.prefill_chunk_tokens
     chunks, most = ceil(isl / budget), max(1, int(min(budget / isl, users)))
     new, past = isl / chunks, (isl - isl / chunks) / 2
-    operations = _kernels(worker, Batch(1, ranks, new, past, decode=False))
+    operations = step(worker, Batch(1, ranks, new, past))
     alone = sum_step(operations)
-    full = sum_step(_kernels(worker, Batch(most, most * ranks, new, past, decode=False))) if most > 1 else alone
-    return Prefill(alone, full, most, chunks, worker.layout.pp), operations
+    full = sum_step(step(worker, Batch(most, most * ranks, new, past))) if most > 1 else alone
+    return Prefill(alone, full, most, chunks, worker.layout.pp), Kernels(operations, {})
 
 
-def price_decode(
-    worker: Worker, running: int, context: float, speculation: Speculation
-) -> tuple[Decode, list[Operation]]:
-    sequences = ceil(running / worker.layout.attn_dp)
+def price_decode(worker: Worker, running: int, context: float, speculation: Speculation) -> tuple[Decode, Kernels]:
+    sequences, drafts = ceil(running / worker.layout.attn_dp), speculation.draft_tokens
     # A pipeline keeps its stages busy with one micro-batch each.
     micro_batches = min(worker.layout.pp, sequences)
     batch = Batch(ceil(sequences / micro_batches), ceil(running / micro_batches), 1, context, decode=True)
-    operations = _kernels(worker, batch)
-    if drafts := speculation.draft_tokens:
-        # Each drafted token takes one average layer and the output head, as a multi-token prediction module does.
-        depth = len(worker.model.layers)
-        drafting = [
-            each._replace(repeats=each.repeats * drafts / (1 if each.name == "output_head" else depth))
-            for each in operations
-        ]
-        operations = _kernels(worker, batch._replace(new_tokens=1 + drafts)) + drafting
-    return Decode(sum_step(operations), sequences, speculation.tokens_per_step), operations
+    kernels = decode_kernels(worker, batch._replace(new_tokens=1 + drafts))
+    if drafts:
+        kernels.operations.extend(each._replace(repeats=each.repeats * drafts) for each in draft_step(worker, batch))
+        add_rooflines(kernels.rooflines, worker, worker.draft_parts, batch, drafts)
+    return Decode(sum_step(*kernels), sequences, speculation.tokens_per_step), kernels
+
+
+def decode_kernels(worker: Worker, batch: Batch) -> Kernels:
+    kernels = Kernels(step(worker, batch), {})
+    add_rooflines(kernels.rooflines, worker, worker.parts, batch)
+    return kernels
 
 
 def mean_lengths(workload: Workload, length_spread: float) -> tuple[float, float]:
@@ -111,7 +146,3 @@ def admitted(worker: Worker, isl: float, osl: float, concurrency: int, engine: s
     room = (worker.device.usable_memory_bytes - memory.weights - memory.activations) // max(memory.kv_cache, 1)
     # A measured worker that seems to have no room at all ran anyway, so its memory is not as we count it.
     return min(concurrency, int(room) * worker.layout.attn_dp) if room >= 1 else concurrency
-
-
-def _kernels(worker: Worker, batch: Batch) -> list[Operation]:
-    return [operation for operation in step(worker, batch) if operation.name != "host"]

@@ -5,10 +5,20 @@ from typing import NamedTuple
 
 from ..costs.collectives import send
 from ..costs.numbers import Number, larger, smaller
-from .closed_loop import Phase
 from .engine import Engine, Handover
-from .phases import NO_SPECULATION, Decode, Prefill, Speculation, admitted, mean_lengths, price_decode, price_prefill
-from .step import Operation
+from .phases import (
+    NO_SPECULATION,
+    Decode,
+    Kernels,
+    Phase,
+    Prefill,
+    Speculation,
+    admitted,
+    mean_lengths,
+    price_decode,
+    price_prefill,
+)
+from .step_time import decode_scales, prefill_scales
 from .worker import Worker, Workload
 
 # A second decode step at this share of the batch gives the TPOT of a pool that its prefill workers can't keep full.
@@ -72,10 +82,10 @@ class DecodeSteps(NamedTuple):
 def prefill_pool(worker: Worker, isl: float, engine: str) -> PrefillPool:
     calibration, layout = worker.device.calibration, worker.layout
     constants, handover = calibration.get(Engine, engine), calibration.get(Handover, engine)
-    prefill, operations = price_prefill(worker, isl, layout.attn_dp, inf)
+    prefill, kernels = price_prefill(worker, isl, layout.attn_dp, inf)
     pool = prefill_rates(prefill, layout.attn_dp, layout.gpus, constants, handover)
-    host_s = pool.latency_s - prefill.latency_steps * prefill.alone.seconds(constants)
-    return pool._replace(phase=Phase(operations, prefill.latency_steps, constants, {"host": host_s}))
+    host_s = pool.latency_s - prefill.latency_steps * prefill.times(constants).alone_s
+    return pool._replace(phase=Phase(kernels, prefill_scales(constants), prefill.latency_steps, {"host": host_s}))
 
 
 def decode_pool(
@@ -89,9 +99,9 @@ def decode_pool(
 ) -> DecodePool:
     """`workload.concurrency` is this one worker's. Left out, `over_network` is whether it fills an NVLink domain."""
     constants = worker.device.calibration.get(Engine, engine)
-    steps, operations = price_decode_worker(worker, workload, engine, length_spread, speculation, over_network)
+    steps, kernels = price_decode_worker(worker, workload, engine, length_spread, speculation, over_network)
     per_token = 1 / steps.full.tokens_per_step
-    phase = Phase(operations, per_token, constants, {"host": steps.full.host_s(constants) * per_token})
+    phase = Phase(kernels, decode_scales(constants), per_token, {"host": steps.full.host_s(constants) * per_token})
     return decode_rates(steps, constants)._replace(phase=phase)
 
 
@@ -121,8 +131,9 @@ def join_pools(
 
 
 def prefill_rates(prefill: Prefill, ranks: Number, gpus: Number, engine: Engine, handover: Handover) -> PrefillPool:
-    latency_s = prefill.latency_steps * prefill.step_s(engine, 1) + handover.routing_ms * 1e-3
-    full_s = prefill.occupied_steps * prefill.step_s(engine, prefill.most_prompts)
+    times = prefill.times(engine)
+    latency_s = prefill.latency_steps * times.step_s(1) + handover.routing_ms * 1e-3
+    full_s = prefill.occupied_steps * times.step_s(prefill.most_prompts)
     requests_per_s = handover.prefill_duty * ranks * prefill.most_prompts / full_s
     return PrefillPool(latency_s, requests_per_s, gpus, handover.opening_share)
 
@@ -144,11 +155,11 @@ def price_decode_worker(
     length_spread: float,
     speculation: Speculation = NO_SPECULATION,
     over_network: bool | None = None,
-) -> tuple[DecodeSteps, list[Operation]]:
+) -> tuple[DecodeSteps, Kernels]:
     device, layout = worker.device, worker.layout
     isl, osl = mean_lengths(workload, length_spread)
     running, context = admitted(worker, isl, osl, workload.concurrency, engine), isl + osl / 2 - 1
-    full, operations = price_decode(worker, running, context, speculation)
+    full, kernels = price_decode(worker, running, context, speculation)
     light_running = ceil(running * _LIGHT_SHARE)
     light = price_decode(worker, light_running, context, speculation)[0] if running > 1 else full
     # Each GPU takes its own part of the cache over its own link.
@@ -156,4 +167,4 @@ def price_decode_worker(
     leaves_domain = layout.gpus >= device.domain_gpus if over_network is None else over_network
     transfer_s = send(device, cache_bytes, leaves_domain=leaves_domain).seconds
     steps = DecodeSteps(full, light, running, light_running, workload.concurrency, osl, transfer_s, layout.gpus)
-    return steps, operations
+    return steps, kernels

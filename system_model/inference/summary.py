@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from ..hardware.schema import System
 from ..models.summary import context_notes
-from .closed_loop import Phase, steady_state
+from .closed_loop import steady_state
 from .evidence import Accuracy, input_statuses, judge
-from .phases import Speculation, mean_lengths
+from .phases import Phase, Speculation, mean_lengths
 from .pools import decode_pool, join_pools, prefill_pool
-from .step import bounds_by_name
+from .step import ASSUMED_OPERATIONS, bounds_by_name
 from .worker import Layout, Worker, Workload
 
 LOSSY = "2:4 attention is on. It is lossy: half the scores are dropped, which changes the model's output."
@@ -106,6 +106,8 @@ def summarise_estimate(
         room = worker.device.usable_memory_bytes - memory.weights - memory.activations
         memory = memory._replace(kv_cache=min(memory.kv_cache, room))
         notes = (*notes, f"The KV cache holds {running:,} of the {workload.concurrency:,} requests; the others wait.")
+    if assumed := [name for name in ASSUMED_OPERATIONS if any(name in named for named in outcome.seconds.values())]:
+        notes = (*notes, f"Assumed, since no table times it: the cost of {' and '.join(assumed)}.")
     return Estimate(
         model=worker.model.name,
         system=system.name,
@@ -132,7 +134,7 @@ def summarise_estimate(
         bounds={
             f"{title}.{name}": bound
             for title, phase in outcome.phases.items()
-            for name, bound in (bounds_by_name(phase.operations) | {"host": "host"}).items()
+            for name, bound in (bounds_by_name(phase.kernels.operations) | {"host": "host"}).items()
         },
         inputs=input_statuses(system),
         accuracy=_accuracy(system, worker, service, split),

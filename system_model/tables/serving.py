@@ -11,12 +11,14 @@ from pydantic import Field
 
 from ...common.errors import InputError
 from ..calibration.store import Calibration
+from ..inference.batch import Batch
 from ..inference.closed_loop import loop_latency, price_loop
-from ..inference.engine import Arrivals, Engine, Handover, arrivals_of, sum_step
-from ..inference.phases import Decode, Prefill, mean_lengths, price_prefill
+from ..inference.engine import Arrivals, Engine, Handover, arrivals_of
+from ..inference.phases import Decode, Prefill, decode_kernels, mean_lengths, price_prefill
 from ..inference.placement import build_worker
 from ..inference.pools import decode_rates, join_pools, prefill_rates, price_decode_worker
-from ..inference.step import Batch, step
+from ..inference.step import step
+from ..inference.step_time import sum_step
 from ..inference.worker import Worker, Workload
 from ..models.precision import choose_precision
 from .kind import Context, Count, CountOrZero, Predictor, Row, TableKind
@@ -195,9 +197,11 @@ class ForwardPass(_EngineKind[PassRow]):
     def price(self, row: PassRow, workers: _Workers) -> tuple[Any, ...]:
         decode = row.phase == "decode"
         batch = Batch(row.batch, row.batch * row.attn_dp, row.new_tokens, row.past_kv_tokens, decode=decode)
+        if decode:
+            return Decode(sum_step(*decode_kernels(workers.of(row), batch)), row.batch, 1)
         sums = sum_step(step(workers.of(row), batch))
-        return Decode(sums, row.batch, 1) if decode else Prefill(sums, sums, 1, 1, 1)
+        return Prefill(sums, sums, 1, 1, 1)
 
     def seconds(self, priced: Any, calibration: Calibration, like: PassRow) -> Sequence[Any]:
         engine = calibration.get(Engine, like.engine)
-        return [priced.step_s(engine) if like.phase == "decode" else priced.step_s(engine, 1)]
+        return [priced.step_s(engine) if like.phase == "decode" else priced.times(engine).step_s(1)]
