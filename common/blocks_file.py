@@ -50,3 +50,8 @@ def load_blocks(path: PathLike) -> BlocksFile:
 def shipped_blocks(preset: str) -> BlocksFile:
     """The measurements of a preset that come with the package; a test holds them to the RTL."""
     return load_blocks(SHIPPED_FOLDER / f"{preset}.json")
+
+
+def given_blocks(source: PathLike | BlocksFile | None) -> BlocksFile | None:
+    """What a `blocks` argument stands for."""
+    return source if source is None or isinstance(source, BlocksFile) else load_blocks(source)

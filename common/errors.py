@@ -43,3 +43,12 @@ def require_range(name: str, value: float, lowest: float, highest: float | None 
     if not (value >= lowest and (highest is None or value <= highest)):
         wanted = f"at least {lowest}" if highest is None else f"from {lowest} to {highest}"
         raise InputError(f"{name} must be {wanted}, not {value!r}")
+
+
+def require_counts(highest: int, **counts: int | None) -> None:
+    """Each that is given must be a whole number from 1 to `highest`."""
+    for name, count in counts.items():
+        if count is not None:
+            require_range(name, count, 1, highest)
+            if count % 1:
+                raise InputError(f"{name} must be a whole number, not {count!r}")

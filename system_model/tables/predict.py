@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ...common.blocks_file import BlocksFile, load_blocks
+from ...common.blocks_file import BlocksFile, given_blocks
 from ...common.csv_file import write_csv
 from ...common.errors import InputError
 from ...common.files import PathLike
@@ -33,8 +33,7 @@ def context_for(
 ) -> Context:
     if models is not None and not Path(models).is_dir():
         raise InputError(f"{models} is not a folder of models")
-    measured = blocks if blocks is None or isinstance(blocks, BlocksFile) else load_blocks(blocks)
-    return Context(load_calibration(calibration), None if models is None else Path(models), measured)
+    return Context(load_calibration(calibration), None if models is None else Path(models), given_blocks(blocks))
 
 
 def answer(kind: TableKind, rows: Sequence[Row], context: Context) -> tuple[np.ndarray, dict[int, str]]:

@@ -1,0 +1,93 @@
+"""The commands that take many estimates: `sweep` and `ablate`."""
+
+from functools import wraps
+from math import ceil, inf
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ..system_model import defaults
+from . import rack_commands
+from .options import BlocksPath, CalibrationPath
+from .output import AsJson, finish, print_table, say
+
+if TYPE_CHECKING:
+    from ..system_model.search.ablate import Ablation
+    from ..system_model.search.sweep import Point, SweepResult
+
+app = typer.Typer()
+
+_SHOWN_POINTS = 24
+
+
+@app.command()
+def sweep(
+    model: Annotated[str, typer.Option(help="As for estimate.")] = defaults.MODEL,
+    system: Annotated[str, typer.Option(help="As for estimate.")] = defaults.SYSTEM,
+    dtype: Annotated[str | None, typer.Option(help="Of the weights.")] = None,
+    moe_dtype: Annotated[str | None, typer.Option(help="Of the routed experts, where it differs.")] = None,
+    kv_dtype: Annotated[str | None, typer.Option(help="bf16 or fp8.")] = None,
+    isl: Annotated[int, typer.Option(help="Input tokens of a request.")] = defaults.ISL,
+    osl: Annotated[int, typer.Option(help="Output tokens of a request.")] = defaults.OSL,
+    gpus: Annotated[int | None, typer.Option(help="Default: one rack or server.")] = None,
+    max_ttft_ms: Annotated[float, typer.Option(show_default="none")] = inf,
+    max_tpot_ms: Annotated[float, typer.Option(show_default="none")] = inf,
+    mode: Annotated[str, typer.Option(help="aggregated, disaggregated or both.")] = "both",
+    engine: Annotated[str, typer.Option(help="trtllm, vllm or sglang.")] = defaults.ENGINE,
+    sparse_attention: Annotated[bool, typer.Option("--sparse-attention", help="2:4 attention; lossy.")] = False,
+    output: Annotated[Path | None, typer.Option("--output", "--csv", "-o", help="Write the frontier as CSV.")] = None,
+    blocks: BlocksPath = None,
+    calibration: CalibrationPath = None,
+    as_json: AsJson = False,
+) -> None:
+    """Search layouts, batch sizes and pool splits for the most tokens/s per GPU at each speed per user."""
+    from ..system_model.search.sweep import sweep
+
+    result = sweep(
+        model=model, system=system, dtype=dtype, moe_dtype=moe_dtype, kv_dtype=kv_dtype, isl=isl, osl=osl, gpus=gpus,
+        max_ttft_ms=max_ttft_ms, max_tpot_ms=max_tpot_ms, mode=mode, engine=engine, sparse_attention=sparse_attention,
+        output=output, blocks=blocks, calibration=calibration,
+    )  # fmt: skip
+    finish(result, as_json, _show_sweep, passed=result.best is not None)
+
+
+def _deployment(point: "Point") -> str:
+    decode = f"{point.workers} x {point.layout} at {point.concurrency:,}"
+    return f"{point.prefill_workers} x {point.prefill_layout} feed {decode}" if point.prefill_layout else decode
+
+
+def _show_sweep(result: "SweepResult") -> None:
+    if result.best is None:
+        say(f"None of the {result.evaluated:,} deployments meets the latency limits.")
+        return
+    shown = result.frontier[:: -ceil(len(result.frontier) / _SHOWN_POINTS)][::-1]  # thinned, keeping the best
+    rows = [
+        (_deployment(p), f"{p.tokens_per_s_per_user:,.1f}", f"{p.tokens_per_s_per_gpu:,.0f}", f"{p.ttft_ms:,.0f}")
+        for p in shown
+    ]
+    title = f"{result.model} {result.dtype} on {result.gpus:,} GPUs of {result.system}"
+    print_table(title, ["workers, and the concurrency of each", "tokens/s/user", "tokens/s/GPU", "TTFT ms"], rows)
+    say(f"{len(shown)} of the frontier's {len(result.frontier)} points, from {result.evaluated:,} deployments.")
+    say(f"Best: {result.best.tokens_per_s_per_gpu:,.0f} tokens/s per GPU from {_deployment(result.best)}.")
+    for note in result.notes + [f"Wrote {result.output}"] * bool(result.output):
+        say(note)
+
+
+@app.command("ablate")
+@wraps(rack_commands.estimate, assigned=("__annotations__",))
+def ablate(*, as_json: bool, **options: Any) -> None:
+    """Put back Blackwell's mechanisms one at a time, and show what each of Rubin's is worth."""
+    from ..system_model.search.ablate import ablate
+
+    finish(ablate(**options), as_json, _show_ablation)
+
+
+def _show_ablation(result: "Ablation") -> None:
+    rack_commands.show_comparison([result.baseline])
+    rows = [
+        (m.name, m.note, f"{m.ttft_ratio:.3f}", f"{m.tpot_ratio:.3f}") for m in (*result.mechanisms, result.together)
+    ]
+    print_table(
+        "Time without each mechanism, over the time with it", ["mechanism", "", "TTFT", "TPOT"], rows, text_columns=2
+    )

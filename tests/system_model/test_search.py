@@ -1,0 +1,80 @@
+import csv
+from itertools import pairwise
+
+import pytest
+
+from bit2rack import ablate, estimate, sweep
+from bit2rack.common.blocks_file import shipped_blocks
+
+SMALL = {"model": "qwen3-30b-a3b", "system": "gb200-nvl72", "gpus": 8, "isl": 4096, "osl": 512}
+
+
+@pytest.fixture(scope="module")
+def found():
+    return sweep(**SMALL, max_ttft_ms=1000, max_tpot_ms=15)
+
+
+def test_the_frontier_trades_speed_for_throughput_within_the_limits(found):
+    assert found.evaluated > len(found.frontier) > 5
+    assert found.best == found.frontier[-1]
+    for faster, slower in pairwise(found.frontier):
+        assert faster.tokens_per_s_per_user > slower.tokens_per_s_per_user
+        assert faster.tokens_per_s_per_gpu < slower.tokens_per_s_per_gpu
+    assert all(p.ttft_ms <= 1000 and p.tpot_ms <= 15 and p.gpus_used <= 8 for p in found.frontier)
+
+
+@pytest.mark.parametrize("mode", ["aggregated", "disaggregated"])
+def test_estimate_reproduces_each_point(mode):
+    for point in sweep(**SMALL, mode=mode, max_tpot_ms=15).frontier[::3]:
+        options = {way: getattr(point.layout, way) for way in ("tp", "pp", "attn_dp", "ep")}
+        if point.prefill_layout:
+            options |= {f"prefill_{way}": getattr(point.prefill_layout, way) for way in options}
+            options |= {"prefill_workers": point.prefill_workers, "decode_workers": point.workers}
+        users = point.concurrency * options.get("decode_workers", 1)
+        again = estimate(**{k: v for k, v in SMALL.items() if k != "gpus"}, concurrency=users, **options)
+        assert (again.ttft_ms, again.tpot_ms) == pytest.approx((point.ttft_ms, point.tpot_ms), rel=1e-6)
+        assert again.tokens_per_s_per_gpu * point.gpus_used / 8 == pytest.approx(point.tokens_per_s_per_gpu, rel=1e-6)
+
+
+def test_a_tighter_limit_never_gains(found):
+    assert sweep(**SMALL, max_ttft_ms=1000, max_tpot_ms=6).best.tokens_per_s_per_gpu < found.best.tokens_per_s_per_gpu
+
+
+def test_the_command_writes_the_frontier(cli, tmp_path):
+    outcome = cli("sweep", "--model", "llama-3.1-8b", "--gpus", 2, "--json", "-o", tmp_path / "f.csv")
+    rows = list(csv.DictReader((tmp_path / "f.csv").open()))
+    assert [float(row["tokens_per_s_per_gpu"]) for row in rows] == [
+        p["tokens_per_s_per_gpu"] for p in outcome.json["frontier"]
+    ]
+    assert "Best:" in cli("sweep", "--model", "llama-3.1-8b", "--gpus", 1).out
+
+
+def test_limits_that_nothing_meets_fail_and_a_model_that_cannot_fit_is_refused(cli):
+    outcome = cli("sweep", "--model", "llama-3.1-8b", "--gpus", 2, "--max-tpot-ms", 0.001, "--json")
+    assert (outcome.status, outcome.json["best"]) == (1, None)
+    cli("sweep", "--model", "deepseek-r1", "--system", "h100", "--gpus", 2).assert_refused("does not fit")
+    cli("sweep", "--gpus", 0).assert_refused("gpus must be")
+
+
+def test_every_mechanism_is_worth_something_where_it_applies():
+    result = ablate(model="deepseek-r1", attn_dp=16, concurrency=64, isl=65536)
+    worth = {each.name: each for each in result.mechanisms}
+    assert len(worth) == 8
+    assert all(max(each.ttft_ratio, each.tpot_ratio) > 1 for each in worth.values())
+    assert worth["doubled_k"].ttft_ratio > 1.1
+    assert worth["hbm"].tpot_ratio > 1.1
+    assert "nearly nothing" in worth["tma_override"].note
+    assert "lossy" in worth["sparse_attention"].note
+    assert result.together.tpot_ratio > worth["hbm"].tpot_ratio
+
+
+def test_a_mechanism_that_is_already_off_is_worth_exactly_nothing():
+    worth = {each.name: each for each in ablate(model="llama-3.1-8b", blocks=shipped_blocks("blackwell")).mechanisms}
+    for name in ("doubled_k", "exp_rate", "counted_writes", "tma_override", "tile_launch", "nvlink"):
+        assert (worth[name].ttft_ratio, worth[name].tpot_ratio) == (1, 1)
+
+
+def test_the_ablate_command_takes_the_options_of_estimate(cli):
+    assert cli("ablate", "--model", "llama-3.1-70b", "--tp", 4, "--json").json["baseline"]["layout"]["tp"] == 4
+    assert "counted_writes" in cli("ablate", "--model", "llama-3.1-8b").out
+    cli("ablate", "--system", "h100").assert_refused("no Rubin")
