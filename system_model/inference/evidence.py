@@ -13,7 +13,7 @@ class Accuracy:
     status: str
     """One of validated, fitted (the errors are not cross-validated) and extrapolated."""
     errors: dict[str, Errors]
-    """Of `ttft_ms` and `tpot_ms` on the measured runs. An extrapolated estimate has none."""
+    """By measured column, on the measured runs. An extrapolated estimate has none."""
     reasons: tuple[str, ...]
     """What lies outside the measured runs."""
 
@@ -21,7 +21,7 @@ class Accuracy:
         if self.reasons:
             return f"Extrapolated, so no error band applies: {'; '.join(self.reasons)}."
         bands = ", ".join(
-            f"{name.removesuffix('_ms').upper()} {errors.median:.0%} / {errors.p90:.0%}"
+            f"{name.rpartition('_')[0].upper()} {errors.median:.0%} / {errors.p90:.0%}"
             for name, errors in self.errors.items()
         )
         kind = "Cross-validated error" if self.status == "validated" else "Error of the fit itself"
