@@ -1,12 +1,12 @@
 """The commands of the rack model: `system`, `model` and `estimate`."""
 
 from collections.abc import Iterable, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from ..system_model import defaults
+from .options import BlocksPath, CalibrationPath
 from .output import AsJson, finish, print_table, say
 
 if TYPE_CHECKING:
@@ -19,22 +19,22 @@ app = typer.Typer()
 _MODEL_HELP = "A built-in name, a config.json, a folder with one, or a Hugging Face id."
 _SYSTEM_HELP = "A built-in system, or a TOML file that extends one."
 
-Blocks = Annotated[
-    Path | None,
-    typer.Option(metavar="FILE", help="Measurements from `characterize`, in place of the shipped ones."),
-]
+
+def _pool_option(text: str) -> Any:
+    return typer.Option(help=text, rich_help_panel="Disaggregated serving")
 
 
 @app.command()
 def system(
     name: Annotated[str, typer.Argument(help=_SYSTEM_HELP)] = defaults.SYSTEM,
-    blocks: Blocks = None,
+    blocks: BlocksPath = None,
+    calibration: CalibrationPath = None,
     as_json: AsJson = False,
 ) -> None:
     """Show a system's figures, and its derived totals beside the published ones."""
     from ..system_model import api
 
-    finish(api.system(name, blocks=blocks), as_json, _show_system)
+    finish(api.system(name, blocks=blocks, calibration=calibration), as_json, _show_system)
 
 
 @app.command()
@@ -42,12 +42,15 @@ def model(
     name: Annotated[str, typer.Argument(metavar="MODEL", help=_MODEL_HELP)],
     context: Annotated[int, typer.Option(help="Tokens in the sequence.")] = defaults.CONTEXT,
     kv_dtype: Annotated[str, typer.Option(help="bf16 or fp8.")] = defaults.KV_DTYPE,
+    blocks: BlocksPath = None,
+    calibration: CalibrationPath = None,
     as_json: AsJson = False,
 ) -> None:
     """Count a model's parameters and its KV cache."""
     from ..system_model import api
 
-    finish(api.model(name, context=context, kv_dtype=kv_dtype), as_json, _show_model)
+    result = api.model(name, context=context, kv_dtype=kv_dtype, blocks=blocks, calibration=calibration)
+    finish(result, as_json, _show_model)
 
 
 @app.command()
@@ -57,21 +60,33 @@ def estimate(
     dtype: Annotated[
         str | None, typer.Option(help="Of the weights, such as nvfp4, fp8 or bf16. Default: the narrowest.")
     ] = None,
+    moe_dtype: Annotated[str | None, typer.Option(help="Of the routed experts, where it differs.")] = None,
     kv_dtype: Annotated[
         str | None, typer.Option(help="bf16 or fp8. Default: fp8, unless the weights multiply in BF16.")
     ] = None,
     isl: Annotated[int, typer.Option(help="Input tokens of a request.")] = defaults.ISL,
     osl: Annotated[int, typer.Option(help="Output tokens of a request.")] = defaults.OSL,
     concurrency: Annotated[int, typer.Option(help="Requests in flight.")] = defaults.CONCURRENCY,
+    length_spread: Annotated[float, typer.Option(help="Lengths are uniform from 1 - this to 1 times isl and osl.")] = 0,
+    queue: Annotated[bool, typer.Option("--queue", help="Let requests wait when the KV cache is full.")] = False,
     tp: Annotated[int | None, typer.Option(help="Tensor parallelism.")] = None,
     pp: Annotated[int | None, typer.Option(help="Pipeline stages.")] = None,
     attn_dp: Annotated[int | None, typer.Option(help="Data-parallel attention ranks.")] = None,
     ep: Annotated[int | None, typer.Option(help="Expert parallelism; divides tp x attn-dp.")] = None,
+    prefill_workers: Annotated[int | None, _pool_option("Workers that only prefill.")] = None,
+    decode_workers: Annotated[int | None, _pool_option("Workers that only decode, laid out by --tp and so on.")] = None,
+    prefill_tp: Annotated[int | None, _pool_option("A prefill worker's --tp.")] = None,
+    prefill_pp: Annotated[int | None, _pool_option("A prefill worker's --pp.")] = None,
+    prefill_attn_dp: Annotated[int | None, _pool_option("A prefill worker's --attn-dp.")] = None,
+    prefill_ep: Annotated[int | None, _pool_option("A prefill worker's --ep.")] = None,
+    draft_tokens: Annotated[int, typer.Option(help="Speculative decoding: tokens drafted in each step.")] = 0,
+    acceptance: Annotated[float, typer.Option(help="The chance that each is accepted.")] = defaults.ACCEPTANCE,
     engine: Annotated[str, typer.Option(help="trtllm, vllm or sglang.")] = defaults.ENGINE,
     sparse_attention: Annotated[
         bool, typer.Option("--sparse-attention", help="Keep two of every four attention scores. Lossy; Rubin only.")
     ] = False,
-    blocks: Blocks = None,
+    blocks: BlocksPath = None,
+    calibration: CalibrationPath = None,
     as_json: AsJson = False,
 ) -> None:
     """Estimate TTFT, TPOT, tokens/s and memory.
@@ -84,17 +99,29 @@ def estimate(
         model=model,
         system=system,
         dtype=dtype,
+        moe_dtype=moe_dtype,
         kv_dtype=kv_dtype,
         isl=isl,
         osl=osl,
         concurrency=concurrency,
+        length_spread=length_spread,
+        queue=queue,
         tp=tp,
         pp=pp,
         attn_dp=attn_dp,
         ep=ep,
+        prefill_workers=prefill_workers,
+        decode_workers=decode_workers,
+        prefill_tp=prefill_tp,
+        prefill_pp=prefill_pp,
+        prefill_attn_dp=prefill_attn_dp,
+        prefill_ep=prefill_ep,
+        draft_tokens=draft_tokens,
+        acceptance=acceptance,
         engine=engine,
         sparse_attention=sparse_attention,
         blocks=blocks,
+        calibration=calibration,
     )
     finish(result, as_json, _show_estimate)
 
@@ -107,7 +134,7 @@ def show_comparison(estimates: Sequence["Estimate"]) -> None:
         rows = [
             (
                 f"{each.model} {each.dtype}",
-                f"{each.system}, {each.layout}",
+                f"{each.system}, {f'{each.gpus} GPUs in two pools' if each.pools else each.layout}",
                 f"{each.ttft_ms:,.1f}",
                 f"{each.tpot_ms:,.2f}",
                 f"{each.tokens_per_s_per_gpu:,.0f}",
@@ -116,7 +143,7 @@ def show_comparison(estimates: Sequence["Estimate"]) -> None:
             if its_load == load
         ]
         print_table(load, ("model", "system", "TTFT ms", "TPOT ms", "tokens/s/GPU"), rows, text_columns=2)
-    _show_notes(note for each in estimates for note in each.notes)
+    _show_notes(note for each in estimates for note in (str(each.accuracy), *each.notes))
 
 
 def _show_estimate(result: "Estimate") -> None:
@@ -129,6 +156,14 @@ def _show_estimate(result: "Estimate") -> None:
     print_table("Where the time goes", ("", "TTFT ms", "bound", "TPOT ms", "bound"), rows)
     parts = ", ".join(f"{name} {size:,.1f}" for name, size in result.memory_gb.items())
     say(f"Memory per GPU: {result.memory_gb_per_gpu:,.1f} GB ({parts}), KV in {result.kv_dtype}")
+    if pools := result.pools:
+        say(f"Decode pool: {pools.decode_workers} x {result.layout}")
+        say(
+            f"Prefill pool: {pools.prefill_workers} x {pools.prefill_layout} of {pools.prefill_gpu}, "
+            f"{pools.prefill_load:.0%} busy; {pools.balanced_prefill_workers:,.1f} would keep the decode pool full"
+        )
+    for status, names in result.inputs.items():
+        say(f"Inputs {status}: {', '.join(names)}")
     say()
     show_comparison([result])
 
@@ -137,12 +172,16 @@ def _show_model(result: "ModelSummary") -> None:
     rows = [
         ("total parameters", result.total_params),
         ("active parameters", result.active_params),
+        ("  without the input embedding", result.active_params_without_embedding),
+        ("multi-token prediction parameters", result.draft_params),
         (f"KV bytes for {result.context:,} tokens in {result.kv_dtype}", result.kv_bytes_per_sequence),
         ("hidden size", result.hidden_size),
         ("layers", result.layers),
         *((f"  with {kind}", count) for kind, count in result.sublayers.items()),
     ]
     print_table(result.name, ("", "count"), ((name, f"{count:,}") for name, count in rows))
+    if result.checkpoint_dtype:
+        say(f"The checkpoint is quantised to {result.checkpoint_dtype}.")
     _show_notes(result.notes)
 
 
@@ -167,6 +206,13 @@ def _show_system(result: "SystemSummary") -> None:
             row[2:] = f"{check.published:,g}", "" if check.residual is None else f"{check.residual:+z.1%}"
         rows.append(row)
     print_table("Peaks of one GPU, then totals", ("", "derived", "published", "residual"), rows)
+    transfers = [
+        (name, each.small_by, each.large_by, f"{each.small_us:,.1f}", f"{each.large_gb_per_s:,.0f}")
+        for name, each in result.transfers.items()
+    ]
+    print_table(
+        "Predicted transfers", ("", "16 KiB by", "1 GiB by", "16 KiB us", "1 GiB GB/s"), transfers, text_columns=3
+    )
     _show_notes(result.notes)
 
 
