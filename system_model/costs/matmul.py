@@ -40,7 +40,7 @@ def tiled_s(
     The groups of a `ragged` matmul have `rows` on average.
     """
     mac_s = 2 * device.sms / (device.peak_flops[dtype.mode] * kernel.tensor_share)
-    operand_s = dtype.input_bytes / (kernel.feed_bytes_per_cycle * device.clock_hz)
+    operand_s = dtype.input_bytes / (kernel.feed_bytes_per_cycle * device.operand_feed_factor * device.clock_hz)
     output_s, lost = kernel.epilogue_cycles_per_output / device.clock_hz, kernel.idle_wave_share
     filled_s = idle_s = float("inf")
     for height, width, cluster in tiles:

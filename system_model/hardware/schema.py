@@ -33,6 +33,8 @@ class Chip(Document):
     softmax_units_per_sm: Count | None = None
     compressors_per_sm: Count | None = None
     """Where one of these three is left out, there is one for each tensor core."""
+    operand_feed_factor: Amount = 1.0
+    """Multiplies the fitted rate at which an SM takes in a matmul's operands."""
     clock_ghz: Amount
     memory_gb: Amount
     memory_tb_per_s: Amount

@@ -37,10 +37,12 @@ def test_estimate_passes_on_every_option(cli):
         assert result[key] == getattr(expected, key)
 
 
-def test_estimate_shows_its_layout_and_that_it_is_uncalibrated(cli):
+def test_estimate_shows_its_layout_and_how_far_to_trust_it(cli):
     out = cli("estimate", "--system", "h200").out
     assert "8 GPUs (TP8)" in out
-    assert "Uncalibrated" in out
+    assert "on measured runs (median / p90): TTFT" in out
+    rubin = cli("estimate").out
+    assert "Extrapolated" in rubin and "inherits blackwell's constants" in rubin
 
 
 def test_blocks_file(cli, tmp_path):
@@ -58,9 +60,9 @@ def test_comparison(capsys):
     show_comparison(estimates)
     out = capsys.readouterr().out
     for each in estimates:
-        (row,) = (line for line in out.splitlines() if each.system in line)
+        (row,) = (line for line in out.splitlines() if f"{each.system}," in line)
         assert f"{each.tpot_ms:,.2f}" in row
-    assert out.count("Uncalibrated") == 1
+    assert out.count("The layout is the smallest") == 1
 
 
 @pytest.mark.parametrize(

@@ -111,5 +111,6 @@ def test_the_handshake_costs_two_more_crossings_and_its_measured_cycles(changed_
 def test_memory_latency_reaches_the_gap_between_kernels(system_file):
     slow = system_file('extends = "vr-nvl72"\n[gpu]\nmemory_latency_us = 1.3')
     before, after = (estimate(**CASES[1], system=name).breakdown for name in ("vr-nvl72", slow))
-    kernels = before["decode.kernel_launch"] / 2.5e-3
+    # Each layer has four matmuls, attention, the activation and two all-reduces; then come three for the logits.
+    kernels = 80 * 8 + 3
     assert after["decode.kernel_gap"] - before["decode.kernel_gap"] == pytest.approx(kernels * 1e-3)
