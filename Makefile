@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: all setup test lint blocks benchmarks signoff million-packets full-size variants clean
+.PHONY: all setup test lint blocks benchmarks accuracy calibration signoff million-packets full-size variants clean
 
 all: setup ## The main job: Verilog, verification, cycles, tokens per second
 	$(BIN)/bit2rack demo
@@ -36,13 +36,30 @@ $(PEER_VENV)/.installed: pyproject.toml constraints.txt
 	$(PEER_VENV)/bin/python -m pip install --quiet --constraint constraints.txt --editable . torch==2.13.0 mmasim==2.1.1
 	touch $@
 
-benchmarks: setup $(PEER_VENV)/.installed
+ESTIMATOR_VENV := build/aiconfigurator-venv
+
+$(ESTIMATOR_VENV)/.installed:
+	$(PYTHON) -m venv $(ESTIMATOR_VENV)
+	$(ESTIMATOR_VENV)/bin/python -m pip install --quiet aiconfigurator==0.12.0
+	touch $@
+
+benchmarks: setup $(PEER_VENV)/.installed $(ESTIMATOR_VENV)/.installed
 	$(BIN)/python benchmarks/bulk_driver.py
 	$(BIN)/python benchmarks/long_row.py
 	$(BIN)/python benchmarks/fabric.py
 	$(BIN)/python benchmarks/tile_scheduler.py
 	$(BIN)/python benchmarks/tma_experts.py
 	$(PEER_VENV)/bin/python benchmarks/golden_gemm.py
+	$(BIN)/python benchmarks/sweep.py $(ESTIMATOR_VENV)/bin/aiconfigurator
+
+# DATA holds measured/ and models/; see docs/data.md.
+DATA ?= ../shared
+
+accuracy: $(INSTALLED) ## The tables of docs/accuracy.md
+	$(BIN)/python benchmarks/accuracy.py $(DATA)/measured $(DATA)/models
+
+calibration: $(INSTALLED) ## Fit the shipped constants again after a change to the rack model or to the blocks
+	$(BIN)/bit2rack calibrate $(DATA)/measured --models $(DATA)/models -o system_model/calibration/shipped.json
 
 signoff: million-packets full-size variants ## Slow evidence, kept out of CI
 

@@ -1,10 +1,10 @@
 """How weights and the KV cache are stored, and which tensor core mode multiplies them."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 
-@dataclass(frozen=True)
-class Dtype:
+class Dtype(NamedTuple):
     name: str
     element_bytes: float
     """Stored per element, with its share of the block's scale."""

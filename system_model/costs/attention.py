@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ..calibration.constants import Fitted, fitted
 from ..dtypes import BF16, Dtype
-from .device import Cost, Device
+from .device import Cost, Device, remembered
 from .numbers import Number, larger, smaller, whole
 
 _TILE = 128
@@ -95,6 +95,7 @@ class _Heads(NamedTuple):
     """Elements that one KV head holds for a token."""
 
 
+@remembered
 def grouped_attention(
     device: Device, sequences: Number, new: Number, past: Number, query_heads: Number, kv_heads: Number,
     head_dim: Number, kv: Dtype, *, window: int = 0, decode: bool, repeated: bool = False,
@@ -109,6 +110,7 @@ def grouped_attention(
     return _prefill(device, heads, sequences, new, past, kv, window)
 
 
+@remembered
 def latent_attention(
     device: Device, sequences: Number, new: Number, past: Number, heads: Number, kv: Dtype, *,
     kv_rank: int = 512, rope_dim: int = 64, nope_dim: int = 128, value_dim: int = 128, decode: bool,

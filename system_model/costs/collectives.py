@@ -5,7 +5,7 @@ from math import ceil, log2
 from typing import ClassVar
 
 from ..calibration.constants import Fitted, fitted
-from .device import Cost, Device
+from .device import Cost, Device, remembered
 from .expert_exchange import expert_combine, expert_dispatch
 from .links import NO_LEG, STREAM_SHARE, Leg, Plan, Spread, quickest, send, spread
 from .numbers import Number, smaller
@@ -65,6 +65,7 @@ class FusedAllReduce(Fitted):
     two_shot_share: float = fitted(0.55, 0.1, 1)
 
 
+@remembered
 def collective(device: Device, op: str, size_bytes: Number, gpus: int, *, stride: int = 1) -> Cost:
     """NCCL's all_reduce, all_gather, reduce_scatter or alltoall, on a buffer of this total size.
 
@@ -77,6 +78,7 @@ def collective(device: Device, op: str, size_bytes: Number, gpus: int, *, stride
     return quickest(device, _nccl_plans(device, op, size_bytes, group.local), leg)
 
 
+@remembered
 def all_reduce(device: Device, size_bytes: Number, gpus: int) -> Cost:
     """The best that a serving stack has: its own kernels within a domain, or NCCL's."""
     if gpus == 1 or gpus > device.domain_gpus:

@@ -1,7 +1,9 @@
 """One GPU as the cost functions see it: plain rates and delays, worked out once."""
 
+from collections.abc import Callable
 from copy import copy
-from typing import NamedTuple, Self
+from functools import wraps
+from typing import Any, Concatenate, NamedTuple, ParamSpec, Self, TypeVar
 
 from ...common.blocks_file import BlocksFile
 from ..calibration.store import Calibration, FittedT
@@ -13,6 +15,10 @@ from .constants import Constants
 from .data_movement import DataMovement
 
 Waits = tuple[tuple[str, float], ...]
+Shape = ParamSpec("Shape")
+PriceT = TypeVar("PriceT")
+
+_MOST_PRICES = 50_000
 
 
 class Cost(NamedTuple):
@@ -47,11 +53,13 @@ class Device:
         self.architecture = gpu.preset
         self.calibration = calibration
         self.constants = constants = Constants()
+        self.prices: dict[Any, Any] | None = None
 
         peaks = {dtype.mode: measured.peak_flops(dtype.mode) for dtype in DTYPES.values()}
         self.peak_flops = {mode: flops for mode, flops in peaks.items() if flops is not None}
         self.sms = gpu.sms
         self.clock_hz = gpu.clock_ghz * 1e9
+        self.operand_feed_factor = gpu.operand_feed_factor
         self.peak_memory_bytes_per_s = gpu.reachable_memory_tb_per_s * 1e12
         self.usable_memory_bytes = gpu.memory_gb * 1e9 * constants.usable_memory_share
 
@@ -83,5 +91,28 @@ class Device:
 
     def under(self, calibration: Calibration) -> Self:
         other = copy(self)
-        other.calibration = calibration
+        other.calibration, other.prices = calibration, None
         return other
+
+    def remembering(self) -> Self:
+        """For a search or a simulation, which prices the same kernels again and again. It takes no arrays."""
+        other = copy(self)
+        other.prices = {}
+        return other
+
+
+def remembered(price: Callable[Concatenate[Device, Shape], PriceT]) -> Callable[Concatenate[Device, Shape], PriceT]:
+    """On a `remembering` device, each shape is priced once."""
+
+    @wraps(price)
+    def look_up(device: Device, /, *args: Shape.args, **options: Shape.kwargs) -> PriceT:
+        if (prices := device.prices) is None:
+            return price(device, *args, **options)
+        key = (price, args, *options.items())
+        if (found := prices.get(key)) is None:
+            if len(prices) >= _MOST_PRICES:
+                prices.clear()
+            found = prices[key] = price(device, *args, **options)
+        return found
+
+    return look_up

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from ..calibration.constants import Fitted, fitted
 from ..dtypes import BF16, Dtype
-from .device import Cost, Device
+from .device import Cost, Device, remembered
 from .links import NO_LEG, STREAM_SHARE, Leg, Plan, quickest, spread
 from .numbers import Number
 
@@ -41,6 +41,7 @@ class Routing(Fitted):
     """To count one token's choice of one expert; a scan, which more SMs do not shorten."""
 
 
+@remembered
 def expert_dispatch(
     device: Device, tokens_per_rank: Number, hidden: int, per_token: int, gpus: int, dtype: Dtype
 ) -> Cost:
@@ -56,6 +57,7 @@ def expert_dispatch(
     return quickest(device, plans, exchange_leg(device, tokens_per_rank * token_bytes, per_token, gpus))
 
 
+@remembered
 def expert_combine(device: Device, tokens_per_rank: Number, hidden: int, per_token: int, gpus: int) -> Cost:
     if gpus == 1:
         return Cost(0.0, "nvlink")

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from ..calibration.constants import fitted
 from ..dtypes import Dtype
-from .device import Cost, Device
+from .device import Cost, Device, remembered
 from .gemm import Stream
 from .matmul import ACTIVATION_BYTES, TiledKernel, limit, overlapped, tiled_s
 from .numbers import Number, whole
@@ -33,6 +33,7 @@ class ExpertKernel(TiledKernel):
     """Finding each resident expert's rows and describing its matmuls, even if it gets no token."""
 
 
+@remembered
 def experts(
     device: Device, tokens: Number, hidden: Number, width: Number, count: Number, per_token: Number, ep: Number,
     dtype: Dtype, *, gated: bool = True, balanced: bool = False, low_latency: bool | None = None, alone: bool = False,

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from ..calibration.constants import Fitted, fitted
 from ..dtypes import Dtype
-from .device import Cost, Device
+from .device import Cost, Device, remembered
 from .matmul import ACTIVATION_BYTES, TiledKernel, limit, overlapped, tiled_s
 from .numbers import Number
 
@@ -53,6 +53,7 @@ class Quantiser(Fitted):
     """On one SM."""
 
 
+@remembered
 def elementwise(device: Device, moved_bytes: Number) -> Cost:
     """Norms, activations, RoPE and the like. No table times them, so they stream as a BF16 matmul's weights do."""
     stream, share = device.tuned(Stream), device.tuned(GemmKernel, "bf16").memory_share
@@ -60,6 +61,7 @@ def elementwise(device: Device, moved_bytes: Number) -> Cost:
     return Cost(busy_s, "memory", (("kernel_launch", 1e-6 * stream.launch_us), *device.kernel_waits[1:]))
 
 
+@remembered
 def gemm(
     device: Device, rows: Number, inputs: Number, outputs: Number, dtype: Dtype, groups: Number = 1,
     *, quantise_input: bool = False, alone: bool = False,

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import NamedTuple
 
-from .device import Cost, Device, Link
+from .device import Cost, Device, Link, remembered
 from .numbers import Number, smaller
 
 STREAM_SHARE = 0.85
@@ -82,6 +82,7 @@ def stream(device: Device, link: Link, size_bytes: Number) -> Cost:
     return Cost(size_bytes / (link.bytes_per_s * STREAM_SHARE), link.name, waits)
 
 
+@remembered
 def send(device: Device, size_bytes: Number, *, leaves_domain: bool) -> Cost:
     return stream(device, device.network if leaves_domain else device.nvlink, size_bytes)
 

@@ -160,6 +160,7 @@ def sweep(
     require_choice("engine", engine, ENGINES)
     hardware, replacements, loaded = load_system(system), given_blocks(blocks), load_model(model)
     device = Device(hardware, replacements, load_calibration(calibration), sparse_attention=sparse_attention)
+    device = device.remembering()
     precision = choose_precision(loaded, device, dtype, moe_dtype, kv_dtype)
     gpus = gpus or hardware.parts.rack.gpus
     candidates = workers(loaded, device, precision, gpus, isl, osl)
