@@ -14,7 +14,8 @@ from .output import AsJson, finish, print_table, say
 
 if TYPE_CHECKING:
     from ..system_model.search.ablate import Ablation
-    from ..system_model.search.sweep import Point, SweepResult
+    from ..system_model.search.deployments import Point
+    from ..system_model.search.sweep import SweepResult
 
 app = typer.Typer()
 
@@ -34,6 +35,8 @@ def sweep(
     max_ttft_ms: Annotated[float, typer.Option(show_default="none")] = inf,
     max_tpot_ms: Annotated[float, typer.Option(show_default="none")] = inf,
     mode: Annotated[str, typer.Option(help="aggregated, disaggregated or both.")] = "both",
+    draft_tokens: Annotated[int, typer.Option(help="Speculative decoding: tokens drafted in each step.")] = 0,
+    acceptance: Annotated[float, typer.Option(help="The chance that each is accepted.")] = defaults.ACCEPTANCE,
     engine: Annotated[str, typer.Option(help="trtllm, vllm or sglang.")] = defaults.ENGINE,
     sparse_attention: Annotated[bool, typer.Option("--sparse-attention", help="2:4 attention; lossy.")] = False,
     output: Annotated[Path | None, typer.Option("--output", "--csv", "-o", help="Write the frontier as CSV.")] = None,
@@ -47,7 +50,7 @@ def sweep(
     result = sweep(
         model=model, system=system, dtype=dtype, moe_dtype=moe_dtype, kv_dtype=kv_dtype, isl=isl, osl=osl, gpus=gpus,
         max_ttft_ms=max_ttft_ms, max_tpot_ms=max_tpot_ms, mode=mode, engine=engine, sparse_attention=sparse_attention,
-        output=output, blocks=blocks, calibration=calibration,
+        draft_tokens=draft_tokens, acceptance=acceptance, output=output, blocks=blocks, calibration=calibration,
     )  # fmt: skip
     finish(result, as_json, _show_sweep, passed=result.best is not None)
 
@@ -58,7 +61,9 @@ def _deployment(point: "Point") -> str:
 
 
 def _show_sweep(result: "SweepResult") -> None:
-    if result.best is None:
+    from ..system_model.search.sweep import estimate_options
+
+    if result.best is None or result.best_estimate is None:
         say(f"None of the {result.evaluated:,} deployments meets the latency limits.")
         return
     shown = result.frontier[:: -ceil(len(result.frontier) / _SHOWN_POINTS)][::-1]  # thinned, keeping the best
@@ -70,8 +75,13 @@ def _show_sweep(result: "SweepResult") -> None:
     print_table(title, ["workers, and the concurrency of each", "tokens/s/user", "tokens/s/GPU", "TTFT ms"], rows)
     say(f"{len(shown)} of the frontier's {len(result.frontier)} points, from {result.evaluated:,} deployments.")
     say(f"Best: {result.best.tokens_per_s_per_gpu:,.0f} tokens/s per GPU from {_deployment(result.best)}.")
-    for note in result.notes + [f"Wrote {result.output}"] * bool(result.output):
+    flags = (f"--{name.replace('_', '-')} {count}" for name, count in estimate_options(result.best).items())
+    say(f"For where its time goes, run estimate with the same options and {' '.join(flags)}")
+    explained = result.best_estimate
+    for note in dict.fromkeys([str(explained.accuracy), *result.notes]):
         say(note)
+    if result.output:
+        say(f"Wrote {result.output}")
 
 
 @app.command("ablate")

@@ -24,7 +24,6 @@ from .models.summary import ModelSummary, summarise_model
 
 _MAX_COUNT = 10**9
 _MAX_WAYS = 1024
-_MAX_DRAFT_TOKENS = 64
 
 
 def system(
@@ -100,7 +99,7 @@ def estimate(
     prefill_ways = {"tp": prefill_tp, "pp": prefill_pp, "attn_dp": prefill_attn_dp, "ep": prefill_ep}
     require_counts(_MAX_COUNT, isl=isl, osl=osl, concurrency=concurrency, **counts)
     require_counts(_MAX_WAYS, **ways, **{f"prefill_{name}": count for name, count in prefill_ways.items()})
-    require_counts(_MAX_DRAFT_TOKENS, draft_tokens=draft_tokens or None)
+    require_counts(defaults.MAX_DRAFT_TOKENS, draft_tokens=draft_tokens or None)
     require_range("length_spread", length_spread, 0, 1)
     require_range("acceptance", acceptance, 0, 1)
     require_choice("engine", engine, ENGINES)

@@ -5,6 +5,7 @@ import pytest
 
 from bit2rack import ablate, estimate, sweep
 from bit2rack.common.blocks_file import shipped_blocks
+from bit2rack.system_model.search.sweep import estimate_options
 
 SMALL = {"model": "qwen3-30b-a3b", "system": "gb200-nvl72", "gpus": 8, "isl": 4096, "osl": 512}
 
@@ -24,16 +25,16 @@ def test_the_frontier_trades_speed_for_throughput_within_the_limits(found):
 
 
 @pytest.mark.parametrize("mode", ["aggregated", "disaggregated"])
-def test_estimate_reproduces_each_point(mode):
-    for point in sweep(**SMALL, mode=mode, max_tpot_ms=15).frontier[::3]:
-        options = {way: getattr(point.layout, way) for way in ("tp", "pp", "attn_dp", "ep")}
-        if point.prefill_layout:
-            options |= {f"prefill_{way}": getattr(point.prefill_layout, way) for way in options}
-            options |= {"prefill_workers": point.prefill_workers, "decode_workers": point.workers}
-        users = point.concurrency * options.get("decode_workers", 1)
-        again = estimate(**{k: v for k, v in SMALL.items() if k != "gpus"}, concurrency=users, **options)
+@pytest.mark.parametrize(("change", "gpus"), [({}, 8), ({"draft_tokens": 2}, 8), ({"system": "vr-nvl144-cpx"}, 24)])
+def test_estimate_reproduces_each_point(mode, change, gpus):
+    options = {name: value for name, value in (SMALL | change).items() if name != "gpus"}
+    result = sweep(**options, gpus=8, mode=mode, max_tpot_ms=15)
+    assert result.gpus == gpus
+    assert result.best_estimate.tpot_ms == pytest.approx(result.best.tpot_ms)
+    for point in result.frontier[::3]:
+        again = estimate(**options, **estimate_options(point))
         assert (again.ttft_ms, again.tpot_ms) == pytest.approx((point.ttft_ms, point.tpot_ms), rel=1e-6)
-        assert again.tokens_per_s_per_gpu * point.gpus_used / 8 == pytest.approx(point.tokens_per_s_per_gpu, rel=1e-6)
+        assert again.tokens_per_s_per_gpu * point.gpus_used / gpus == pytest.approx(point.tokens_per_s_per_gpu)
 
 
 def test_a_tighter_limit_never_gains(found):

@@ -1,0 +1,126 @@
+"""Trying every deployment of some workers on some GPUs."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from math import inf
+
+import numpy as np
+
+from ..inference.closed_loop import steady_state
+from ..inference.phases import Speculation
+from ..inference.pools import DecodePool, PrefillPool, decode_pool, join_pools, prefill_pool
+from ..inference.worker import Layout, Worker, Workload
+from .space import loads
+
+
+@dataclass(frozen=True)
+class Point:
+    mode: str
+    tokens_per_s_per_gpu: float
+    """Over all the GPUs given, idle ones too."""
+    tokens_per_s_per_user: float
+    ttft_ms: float
+    tpot_ms: float
+    gpus_used: int
+    workers: int
+    layout: Layout
+    concurrency: int
+    """These three are of the workers that decode; the concurrency is each one's."""
+    prefill_workers: int = 0
+    prefill_layout: Layout | None = None
+
+
+@dataclass(frozen=True)
+class Search:
+    gpus: int
+    prefill_gpus: int
+    """On top of `gpus`. Where there are any, prefill pools run on them alone."""
+    isl: int
+    osl: int
+    engine: str
+    speculation: Speculation
+    max_ttft_s: float
+    max_tpot_s: float
+
+    @property
+    def _all_gpus(self) -> int:
+        return self.gpus + self.prefill_gpus
+
+    def aggregated(self, candidates: list[Worker]) -> tuple[int, list[Point]]:
+        evaluated, points = 0, []
+        for worker in candidates:
+            layout, copies = worker.layout, self.gpus // worker.layout.gpus
+            for workload in loads(worker, self.isl, self.osl):
+                state = steady_state(worker, workload, self.engine, speculation=self.speculation)
+                evaluated += 1
+                if state.ttft_s > self.max_ttft_s or state.tpot_s > self.max_tpot_s:
+                    break  # both only grow with the load
+                used = copies * layout.gpus
+                figures = _figures(state.tokens_per_s_per_gpu * used / self._all_gpus, state.ttft_s, state.tpot_s)
+                points.append(Point("aggregated", *figures, used, copies, layout, workload.concurrency))
+        return evaluated, points
+
+    def disaggregated(self, prefillers: list[Worker], candidates: list[Worker]) -> tuple[int, list[Point]]:
+        """Each kind of worker is priced once; every pairing and split of the GPUs is then plain arithmetic."""
+        decode_gpus = self.gpus if self.prefill_gpus else self.gpus - 1
+        decoders = [each for one in candidates if one.layout.gpus <= decode_gpus for each in self._decoders(one)]
+        splits = [
+            (index, count)
+            for index, (layout, _) in enumerate(decoders)
+            for count in _spread(decode_gpus // layout.gpus)
+        ]
+        if not splits:
+            return 0, []
+        which, counts = np.array(splits).T
+        columns = np.array([pool[:-1] for _, pool in decoders], float)[which].T
+        decode = DecodePool(*columns)
+
+        evaluated, points = 0, []
+        spare_gpus = np.full(len(counts), self.prefill_gpus) if self.prefill_gpus else self.gpus - counts * decode.gpus
+        for layout, prefill in self._prefillers(prefillers):
+            prefill_counts = spare_gpus // layout.gpus
+            joined = join_pools(prefill, np.maximum(prefill_counts, 1), decode, counts)
+            evaluated += int((prefill_counts >= 1).sum())
+            within = (prefill_counts >= 1) & (joined.ttft_s <= self.max_ttft_s) & (joined.tpot_s <= self.max_tpot_s)
+            rate = joined.tokens_per_s_per_gpu * joined.gpus / self._all_gpus
+            for n in np.flatnonzero(within)[undominated(joined.tpot_s[within], rate[within])]:
+                decode_side = (int(counts[n]), decoders[which[n]][0], int(decode.concurrency[n]))
+                figures = _figures(rate[n], joined.ttft_s[n], joined.tpot_s[n])
+                used, prefill_side = int(joined.gpus[n]), (int(prefill_counts[n]), layout)
+                points.append(Point("disaggregated", *figures, used, *decode_side, *prefill_side))
+        return evaluated, points
+
+    def _decoders(self, worker: Worker) -> Iterable[tuple[Layout, DecodePool]]:
+        over_network = self.gpus > worker.device.domain_gpus or self.prefill_gpus > 0
+        for workload in loads(worker, self.isl, self.osl):
+            pool = decode_pool(worker, workload, self.engine, speculation=self.speculation, over_network=over_network)
+            yield worker.layout, pool
+            if pool.tpot_s > self.max_tpot_s:
+                return
+
+    def _prefillers(self, candidates: list[Worker]) -> list[tuple[Layout, PrefillPool]]:
+        """A worker that another of its size beats in both latency and rate can never be on the frontier."""
+        fitting = [worker for worker in candidates if worker.fits(Workload(self.isl, 1, worker.layout.attn_dp))]
+        pools = [(worker.layout, prefill_pool(worker, self.isl, self.engine)) for worker in fitting]
+        kept = []
+        for size in sorted({layout.gpus for layout, _ in pools}):
+            same = [(layout, pool) for layout, pool in pools if layout.gpus == size]
+            latencies, rates = np.array([(pool.latency_s, pool.requests_per_s) for _, pool in same]).T
+            kept += [same[n] for n in undominated(latencies, rates)]
+        return kept
+
+
+def _figures(tokens_per_s_per_gpu: float, ttft_s: float, tpot_s: float) -> tuple[float, float, float, float]:
+    return float(tokens_per_s_per_gpu), float(1 / tpot_s), float(ttft_s * 1e3), float(tpot_s * 1e3)
+
+
+def _spread(most: int) -> list[int]:
+    """Every count up to `most`, or for a large cluster 64 spread evenly."""
+    return sorted({max(1, most * n // 64) for n in range(1, 65)}) if most else []
+
+
+def undominated(costs: np.ndarray, gains: np.ndarray) -> np.ndarray:
+    """The indices, by rising cost, of the entries that gain more than every cheaper one."""
+    order = np.lexsort((-gains, costs))
+    best_before = np.maximum.accumulate(np.concatenate([[-inf], gains[order]]))[:-1]
+    return order[gains[order] > best_before]
