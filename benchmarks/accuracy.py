@@ -27,6 +27,8 @@ def collect(errors: Errors, sample: Sample, predicted: np.ndarray, group: Callab
     scored = (sample.weights > 0) & ~np.isnan(predicted)
     for row, column in np.argwhere(scored):
         name = sample.kind.name + f" {sample.kind.measured[column]}" * (len(sample.kind.measured) > 1)
+        if sample.kind.name == "training":
+            name += ", 26.06 on" if sample.rows[row].is_current else ", older"
         for label in ("all", group(sample.rows[row])):
             errors[name, label].append(abs(predicted[row, column] / sample.measured[row, column] - 1))
     return errors
