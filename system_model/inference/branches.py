@@ -21,6 +21,7 @@ from .worker import Part, Worker
 
 Priced = Iterator[tuple[str, Cost]]
 _PROJECTIONS = "attention_projections"
+_INDEXER_PASSES = ("scale or normalise", "RoPE", "Hadamard rotation", "quantise to FP8")
 
 
 def branch_kernels(part: Part, worker: Worker, load: Load) -> Priced:
@@ -60,12 +61,16 @@ def _latent(layer: LatentAttention, part: Part, worker: Worker, load: Load) -> P
     yield stream(worker, 2 * load.tokens * (layer.q_rank + layer.kv_rank))  # the latents' norms
     if layer.indexer:
         yield from _matmuls(_PROJECTIONS, ("index_query", "index_key"), part, worker, load.tokens)
-        yield stream(worker, 2 * load.tokens * (layer.indexer.heads + 1) * layer.indexer.head_dim)  # RoPE and FP8
+        for vectors in (layer.indexer.heads, 1):  # the queries, then the key
+            for _ in _INDEXER_PASSES:
+                yield stream(worker, 2 * load.tokens * vectors * layer.indexer.head_dim)
     for batch in load.batches:
         sequences, _, new, past, absorbed = batch
-        if layer.selected and past + new > layer.selected:
-            if layer.indexer:
-                yield "indexer", index(device, layer.indexer, sequences, new, past)
+        selecting = layer.selected and past + new > layer.selected
+        # Decode replays one CUDA graph, so it runs the indexer even while every key is chosen.
+        if layer.indexer and (selecting or batch.decode):
+            yield "indexer", index(device, layer.indexer, sequences, new, past)
+        if selecting:
             # Each query gathers its own keys, so it is a decode of its own.
             sequences, new, past, absorbed = batch.tokens, 1, _mean_selected(batch, layer.selected) - 1, True
         if absorbed:

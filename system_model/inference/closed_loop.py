@@ -4,7 +4,7 @@ from math import ceil
 from typing import NamedTuple
 
 from ..costs.numbers import Number, larger, log, smaller
-from .engine import Arrivals, Engine, arrivals_of
+from .engine import Arrivals, Engine
 from .phases import (
     NO_SPECULATION,
     Decode,
@@ -62,7 +62,7 @@ def steady_state(
     calibration = worker.device.calibration
     constants = calibration.get(Engine, engine)
     loop, running, prefill, decode = price_loop(worker, workload, engine, length_spread, speculation)
-    ttft_s, tpot_s, before, between = loop_latency(loop, constants, arrivals_of(calibration, engine, length_spread))
+    ttft_s, tpot_s, before, between = loop_latency(loop, constants, calibration.get(Arrivals, engine))
     tokens_per_s = workload.concurrency * loop.osl / (ttft_s + (loop.osl - 1) * tpot_s)
     return SteadyState(
         Phase(prefill, prefill_scales(constants), loop.prefill.latency_steps, before),
@@ -87,34 +87,39 @@ def price_loop(
 
 
 def loop_latency(loop: Loop, engine: Engine, arrivals: Arrivals) -> Latency:
+    """In one request's life, each other user of its rank has one prompt prefilled, and each is counted once."""
     prefill, decode, osl, waiting_share = loop
-    others, steps = decode.sequences - 1, larger(osl / decode.tokens_per_step, 1)
-    decode_s, times = decode.step_s(engine), prefill.times(engine)
+    users, per_step, bursts = decode.sequences, decode.tokens_per_step, arrivals.burst_share
+    decode_s, times, steps = decode.step_s(engine), prefill.times(engine), (osl - 1) / per_step
 
-    # Prompts that arrive within one step share it, up to its budget of tokens.
-    companions = others / steps + arrivals.companions * log(decode.sequences) / _LN2
-    prompts = smaller(1 + companions, prefill.most_prompts)
-    prefill_s = times.step_s(prompts)
+    # Prompts that arrive within one step share it, up to its budget of tokens. A burst fills its steps.
+    companions = (users - 1) / (steps + 1) + arrivals.companions * log(users) / _LN2
+    most = prefill.most_prompts
+    prompts = smaller(1 + companions, most)
+    mixed_s, full_s = times.step_s(prompts), times.step_s(most)
+    step_s = (1 - bursts) * mixed_s + bursts * full_s
+    batch_s = times.gpu_s((1 - bursts) * prompts + bursts * most)
 
-    # In one request's life, each other user of its rank has one prompt prefilled. In a burst, half of those
-    # come before its first token, and they fill their steps.
-    in_burst = others * arrivals.burst_share / 2
-    burst_s = in_burst * prefill.occupied_steps * times.step_s(prefill.most_prompts) / prefill.most_prompts
-    mixed_steps = (others - 2 * in_burst) * prefill.occupied_steps / prompts
+    # Of a burst's other steps, half come before the request's own and half after.
+    burst_s = bursts / 2 * (users / most - 1) * prefill.occupied_steps * full_s
+    mixed_steps = (1 - bursts) * (users / prompts - 1) * prefill.occupied_steps
     shareable_s = decode.sums._replace(attention=0, collectives=0).seconds(decode_scales(engine))
-    saved_s = engine.piggyback_share * smaller(mixed_steps, steps) * smaller(shareable_s, prefill_s)
-    stall_s = (mixed_steps * prefill_s + burst_s - saved_s) / osl
-    tpot_s = decode_s / decode.tokens_per_step + stall_s
+    saved_s = engine.piggyback_share * smaller(mixed_steps, steps) * smaller(shareable_s, mixed_s)
 
-    own_s, batch_s = times.alone_s, times.gpu_s(prompts)
+    # The stalls fall evenly on the steps that the request waits for and those that make its later tokens.
+    waited_steps = smaller(arrivals.waited_steps, smaller(users - 1, steps))
+    early_tokens = larger(waited_steps * per_step, 1)
+    stall_s = (mixed_steps * mixed_s + burst_s - saved_s) / (early_tokens + osl - 1)
+    tpot_s = decode_s / per_step + stall_s
+
     before = {
-        "host": prefill.latency_steps * (prefill_s - batch_s),
+        "host": prefill.latency_steps * (step_s - batch_s),
         "request": arrivals.request_ms * 1e-3,
-        "other_prefills": prefill.latency_steps * (batch_s - own_s) + burst_s,
-        "scheduling": smaller(arrivals.waited_steps, others) * tpot_s * decode.tokens_per_step,
+        "other_prefills": prefill.latency_steps * (batch_s - times.alone_s) + burst_s + early_tokens * stall_s,
+        "scheduling": waited_steps * decode_s,
     }
-    served_s = prefill.latency_steps * own_s + sum(before.values())
+    served_s = prefill.latency_steps * times.alone_s + sum(before.values())
     # Little's law: the waiting requests leave the queue as fast as the running ones end.
     before["kv_cache_wait"] = waiting_share * (served_s + (osl - 1) * tpot_s)
-    between = {"host": decode.host_s(engine) / decode.tokens_per_step, "other_prefills": stall_s}
+    between = {"host": decode.host_s(engine) / per_step, "other_prefills": stall_s}
     return Latency(served_s + before["kv_cache_wait"], tpot_s, before, between)

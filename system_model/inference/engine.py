@@ -1,13 +1,13 @@
-"""The constants that are fitted for each serving engine."""
+"""The constants that are fitted for each serving engine.
+
+Their limits are narrow. Some are decided by few runs, and wider ones let those runs' faults spread to other models.
+"""
 
 from dataclasses import dataclass
 
 from ..calibration.constants import Fitted, fitted
-from ..calibration.store import Calibration
 
 ENGINES = ("trtllm", "vllm", "sglang")
-# Lengths that differ by less than this share end together, so their users come back together.
-_EQUAL_SPREAD = 0.05
 
 
 @dataclass(frozen=True)
@@ -17,24 +17,24 @@ class Engine(Fitted):
     family = "engine"
     scope = "engine"
 
-    prefill_efficiency: float = fitted(0.9, 0.3, 1)
-    matmul_efficiency: float = fitted(0.85, 0.3, 1)
-    expert_efficiency: float = fitted(0.85, 0.3, 1)
-    attention_efficiency: float = fitted(0.9, 0.3, 1)
-    collective_efficiency: float = fitted(0.8, 0.2, 1)
+    prefill_efficiency: float = fitted(0.9, 0.7, 1)
+    matmul_efficiency: float = fitted(0.85, 0.7, 1)
+    expert_efficiency: float = fitted(0.85, 0.7, 1)
+    attention_efficiency: float = fitted(0.9, 0.75, 1)
+    collective_efficiency: float = fitted(0.8, 0.6, 1)
     matmul_excess_share: float = fitted(0.5, 0.15, 1)
     expert_excess_share: float = fitted(0.5, 0.15, 1)
     """Of the time that a kernel timed alone spends above its roofline, what the engine's decode kernels still do."""
-    launch_share: float = fitted(0.8, 0.2, 3)
+    launch_share: float = fitted(0.8, 0.5, 2)
     """Of the kernels' fixed costs, what the engine pays after fusing some and adding others."""
     routing_us: float = fitted(15, 0.5, 200)
     """The small kernels that choose and sort a layer's experts."""
     exchange_us: float = fitted(4, 0.1, 50)
     """What each collective loses as its GPUs arrive at different times."""
-    host_step_us: float = fitted(200, 10, 5000)
-    host_sequence_us: float = fitted(5, 0.1, 100)
+    host_step_us: float = fitted(200, 50, 1000)
+    host_sequence_us: float = fitted(5, 1, 30)
     """Scheduling and sampling that the GPU's work doesn't hide: for a step, and for each sequence in it."""
-    eager_kernel_us: float = fitted(40, 1, 400)
+    eager_kernel_us: float = fitted(40, 20, 120)
     """A step with a prompt in it runs outside a CUDA graph, so no faster than the host can launch its kernels."""
     piggyback_share: float = fitted(0.5, 0.01, 1)
     """Of a decode step's weight reads and launches, what it saves by riding along with a prompt."""
@@ -42,16 +42,16 @@ class Engine(Fitted):
 
 @dataclass(frozen=True)
 class Arrivals(Fitted):
-    """How a closed loop's requests meet the engine's scheduler, when their lengths are equal or varied."""
+    """How a closed loop's requests meet the engine's scheduler."""
 
     family = "arrivals"
     scope = "engine"
 
-    burst_share: float = fitted(0.1, 0.005, 1)
+    burst_share: float = fitted(0.1, 0.03, 0.5)
     """Of the requests, those that arrive together with every other user's, as at the opening of a run."""
-    companions: float = fitted(0.3, 0.01, 30)
+    companions: float = fitted(0.3, 0.03, 1)
     """The other prompts that arrive in the same step as one, for each doubling of the users."""
-    waited_steps: float = fitted(1.5, 0.1, 8)
+    waited_steps: float = fitted(2, 1, 8)
     """Steps already scheduled when a request arrives, or run before its first token is sent."""
     request_ms: float = fitted(15, 1, 300)
     """Receiving a request, tokenising it and streaming its first token."""
@@ -64,12 +64,8 @@ class Handover(Fitted):
     family = "handover"
     scope = "engine"
 
-    routing_ms: float = fitted(80, 1, 1000)
-    opening_share: float = fitted(0.1, 0.005, 1)
+    routing_ms: float = fitted(80, 30, 400)
+    opening_share: float = fitted(0.1, 0.05, 0.6)
     """Of the requests, those that arrive together with every other user's."""
-    prefill_duty: float = fitted(0.9, 0.3, 1)
+    prefill_duty: float = fitted(0.9, 0.7, 1)
     """The share of its time that a prefill worker with a queue spends on full steps."""
-
-
-def arrivals_of(calibration: Calibration, engine: str, length_spread: float) -> Arrivals:
-    return calibration.get(Arrivals, engine, "equal" if length_spread < _EQUAL_SPREAD else "varied")

@@ -13,7 +13,7 @@ from ...common.errors import InputError
 from ..calibration.store import Calibration
 from ..inference.batch import Batch
 from ..inference.closed_loop import loop_latency, price_loop
-from ..inference.engine import Arrivals, Engine, Handover, arrivals_of
+from ..inference.engine import Arrivals, Engine, Handover
 from ..inference.phases import Decode, Prefill, decode_kernels, mean_lengths, price_prefill
 from ..inference.placement import build_worker
 from ..inference.pools import decode_rates, join_pools, prefill_rates, price_decode_worker
@@ -119,7 +119,7 @@ class _EngineKind(TableKind[EngineRowT]):
     def prepare(self, rows: Sequence[EngineRowT], context: Context) -> Predictor:
         workers, places = _Workers(context), defaultdict(list)
         for index, row in enumerate(rows):
-            places[row.engine, getattr(row, "length_spread", 0), getattr(row, "phase", "")].append(index)
+            places[row.engine, getattr(row, "phase", "")].append(index)
         batches = [(np.array(at), _stack([self.price(rows[n], workers) for n in at])) for at in places.values()]
 
         def predict(calibration: Calibration) -> np.ndarray:
@@ -152,8 +152,7 @@ class ServingAggregated(_EngineKind[AggregatedRow]):
         return price_loop(workers.of(row), workload, row.engine, row.length_spread)[0]
 
     def seconds(self, priced: Any, calibration: Calibration, like: AggregatedRow) -> Sequence[Any]:
-        arrivals = arrivals_of(calibration, like.engine, like.length_spread)
-        return loop_latency(priced, calibration.get(Engine, like.engine), arrivals)[:2]
+        return loop_latency(priced, calibration.get(Engine, like.engine), calibration.get(Arrivals, like.engine))[:2]
 
     def weights(self, row: AggregatedRow) -> tuple[float, ...]:
         return _TTFT_WEIGHT, 1

@@ -3,6 +3,7 @@ import pytest
 from bit2rack.common.errors import InputError
 from bit2rack.system_model.api import estimate, model, system
 from bit2rack.system_model.hardware.catalog import system_names
+from bit2rack.system_model.inference.engine import ENGINES
 from bit2rack.system_model.inference.worker import Layout
 
 LLAMA = "llama-3.1-70b"
@@ -21,13 +22,26 @@ def test_the_default_layout_fits_and_the_parts_add_up(name, model_name):
 
 
 def test_chunking_keeps_attention_quadratic():
-    short, long = (estimate(model=LLAMA, isl=isl, concurrency=1) for isl in (8192, 16 * 8192))
-    assert long.breakdown["prefill.attention"] / short.breakdown["prefill.attention"] == pytest.approx(256, rel=1e-3)
+    """Each tile also has a fixed cost, which is linear in the length and so drops out of a second difference."""
+    one, two, four = (
+        estimate(model=LLAMA, isl=n * 2**17, concurrency=1).breakdown["prefill.attention"] for n in (1, 2, 4)
+    )
+    assert (four - 2 * two) / (two - 2 * one) == pytest.approx(4, rel=1e-3)
+    assert 3.9 < four / two <= 4
 
 
-def test_prompts_without_decode_queue_behind_each_other():
-    alone, crowd = (estimate(model=LLAMA, tp=1, osl=1, concurrency=users) for users in (1, 10))
-    assert crowd.ttft_ms == pytest.approx(10 * alone.ttft_ms)
+@pytest.mark.parametrize("engine", ENGINES)
+def test_prompts_without_decode_queue_behind_each_other(engine):
+    """Handling a request takes no GPU time, so it is paid once."""
+    alone, crowd = (estimate(model=LLAMA, tp=1, osl=1, concurrency=users, engine=engine) for users in (1, 10))
+    request_ms = alone.breakdown["prefill.request"]
+    assert crowd.ttft_ms - request_ms == pytest.approx(10 * (alone.ttft_ms - request_ms))
+
+
+def test_decode_runs_the_indexer_even_while_every_key_is_chosen():
+    breakdown = estimate(model="deepseek-v3.2", isl=256, osl=256).breakdown
+    assert breakdown["decode.indexer"] > 0
+    assert "prefill.indexer" not in breakdown
 
 
 def test_attention_dp_on_a_dense_model_is_replication():
