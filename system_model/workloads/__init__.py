@@ -1,0 +1,1 @@
+"""Requests to serve: read from a trace, or generated from a seed."""
