@@ -97,8 +97,8 @@ def loop_latency(loop: Loop, engine: Engine, arrivals: Arrivals) -> Latency:
     most = prefill.most_prompts
     prompts = smaller(1 + companions, most)
     mixed_s, full_s = times.step_s(prompts), times.step_s(most)
-    step_s = (1 - bursts) * mixed_s + bursts * full_s
-    batch_s = times.gpu_s((1 - bursts) * prompts + bursts * most)
+    idle_s = (1 - bursts) * times.idle_s(prompts) + bursts * times.idle_s(most)
+    beside_s = times.further_s * ((1 - bursts) * prompts + bursts * most - 1)
 
     # Of a burst's other steps, half come before the request's own and half after.
     burst_s = bursts / 2 * (users / most - 1) * prefill.occupied_steps * full_s
@@ -113,9 +113,9 @@ def loop_latency(loop: Loop, engine: Engine, arrivals: Arrivals) -> Latency:
     tpot_s = decode_s / per_step + stall_s
 
     before = {
-        "host": prefill.latency_steps * (step_s - batch_s),
+        "host": prefill.latency_steps * idle_s,
         "request": arrivals.request_ms * 1e-3,
-        "other_prefills": prefill.latency_steps * (batch_s - times.alone_s) + burst_s + early_tokens * stall_s,
+        "other_prefills": prefill.latency_steps * beside_s + burst_s + early_tokens * stall_s,
         "scheduling": waited_steps * decode_s,
     }
     served_s = prefill.latency_steps * times.alone_s + sum(before.values())

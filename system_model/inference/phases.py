@@ -86,8 +86,12 @@ class PrefillTimes(NamedTuple):
     def gpu_s(self, prompts: Number) -> Number:
         return self.alone_s + self.further_s * (prompts - 1)
 
+    def idle_s(self, prompts: Number) -> Number:
+        """While the GPUs wait for the host."""
+        return larger(self.launching_s - self.gpu_s(prompts), 0) + self.host_s
+
     def step_s(self, prompts: Number) -> Number:
-        return larger(self.gpu_s(prompts), self.launching_s) + self.host_s
+        return self.gpu_s(prompts) + self.idle_s(prompts)
 
 
 class Decode(NamedTuple):
