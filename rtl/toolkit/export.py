@@ -1,8 +1,12 @@
 """From a block to RTLIL with AXI4-Stream ports, and the Yosys script that makes Verilog of it."""
 
+import gc
+import hashlib
 import re
-from collections.abc import Hashable
-from typing import Any
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypedDict
 
 from amaranth.back import rtlil
 from amaranth.hdl import ClockDomain, ClockSignal, Instance, ResetSignal, Signal, Value
@@ -38,13 +42,46 @@ YOSYS_SCRIPT = "; ".join(
 Ports = list[tuple[str, Any, PortDirection]]
 
 
-def to_rtlil(block: Part, top: str) -> str:
+class Modules(TypedDict):
+    """A part and all that lies inside it, by fingerprint. They get their names once the whole design is known."""
+
+    kinds: dict[str, str]
+    rtlil: dict[str, str]
+
+
+Memo = Callable[[str, Callable[[], Modules]], Modules]
+"""Given what identifies a part and the way to elaborate it, the result, perhaps kept from an earlier design."""
+
+
+def fingerprint(part: Part) -> str:
+    identity = (type(part).__module__, type(part).__qualname__, part.key)
+    return "part_" + hashlib.sha256(repr(identity).encode()).hexdigest()[:20]
+
+
+def to_rtlil(block: Part, top: str, memo: Memo) -> str:
     """Every module's name starts with `top`, so that several blocks can share a design."""
-    library = _ModuleLibrary(top)
-    m = block.elaborate(None)
-    streams = stream_ports(block)
-    library.write(top, m, [wire for port in streams.values() for wire in _attach(m, block, port)])
-    return "\n".join(library.modules)
+    library = _ModuleLibrary(memo)
+    with _no_garbage_collection():
+        m = block.elaborate(None)
+        library.write(top, m, [wire for port in stream_ports(block).values() for wire in _attach(m, block, port)])
+    names, seen = {}, Counter[str]()
+    for mark, kind in library.modules["kinds"].items():
+        seen[kind] += 1
+        stem = top + re.sub("([A-Z])", r"_\1", kind).lower()
+        names[mark] = f"{stem}_{seen[kind]}" if seen[kind] > 1 else stem
+    return re.sub("part_[0-9a-f]{20}", lambda mark: names[mark[0]], "\n".join(library.modules["rtlil"].values()))
+
+
+@contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """A netlist is millions of small live objects, and scanning them again and again takes a third of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _attach(m: Any, block: Part, port: StreamPort) -> Ports:
@@ -65,10 +102,9 @@ def _attach(m: Any, block: Part, port: StreamPort) -> Ports:
 
 
 class _ModuleLibrary(Library):
-    def __init__(self, prefix: str) -> None:
-        self.modules: list[str] = []
-        self._prefix = prefix
-        self._names: dict[tuple[type, Hashable], str] = {}
+    def __init__(self, memo: Memo) -> None:
+        self.modules = Modules(kinds={}, rtlil={})
+        self._memo = memo
 
     def instantiate(self, part: Part) -> Any:
         ports: Ports = []
@@ -76,16 +112,25 @@ class _ModuleLibrary(Library):
             if len(wire := Value.cast(value)):
                 direction = PortDirection.Input if member.flow == wiring.In else PortDirection.Output
                 ports.append(("_".join(map(str, path)), wire, direction))
-        identity = (type(part), part.key)
-        if identity not in self._names:
-            stem = self._prefix + re.sub("([A-Z])", r"_\1", type(part).__name__).lower()
-            twins = sum(kind is type(part) for kind, _ in self._names)
-            self._names[identity] = f"{stem}_{twins + 1}" if twins else stem
-            self.write(self._names[identity], part.elaborate(None), ports)
+        mark = fingerprint(part)
+
+        def elaborate() -> Modules:
+            inner = _ModuleLibrary(self._memo)
+            inner.modules["kinds"][mark] = type(part).__name__
+            inner.write(mark, part.elaborate(None), ports)
+            return inner.modules
+
+        if mark not in self.modules["kinds"]:
+            # Equal parts may name their fields differently, and the text must not depend on what was kept before.
+            modules = self._memo(f"{mark} {part.signature!r}", elaborate)
+            self.modules["kinds"] |= modules["kinds"]
+            for name, text in modules["rtlil"].items():
+                self.modules["rtlil"].setdefault(name, text)
         connections = [(direction.value[0], name, wire) for name, wire, direction in ports]
-        return Instance(self._names[identity], *connections, i_clk=ClockSignal(), i_rst=ResetSignal())
+        return Instance(mark, *connections, i_clk=ClockSignal(), i_rst=ResetSignal())
 
     def write(self, name: str, m: Any, ports: Ports) -> None:
         m.domains.sync = domain = ClockDomain()
         clocking = [("clk", domain.clk, PortDirection.Input), ("rst", domain.rst, PortDirection.Input)]
-        self.modules.append(rtlil.convert(m, name=name, platform=self, ports=clocking + ports, emit_src=False))
+        text = rtlil.convert(m, name=name, platform=self, ports=clocking + ports, emit_src=False)
+        self.modules["rtlil"][name] = text

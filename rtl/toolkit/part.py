@@ -20,6 +20,7 @@ class Part(wiring.Component):
 
     Amaranth writes every instance as a module of its own, which for an 8 x 8 array is 64 copies of the cell.
     Under a `Library`, equal parts share one module; under any other platform a part is a plain component.
+    Modules are kept between designs, so a key must cover all that lies inside, such as a table's contents.
     """
 
     def __init__(self, members: Mapping[str, Any], *, key: Hashable) -> None:

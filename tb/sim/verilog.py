@@ -1,5 +1,8 @@
 """A design as the simulators take it: Verilog text, a top module and its streams."""
 
+import gzip
+import json
+from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -38,10 +41,24 @@ def to_verilog(block: Part, name: str) -> Verilog:
     top, yosys = f"bit2rack_{name}", find_tool("yosys")
 
     def build(folder: Path) -> None:
-        (folder / "design.il").write_text(export.to_rtlil(block, top))
+        (folder / "design.il").write_text(export.to_rtlil(block, top, _cached_part))
         yosys.run([yosys.path, "-q", "-p", export.YOSYS_SCRIPT.format(top=top)], cwd=folder, what="Yosys")
         (folder / "design.il").unlink()
 
-    inputs = (type(block).__qualname__, block.key, source_digest("common", "rtl"), version("amaranth"), yosys.version)
+    inputs = (export.fingerprint(block), *_generator(), yosys.version)
     text = (cached_build(f"verilog-{name}", inputs, build) / "design.v").read_text()
     return Verilog(top, {f"{top}.v": TIMESCALE + text}, stream_ports(block))
+
+
+def _generator() -> tuple[str, str]:
+    return source_digest("common", "rtl"), version("amaranth")
+
+
+def _cached_part(identity: str, elaborate: Callable[[], export.Modules]) -> export.Modules:
+    """Elaboration is slow, and most parts recur in other sizes, presets and blocks."""
+
+    def build(folder: Path) -> None:
+        (folder / "modules.json.gz").write_bytes(gzip.compress(json.dumps(elaborate()).encode(), compresslevel=1))
+
+    folder = cached_build("part", (identity, *_generator()), build)
+    return json.loads(gzip.decompress((folder / "modules.json.gz").read_bytes()))
