@@ -49,7 +49,8 @@ def on_tensor_core(product: Product, core: TensorCoreParameters, simulator: str)
     core = replace(core, sparse=product.sparse)
     tiling = Tiling(product, core)
     design = to_verilog(TensorCoreBench(core).block(), "tensor_core")
-    result = run_bulk(design, {"i": tiling.chunks()}, {"o": tiling.tiles}, simulator=simulator)
+    beats = tiling.tiles * tiling.steps
+    result = run_bulk(design, {"i": tiling.chunks()}, {"o": tiling.tiles}, simulator=simulator, about_cycles=beats)
     utilisation = product.c.size * product.b.k / (core.rows * core.cols * core.k * result.cycles)
     return RtlProduct(
         tiling.assemble(result.outputs["o"]["d"]), result.cycles, len(result.handshakes["i"]), utilisation

@@ -16,6 +16,7 @@ from .verilog import Verilog
 
 SIMULATORS = ("icarus", "verilator")
 WAVES_FILE = "dump.vcd"
+_ONE_UNIT_BYTES = 30 << 20  # of C++; beyond it, the compiler's memory matters more than its start-up
 
 
 def cocotb_command(simulator: str, design: Verilog, *, seed: int, waves: bool) -> list[str]:
@@ -73,7 +74,7 @@ def _build_icarus(design: Verilog, waves: bool) -> Path:
 
 
 def build_verilator(design: Verilog, extra_files: Mapping[str, str], flags: Sequence[str], *, optimise: str) -> Path:
-    """The executable. `extra_files` hold its `main`, and any headers and configuration."""
+    """The executable. `extra_files` hold its `main.cpp`, and any headers and configuration."""
     verilator = find_tool("verilator")
     what = f"compiling {design.top} with Verilator"
     common_flags = [
@@ -90,6 +91,7 @@ def build_verilator(design: Verilog, extra_files: Mapping[str, str], flags: Sequ
     ]
     common_flags += ["--timescale", "1ns/1ps", "--x-assign", "unique", "--x-initial", "unique"]
     common_flags += ["-Wno-fatal", "-Wno-lint", "-Wno-style", "--no-timing", "--output-split-cfuncs", "500"]
+    common_flags += ["-fno-expand"]  # wide operations stay calls, which halves the C++
 
     def build(folder: Path) -> None:
         # make cannot cope with a space in a path, so it works in a temporary folder and sees cocotb by a link.
@@ -102,11 +104,21 @@ def build_verilator(design: Verilog, extra_files: Mapping[str, str], flags: Sequ
             verilator.run([verilator.path, *common_flags, *flags, *sources], cwd=work, what=what)
 
             make = ["make", "-f", "Vtop.mk", f"-j{usable_cores()}", f"OPT_FAST={optimise}", "OPT_GLOBAL=-O1"]
+            make += _join_if_small(work / "obj")
             if shutil.which("ccache", path=verilator.environment()["PATH"]):
                 make.append("OBJCACHE=ccache")
-            ccache = {"CCACHE_DIR": str(cache_folder("ccache")), "CCACHE_MAXSIZE": "500M"}
+            ccache = {"CCACHE_DIR": str(cache_folder("ccache")), "CCACHE_MAXSIZE": "500M", "CCACHE_DEPEND": "1"}
             verilator.run(make, cwd=work / "obj", what=what, env=ccache)
             shutil.move(work / "obj" / "sim", folder / "sim")
 
     inputs = (design.top, design.files, extra_files, common_flags, flags, optimise, verilator)
     return cached_build("verilator", inputs, build) / "sim"
+
+
+def _join_if_small(objects: Path) -> list[str]:
+    """Options for make to compile a small design as one unit: its many files would mostly read the same headers."""
+    if sum(path.stat().st_size for path in objects.glob("*.cpp")) > _ONE_UNIT_BYTES:
+        return []
+    with (objects / "Vtop_classes.mk").open("a") as makefile:
+        makefile.write("\nVM_SUPPORT_FAST += ../main\n")
+    return ["VM_PARALLEL_BUILDS=0", "VM_USER_CLASSES="]

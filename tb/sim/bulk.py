@@ -1,5 +1,6 @@
 """Bulk vectors: numpy arrays in, numpy arrays and handshake cycles out, for any design with stream ports."""
 
+import math
 import tempfile
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -13,6 +14,9 @@ from .cocotb_run import run_cocotb
 from .payload import Beats, pack, unpack
 from .tools import find_tool
 from .verilog import Verilog
+
+# Unoptimised C++ compiles in half the time and runs 13 times slower, so optimising pays from about here on.
+_LONG_RUN_CYCLES = 30_000
 
 
 @dataclass(frozen=True)
@@ -47,10 +51,12 @@ def run_bulk(
     simulator: str = "verilator",
     traffic: Traffic = Traffic(),
     through_cocotb: bool = False,
+    about_cycles: float = math.inf,
 ) -> BulkResult:
     """Send each input stream its chunks of beats, and demand `expected` beats on the output streams named.
 
     Verilator runs under the compiled driver unless `through_cocotb`. Icarus always runs under cocotb.
+    `about_cycles`, the likely length of the run, only chooses how hard the compiler works.
     """
     with tempfile.TemporaryDirectory(prefix="bit2rack-") as temporary:
         folder = Path(temporary)
@@ -71,7 +77,8 @@ def run_bulk(
                 traffic.quiet_cycles,
                 *random_start(traffic.seed),
             ]
-            find_tool("verilator").run([build_driver(design), *arguments], cwd=folder, what=f"simulating {design.top}")
+            driver = build_driver(design, "-O1" if about_cycles >= _LONG_RUN_CYCLES else "-O0")
+            find_tool("verilator").run([driver, *arguments], cwd=folder, what=f"simulating {design.top}")
         else:
             _run_under_cocotb(simulator, design, traffic, folder)
 
@@ -95,7 +102,7 @@ def _run_under_cocotb(simulator: str, design: Verilog, traffic: Traffic, folder:
         raise CheckFailed(f"simulating {design.top} on {simulator} failed: {problem}")
 
 
-def build_driver(design: Verilog) -> Path:
+def build_driver(design: Verilog, optimise: str) -> Path:
     rows = []
     for port in design.streams.values():
         signals = ", ".join(f"{{&top.{signal.name}, {signal.port_bits}}}" for signal in port.signals)
@@ -104,4 +111,4 @@ def build_driver(design: Verilog) -> Path:
         "main.cpp": Path(__file__).with_name("bulk_driver.cpp").read_text(),
         "streams.h": f"static std::vector<Stream> streams_of(Vtop& top) {{ return {{{', '.join(rows)}}}; }}\n",
     }
-    return build_verilator(design, files, [], optimise="-O1")
+    return build_verilator(design, files, [], optimise=optimise)

@@ -23,7 +23,9 @@ from bit2rack.tb.sim.verilog import to_verilog
 
 def run(block, beats, simulator):
     count = len(beats["values"])
-    result = run_bulk(to_verilog(block, "sparse"), {"i": [beats]}, {"o": count}, simulator=simulator)
+    result = run_bulk(
+        to_verilog(block, "sparse"), {"i": [beats]}, {"o": count}, simulator=simulator, about_cycles=count
+    )
     assert np.ptp(result.handshakes["o"]) == count - 1  # a beat every cycle
     return result.outputs["o"]
 
@@ -58,7 +60,7 @@ def test_its_output_feeds_the_sparse_tensor_core_and_the_decompressor_unchanged(
     pruned = decompress(expected.values, expected.metadata)
     assert np.array_equal(run(SparseDecompressor(parameters), got, "icarus")["values"], pruned)
     sparse = Product.of(Operand(got["values"][None], fmt, metadata=got["metadata"][None]), Operand(b[None], fmt))
-    d = on_tensor_core(sparse, core, "verilator").d[0]
+    d = on_tensor_core(sparse, core, "icarus").d[0]
     assert np.array_equal(decode(d, FORMATS["fp32"]), decode(pruned, fmt) @ decode(b, fmt).T)
 
 
