@@ -3,6 +3,7 @@
 import csv
 import re
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import cache
 from pathlib import Path
 
@@ -96,6 +97,12 @@ def _parse_rows(lines: list[str]) -> tuple[Row, ...]:
 
 
 def _parse_number(text: str, where: str) -> int:
-    if not re.fullmatch(r"0x[0-9a-f]{1,16}|[0-9]{1,20}", text):
-        raise InputError(f"{where} must be an unsigned whole number, in decimal or 0x hexadecimal, not {text[:40]!r}")
-    return int(text, 16 if text.startswith("0x") else 10)
+    if re.fullmatch(r"0x[0-9a-f]{1,16}", text):
+        return int(text, 16)
+    if re.fullmatch(r"[0-9]{1,20}(\.[0-9]{0,20})?(e[+-]?[0-9]{1,2})?", text):
+        number = Decimal(text)  # numpy and MATLAB save whole numbers as floats
+        if int(number.as_tuple().exponent) > 0:
+            raise InputError(f"{where} may have been rounded to {text}; write all of its digits")
+        if number == int(number):
+            return int(number)
+    raise InputError(f"{where} must be an unsigned whole number, in decimal or 0x hexadecimal, not {text[:40]!r}")

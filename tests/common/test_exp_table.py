@@ -18,8 +18,9 @@ def load(tmp_path, text):
         TEXT,
         "My fit\n\n" + TEXT.upper().replace(",", " ; ") + ";;\n",
         "c2,c1,note,c0\n" + "".join(f'{c2},"{c1}",x,{c0}\n' for c0, c1, c2 in load_table().rows),
+        "c0,c1,c2\n" + "".join(f"{c0:.18e},{c1:.1f},{c2:E}\n" for c0, c1, c2 in load_table().rows),
     ],
-    ids=["plain", "spreadsheet", "decimal and reordered"],
+    ids=["plain", "spreadsheet", "decimal and reordered", "saved as floats"],
 )
 def test_a_table_is_its_content(tmp_path, text):
     assert {load(tmp_path, text)} == {load_table()}
@@ -31,6 +32,7 @@ def test_a_table_is_its_content(tmp_path, text):
         ("c0,c1,c2", "a,b,c", "no header"),
         (FIRST_ROW, "", "64 rows of coefficients, not 63"),
         (FIRST_ROW, "0x2000000,1.5,0", "c1 on line 2"),
+        (FIRST_ROW, "3.36E+07,0,0", "c0 on line 2 may have been rounded"),
         (FIRST_ROW, "0x2000000,1", "c2 on line 2"),
         (FIRST_ROW, "0x2000000,1,000,0", "line 2 has more cells"),
         (FIRST_ROW, "0x2000000,0,1024", "c2 of segment 0 does not fit 10"),
