@@ -1,88 +1,135 @@
 """Reading a table as spreadsheets and people save it, and writing one whose text stays text."""
 
+import codecs
 import csv
-import io
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain, islice
+from typing import IO, NamedTuple
 
 from .errors import InputError
-from .files import PathLike, read_text, write_text
+from .files import PathLike, open_text, replacing
+from .number_text import Notation, is_number
 
-MAX_TABLE_BYTES = 256 << 20
+MAX_TABLE_BYTES = 64 << 20
+MAX_LINE_CHARACTERS = 1 << 17
 _TITLE_LINES = 20
-_DELIMITERS = ",;\t|"
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+_DELIMITERS = ",;\t| "
+
+
+class CsvRows(NamedTuple):
+    header: list[str]
+    """As written."""
+    delimiter: str
+    rows: Iterator[tuple[int, list[str]]]
+    """Each with its line number, stripped, and as long as the header."""
 
 
 @dataclass(frozen=True)
 class CsvFile:
     path: PathLike
     header: list[str]
-    """As written."""
     rows: list[tuple[int, list[str]]]
-    """Each with its line number, and as long as the header."""
-    decimal_comma: bool
+    notation: Notation
 
     @property
     def columns(self) -> list[str]:
         return [column_name(title) for title in self.header]
 
+    @property
+    def decimal_comma(self) -> bool:
+        return self.notation.decimal_mark == ","
+
     def number(self, text: str, line: int, column: str) -> float:
-        written = text.strip()
-        plain = written.replace(",", ".") if self.decimal_comma else written
-        if (self.decimal_comma and "." in written) or not _NUMBER.fullmatch(plain):
-            hint = "; write it with one decimal mark and no thousands separator" if re.search("[.,]", written) else ""
-            raise InputError(f"{self.path}, line {line}, column {column}: {text!r:.40} is not a number{hint}")
-        return float(plain)
+        try:
+            return self.notation.number(text)
+        except InputError as error:
+            raise bad_cell(self.path, line, column, error) from error
+
+
+def bad_cell(path: PathLike, line: int, column: str, problem: object) -> InputError:
+    return InputError(f"{path}, line {line}, column {column}: {problem}")
 
 
 def column_name(title: str) -> str:
-    return re.sub(r"[\s\-]+", "_", title.strip().lower())
+    """`Latency (us)` is latency_us."""
+    return re.sub(r"[\W_]+", "_", title.lower().replace("\u00b5", "u").replace("\u03bc", "u")).strip("_")
 
 
-def read_csv(path: PathLike, is_header: Callable[[list[str]], bool]) -> CsvFile:
+def read_csv(
+    path: PathLike, is_header: Callable[[list[str]], bool], wanted: str, is_count: Callable[[str], bool]
+) -> CsvFile:
+    """`is_count` tells, by name, the columns that hold only whole numbers."""
+    with open_text(path, max_bytes=MAX_TABLE_BYTES) as file:
+        header, delimiter, stream = stream_csv(file, path, is_header, wanted)
+        rows = list(stream)
+    counted = [index for index, title in enumerate(header) if is_count(column_name(title))]
+    counts = (cells[index] for _, cells in rows for index in counted)
+    return CsvFile(path, header, rows, Notation.of((cell for _, cells in rows for cell in cells), counts, delimiter))
+
+
+def stream_csv(file: IO[str], path: PathLike, is_header: Callable[[list[str]], bool], wanted: str) -> CsvRows:
     """The header is the first row that `is_header` accepts, under any delimiter; what stands above it is a title."""
-    lines = read_text(path, max_bytes=MAX_TABLE_BYTES).split("\n")
+    lines = _lines(file, path)
+    filled = ((number, line) for number, line in enumerate(lines, 1) if line.strip(_DELIMITERS + "\n"))
+    for number, line in islice(filled, _TITLE_LINES):
+        # Columns aligned by spaces are tried last, and only where a sentence could not be taken for them.
+        for delimiter in _DELIMITERS[: -1 if re.search("[,;\t|.:]", line) else None]:
+            header = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+            if is_header([column_name(title) for title in header]):
+                while not header[-1].strip():
+                    header.pop()
+                for name, count in Counter(map(column_name, header)).items():
+                    if name and count > 1:
+                        raise InputError(f"{path} has the column {name} twice, on line {number}")
+                return CsvRows(header, delimiter, _rows(lines, path, header, number, delimiter))
+    raise InputError(f"{path} has no header that is known in its first {_TITLE_LINES} lines; {wanted}")
+
+
+def _lines(file: IO[str], path: PathLike) -> Iterator[str]:
+    for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARACTERS + 1), ""), 1):
+        if len(line) > MAX_LINE_CHARACTERS:
+            raise InputError(f"{path}, line {number} is longer than the limit of {MAX_LINE_CHARACTERS:,} characters")
+        yield line
+
+
+def _rows(
+    lines: Iterator[str], path: PathLike, header: list[str], header_line: int, delimiter: str
+) -> Iterator[tuple[int, list[str]]]:
+    # An open quote would swallow the rest of the file in silence; it swallows this mark too, and so shows.
+    end_mark = "\0end"
+    reader = csv.reader(chain(lines, [end_mark]), delimiter=delimiter, skipinitialspace=True)
+    width, titles, next_line = len(header), [title.strip() for title in header], header_line + 1
     try:
-        for start, line in enumerate(lines[:_TITLE_LINES]):
-            for delimiter in _DELIMITERS:
-                header = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-                if is_header([column_name(title) for title in header]):
-                    return _read_rows(path, header, lines[start + 1 :], start + 1, delimiter)
+        for written in reader:
+            line, next_line = next_line, header_line + reader.line_num + 1
+            cells = [cell.strip() for cell in written]
+            if not any(cells) or cells[0].startswith("#") or cells == [end_mark]:
+                continue
+            if cells[-1].endswith(end_mark):
+                raise InputError(f"{path}, line {line}: a quote is never closed")
+            if len(cells) != width:
+                if any(cells[width:]):
+                    raise InputError(f"{path}, line {line}: {len(cells)} cells under {width} columns")
+                cells = (cells + [""] * width)[:width]
+            if cells[-1] != titles[-1] or [cells[0].lstrip("\ufeff"), *cells[1:]] != titles:  # joined files repeat it
+                yield line, cells
     except csv.Error as error:
-        raise InputError(f"{path} is not a CSV table: {error}") from error
-    raise InputError(f"{path} has no header that is known in its first {_TITLE_LINES} lines")
-
-
-def _read_rows(path: PathLike, header: list[str], lines: list[str], lines_before: int, delimiter: str) -> CsvFile:
-    while not header[-1].strip():
-        header.pop()
-    names = [column_name(title) for title in header if title.strip()]
-    if repeated := next((name for name in names if names.count(name) > 1), None):
-        raise InputError(f"{path} has the column {repeated} twice")
-    reader = csv.reader((line + "\n" for line in lines), delimiter=delimiter, skipinitialspace=True)
-    rows = []
-    for cells in reader:
-        line = lines_before + reader.line_num
-        if any(cell.strip() for cell in cells[len(header) :]):
-            raise InputError(f"{path}, line {line}: {len(cells)} cells under {len(header)} columns")
-        if any(cell.strip() for cell in cells):
-            rows.append((line, (cells + [""] * len(header))[: len(header)]))
-
-    with_comma = [(line, cell) for line, cells in rows for cell in cells if re.fullmatch(r"[+-]?\d*,\d+", cell.strip())]
-    # 1,234 may be a thousand or a fraction; only another number in the file can settle it.
-    decimal_comma = any(not re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", cell.strip()) for _, cell in with_comma)
-    return CsvFile(path, header, rows, decimal_comma)
+        raise InputError(f"{path}, line {next_line}: a quote is never closed, or a cell is too long") from error
 
 
 def _as_text(cell: object) -> object:
     """A spreadsheet would run a cell that starts like a formula."""
-    is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{cell}" if is_formula and not _NUMBER.fullmatch(str(cell).strip().replace(",", ".")) else cell
+    if cell is None or isinstance(cell, int | float):
+        return cell
+    text = str(cell).replace("\r\n", "\n").replace("\r", "\n")  # csv would leave a lone CR unquoted
+    is_formula = text.lstrip().startswith(("=", "+", "-", "@")) and not is_number(text.strip())
+    return f"'{text}" if is_formula else text
 
 
 def write_csv(path: PathLike, header: Sequence[str], rows: Iterable[Sequence[object]], delimiter: str = ",") -> None:
-    text = io.StringIO()
-    csv.writer(text, delimiter=delimiter, lineterminator="\n").writerows(map(_as_text, row) for row in (header, *rows))
-    write_text(path, text.getvalue())
+    with replacing(path) as file:
+        writer = csv.writer(codecs.getwriter("utf-8")(file, "replace"), delimiter=delimiter, lineterminator="\n")
+        writer.writerows(map(_as_text, row) for row in chain([header], rows))

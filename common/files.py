@@ -1,11 +1,15 @@
 """Reading users' files as people save them, and writing ours without ever leaving half of one."""
 
 import codecs
+import io
 import json
 import os
+import re
 import secrets
+import shutil
+import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -14,37 +18,118 @@ from .errors import InputError
 PathLike = str | os.PathLike[str]
 
 MAX_DOCUMENT_BYTES = 16 << 20
+MAX_NESTING = 64
+_SNIFFED_BYTES = 4096
+_ARCHIVES = {b"PK\3\4": "a workbook or a zip archive; save it as text", b"\x1f\x8b": "compressed; unpack it"}
+
+codecs.register_error(
+    "bit2rack-cp1252",
+    lambda error: (error.object[error.start : error.end].decode("cp1252", "replace"), error.end),  # pyright: ignore
+)
+
+
+class TooLarge(InputError):
+    """For a caller that can say how to read less."""
+
+
+@contextmanager
+def open_text(path: PathLike, *, max_bytes: int | None) -> Iterator[IO[str]]:
+    """UTF-8 or UTF-16; bytes that are not UTF-8 are Windows-1252. Line ends become LF."""
+    try:
+        status = Path(path).stat()
+        if not stat.S_ISREG(status.st_mode):  # opening a pipe could wait for ever
+            kind = "a directory" if stat.S_ISDIR(status.st_mode) else "a pipe or a device"
+            raise InputError(f"cannot read {path}: it is {kind}, not a file")
+        if max_bytes is not None and status.st_size > max_bytes:
+            raise TooLarge(f"{path} is larger than the limit of {max_bytes >> 20} MiB")
+        with Path(path).open("rb") as file:
+            encoding = _encoding(file.read(_SNIFFED_BYTES), path)
+            file.seek(0)
+            yield io.TextIOWrapper(file, encoding, "bit2rack-cp1252" if encoding == "utf-8-sig" else "strict")
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    except UnicodeError as error:
+        raise InputError(f"{path} is not a text file") from error
+
+
+def _encoding(head: bytes, path: PathLike) -> str:
+    for magic, advice in _ARCHIVES.items():
+        if head.startswith(magic):
+            raise InputError(f"{path} is not a text file: it is {advice}")
+    encoding = json.detect_encoding(head)  # by the mark or, without one, by where ASCII's zero bytes fall
+    if "\0" in head.decode(encoding, "ignore"):
+        raise InputError(f"{path} is not a text file")
+    return "utf-8-sig" if encoding == "utf-8" else encoding
 
 
 def read_text(path: PathLike, *, max_bytes: int = MAX_DOCUMENT_BYTES) -> str:
-    """UTF-8 or, behind its mark, UTF-16; failing those, Windows-1252. Line ends become LF."""
+    with open_text(path, max_bytes=max_bytes) as file:
+        text = file.read(max_bytes)
+    if "\0" in text:
+        raise InputError(f"{path} is not a text file")
+    return text
+
+
+def require_shallow(document: object, source: object) -> None:
+    level = [document]
+    for _ in range(MAX_NESTING + 1):
+        holders = [each.values() if isinstance(each, dict) else each for each in level if isinstance(each, dict | list)]
+        if not holders:
+            return
+        level = [each for holder in holders for each in holder]
+    raise too_deep(source)
+
+
+def too_deep(source: object) -> InputError:
+    return InputError(f"{source} is nested too deeply; the limit is {MAX_NESTING} levels")
+
+
+class _RepeatedKey(Exception):
+    pass
+
+
+def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    table = dict(pairs)
+    if len(table) < len(pairs):
+        for key, value in pairs:
+            if value is not table[key] and value != table[key]:
+                raise _RepeatedKey(key)
+    return table
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_unique_keys)
+
+
+def decode_json(text: str, start: int, path: PathLike, line: int) -> tuple[Any, int]:
+    """The value at `start`, which is on `line`, and where it ends."""
     try:
-        with Path(path).open("rb") as file:
-            raw = file.read(max_bytes + 1)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from error
-    if len(raw) > max_bytes:
-        raise InputError(f"{path} is larger than the limit of {max_bytes >> 20} MiB")
-    is_utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    for encoding in ("utf-16",) if is_utf16 else ("utf-8-sig", "cp1252"):
-        try:
-            text = raw.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            return text.replace("\r\n", "\n").replace("\r", "\n")
-    raise InputError(f"{path} is not a text file")
+        value, end = _DECODER.raw_decode(text, start)
+    except json.JSONDecodeError as error:
+        line += text.count("\n", start, error.pos)
+        problem = error.msg.removesuffix(" at")
+        raise InputError(f"{path} is not valid JSON: {problem} at line {line}, column {error.colno}") from error
+    except _RepeatedKey as error:
+        key = error.args[0]
+        places = [match.start() for match in re.compile(rf'"{re.escape(key)}"\s*:').finditer(text, start)]
+        line += text.count("\n", start, places[1]) if len(places) == 2 else 0
+        where = f"line {line}" if len(places) == 2 else f"from line {line}"
+        raise InputError(f"{path}, {where}: the key {key!r:.60} is given twice, with different values") from error
+    except RecursionError as error:
+        raise too_deep(f"{path}, line {line},") from error
+    except ValueError as error:
+        raise InputError(f"{path}, from line {line}: too long a number") from error
+    if text.count("[", start, end) + text.count("{", start, end) > MAX_NESTING:
+        require_shallow(value, f"{path}, line {line},")
+    return value, end
 
 
 def read_json_object(path: PathLike) -> dict[str, Any]:
     text = read_text(path)
-    try:
-        document = json.loads(text)
-    except json.JSONDecodeError as error:
-        where = f"line {error.lineno}, column {error.colno}"
-        raise InputError(f"{path} is not valid JSON: {error.msg} at {where}") from error
-    except (RecursionError, ValueError) as error:
-        raise InputError(f"{path} is nested too deeply or holds too long a number") from error
+    start = len(text) - len(text.lstrip())
+    document, end = decode_json(text, start, path, 1 + text.count("\n", 0, start))
+    if rest := text[end:].lstrip():
+        place = json.JSONDecodeError("", text, len(text) - len(rest))
+        raise InputError(f"{path} is not valid JSON: Extra data at line {place.lineno}, column {place.colno}")
     if not isinstance(document, dict):
         raise InputError(f"{path} must hold a JSON object, not a {type(document).__name__}")
     return document
@@ -53,17 +138,21 @@ def read_json_object(path: PathLike) -> dict[str, Any]:
 @contextmanager
 def replacing(path: PathLike) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` only once it is complete."""
-    target = Path(path).resolve()
+    target = Path(os.path.realpath(path))
     try:
-        if target.exists() and not target.is_file():  # a device or a pipe must not be renamed over
+        if Path(path).exists() and not Path(path).is_file():  # a device or a pipe must not be renamed over
             with Path(path).open("wb") as file:
                 yield file
             return
         target.parent.mkdir(parents=True, exist_ok=True)
-        partial = target.with_name(f".{target.name}.{secrets.token_hex(4)}")
+        partial = target.with_name(f".{target.name:.50}.{secrets.token_hex(4)}")
         try:
-            with partial.open("wb") as file:
+            with partial.open("xb") as file:
+                with suppress(OSError):  # there is no old file, or the file system has no permissions
+                    shutil.copymode(target, partial)
                 yield file
+                file.flush()
+                os.fsync(file.fileno())
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)

@@ -1,19 +1,28 @@
 """Reading a TOML file, with one readable error."""
 
+import re
 import tomllib
 from typing import Any
 
 from ..common.errors import InputError
-from ..common.files import PathLike, read_text
+from ..common.files import MAX_NESTING, PathLike, read_text, require_shallow, too_deep
 
 MAX_TOML_BYTES = 1 << 20
+# tomllib takes quadratic time over a dotted key, so a very deep one has to be caught before it.
+_DEEP_KEY = re.compile(rf"""^[ \t\[]*+(?:(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+\.[ \t]*+){{{MAX_NESTING}}}""", re.M)
 
 
 def read_toml(path: PathLike) -> dict[str, Any]:
     text = read_text(path, max_bytes=MAX_TOML_BYTES)
+    if _DEEP_KEY.search(text):
+        raise too_deep(path)
     try:
-        return tomllib.loads(text)
+        document = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}") from error
-    except (RecursionError, ValueError) as error:
-        raise InputError(f"{path} is nested too deeply or holds too long a number") from error
+    except RecursionError as error:
+        raise too_deep(path) from error
+    except ValueError as error:
+        raise InputError(f"{path} holds too long a number") from error
+    require_shallow(document, path)
+    return document

@@ -27,7 +27,7 @@ class Table:
 
 
 def read_table(path: PathLike) -> Table:
-    file = read_csv(path, lambda names: "gpu" in names and len(names) > 1)
+    file = read_csv(path, _is_header, "a table has a column gpu, and those of its kind", _is_count)
     kind = _kind_of(file)
     if not file.rows:
         raise InputError(f"{path} has no rows")
@@ -64,6 +64,14 @@ def read_table(path: PathLike) -> Table:
             if value <= 0 or value == np.inf:
                 raise InputError(f"{path}, line {line}, column {name}: a measured time must be positive, not {value:g}")
     return Table(kind, file, rows, np.array(measured))
+
+
+def _is_header(names: list[str]) -> bool:
+    return "gpu" in names and any(name != "gpu" and name in kind.row.model_fields for kind in KINDS for name in names)
+
+
+def _is_count(name: str) -> bool:
+    return any(name in kind.row.model_fields and kind.row.model_fields[name].annotation is int for kind in KINDS)
 
 
 def _is_numeric(annotation: object) -> bool:
