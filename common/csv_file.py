@@ -59,7 +59,10 @@ def column_name(title: str) -> str:
 
 
 def read_csv(
-    path: PathLike, is_header: Callable[[list[str]], bool], wanted: str, is_count: Callable[[str], bool]
+    path: PathLike,
+    is_header: Callable[[list[str]], bool],
+    wanted: str = "it must name the columns",
+    is_count: Callable[[str], bool] = lambda _: False,
 ) -> CsvFile:
     """`is_count` tells, by name, the columns that hold only whole numbers."""
     with open_text(path, max_bytes=MAX_TABLE_BYTES) as file:
