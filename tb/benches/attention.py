@@ -22,6 +22,7 @@ class AttentionBench(Bench):
     rtl = Attention
     small: ClassVar[dict[str, Setting]] = {"head_dim": 32, "max_keys": 70}
     transactions = 2
+    read_in_place = ("q",)
 
     @property
     def patience_cycles(self) -> int:

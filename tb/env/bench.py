@@ -44,6 +44,8 @@ class Bench(ABC):
     """Of one random test, by default."""
     always_ready: ClassVar[tuple[str, ...]] = ()
     """Input streams that never make a beat wait, and so have no cover bin for it."""
+    read_in_place: ClassVar[tuple[str, ...]] = ()
+    """Input streams whose beat is worked on before it is taken, so none can pass at once or back to back."""
 
     def __init__(self, parameters: Any) -> None:
         self.parameters = parameters

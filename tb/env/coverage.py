@@ -28,7 +28,9 @@ class Coverage(uvm_subscriber):
             self._add(cover.name, cover.stream, cover.bins, lambda seen, cover=cover: cover.hits(seen.beat))
         for stream in context.request.streams:
             may_wait = stream not in context.request.bench.always_ready
-            bins = ("at_once", *["waited"] * may_wait, "back_to_back", "after_a_gap")
+            may_hurry = stream not in context.request.bench.read_in_place
+            reachable = {"at_once": may_hurry, "waited": may_wait, "back_to_back": may_hurry, "after_a_gap": True}
+            bins = [name for name, possible in reachable.items() if possible]
             self._add(f"handshake_{stream}", stream, bins, _handshake_bins)
 
     def _add(self, name: str, stream: str, bins: Sequence[str], hits: Callable[[Observed], Iterable[str]]) -> None:
