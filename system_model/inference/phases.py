@@ -6,6 +6,7 @@ The fields of `Prefill` and `Decode` are plain numbers in an estimate, and array
 from math import ceil
 from typing import NamedTuple
 
+from ..costs.device import Device, remembered
 from ..costs.numbers import Number, larger
 from .batch import Batch
 from .engine import Engine
@@ -119,15 +120,31 @@ def price_prefill(worker: Worker, isl: float, ranks: int, users: float) -> tuple
 
 
 def price_decode(worker: Worker, running: int, context: float, speculation: Speculation) -> tuple[Decode, Kernels]:
-    sequences, drafts = ceil(running / worker.layout.attn_dp), speculation.draft_tokens
-    # A pipeline keeps its stages busy with one micro-batch each.
-    micro_batches = min(worker.layout.pp, sequences)
-    batch = Batch(ceil(sequences / micro_batches), ceil(running / micro_batches), 1, context, decode=True)
+    return price_uneven_decode(worker, ceil(running / worker.layout.attn_dp), running, context, speculation)
+
+
+def micro_batch(worker: Worker, sequences: int, running: int, context: float) -> tuple[Batch, int]:
+    """A pipeline keeps its stages busy with one micro-batch each. Also how many there are."""
+    count = min(worker.layout.pp, sequences)
+    return Batch(ceil(sequences / count), ceil(running / count), 1, context, decode=True), count
+
+
+def price_uneven_decode(
+    worker: Worker, sequences: int, running: int, context: float, speculation: Speculation
+) -> tuple[Decode, Kernels]:
+    """The fullest attention-DP rank has `sequences` of the `running`."""
+    batch = micro_batch(worker, sequences, running, context)[0]
+    sums, kernels = _decode_sums(worker.device, worker, batch, speculation.draft_tokens)
+    return Decode(sums, sequences, speculation.tokens_per_step), kernels
+
+
+@remembered
+def _decode_sums(_: Device, worker: Worker, batch: Batch, drafts: int) -> tuple[StepSums, Kernels]:
     kernels = decode_kernels(worker, batch._replace(new_tokens=1 + drafts))
     if drafts:
         kernels.operations.extend(each._replace(repeats=each.repeats * drafts) for each in draft_step(worker, batch))
         add_rooflines(kernels.rooflines, worker, worker.draft_parts, batch, drafts)
-    return Decode(sum_step(*kernels), sequences, speculation.tokens_per_step), kernels
+    return sum_step(*kernels), kernels
 
 
 def decode_kernels(worker: Worker, batch: Batch) -> Kernels:
