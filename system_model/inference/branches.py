@@ -9,7 +9,7 @@ from typing import Any
 
 from ..costs.assumed import index, scan
 from ..costs.attention import grouped_attention, latent_attention
-from ..costs.collectives import collective
+from ..costs.collectives import all_reduce, collective
 from ..costs.device import Cost
 from ..costs.expert_exchange import expert_combine, expert_dispatch
 from ..costs.experts import experts
@@ -21,6 +21,7 @@ from .worker import Part, Worker
 
 Priced = Iterator[tuple[str, Cost]]
 _PROJECTIONS = "attention_projections"
+_FP32_BYTES = 4
 _INDEXER_PASSES = ("scale or normalise", "RoPE", "Hadamard rotation", "quantise to FP8")
 
 
@@ -42,6 +43,10 @@ def _grouped(layer: GroupedAttention, part: Part, worker: Worker, load: Load) ->
     yield from _matmuls(_PROJECTIONS, part.matmuls, part, worker, load.tokens)
     if layer.qk_norm:
         yield stream(worker, 2 * load.tokens * (layer.heads + layer.kv_heads) * layer.head_dim)
+    if layer.qk_norm_spans_heads and worker.layout.tp > 1:
+        # A first kernel sums the squares of this GPU's queries and keys, and the group adds them up.
+        yield stream(worker, load.tokens * (layer.heads + layer.kv_heads) * layer.head_dim)
+        yield "all_reduce", all_reduce(worker.device, 2 * load.tokens * _FP32_BYTES, worker.layout.tp)
     if layer.output_gate:
         yield stream(worker, 3 * load.tokens * layer.heads * layer.head_dim)
     shape = (layer.heads, layer.kv_heads, layer.head_dim, worker.precision.kv)

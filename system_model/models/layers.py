@@ -106,6 +106,8 @@ class GroupedAttention(Sublayer):
     """The window doesn't slide: a query sees only its own chunk of that many tokens."""
     output_gate: bool = False
     qk_norm: bool = False
+    qk_norm_spans_heads: bool = False
+    """One norm covers all the heads, which TP puts on different GPUs."""
     values_from_keys: bool = False
     """One projection serves both. They are normalised differently, so both are still cached."""
 

@@ -63,6 +63,7 @@ class Shapes:
             head_dim,
             output_gate=grouped.attn_output_gate,
             qk_norm=norms > 0,
+            qk_norm_spans_heads=norms > 0 and family.qk_norm == "per_layer",
             small_params=small,
         )
 

@@ -44,6 +44,16 @@ def test_decode_runs_the_indexer_even_while_every_key_is_chosen():
     assert "prefill.indexer" not in breakdown
 
 
+def test_a_norm_across_heads_adds_an_all_reduce(config_file):
+    """Two layers of two branches each; OLMo's norm adds a third exchange to each layer."""
+    per_head, per_layer = (
+        estimate(model=config_file(model_type=family, head_dim=8), tp=2, isl=8, osl=8, concurrency=1).breakdown
+        for family in ("qwen3", "olmo2")
+    )
+    hop_ms = (per_layer["decode.link_latency"] - per_head["decode.link_latency"]) / 2
+    assert hop_ms == pytest.approx(per_head["decode.link_latency"] / 5)  # the fifth gathers the logits
+
+
 def test_attention_dp_on_a_dense_model_is_replication():
     one, four = (estimate(model=LLAMA, attn_dp=ranks, concurrency=8 * ranks) for ranks in (1, 4))
     assert (four.tpot_ms, four.tokens_per_s_per_gpu) == pytest.approx((one.tpot_ms, one.tokens_per_s_per_gpu))

@@ -144,7 +144,7 @@ def test_experts_see_every_ranks_tokens():
 
 def test_indexed_attention_stops_growing_and_its_indexer_does_not():
     short, long, longer = (busy(step(worker("glm-5", tp=8), decode(past))) for past in (1000, 10**5, 10**6))
-    assert "indexer" not in short
+    assert 0 < short["indexer"] < long["indexer"]
     assert short["attention"] < long["attention"] == longer["attention"]
     assert longer["indexer"] > 9 * long["indexer"]
 
