@@ -4,7 +4,7 @@ import codecs
 import csv
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from typing import IO, NamedTuple
@@ -15,7 +15,9 @@ from .number_text import Notation, is_number
 
 MAX_TABLE_BYTES = 64 << 20
 MAX_LINE_CHARACTERS = 1 << 17
+MAX_COLUMNS = 512
 _TITLE_LINES = 20
+_REMARKS = ("# ", "```")  # with its space, as #N/A is a bad value and no comment
 _DELIMITERS = ",;\t| "
 
 
@@ -62,15 +64,18 @@ def read_csv(
     path: PathLike,
     is_header: Callable[[list[str]], bool],
     wanted: str = "it must name the columns",
-    is_count: Callable[[str], bool] = lambda _: False,
+    number_types: Mapping[str, type] | None = None,
 ) -> CsvFile:
-    """`is_count` tells, by name, the columns that hold only whole numbers."""
+    """`number_types` has int or float for the columns of numbers, which then alone decide the decimal mark."""
     with open_text(path, max_bytes=MAX_TABLE_BYTES) as file:
         header, delimiter, stream = stream_csv(file, path, is_header, wanted)
         rows = list(stream)
-    counted = [index for index, title in enumerate(header) if is_count(column_name(title))]
-    counts = (cells[index] for _, cells in rows for index in counted)
-    return CsvFile(path, header, rows, Notation.of((cell for _, cells in rows for cell in cells), counts, delimiter))
+    types = [number_types.get(column_name(title)) if number_types else float for title in header]
+
+    def cells_of(*kinds: type) -> Iterator[str]:
+        return (cell for _, cells in rows for cell, kind in zip(cells, types, strict=True) if kind in kinds)
+
+    return CsvFile(path, header, rows, Notation.of(cells_of(int, float), cells_of(int), delimiter))
 
 
 def stream_csv(file: IO[str], path: PathLike, is_header: Callable[[list[str]], bool], wanted: str) -> CsvRows:
@@ -81,9 +86,11 @@ def stream_csv(file: IO[str], path: PathLike, is_header: Callable[[list[str]], b
         # Columns aligned by spaces are tried last, and only where a sentence could not be taken for them.
         for delimiter in _DELIMITERS[: -1 if re.search("[,;\t|.:]", line) else None]:
             header = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-            if is_header([column_name(title) for title in header]):
+            if is_header([column_name(title) for title in header[:MAX_COLUMNS]]):
                 while not header[-1].strip():
                     header.pop()
+                if len(header) > MAX_COLUMNS:
+                    raise InputError(f"{path}, line {number} has more than the limit of {MAX_COLUMNS} columns")
                 for name, count in Counter(map(column_name, header)).items():
                     if name and count > 1:
                         raise InputError(f"{path} has the column {name} twice, on line {number}")
@@ -109,7 +116,11 @@ def _rows(
         for written in reader:
             line, next_line = next_line, header_line + reader.line_num + 1
             cells = [cell.strip() for cell in written]
-            if not any(cells) or cells[0].startswith("#") or cells == [end_mark]:
+            if (
+                not any(cells)
+                or cells == [end_mark]
+                or (cells[0].startswith(_REMARKS) and not any(map(is_number, cells)))
+            ):
                 continue
             if cells[-1].endswith(end_mark):
                 raise InputError(f"{path}, line {line}: a quote is never closed")

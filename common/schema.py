@@ -20,7 +20,7 @@ class Document(BaseModel):
     def _refuse_unknown_keys(cls: type[Self], table: Any) -> Any:
         for key in table if isinstance(table, Mapping) else ():
             if key not in cls.model_fields:
-                raise unknown_name("key", str(key), cls.model_fields)
+                raise unknown_name("key", str(key)[:60], cls.model_fields)
         return table
 
 
@@ -39,6 +39,6 @@ def validate(schema: type[ModelT], document: Any, source: object) -> ModelT:
 def require_version(document: Mapping[str, Any], newest: int, source: object) -> None:
     version = document.get("version")
     if type(version) is not int or version < 1:
-        raise InputError(f"{source}: version must be a whole number from 1 to {newest}, not {version!r}")
+        raise InputError(f"{source}: version must be a whole number from 1 to {newest}, not {version!r:.60}")
     if version > newest:
         raise InputError(f"{source} has format version {version}; this bit2rack reads up to {newest}")

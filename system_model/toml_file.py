@@ -9,7 +9,8 @@ from ..common.files import MAX_NESTING, PathLike, read_text, require_shallow, to
 
 MAX_TOML_BYTES = 1 << 20
 # tomllib takes quadratic time over a dotted key, so a very deep one has to be caught before it.
-_DEEP_KEY = re.compile(rf"""^[ \t\[]*+(?:(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+\.[ \t]*+){{{MAX_NESTING}}}""", re.M)
+_KEY_PART = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')"""
+_DEEP_KEY = re.compile(rf"(?:^|[\[{{,])(?:[ \t]*+{_KEY_PART}[ \t]*+\.){{{MAX_NESTING}}}", re.M)
 
 
 def read_toml(path: PathLike) -> dict[str, Any]:

@@ -1,34 +1,39 @@
 """The keys of a Hugging Face `config.json` that shape a model, and the structures that are refused."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import AliasChoices, BaseModel, Field
-
-Size = Annotated[int, Field(ge=1, le=1 << 24, strict=True)]
-Count = Annotated[int, Field(ge=0, le=1 << 24, strict=True)]
+from pydantic import AliasChoices, BaseModel, BeforeValidator, Field
 
 MAX_LAYERS = 4096
+
+# Some tools save every number of a JSON file as 4096.0.
+_WHOLE = BeforeValidator(lambda value: int(value) if isinstance(value, float) and value.is_integer() else value)
+_T = TypeVar("_T")
+
+Size = Annotated[int, Field(ge=1, le=1 << 24, strict=True), _WHOLE]
+Count = Annotated[int, Field(ge=0, le=1 << 24, strict=True), _WHOLE]
+PerLayer = Annotated[list[_T], Field(max_length=2 * MAX_LAYERS)]
+"""The layers, and the multi-token prediction layers after them."""
 
 
 class Config(BaseModel):
     """Other keys (token ids, RoPE, training settings) don't change a shape, and are ignored."""
 
     hidden_size: Size
-    num_hidden_layers: Annotated[int, Field(ge=1, le=MAX_LAYERS, strict=True)]
+    num_hidden_layers: Annotated[int, Field(ge=1, le=MAX_LAYERS, strict=True), _WHOLE]
     num_attention_heads: Size
     intermediate_size: Size | None = None
     intermediate_size_mlp: Size | None = None
     vocab_size: Size
     tie_word_embeddings: bool = False
-    max_position_embeddings: Annotated[int, Field(ge=1)] | None = None
+    max_position_embeddings: Annotated[int, Field(ge=1, le=1 << 40)] | None = None
     attention_bias: bool = False
     mlp_bias: bool = False
     enable_moe_block: bool = False
     """Gemma 4's experts run beside its dense feed-forward, which is so a shared expert."""
-    num_nextn_predict_layers: Count = Field(
+    num_nextn_predict_layers: Annotated[int, Field(ge=0, le=MAX_LAYERS, strict=True), _WHOLE] = Field(
         default=0,
-        le=MAX_LAYERS,
         validation_alias=AliasChoices("num_nextn_predict_layers", "num_mtp_modules", "mtp_num_hidden_layers"),
     )
 
@@ -46,17 +51,17 @@ class GroupedConfig(BaseModel):
 class PatternConfig(BaseModel):
     """Which kind of mixer each layer has."""
 
-    layer_types: list[str] | None = Field(
+    layer_types: PerLayer[str] | None = Field(
         default=None, validation_alias=AliasChoices("layer_types", "layers_block_type")
     )
-    hybrid_override_pattern: str | None = None
+    hybrid_override_pattern: Annotated[str, Field(max_length=MAX_LAYERS)] | None = None
     mtp_hybrid_override_pattern: Annotated[str, Field(min_length=1, max_length=16)] = "*E"
     mtp_layers_block_type: Annotated[list[str], Field(max_length=16)] | None = None
     sliding_window: Count | None = None
     use_sliding_window: bool | None = True
     max_window_layers: Count = 0
     attention_chunk_size: Size | None = None
-    no_rope_layers: list[int] | None = None
+    no_rope_layers: PerLayer[int] | None = None
     full_every: Size | None = Field(
         default=None,
         validation_alias=AliasChoices(
@@ -77,8 +82,8 @@ class IndexConfig(BaseModel):
     index_topk: Size
     index_n_heads: Size
     index_head_dim: Size
-    indexer_types: list[Literal["full", "shared"]] | None = None
-    index_topk_pattern: Annotated[str, Field(pattern="^[FS]+$")] | list[Literal["full", "shared"]] | None = None
+    indexer_types: PerLayer[Literal["full", "shared"]] | None = None
+    index_topk_pattern: Annotated[str, Field(pattern="^[FS]+$")] | PerLayer[Literal["full", "shared"]] | None = None
     index_topk_freq: Size = 1
     index_skip_topk_offset: Count = 2
 
@@ -127,11 +132,11 @@ class ExpertsConfig(BaseModel):
     )
     moe_latent_size: Size | None = None
     first_k_dense_replace: Count = 0
-    moe_layer_freq: Size | list[Count] = 1
+    moe_layer_freq: Size | PerLayer[Count] = 1
     step: Size = Field(default=1, validation_alias=AliasChoices("decoder_sparse_step", "interleave_moe_layer_step"))
-    mlp_only_layers: list[Count] | None = None
-    moe_layers: list[Count] | None = None
-    mlp_layer_types: list[Literal["dense", "sparse"]] | None = None
+    mlp_only_layers: PerLayer[Count] | None = None
+    moe_layers: PerLayer[Count] | None = None
+    mlp_layer_types: PerLayer[Literal["dense", "sparse"]] | None = None
     topk_method: str | None = None
     use_routing_bias: bool = False
 

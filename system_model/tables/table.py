@@ -27,7 +27,7 @@ class Table:
 
 
 def read_table(path: PathLike) -> Table:
-    file = read_csv(path, _is_header, "a table has a column gpu, and those of its kind", _is_count)
+    file = read_csv(path, _is_header, "a table has a column gpu, and those of its kind", _number_types())
     kind = _kind_of(file)
     if not file.rows:
         raise InputError(f"{path} has no rows")
@@ -70,8 +70,10 @@ def _is_header(names: list[str]) -> bool:
     return "gpu" in names and any(name != "gpu" and name in kind.row.model_fields for kind in KINDS for name in names)
 
 
-def _is_count(name: str) -> bool:
-    return any(name in kind.row.model_fields and kind.row.model_fields[name].annotation is int for kind in KINDS)
+def _number_types() -> dict[str, type]:
+    fields = {name: field.annotation for kind in KINDS for name, field in kind.row.model_fields.items()}
+    inputs = {name: int if given is int else float for name, given in fields.items() if _is_numeric(given)}
+    return inputs | {name: float for kind in KINDS for name in kind.measured}
 
 
 def _is_numeric(annotation: object) -> bool:

@@ -28,7 +28,7 @@ _DAY_S = 86_400
 _SERIAL_DAYS = (30_000, 80_000)
 _UNIX_S = (9e8, 4e9)
 _ADVICE = "take its first requests with --limit"
-_COMMENTS = r"(?:\s++|\ufeff|(?:#|//).*+)*+"
+_COMMENTS = r"(?:\s++|\ufeff|(?:#|//|```).*+)*+"
 _JSON_START = re.compile(rf"{_COMMENTS}(?:(\[)(?=\s*+[\[\]{{])|(?=\{{))")
 _JSON_GAP = re.compile(rf"{_COMMENTS},?{_COMMENTS}")
 
@@ -154,8 +154,8 @@ def _prefix_blocks(ids: object, path: PathLike, line: int, layout: Layout) -> tu
     if isinstance(ids, list) and set(map(type, ids)) <= {int}:
         return tuple(ids)
     words = re.findall(r"[^\s,;\[\]]+", ids) if isinstance(ids, str) else ids
-    if isinstance(words, list) and all(re.fullmatch(r"-?\d{1,80}", str(word)) for word in words):
-        return tuple(map(int, words))
+    if isinstance(words, list) and all(re.fullmatch(r"-?\d{1,80}(\.0)?", str(word)) for word in words):
+        return tuple(int(str(word).removesuffix(".0")) for word in words)
     raise bad_cell(path, line, str(layout.prefix), f"{ids!r:.40} is not a list of whole numbers")
 
 
