@@ -128,3 +128,8 @@ with replacing(sys.argv[1]) as file:
 """
     assert subprocess.run([sys.executable, "-c", script, saved(tmp_path / "f", "good")]).returncode == -9
     assert (tmp_path / "f").read_text() == "good"
+
+
+def test_a_count_cannot_be_a_fraction_so_its_comma_is_for_thousands(tmp_path):
+    table = read_table(saved(tmp_path / "t.csv", 'gpu,dtype,m,n,k,latency_us\nb200,bf16,"1,024",8,8,1'))
+    assert table.rows[0].m == 1024

@@ -41,7 +41,7 @@ def test_a_table_predicts_the_same_however_it_was_saved(tmp_path, save):
     ("text", "cause"),
     [
         (f"{HEADER}\nb200,bf16,one,8,8,1", "line 2, column m: 'one' is not a number"),
-        (f'{HEADER}\nb200,bf16,"1,024",8,8,1', "no thousands separator"),
+        (f'{HEADER}\nb200,bf16,8,8,8,"1,024"', "no thousands separator"),
         (f"{HEADER}\n\nb200,bf16,0,8,8,1", "line 3, column m"),
         (f"{HEADER}\nb200,bf16,,8,8,1", "column m: it is blank"),
         (f"{HEADER}\nb200,bf16,1,8,8,-1", "must be positive"),
