@@ -6,6 +6,7 @@ from .system_model.api import system as system
 from .system_model.calibration.calibrate import calibrate as calibrate
 from .system_model.search.ablate import ablate as ablate
 from .system_model.search.sweep import sweep as sweep
+from .system_model.serving.api import serve_trace as serve_trace
 from .system_model.tables.predict import predict as predict
 from .system_model.training.api import train as train
 from .tb.flows.attention import attention as attention

@@ -16,6 +16,7 @@ from . import (
     numeric_commands,
     rack_commands,
     search_commands,
+    serve_command,
     train_command,
 )
 
@@ -34,6 +35,7 @@ for commands in (
     rack_commands,
     search_commands,
     train_command,
+    serve_command,
     calibration_commands,
     demo,
 ):

@@ -1,11 +1,12 @@
 """The commands of the rack model: `system`, `model` and `estimate`."""
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ..system_model import defaults
+from . import options
 from .options import BlocksPath, CalibrationPath
 from .output import AsJson, finish, print_table, say
 
@@ -16,17 +17,10 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-_MODEL_HELP = "A built-in name, a config.json, a folder with one, or a Hugging Face id."
-_SYSTEM_HELP = "A built-in system, or a TOML file that extends one."
-
-
-def _pool_option(text: str) -> Any:
-    return typer.Option(help=text, rich_help_panel="Disaggregated serving")
-
 
 @app.command()
 def system(
-    name: Annotated[str, typer.Argument(help=_SYSTEM_HELP)] = defaults.SYSTEM,
+    name: Annotated[str, typer.Argument(help=options.SYSTEM_HELP)] = defaults.SYSTEM,
     blocks: BlocksPath = None,
     calibration: CalibrationPath = None,
     as_json: AsJson = False,
@@ -39,7 +33,7 @@ def system(
 
 @app.command()
 def model(
-    name: Annotated[str, typer.Argument(metavar="MODEL", help=_MODEL_HELP)],
+    name: Annotated[str, typer.Argument(metavar="MODEL", help=options.MODEL_HELP)],
     context: Annotated[int, typer.Option(help="Tokens in the sequence.")] = defaults.CONTEXT,
     kv_dtype: Annotated[str, typer.Option(help="bf16 or fp8.")] = defaults.KV_DTYPE,
     blocks: BlocksPath = None,
@@ -55,36 +49,30 @@ def model(
 
 @app.command()
 def estimate(
-    model: Annotated[str, typer.Option(help=_MODEL_HELP)] = defaults.MODEL,
-    system: Annotated[str, typer.Option(help=_SYSTEM_HELP)] = defaults.SYSTEM,
-    dtype: Annotated[
-        str | None, typer.Option(help="Of the weights, such as nvfp4, fp8 or bf16. Default: the narrowest.")
-    ] = None,
-    moe_dtype: Annotated[str | None, typer.Option(help="Of the routed experts, where it differs.")] = None,
-    kv_dtype: Annotated[
-        str | None, typer.Option(help="bf16 or fp8. Default: fp8, unless the weights multiply in BF16.")
-    ] = None,
-    isl: Annotated[int, typer.Option(help="Input tokens of a request.")] = defaults.ISL,
-    osl: Annotated[int, typer.Option(help="Output tokens of a request.")] = defaults.OSL,
+    model: options.Model = defaults.MODEL,
+    system: options.System = defaults.SYSTEM,
+    dtype: options.Dtype = None,
+    moe_dtype: options.MoeDtype = None,
+    kv_dtype: options.KvDtype = None,
+    isl: options.Isl = defaults.ISL,
+    osl: options.Osl = defaults.OSL,
     concurrency: Annotated[int, typer.Option(help="Requests in flight.")] = defaults.CONCURRENCY,
     length_spread: Annotated[float, typer.Option(help="Lengths are uniform from 1 - this to 1 times isl and osl.")] = 0,
     queue: Annotated[bool, typer.Option("--queue", help="Let requests wait when the KV cache is full.")] = False,
-    tp: Annotated[int | None, typer.Option(help="Tensor parallelism.")] = None,
-    pp: Annotated[int | None, typer.Option(help="Pipeline stages.")] = None,
-    attn_dp: Annotated[int | None, typer.Option(help="Data-parallel attention ranks.")] = None,
-    ep: Annotated[int | None, typer.Option(help="Expert parallelism; divides tp x attn-dp.")] = None,
-    prefill_workers: Annotated[int | None, _pool_option("Workers that only prefill.")] = None,
-    decode_workers: Annotated[int | None, _pool_option("Workers that only decode, laid out by --tp and so on.")] = None,
-    prefill_tp: Annotated[int | None, _pool_option("A prefill worker's --tp.")] = None,
-    prefill_pp: Annotated[int | None, _pool_option("A prefill worker's --pp.")] = None,
-    prefill_attn_dp: Annotated[int | None, _pool_option("A prefill worker's --attn-dp.")] = None,
-    prefill_ep: Annotated[int | None, _pool_option("A prefill worker's --ep.")] = None,
-    draft_tokens: Annotated[int, typer.Option(help="Speculative decoding: tokens drafted in each step.")] = 0,
-    acceptance: Annotated[float, typer.Option(help="The chance that each is accepted.")] = defaults.ACCEPTANCE,
-    engine: Annotated[str, typer.Option(help="trtllm, vllm or sglang.")] = defaults.ENGINE,
-    sparse_attention: Annotated[
-        bool, typer.Option("--sparse-attention", help="Keep two of every four attention scores. Lossy; Rubin only.")
-    ] = False,
+    tp: options.Tp = None,
+    pp: options.Pp = None,
+    attn_dp: options.AttnDp = None,
+    ep: options.Ep = None,
+    prefill_workers: Annotated[int | None, typer.Option(help="Workers that only prefill.")] = None,
+    decode_workers: Annotated[int | None, typer.Option(help="Workers that only decode, laid out by --tp.")] = None,
+    prefill_tp: options.PrefillWays = None,
+    prefill_pp: options.PrefillWays = None,
+    prefill_attn_dp: options.PrefillWays = None,
+    prefill_ep: options.PrefillWays = None,
+    draft_tokens: options.DraftTokens = 0,
+    acceptance: options.Acceptance = defaults.ACCEPTANCE,
+    engine: options.Engine = defaults.ENGINE,
+    sparse_attention: options.SparseAttention = False,
     blocks: BlocksPath = None,
     calibration: CalibrationPath = None,
     as_json: AsJson = False,
@@ -93,37 +81,10 @@ def estimate(
 
     The worker has tp x attn-dp x pp GPUs. With none of them given, the fewest GPUs that fit are chosen.
     """
+    given = options.passed_on(locals())
     from ..system_model import api
 
-    result = api.estimate(
-        model=model,
-        system=system,
-        dtype=dtype,
-        moe_dtype=moe_dtype,
-        kv_dtype=kv_dtype,
-        isl=isl,
-        osl=osl,
-        concurrency=concurrency,
-        length_spread=length_spread,
-        queue=queue,
-        tp=tp,
-        pp=pp,
-        attn_dp=attn_dp,
-        ep=ep,
-        prefill_workers=prefill_workers,
-        decode_workers=decode_workers,
-        prefill_tp=prefill_tp,
-        prefill_pp=prefill_pp,
-        prefill_attn_dp=prefill_attn_dp,
-        prefill_ep=prefill_ep,
-        draft_tokens=draft_tokens,
-        acceptance=acceptance,
-        engine=engine,
-        sparse_attention=sparse_attention,
-        blocks=blocks,
-        calibration=calibration,
-    )
-    finish(result, as_json, _show_estimate)
+    finish(api.estimate(**given), as_json, _show_estimate)
 
 
 def show_comparison(estimates: Sequence["Estimate"]) -> None:
@@ -156,6 +117,7 @@ def _show_estimate(result: "Estimate") -> None:
     print_table("Where the time goes", ("", "TTFT ms", "bound", "TPOT ms", "bound"), rows)
     parts = ", ".join(f"{name} {size:,.1f}" for name, size in result.memory_gb.items())
     say(f"Memory per GPU: {result.memory_gb_per_gpu:,.1f} GB ({parts}), KV in {result.kv_dtype}")
+    say(f"Energy, from assumed constants: {result.joules_per_token:,.3g} J for each output token")
     if pools := result.pools:
         say(f"Decode pool: {pools.decode_workers} x {result.layout}")
         say(

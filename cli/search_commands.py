@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ..system_model import defaults
-from . import rack_commands
+from . import options, rack_commands
 from .options import BlocksPath, CalibrationPath
 from .output import AsJson, finish, print_table, say
 
@@ -24,34 +24,31 @@ _SHOWN_POINTS = 24
 
 @app.command()
 def sweep(
-    model: Annotated[str, typer.Option(help="As for estimate.")] = defaults.MODEL,
-    system: Annotated[str, typer.Option(help="As for estimate.")] = defaults.SYSTEM,
-    dtype: Annotated[str | None, typer.Option(help="Of the weights.")] = None,
-    moe_dtype: Annotated[str | None, typer.Option(help="Of the routed experts, where it differs.")] = None,
-    kv_dtype: Annotated[str | None, typer.Option(help="bf16 or fp8.")] = None,
-    isl: Annotated[int, typer.Option(help="Input tokens of a request.")] = defaults.ISL,
-    osl: Annotated[int, typer.Option(help="Output tokens of a request.")] = defaults.OSL,
+    model: options.Model = defaults.MODEL,
+    system: options.System = defaults.SYSTEM,
+    dtype: options.Dtype = None,
+    moe_dtype: options.MoeDtype = None,
+    kv_dtype: options.KvDtype = None,
+    isl: options.Isl = defaults.ISL,
+    osl: options.Osl = defaults.OSL,
     gpus: Annotated[int | None, typer.Option(help="Default: one rack or server.")] = None,
     max_ttft_ms: Annotated[float, typer.Option(show_default="none")] = inf,
     max_tpot_ms: Annotated[float, typer.Option(show_default="none")] = inf,
     mode: Annotated[str, typer.Option(help="aggregated, disaggregated or both.")] = "both",
-    draft_tokens: Annotated[int, typer.Option(help="Speculative decoding: tokens drafted in each step.")] = 0,
-    acceptance: Annotated[float, typer.Option(help="The chance that each is accepted.")] = defaults.ACCEPTANCE,
-    engine: Annotated[str, typer.Option(help="trtllm, vllm or sglang.")] = defaults.ENGINE,
-    sparse_attention: Annotated[bool, typer.Option("--sparse-attention", help="2:4 attention; lossy.")] = False,
+    draft_tokens: options.DraftTokens = 0,
+    acceptance: options.Acceptance = defaults.ACCEPTANCE,
+    engine: options.Engine = defaults.ENGINE,
+    sparse_attention: options.SparseAttention = False,
     output: Annotated[Path | None, typer.Option("--output", "--csv", "-o", help="Write the frontier as CSV.")] = None,
     blocks: BlocksPath = None,
     calibration: CalibrationPath = None,
     as_json: AsJson = False,
 ) -> None:
     """Search layouts, batch sizes and pool splits for the most tokens/s per GPU at each speed per user."""
+    given = options.passed_on(locals())
     from ..system_model.search.sweep import sweep
 
-    result = sweep(
-        model=model, system=system, dtype=dtype, moe_dtype=moe_dtype, kv_dtype=kv_dtype, isl=isl, osl=osl, gpus=gpus,
-        max_ttft_ms=max_ttft_ms, max_tpot_ms=max_tpot_ms, mode=mode, engine=engine, sparse_attention=sparse_attention,
-        draft_tokens=draft_tokens, acceptance=acceptance, output=output, blocks=blocks, calibration=calibration,
-    )  # fmt: skip
+    result = sweep(**given)
     finish(result, as_json, _show_sweep, passed=result.best is not None)
 
 
@@ -86,11 +83,11 @@ def _show_sweep(result: "SweepResult") -> None:
 
 @app.command("ablate")
 @wraps(rack_commands.estimate, assigned=("__annotations__",))
-def ablate(*, as_json: bool, **options: Any) -> None:
+def ablate(*, as_json: bool, **given: Any) -> None:
     """Put back Blackwell's mechanisms one at a time, and show what each of Rubin's is worth."""
     from ..system_model.search.ablate import ablate
 
-    finish(ablate(**options), as_json, _show_ablation)
+    finish(ablate(**given), as_json, _show_ablation)
 
 
 def _show_ablation(result: "Ablation") -> None:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ..system_model import defaults
+from . import options
 from .options import BlocksPath, CalibrationPath
 from .output import AsJson, finish, print_table, say
 
@@ -16,16 +17,14 @@ app = typer.Typer()
 
 @app.command()
 def train(
-    model: Annotated[
-        str, typer.Option(help="A built-in name, a config.json, a folder with one, or a Hugging Face id.")
-    ] = defaults.MODEL,
-    system: Annotated[str, typer.Option(help="A built-in system, or a TOML file that extends one.")] = defaults.SYSTEM,
+    model: options.Model = defaults.MODEL,
+    system: options.System = defaults.SYSTEM,
     gpus: Annotated[int | None, typer.Option(help="Default: one rack.")] = None,
     dtype: Annotated[str | None, typer.Option(help="bf16, fp8, fp8_block, mxfp8 or nvfp4. Default: fp8.")] = None,
     global_batch: Annotated[int | None, typer.Option(help="Sequences in a step. Default: 8 for each GPU.")] = None,
     seq: Annotated[int, typer.Option(help="Tokens in a sequence.")] = defaults.TRAINING_SEQ,
-    tp: Annotated[int | None, typer.Option(help="Tensor parallelism.")] = None,
-    pp: Annotated[int | None, typer.Option(help="Pipeline stages.")] = None,
+    tp: options.Tp = None,
+    pp: options.Pp = None,
     cp: Annotated[int | None, typer.Option(help="Context parallelism.")] = None,
     ep: Annotated[int | None, typer.Option(help="Expert parallelism; divides gpus / pp.")] = None,
     vp: Annotated[int | None, typer.Option(help="Chunks of layers that each stage interleaves.")] = None,

@@ -8,10 +8,12 @@ from pydantic import Field, model_validator
 from ...common.schema import Document
 
 VERSION = 1
+ASSUMED_CORES_PER_GPU = 32
 
 Count = Annotated[int, Field(ge=1, le=10**9, strict=True)]
 Amount = Annotated[float, Field(ge=1e-9, le=1e9, strict=True)]
 Delay = Annotated[float, Field(ge=0, le=1e9, strict=True)]
+Share = Annotated[float, Field(ge=0, le=1, strict=True)]
 
 
 class Figure(Document):
@@ -79,6 +81,9 @@ class Rack(Document):
     host_latency_us: Delay = 1.0
     host_gb_per_s: Amount = 64.0
     """From one GPU to its CPU. A [cpu] table's C2C link takes its place."""
+    storage_gb_per_s: Amount = 50.0
+    """From one GPU to a KV store."""
+    storage_latency_us: Delay = 200.0
     cpus: Count | None = None
     prefill_gpus: Count | None = None
 
@@ -101,10 +106,35 @@ class Cluster(Document):
         return self
 
 
+class Power(Document):
+    """All assumed: no measured power is public. The shares are of a GPU's `power_w`, at its full clock."""
+
+    idle_share: Share = 0.15
+    cores_share: Share = 0.2
+    """While any kernel runs."""
+    tensor_share: Share = 0.9
+    memory_share: Share = 0.25
+    links_share: Share = 0.05
+    """These three are at the part's peak rate. No GPU can afford them all at once."""
+    voltage_floor_share: Share = 0.6
+    """The voltage falls in a straight line with the clock, to this share at a clock of zero."""
+    host_w_per_gpu: Delay = 60.0
+    busy_core_w: Delay = 2.0
+    fabric_w_per_gpu: Delay = 200.0
+    """Switches and network cards."""
+    supply_efficiency: Annotated[float, Field(ge=0.1, le=1, strict=True)] = 0.93
+    stored_j_per_gpu: Delay = 400.0
+    smoothing_s: Amount = 2.0
+    """The time over which the supplies follow the load."""
+    coolant_kj_per_litre_k: Amount = 4.0
+    coolant_rise_k: Amount = 10.0
+
+
 class Parts(Document):
     gpu: Gpu
     rack: Rack
     cluster: Cluster = Cluster()
+    power: Power = Power()
     cpu: Cpu | None = None
     prefill_gpu: PrefillGpu | None = None
     published: dict[str, Amount] = Field(default_factory=dict)
@@ -123,6 +153,21 @@ class Parts(Document):
         if self.cpu and self.rack.cpus:
             return self.cpu.c2c_gb_per_s * min(1, self.rack.cpus / self.rack.gpus)
         return self.rack.host_gb_per_s
+
+    @property
+    def only_prefills(self) -> bool:
+        """This is a rack as its prefill GPUs see it: no NVLink, and the other GPUs' hosts and switches."""
+        return (
+            self.prefill_gpu is not None
+            and self.gpu.name == self.prefill_gpu.name
+            and self.rack.nvlink_domain_gpus == 1
+        )
+
+    @property
+    def cores_per_gpu(self) -> float:
+        return (
+            self.cpu.cores * self.rack.cpus / self.rack.gpus if self.cpu and self.rack.cpus else ASSUMED_CORES_PER_GPU
+        )
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ from typing import NamedTuple
 class Batch(NamedTuple):
     """Sequences of one shape. A step of chunked prefill has several of these."""
 
-    sequences: int
+    sequences: float
     """On the fullest attention-DP rank."""
-    all_sequences: int
+    all_sequences: float
     """On all ranks together; these meet in the experts."""
     new_tokens: float
     past_tokens: float

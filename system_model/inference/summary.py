@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 from ..hardware.schema import System
 from ..models.summary import context_notes
+from ..power.steady import decode_work, prefill_work, worker_w
 from .closed_loop import steady_state
 from .evidence import Accuracy, input_statuses, judge
 from .phases import Phase, Speculation, mean_lengths
+from .placement import prefill_system
 from .pools import decode_pool, join_pools, prefill_pool
 from .step import ASSUMED_OPERATIONS, bounds_by_name
 from .worker import Layout, Worker, Workload
@@ -71,6 +73,8 @@ class Estimate:
     tokens_per_s_per_gpu: float
     """Output tokens."""
     tokens_per_s_per_user: float
+    joules_per_token: float
+    """For each output token, at the wall. The power model's constants are assumed."""
     memory_gb_per_gpu: float
     memory_gb: dict[str, float]
     """The parts of `memory_gb_per_gpu`."""
@@ -128,6 +132,7 @@ def summarise_estimate(
         tpot_ms=tpot_s * 1e3,
         tokens_per_s_per_gpu=outcome.tokens_per_s_per_gpu,
         tokens_per_s_per_user=1 / tpot_s,
+        joules_per_token=_joules_per_token(system, worker, service, split, outcome),
         memory_gb_per_gpu=sum(memory) / 1e9,
         memory_gb={name: size / 1e9 for name, size in memory._asdict().items()},
         breakdown={f"{title}.{name}": s * 1e3 for title, named in outcome.seconds.items() for name, s in named.items()},
@@ -184,6 +189,21 @@ def _disaggregated(worker: Worker, service: Service, split: Disaggregation) -> _
     )
     phases = {"prefill": prefill.phase, "decode": decode.phase}
     return _Outcome(seconds, phases, joined.tokens_per_s_per_gpu, decode.running, pools)
+
+
+def _joules_per_token(
+    system: System, worker: Worker, service: Service, split: Disaggregation | None, outcome: _Outcome
+) -> float:
+    isl, osl = mean_lengths(service.workload, service.length_spread)
+    tokens_per_s, tpot_s = outcome.tokens_per_s_per_gpu * _gpus(worker, split), sum(outcome.seconds["decode"].values())
+    prefiller, prefill_workers, decode_workers = split or (worker, 1, 1)
+    prefill = prefill_work(prefiller, isl, tokens_per_s / osl / prefill_workers)
+    later_per_s = tokens_per_s * (1 - 1 / osl) / decode_workers
+    decode = decode_work(worker, isl + osl / 2, tpot_s, later_per_s, service.speculation)
+    if outcome.pools is None:
+        return worker_w(system.parts, worker, prefill, decode) / tokens_per_s
+    prefill_w = worker_w(prefill_system(system).parts, prefiller, prefill, busy_share=outcome.pools.prefill_load)
+    return (prefill_workers * prefill_w + decode_workers * worker_w(system.parts, worker, decode)) / tokens_per_s
 
 
 def _accuracy(system: System, worker: Worker, service: Service, split: Disaggregation | None) -> Accuracy:

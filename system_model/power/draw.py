@@ -1,0 +1,58 @@
+"""What one GPU draws, with its share of the rack around it."""
+
+from typing import NamedTuple
+
+from ..hardware.schema import Parts
+from .work import Work
+
+ASSUMED = "Assumed, since no measured power is public: every constant of the power model."
+
+
+class Draw(NamedTuple):
+    """A busy GPU's watts above idle."""
+
+    gpu_cores: float
+    gpu_tensor: float
+    gpu_memory: float
+    gpu_links: float
+
+    def times(self, factor: float) -> "Draw":
+        return Draw(*(watts * factor for watts in self))
+
+
+def idle_w(parts: Parts) -> float:
+    return parts.gpu.power_w * parts.power.idle_share
+
+
+def draw(parts: Parts, work: Work, seconds: float, clock_share: float = 1) -> Draw:
+    """For `work` done in `seconds`. Logic's power goes with its clock and the square of its voltage."""
+    power, rated_w = parts.power, parts.gpu.power_w
+    voltage_share = power.voltage_floor_share + (1 - power.voltage_floor_share) * clock_share
+    logic_w = rated_w * clock_share * voltage_share**2
+    tensor, memory, links = (min(busy_s / seconds, 1) for busy_s in work)
+    wanted = Draw(
+        logic_w * power.cores_share,
+        logic_w * power.tensor_share * tensor,
+        rated_w * power.memory_share * memory,
+        rated_w * power.links_share * links,
+    )
+    # The calibrated times are of GPUs that throttled themselves to their rated power.
+    room_w = rated_w - idle_w(parts)
+    return wanted.times(room_w / sum(wanted)) if sum(wanted) > room_w else wanted
+
+
+def standing_w(parts: Parts) -> dict[str, float]:
+    """For each GPU, whatever it does."""
+    in_fabric = not parts.only_prefills
+    return {
+        "gpu_idle": idle_w(parts),
+        "host": parts.power.host_w_per_gpu * in_fabric,
+        "fabric": parts.power.fabric_w_per_gpu * in_fabric,
+    }
+
+
+def rated_w(parts: Parts) -> float:
+    """For each GPU at the wall, with it and its CPU cores flat out."""
+    standing = standing_w(parts)
+    cores_w = parts.cores_per_gpu * parts.power.busy_core_w * (not parts.only_prefills)
+    return (parts.gpu.power_w + standing["host"] + standing["fabric"] + cores_w) / parts.power.supply_efficiency

@@ -1,0 +1,79 @@
+"""The files that a simulation can leave: its requests, its power, and a timeline."""
+
+import json
+from collections.abc import Iterator
+from math import isnan
+from typing import Any
+
+from ...common.csv_file import write_csv
+from ...common.files import PathLike, replacing
+from ..power.facility import PowerTrace
+from .cluster import Cluster
+from .results import bursts_of
+
+_REQUEST_COLUMNS = (
+    "session", "turn", "status", "arrival_s", "input_tokens", "output_tokens", "ttft_ms", "tpot_ms", "end_to_end_ms",
+    "reused_tokens", "preemptions", "prefill_worker", "decode_worker", "reason",
+)  # fmt: skip
+_TIMELINE_POWER_SAMPLES = 20_000
+
+
+def write_requests(path: PathLike, cluster: Cluster) -> None:
+    rows = (
+        [
+            each.session, each.turn, "rejected" if each.rejection else "completed", f"{each.arrival_s:.6f}",
+            *each.request[:2],
+            *("" if isnan(s) else f"{1e3 * s:.4f}" for s in (each.ttft_s, each.tpot_s, each.finish_s - each.arrival_s)),
+            each.reused_tokens, each.preemptions, each.prefill_worker, each.decode_worker, each.rejection,
+        ]
+        for each in cluster.flights
+    )  # fmt: skip
+    write_csv(path, _REQUEST_COLUMNS, rows)
+
+
+def write_power(path: PathLike, trace: PowerTrace) -> None:
+    samples = enumerate(zip(trace.load_w, trace.grid_w, strict=True))
+    rows = ((f"{n * trace.sample_s:.6f}", trace.sample_s, f"{load:.3f}", f"{grid:.3f}") for n, (load, grid) in samples)
+    write_csv(path, ("start_s", "seconds", "load_w", "grid_w"), rows)
+
+
+def write_timeline(path: PathLike, cluster: Cluster, trace: PowerTrace) -> None:
+    """In Chrome's trace event format, which Perfetto opens."""
+    with replacing(path) as file:
+        file.write(b'{"displayTimeUnit": "ms", "traceEvents": [\n')
+        for index, event in enumerate(_events(cluster, trace.thinned(_TIMELINE_POWER_SAMPLES))):
+            file.write((",\n" * bool(index) + json.dumps(event, separators=(",", ":"))).encode())
+        file.write(b"\n]}\n")
+
+
+def _events(cluster: Cluster, trace: PowerTrace) -> Iterator[dict[str, Any]]:
+    """Times are whole microseconds, so that neighbouring slices never overlap by a rounding error."""
+    for process, name in enumerate(("workers", "requests", "power"), 1):
+        yield {"ph": "M", "name": "process_name", "pid": process, "args": {"name": name}}
+    for thread, server in enumerate(cluster.servers, 10):
+        yield {"ph": "M", "name": "thread_name", "pid": 1, "tid": thread, "args": {"name": server.name}}
+        end_us = 0
+        for start_s, seconds, watts, steps, prompt_tokens, sequences, clock_share in bursts_of(server).tolist():
+            start_us, end_us = max(_us(start_s), end_us), _us(start_s + seconds)
+            name = "decode" if not prompt_tokens else "prefill and decode" if sequences else "prefill"
+            counts = {"steps": steps, "prompt_tokens": prompt_tokens, "sequences": sequences, "watts_over_idle": watts}
+            details = {key: round(value) for key, value in counts.items()} | {"clock_share": clock_share}
+            place = {"pid": 1, "tid": thread, "ts": start_us, "dur": max(end_us - start_us, 0)}
+            yield {"ph": "X", "name": name, **place, "args": details}
+    for index, flight in enumerate(cluster.flights):
+        if not flight.rejection:
+            details = {"session": flight.session, "turn": flight.turn, "input_tokens": flight.request.input_tokens}
+            for name, start_s, end_s in (
+                ("to first token", flight.arrival_s, flight.first_token_s),
+                ("later tokens", flight.first_token_s, flight.finish_s),
+            ):
+                span = {"cat": "request", "name": name, "id": index, "pid": 2, "tid": 2}
+                yield {"ph": "b", **span, "ts": _us(start_s), "args": details}
+                yield {"ph": "e", **span, "ts": _us(end_s)}
+    for index, (load_w, grid_w) in enumerate(zip(trace.load_w, trace.grid_w, strict=True)):
+        kilowatts = {"load": round(load_w / 1e3, 3), "grid": round(grid_w / 1e3, 3)}
+        yield {"ph": "C", "name": "kW", "pid": 3, "ts": _us(index * trace.sample_s), "args": kilowatts}
+
+
+def _us(seconds: float) -> int:
+    return round(1e6 * seconds)

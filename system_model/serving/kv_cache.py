@@ -1,0 +1,146 @@
+"""One attention-DP rank's paged KV cache, with its prefix blocks and the tiers that they spill to."""
+
+from collections import Counter, OrderedDict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from math import ceil
+
+from ..inference.worker import Worker, Workload
+from ..workloads.session import PREFIX_BLOCK_TOKENS
+
+PAGE_TOKENS = 64
+BLOCK_PAGES = PREFIX_BLOCK_TOKENS // PAGE_TOKENS
+_BEYOND_ANY_WINDOW_TOKENS = 1 << 24
+
+
+class Paging:
+    """How a worker's sequences fill pages.
+
+    A page is what 64 tokens add to a long sequence on one GPU. Windows and recurrent state take pages of the same size.
+    """
+
+    def __init__(self, worker: Worker) -> None:
+        def cache_bytes(tokens: int) -> float:
+            return worker.memory(Workload(tokens, 0, 1)).kv_cache
+
+        growth_bytes = cache_bytes(_BEYOND_ANY_WINDOW_TOKENS + PAGE_TOKENS) - cache_bytes(_BEYOND_ANY_WINDOW_TOKENS)
+        self.shares_prefixes = growth_bytes > 0
+        self.page_bytes = growth_bytes or cache_bytes(PAGE_TOKENS) or 1
+        self._pages = cache(lambda spans: max(ceil(cache_bytes(spans * PAGE_TOKENS) / self.page_bytes - 1e-6), 1))
+        weights, _, activations = worker.memory(Workload(worker.device.constants.prefill_chunk_tokens, 0, 1))
+        self.capacity_pages = max(int((worker.device.usable_memory_bytes - weights - activations) / self.page_bytes), 0)
+
+    def pages(self, tokens: int) -> int:
+        return self._pages(-(-tokens // PAGE_TOKENS))
+
+
+class Tier:
+    """Slower memory. It keeps the prefix blocks that were used last, in the room that swapped sequences leave."""
+
+    def __init__(self, capacity_pages: int, below: "Tier | None" = None) -> None:
+        self.capacity_pages, self.below = capacity_pages, below
+        self.blocks: OrderedDict[int, None] = OrderedDict()
+        self.swapped_pages = 0
+
+    def keep(self, block: int) -> None:
+        self.blocks[block] = None
+        self.blocks.move_to_end(block)
+        self._make_room()
+
+    def swap_out(self, pages: int) -> bool:
+        if self.swapped_pages + pages > self.capacity_pages:
+            return False
+        self.swapped_pages += pages
+        self._make_room()
+        return True
+
+    def _make_room(self) -> None:
+        while len(self.blocks) * BLOCK_PAGES + self.swapped_pages > self.capacity_pages:
+            oldest, _ = self.blocks.popitem(last=False)
+            if self.below:
+                self.below.keep(oldest)
+
+
+@dataclass(slots=True)
+class Holding:
+    """A sequence's pages. Those of its first `blocks` are shared with any sequence that begins alike."""
+
+    pages: int = 0
+    blocks: list[int] = field(default_factory=list)
+
+
+class KvCache:
+    def __init__(self, capacity_pages: int, host: Tier) -> None:
+        self.capacity_pages = self.free_pages = capacity_pages
+        self.host = host
+        self.taken_pages = self.returned_pages = self.peak_pages = 0
+        self._users: Counter[int] = Counter()
+        self._unused: OrderedDict[int, None] = OrderedDict()
+
+    @property
+    def available_pages(self) -> int:
+        """Free, or holding only a prefix that nobody uses now."""
+        return self.free_pages + len(self._unused) * BLOCK_PAGES
+
+    def resident(self, blocks: Sequence[int]) -> int:
+        """How many of the first blocks are on the GPU."""
+        return next((n for n, block in enumerate(blocks) if block not in self._users), len(blocks))
+
+    def spilled(self, blocks: Sequence[int]) -> tuple[int, int]:
+        """Of the first blocks that are kept anywhere, how many must come from the host, and how many from storage."""
+        from_host = from_storage = 0
+        for block in blocks:
+            if block in self.host.blocks or block in self._users:
+                from_host += 1
+            elif self.host.below and block in self.host.below.blocks:
+                from_storage += 1
+            else:
+                break
+        return from_host, from_storage
+
+    def admit(self, pages: int, resident: Sequence[int], spare_pages: int) -> Holding | None:
+        """`pages` in all, the `resident` blocks among them; None if that would leave fewer than `spare_pages`."""
+        revived = sum(block in self._unused for block in resident)
+        if pages + (revived - len(resident)) * BLOCK_PAGES + spare_pages > self.available_pages:
+            return None
+        for block in resident:
+            self._use(block)
+        holding = Holding(len(resident) * BLOCK_PAGES, list(resident))
+        self.grow(holding, pages)
+        return holding
+
+    def grow(self, holding: Holding, pages: int) -> None:
+        more = pages - holding.pages
+        while self.free_pages < more:
+            oldest, _ = self._unused.popitem(last=False)
+            del self._users[oldest]
+            self._give_back(BLOCK_PAGES)
+            self.host.keep(oldest)
+        holding.pages = pages
+        self.free_pages -= more
+        self.taken_pages += more
+        self.peak_pages = max(self.peak_pages, self.capacity_pages - self.available_pages)
+
+    def share(self, holding: Holding, blocks: Sequence[int]) -> None:
+        """Offer a computed prompt's blocks to later sequences."""
+        for block in blocks[len(holding.blocks) :]:
+            if block in self._users:  # another sequence computed it meanwhile
+                self._give_back(BLOCK_PAGES)
+            self._use(block)
+            holding.blocks.append(block)
+
+    def release(self, holding: Holding) -> None:
+        self._give_back(holding.pages - len(holding.blocks) * BLOCK_PAGES)
+        for block in reversed(holding.blocks):  # so that a prefix outlives its continuation
+            self._users[block] -= 1
+            if not self._users[block]:
+                self._unused[block] = None
+
+    def _use(self, block: int) -> None:
+        self._users[block] += 1
+        self._unused.pop(block, None)
+
+    def _give_back(self, pages: int) -> None:
+        self.free_pages += pages
+        self.returned_pages += pages

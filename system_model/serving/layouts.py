@@ -1,0 +1,72 @@
+"""Choosing a pool's layout when the user gives none."""
+
+from collections.abc import Sequence
+from math import ceil, inf
+from statistics import fmean
+from typing import NamedTuple
+
+from ...common.errors import InputError
+from ..costs.device import Device
+from ..dtypes import Precision
+from ..inference.closed_loop import steady_state
+from ..inference.pools import decode_pool, prefill_pool
+from ..inference.worker import Worker, Workload
+from ..models.layers import Model
+from ..search.space import loads, workers
+from ..workloads.session import Session
+
+# A pool keeps up if the mean demand takes at most this share of it; the rest is for bursts.
+_HIGHEST_LOAD = 0.6
+
+
+class Demand(NamedTuple):
+    isl: int
+    osl: int
+    """Means."""
+    longest: int
+    requests_per_s: float
+    """Infinite if all sessions begin at once."""
+    sessions: int
+
+
+def demand_of(sessions: Sequence[Session], max_context: float) -> Demand:
+    lengths = [(i, o) for session in sessions for i, o, *_ in session.requests if i and o and i + o <= max_context]
+    lengths, span_s = lengths or [(1, 1)], sessions[-1].arrival_s - sessions[0].arrival_s
+    isl, osl = (ceil(fmean(column)) for column in zip(*lengths, strict=True))
+    return Demand(isl, osl, max(map(sum, lengths)), len(lengths) / span_s if span_s else inf, len(sessions))
+
+
+def choose_worker(
+    model: Model, device: Device, precision: Precision, role: str, gpus: int, demand: Demand, engine: str
+) -> Worker:
+    """Of the layouts that keep up with the mean demand, the quickest. If none does, the one that serves the most."""
+    candidates = workers(model, device, precision, gpus, demand.longest, 0) or workers(
+        model, device, precision, gpus, demand.isl, demand.osl
+    )
+    if not candidates:
+        raise InputError(f"{model.name} in {precision.weights.name} does not fit in memory on {gpus} {device.name}")
+
+    def merit(worker: Worker) -> tuple[float, float]:
+        """The share of the demand that it fails, then the latency."""
+        copies, most_per_s = gpus // worker.layout.gpus, 0.0
+        wanted_per_s = demand.requests_per_s / copies / _HIGHEST_LOAD
+        if role == "prefill":
+            latency_s, most_per_s, *_ = prefill_pool(worker, demand.isl, engine)
+            if most_per_s >= wanted_per_s:
+                return -inf, latency_s / (1 - _HIGHEST_LOAD * wanted_per_s / most_per_s)
+            return -most_per_s * copies, latency_s
+        for load in loads(worker, demand.isl, demand.osl):
+            latency_s = _latency_s(worker, load, role, engine)
+            most_per_s = max(most_per_s, load.concurrency / latency_s)
+            if most_per_s >= wanted_per_s or load.concurrency * copies >= demand.sessions:
+                return -inf, latency_s
+        return -most_per_s * copies, inf
+
+    return min(candidates, key=merit)
+
+
+def _latency_s(worker: Worker, load: Workload, role: str, engine: str) -> float:
+    if role == "decode":
+        return load.osl * decode_pool(worker, load, engine).tpot_s
+    state = steady_state(worker, load, engine)
+    return state.ttft_s + (load.osl - 1) * state.tpot_s

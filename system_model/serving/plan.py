@@ -1,0 +1,170 @@
+"""What is simulated: pools of workers, their memories and links, and where each worker stands."""
+
+from dataclasses import dataclass, replace
+from math import ceil
+
+from ...common.blocks_file import BlocksFile
+from ...common.errors import InputError
+from ..calibration.store import Calibration
+from ..costs.device import Device, Link
+from ..dtypes import Precision
+from ..hardware.schema import System
+from ..inference.engine import Arrivals, Engine, Handover
+from ..inference.phases import Speculation
+from ..inference.placement import place
+from ..inference.worker import Worker, Workload
+from ..models.layers import Model
+from ..power.draw import idle_w
+from .kv_cache import Paging
+from .layouts import Demand, choose_worker
+from .steps import StepPricer
+
+KV_LINKS = ("auto", "nvlink", "pcie", "network")
+_ASSUMED_PCIE_GB_PER_S = 128
+_HOST_KV_SHARE = 0.5
+
+
+@dataclass(frozen=True)
+class Pool:
+    role: str
+    """"prefill", "decode", or "worker" for one that does both."""
+    system: System
+    gpus: int
+    worker: Worker
+    pricer: StepPricer
+    paging: Paging
+    max_batch: int
+    links: dict[str, Link]
+    kv_link: str
+    """That of a handover inside one NVLink domain. Between domains it is the network."""
+    host_pages: int
+    """For each rank."""
+    storage_pages: int
+    """For the whole pool."""
+
+    @property
+    def workers(self) -> int:
+        return self.gpus // self.worker.layout.gpus
+
+
+@dataclass(frozen=True)
+class Plan:
+    pools: list[Pool]
+    """One, or a prefill pool and then a decode pool."""
+    domains: list[list[int]]
+    """For each pool, each worker's NVLink domain."""
+    request_s: float
+    """The engine's fitted time to receive and route a request."""
+    max_context: float
+    cores: int
+
+
+@dataclass(frozen=True)
+class Planner:
+    model: Model
+    precision: Precision
+    blocks: BlocksFile | None
+    calibration: Calibration
+    engine: str
+    speculation: Speculation
+    sparse_attention: bool
+    demand: Demand
+    max_context: float
+    max_batch: int
+    kv_link: str
+    kv_link_gb_per_s: float | None
+    host_kv_gb: float | None
+    storage_kv_gb: float
+    power_cap_w: float | None
+
+    def pool(self, role: str, system: System, gpus: int, ways: dict[str, int | None]) -> Pool:
+        parts, device = system.parts, self._device(system, 1)
+        if any(ways.values()):
+            worker = place(self.model, device, self.precision, Workload(1, 1, 1), **ways)
+        else:
+            worker = choose_worker(self.model, device, self.precision, role, gpus, self.demand, self.engine)
+        if worker.layout.gpus > gpus:
+            raise InputError(f"a worker of {worker.layout} is larger than its pool of {gpus}")
+        if self.power_cap_w is not None and self.power_cap_w <= idle_w(parts):
+            raise InputError(f"power_cap_w must exceed the {idle_w(parts):,.0f} W of an idle {device.name}")
+
+        def worker_at(clock_share: float) -> Worker:
+            return Worker(self.model, self._device(system, clock_share), self.precision, worker.layout)
+
+        duty = self.calibration.get(Handover, self.engine).prefill_duty if role == "prefill" else 1
+        constants, paging = self.calibration.get(Engine, self.engine), Paging(worker)
+        host_gb = self.host_kv_gb
+        if host_gb is None:
+            cpu_gb = 1e3 * parts.cpu.memory_tb * (parts.rack.cpus or 0) if parts.cpu else 0
+            host_gb = _HOST_KV_SHARE * cpu_gb / (parts.rack.gpus + (parts.rack.prefill_gpus or 0))
+        workers = gpus // worker.layout.gpus
+        return Pool(
+            role=role,
+            system=system,
+            gpus=gpus,
+            worker=worker,
+            pricer=StepPricer(worker_at, parts, constants, self.speculation, self.power_cap_w, duty),
+            paging=paging,
+            max_batch=self.max_batch,
+            links=self._links(system, device),
+            kv_link=self.kv_link,
+            host_pages=int(host_gb * 1e9 / paging.page_bytes),
+            storage_pages=int(self.storage_kv_gb * 1e9 * workers * worker.layout.attn_dp / paging.page_bytes),
+        )
+
+    def plan(self, pools: list[Pool]) -> Plan:
+        if len(pools) == 1:
+            request_ms = self.calibration.get(Arrivals, self.engine).request_ms
+        else:
+            request_ms = self.calibration.get(Handover, self.engine).routing_ms
+        cores = ceil(
+            pools[-1].system.parts.cores_per_gpu * sum(p.gpus for p in pools if not p.system.parts.only_prefills)
+        )
+        return Plan(pools, _domains(pools), request_ms * 1e-3, self.max_context, cores)
+
+    def _device(self, system: System, clock_share: float) -> Device:
+        gpu = system.parts.gpu.model_copy(update={"clock_ghz": system.parts.gpu.clock_ghz * clock_share})
+        slowed = replace(system, parts=system.parts.model_copy(update={"gpu": gpu}))
+        return Device(slowed, self.blocks, self.calibration, sparse_attention=self.sparse_attention).remembering()
+
+    def _links(self, system: System, device: Device) -> dict[str, Link]:
+        rack, prefill_gpu = system.parts.rack, system.parts.prefill_gpu
+        pcie = Link(
+            "pcie", 1e9 * (prefill_gpu.pcie_gb_per_s if prefill_gpu else _ASSUMED_PCIE_GB_PER_S), device.host.latency_s
+        )
+        links = {"nvlink": device.nvlink, "pcie": pcie, "network": device.network}
+        if self.kv_link_gb_per_s:
+            links = {name: link._replace(bytes_per_s=1e9 * self.kv_link_gb_per_s) for name, link in links.items()}
+        storage = Link("storage", 1e9 * rack.storage_gb_per_s, 1e-6 * rack.storage_latency_us)
+        return links | {"host": pcie if system.parts.only_prefills else device.host, "storage": storage}
+
+
+def choose_kv_link(asked: str, prefill: System, decode: System) -> str:
+    """GPUs built for prefill sit on the others' PCIe. Those of another system are reached over the network."""
+    usable = KV_LINKS[1:]
+    if prefill.name != decode.name:
+        usable = ("network",)
+    elif prefill.parts.only_prefills:
+        usable = ("pcie", "network")
+    if asked not in ("auto", *usable):
+        gpus = f"{prefill.parts.gpu.name} and {decode.parts.gpu.name}"
+        raise InputError(f"kv_link {asked} does not join these {gpus}; use {' or '.join(usable)}")
+    return usable[0] if asked == "auto" else asked
+
+
+def _domains(pools: list[Pool]) -> list[list[int]]:
+    """Largest first, each worker goes to the emptiest domain, so that every domain gets some of each pool."""
+    size = pools[-1].worker.device.domain_gpus
+    inside = [
+        pool for pool in pools if pool.system.name == pools[-1].system.name and not pool.system.parts.only_prefills
+    ]
+    free = [size] * ceil(sum(pool.gpus for pool in inside) / size)
+    placed: dict[str, list[int]] = {}
+    for pool in sorted(inside, key=lambda pool: -pool.worker.layout.gpus):
+        for _ in range(pool.workers):
+            if max(free) < min(pool.worker.layout.gpus, size):
+                free.append(size)
+            emptiest = free.index(max(free))
+            free[emptiest] -= pool.worker.layout.gpus
+            placed.setdefault(pool.role, []).append(emptiest)
+    return [placed.get(pool.role) or [n % len(free) for n in range(pool.workers)] for pool in pools]

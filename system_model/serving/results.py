@@ -1,0 +1,202 @@
+"""A finished simulation as users get it."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ...common.errors import CheckFailed
+from ..inference.worker import Layout
+from ..power.draw import Draw, rated_w, standing_w
+from ..power.facility import PowerTrace, coolant_litres_per_min, power_trace
+from .cluster import Cluster
+from .flight import Flight, Ledger
+from .plan import Pool
+from .server import BURST_FIELDS, Server
+
+_SUMMARY_SAMPLES = 400
+
+
+@dataclass(frozen=True)
+class Percentiles:
+    """All are None if no request has the latency."""
+
+    mean: float | None
+    p10: float | None
+    p50: float | None
+    p90: float | None
+    p95: float | None
+    p99: float | None
+    max: float | None
+
+
+@dataclass(frozen=True)
+class Goodput:
+    """The requests that met both latency limits."""
+
+    max_ttft_ms: float
+    max_tpot_ms: float
+    share: float
+    """Of all requests, rejected ones too."""
+    requests_per_s: float
+    tokens_per_s: float
+
+
+@dataclass(frozen=True)
+class PoolUse:
+    role: str
+    gpu: str
+    gpus: int
+    workers: int
+    layout: Layout
+    utilisation: float
+    """The share of the GPUs' time that they spent in steps."""
+    peak_kv_share: float
+    """On the fullest rank, without prefixes that nobody was using."""
+    mean_clock_share: float
+
+
+@dataclass(frozen=True)
+class PowerUse:
+    """At the wall. All of it rests on assumed constants."""
+
+    joules: float
+    joules_by_part: dict[str, float]
+    mean_kw: float
+    peak_kw: float
+    smoothed_peak_kw: float
+    """Peaks are of the full trace's samples, which are 50 ms long for runs of up to 13 hours."""
+    rated_kw: float
+    coolant_litres_per_min: float
+    """At `smoothed_peak_kw`."""
+    budget_kw: float
+    gpus_in_budget: int
+    """With each drawing its share of `smoothed_peak_kw`."""
+    gpus_in_budget_at_rated: int
+    trace: PowerTrace
+    """In at most 400 samples."""
+
+
+@dataclass(frozen=True)
+class Served:
+    workload: str
+    model: str
+    system: str
+    engine: str
+    dtype: str
+    gpus: int
+    requests: int
+    completed: int
+    rejected: int
+    rejections: dict[str, int]
+    """By reason."""
+    input_tokens: int
+    output_tokens: int
+    """Both are of the completed requests."""
+    duration_s: float
+    tokens_per_s: float
+    tokens_per_s_per_gpu: float
+    ttft_ms: Percentiles
+    tpot_ms: Percentiles
+    end_to_end_ms: Percentiles
+    goodput: Goodput
+    pools: list[PoolUse]
+    kv_link: str | None
+    ledger: Ledger
+    joules_per_token: float | None
+    power: PowerUse
+    files: list[Path]
+    notes: list[str]
+
+
+def percentiles_ms(seconds: Sequence[float]) -> Percentiles:
+    values = 1e3 * np.array(seconds)
+    if not len(values := values[~np.isnan(values)]):
+        return Percentiles(*[None] * 7)
+    return Percentiles(float(values.mean()), *np.percentile(values, [10, 50, 90, 95, 99, 100]).tolist())
+
+
+def goodput(flights: Sequence[Flight], duration_s: float, max_ttft_ms: float, max_tpot_ms: float) -> Goodput:
+    # An answer of one token has no TPOT, and so cannot miss its limit.
+    good = [each for each in flights if 1e3 * each.ttft_s <= max_ttft_ms and not 1e3 * each.tpot_s > max_tpot_ms]
+    tokens = sum(each.generated_tokens for each in good)
+    return Goodput(max_ttft_ms, max_tpot_ms, len(good) / len(flights), len(good) / duration_s, tokens / duration_s)
+
+
+def bursts_of(server: Server) -> np.ndarray:
+    return np.frombuffer(server.bursts).reshape(-1, len(BURST_FIELDS))
+
+
+def pool_use(cluster: Cluster, pool: Pool, duration_s: float) -> PoolUse:
+    servers, layout = [server for server in cluster.servers if server.pool is pool], pool.worker.layout
+    bursts = dict(zip(BURST_FIELDS, np.vstack([bursts_of(server) for server in servers]).T, strict=True))
+    busy_s = float(bursts["seconds"].sum())
+    peak_pages = max(rank.cache.peak_pages for server in servers for rank in server.ranks)
+    return PoolUse(
+        role=pool.role,
+        gpu=pool.worker.device.name,
+        gpus=pool.gpus,
+        workers=pool.workers,
+        layout=layout,
+        utilisation=busy_s * layout.gpus / pool.gpus / duration_s,
+        peak_kv_share=peak_pages / max(pool.paging.capacity_pages, 1),
+        mean_clock_share=float(np.average(bursts["clock_share"], weights=bursts["seconds"])) if busy_s else 1.0,
+    )
+
+
+def power_use(cluster: Cluster, duration_s: float, budget_kw: float | None) -> tuple[PowerUse, PowerTrace]:
+    """The joules are the workers' own sums, and the trace is built from their steps. Left out, the budget is rated."""
+    pools, power = cluster.plan.pools, cluster.plan.pools[-1].system.parts.power
+    gpus, standing = sum(pool.gpus for pool in pools), Counter[str]()
+    for pool in pools:
+        standing.update({name: watts * pool.gpus for name, watts in standing_w(pool.system.parts).items()})
+    joules = {name: watts * duration_s for name, watts in standing.items()}
+    joules |= {name: sum(server.joules[n] for server in cluster.servers) for n, name in enumerate(Draw._fields)}
+    joules["tool_calls"] = power.busy_core_w * sum(seconds for _, seconds in cluster.tool_calls)
+    joules["supply_losses"] = sum(joules.values()) * (1 / power.supply_efficiency - 1)
+
+    bursts = [bursts_of(server)[:, :3] for server in cluster.servers]
+    bursts.append(np.array([(*call, power.busy_core_w) for call in cluster.tool_calls]))
+    trace = power_trace(bursts, standing.total(), duration_s, gpus, power)
+    rated_kw = sum(pool.gpus * rated_w(pool.system.parts) for pool in pools) / 1e3
+    budget_kw, smoothed_kw = budget_kw or rated_kw, max(trace.grid_w) / 1e3
+    use = PowerUse(
+        joules=sum(joules.values()),
+        joules_by_part=joules,
+        mean_kw=sum(joules.values()) / duration_s / 1e3,
+        peak_kw=max(trace.load_w) / 1e3,
+        smoothed_peak_kw=smoothed_kw,
+        rated_kw=rated_kw,
+        coolant_litres_per_min=coolant_litres_per_min(1e3 * smoothed_kw, power),
+        budget_kw=budget_kw,
+        gpus_in_budget=int(budget_kw / max(smoothed_kw, 1e-9) * gpus),
+        gpus_in_budget_at_rated=int(budget_kw / rated_kw * gpus),
+        trace=trace.thinned(_SUMMARY_SAMPLES),
+    )
+    return use, trace
+
+
+def close_ledger(cluster: Cluster) -> Ledger:
+    """Refuses a run that lost or invented a request, a token or a page."""
+    ledger, accepted = cluster.ledger, [flight for flight in cluster.flights if not flight.rejection]
+    caches = [rank.cache for server in cluster.servers for rank in server.ranks]
+    ledger.pages_taken = sum(cache.taken_pages for cache in caches)
+    ledger.pages_returned = sum(cache.returned_pages for cache in caches)
+    ledger.pages_cached = sum(cache.available_pages - cache.free_pages for cache in caches)
+    reused = ledger.reused_gpu_tokens + ledger.reused_host_tokens + ledger.reused_storage_tokens
+    balances = {
+        "finished requests": (sum(flight.finish_s >= flight.arrival_s for flight in accepted), len(accepted)),
+        "output tokens": (ledger.generated_tokens, sum(flight.request.output_tokens for flight in accepted)),
+        "prompt tokens": (
+            ledger.prefilled_tokens + reused - ledger.discarded_tokens,
+            sum(flight.request.input_tokens for flight in accepted),
+        ),
+        "KV pages": (ledger.pages_returned + ledger.pages_cached, ledger.pages_taken),
+        "swapped pages": (sum(cache.host.swapped_pages for cache in caches), 0),
+    }
+    for name, (counted, expected) in balances.items():
+        if counted != expected:
+            raise CheckFailed(f"the simulation counted {counted:,} {name}, and should have {expected:,}")
+    return ledger

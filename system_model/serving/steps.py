@@ -1,0 +1,114 @@
+"""A step's time and power, at the highest clock that the power cap allows."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from functools import cache, lru_cache
+from math import log
+from typing import NamedTuple
+
+from ..hardware.schema import Parts
+from ..inference.batch import Batch
+from ..inference.engine import Engine
+from ..inference.phases import Decode, Speculation, micro_batch, price_uneven_decode
+from ..inference.step import step
+from ..inference.step_time import decode_scales, prefill_scales, sum_step
+from ..inference.worker import Worker
+from ..power.draw import Draw, draw, idle_w
+from ..power.work import pass_work
+
+_CLOCK_SHARES = [1 - index / 40 for index in range(29)]
+# Mean contexts within this ratio of each other share a price.
+_CONTEXT_RATIO = 1.02
+
+Chunks = Sequence[tuple[int, int]]
+"""One rank's pieces of prompts: each one's new tokens, and those before them."""
+
+
+class Decoding(NamedTuple):
+    sequences: int
+    """On the fullest attention-DP rank."""
+    all_sequences: int
+    context: int
+
+    @classmethod
+    def rounded(cls, sequences: int, all_sequences: int, context: float) -> "Decoding":
+        return cls(sequences, all_sequences, round(_CONTEXT_RATIO ** round(log(context, _CONTEXT_RATIO))))
+
+
+class Step(NamedTuple):
+    seconds: float
+    """Until the worker can begin another."""
+    latency_s: float
+    """Until its prompts leave the pipeline's last stage."""
+    draw: Draw
+    clock_share: float
+
+
+class StepPricer:
+    """For every worker of a pool. A step gives each decoding sequence one token, so speculation shortens it."""
+
+    def __init__(
+        self, worker_at: Callable[[float], Worker], parts: Parts, engine: Engine, speculation: Speculation,
+        cap_w: float | None, prefill_duty: float,
+    ) -> None:  # fmt: skip
+        self._worker_at = cache(worker_at)
+        self._parts, self._engine, self._speculation, self._prefill_duty = parts, engine, speculation, prefill_duty
+        self._room_w = None if cap_w is None else cap_w - idle_w(parts)
+        self.decode = lru_cache(100_000)(lambda decoding: self._capped(lambda share: self._decode(decoding, share)))
+
+    def prefill(self, ranks: Sequence[Chunks], decoding: Decoding | None) -> Step:
+        """Attention-DP ranks wait for the slowest: the one with the most tokens, or with the most attention."""
+        batches = [_as_one_batch(chunks) for chunks in ranks if chunks]
+        tokens = sum(batch.tokens for batch in batches)
+        fullest = {
+            max(batches, key=lambda batch: batch.tokens),
+            max(batches, key=lambda batch: batch.tokens * (batch.past_tokens + batch.new_tokens / 2)),
+        }
+        slowest = [batch._replace(all_sequences=tokens / batch.new_tokens) for batch in fullest]
+        return self._capped(lambda share: self._mixed(slowest, batches, decoding, share))
+
+    def _capped(self, price: Callable[[float], Step]) -> Step:
+        room_w, chosen = self._room_w, price(1)
+        if room_w is None or sum(chosen.draw) <= room_w:
+            return chosen
+        index = bisect_left(_CLOCK_SHARES, True, 1, len(_CLOCK_SHARES) - 1, key=lambda s: sum(price(s).draw) <= room_w)
+        seconds, latency_s, watts, share = price(_CLOCK_SHARES[index])
+        stretch = max(sum(watts) / room_w, 1)  # below the lowest clock, the GPU pauses
+        return Step(seconds * stretch, latency_s * stretch, watts.times(1 / stretch), share)
+
+    def _price_decode(self, decoding: Decoding, clock_share: float) -> tuple[Decode, Batch, int]:
+        worker = self._worker_at(clock_share)
+        batch, micro_batches = micro_batch(worker, *decoding)
+        priced = price_uneven_decode(worker, *decoding, self._speculation)[0]
+        return priced, batch._replace(new_tokens=1 + self._speculation.draft_tokens), micro_batches
+
+    def _decode(self, decoding: Decoding, clock_share: float) -> Step:
+        priced, batch, micro_batches = self._price_decode(decoding, clock_share)
+        whole_s = priced.step_s(self._engine)
+        work = pass_work(self._worker_at(clock_share), batch, passes=micro_batches)
+        seconds = whole_s / priced.tokens_per_step
+        return Step(seconds, seconds, draw(self._parts, work, whole_s, clock_share), clock_share)
+
+    def _mixed(self, slowest: list[Batch], batches: list[Batch], decoding: Decoding | None, clock_share: float) -> Step:
+        worker, engine = self._worker_at(clock_share), self._engine
+        sums = [sum_step(step(worker, batch)) for batch in slowest]
+        gpu_s = max(each.seconds(prefill_scales(engine)) for each in sums)
+        latency_s = max(gpu_s, sums[0].kernels * engine.eager_kernel_us * 1e-6) + engine.host_step_us * 1e-6
+        seconds = latency_s / worker.layout.pp / self._prefill_duty
+        if decoding:
+            priced, batch, micro_batches = self._price_decode(decoding, clock_share)
+            shareable_s = priced.sums._replace(attention=0, collectives=0).seconds(decode_scales(engine))
+            added_s = priced.step_s(engine) - engine.piggyback_share * min(shareable_s, seconds)
+            seconds, latency_s = (each + added_s / priced.tokens_per_step for each in (seconds, latency_s))
+            batches = [*batches, batch._replace(all_sequences=batch.all_sequences * micro_batches)]
+        return Step(
+            seconds, latency_s, draw(self._parts, pass_work(worker, *batches), seconds, clock_share), clock_share
+        )
+
+
+def _as_one_batch(chunks: Chunks) -> Batch:
+    """One attention kernel takes them all. Equal sequences stand for them, with as many tokens and as many scores."""
+    tokens = sum(new for new, _ in chunks)
+    new_tokens = sum(new * new for new, _ in chunks) / tokens
+    sequences = tokens / new_tokens
+    return Batch(sequences, sequences, new_tokens, sum(new * past for new, past in chunks) / tokens)
