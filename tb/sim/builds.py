@@ -16,7 +16,7 @@ from .verilog import Verilog
 
 SIMULATORS = ("icarus", "verilator")
 WAVES_FILE = "dump.vcd"
-_ONE_UNIT_BYTES = 30 << 20  # of C++; beyond it, the compiler's memory matters more than its start-up
+_ONE_UNIT_BYTES = 20 << 20  # of C++; beyond it, the compiler's memory matters more than its start-up
 
 
 def cocotb_command(simulator: str, design: Verilog, *, seed: int, waves: bool) -> list[str]:
@@ -91,7 +91,6 @@ def build_verilator(design: Verilog, extra_files: Mapping[str, str], flags: Sequ
     ]
     common_flags += ["--timescale", "1ns/1ps", "--x-assign", "unique", "--x-initial", "unique"]
     common_flags += ["-Wno-fatal", "-Wno-lint", "-Wno-style", "--no-timing", "--output-split-cfuncs", "500"]
-    common_flags += ["-fno-expand"]  # wide operations stay calls, which halves the C++
 
     def build(folder: Path) -> None:
         # make cannot cope with a space in a path, so it works in a temporary folder and sees cocotb by a link.

@@ -111,4 +111,5 @@ def build_driver(design: Verilog, optimise: str) -> Path:
         "main.cpp": Path(__file__).with_name("bulk_driver.cpp").read_text(),
         "streams.h": f"static std::vector<Stream> streams_of(Vtop& top) {{ return {{{', '.join(rows)}}}; }}\n",
     }
-    return build_verilator(design, files, [], optimise=optimise)
+    # Wide operations stay calls, which halves the C++.
+    return build_verilator(design, files, ["-fno-expand"], optimise=optimise)
