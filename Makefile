@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+# The reference data; see docs/data.md.
+DATA ?= ../shared
 
 .PHONY: all setup test lint blocks benchmarks accuracy calibration signoff million-packets full-size variants clean
 
@@ -50,10 +52,9 @@ benchmarks: setup $(PEER_VENV)/.installed $(ESTIMATOR_VENV)/.installed
 	$(BIN)/python benchmarks/tile_scheduler.py
 	$(BIN)/python benchmarks/tma_experts.py
 	$(PEER_VENV)/bin/python benchmarks/golden_gemm.py
+	$(BIN)/python benchmarks/read_trace.py
+	$(BIN)/python benchmarks/serve_trace.py $(DATA)/traces/azure_llm_2023_conv.csv
 	$(BIN)/python benchmarks/sweep.py $(ESTIMATOR_VENV)/bin/aiconfigurator
-
-# DATA holds measured/ and models/; see docs/data.md.
-DATA ?= ../shared
 
 accuracy: $(INSTALLED) ## The tables of docs/accuracy.md
 	$(BIN)/python benchmarks/accuracy.py $(DATA)/measured $(DATA)/models

@@ -87,6 +87,9 @@ class Cluster:
             yield env.timeout(self.plan.request_s)
             rank = self._route(0, flight)
             flight.prefill_worker = flight.decode_worker = rank.server.name
+            rank.backlog_tokens += request.input_tokens
+            if lag_s := rank.server.lag_s():
+                yield env.timeout(lag_s)
             rank.submit(Waiting(flight))
             yield ended
 

@@ -34,6 +34,7 @@ class Pool:
     pricer: StepPricer
     paging: Paging
     max_batch: int
+    waited_steps: float
     links: dict[str, Link]
     kv_link: str
     """That of a handover inside one NVLink domain. Between domains it is the network."""
@@ -106,6 +107,7 @@ class Planner:
             pricer=StepPricer(worker_at, parts, constants, self.speculation, self.power_cap_w, duty),
             paging=paging,
             max_batch=self.max_batch,
+            waited_steps=self.calibration.get(Arrivals, self.engine).waited_steps,
             links=self._links(system, device),
             kv_link=self.kv_link,
             host_pages=int(host_gb * 1e9 / paging.page_bytes),

@@ -17,6 +17,7 @@ from .steps import Decoding, Step
 
 # Decode steps that change nothing but the context are simulated as one, up to this many.
 _MOST_TURNS = 128
+_BALANCING_TURNS = 50
 BURST_FIELDS = ("start_s", "seconds", "watts", "steps", "prompt_tokens", "sequences", "clock_share")
 
 
@@ -61,7 +62,6 @@ class Rank:
 
     def submit(self, waiting: Waiting) -> None:
         self.waiting.append(waiting)
-        self.backlog_tokens += 0 if waiting.source else waiting.flight.request.input_tokens
         self.server.wake()
 
     def release(self, flight: Flight) -> None:
@@ -79,12 +79,21 @@ class Server:
         """`BURST_FIELDS` for each run of steps."""
         self.joules = [0.0] * 4
         """Above idle, for each field of `Draw`."""
+        self._turn = 0
+        self._prefill_by_turn: int | None = None
         self._woken = self._env.event()
         self._env.process(self._run())
 
     def wake(self) -> None:
         if not self._woken.triggered:
             self._woken.succeed()
+
+    def lag_s(self) -> float:
+        """A running engine has scheduled its next steps already. Half of one of them is simulated as it is."""
+        if (decoding := self._decoding(1)) is None:
+            return 0
+        steps = min(self.pool.waited_steps, decoding.sequences) - 0.5
+        return steps * self.pool.pricer.decode(decoding).latency_s
 
     def _run(self) -> Generator[simpy.Event, None, None]:
         env = self._env
@@ -93,7 +102,7 @@ class Server:
                 self._woken = env.event()
             turns, chunks = self._schedule()
             decoding, start_s = self._decoding(turns), env.now
-            if any(chunks):
+            if chunks:
                 step = self.pool.pricer.prefill([[chunk[1:] for chunk in each] for each in chunks], decoding)
                 self._after(step.latency_s, lambda chunks=chunks: self._prefilled(chunks))
                 yield env.timeout(step.seconds)
@@ -107,6 +116,7 @@ class Server:
             else:
                 yield self._woken
                 continue
+            self._turn += turns
             self._record(start_s, step, turns, sum(chunk.new_tokens for each in chunks for chunk in each), decoding)
             for rank in self.ranks:
                 if rank.decoding:
@@ -117,7 +127,6 @@ class Server:
 
     def _schedule(self) -> tuple[int, list[list[Chunk]]]:
         """How many steps can run before the batch changes, and each rank's pieces of prompts."""
-        turns, chunks = _MOST_TURNS, []
         for rank in self.ranks:
             if rank.arrived:
                 rank.decoding += rank.arrived
@@ -126,15 +135,28 @@ class Server:
             growth = self._make_room(rank) if rank.decoding else 0
             while rank.waiting and self._admit(rank, max(growth, len(rank.decoding))):
                 rank.waiting.popleft()
-            if rank.prefilling:
-                turns = 1
-            chunks.append(self._chunks(rank) if rank.prefilling else [])
+        turns = self._turns_before_prefill()
+        if turns <= 0:
+            return 1, [self._chunks(rank) for rank in self.ranks]
         for rank in self.ranks:
             if rank.decoding and turns > 1:
                 turns = min(turns, *(each.request.output_tokens - each.generated_tokens for each in rank.decoding))
                 while turns > 1 and self._growth(rank, turns) > rank.cache.available_pages:
                     turns //= 2
-        return turns, chunks
+        return turns, []
+
+    def _turns_before_prefill(self) -> int:
+        """One rank's prompt stalls them all, so on a busy worker it waits a while for the others to have one."""
+        ready = [bool(rank.prefilling) for rank in self.ranks]
+        if not any(ready):
+            self._prefill_by_turn = None
+            return _MOST_TURNS
+        if self._prefill_by_turn is None:
+            busy = self.pool.role == "worker" and all(rank.decoding for rank in self.ranks)
+            self._prefill_by_turn = self._turn + _BALANCING_TURNS * busy
+        if all(ready) or not any(rank.decoding for rank in self.ranks):
+            self._prefill_by_turn = self._turn
+        return self._prefill_by_turn - self._turn
 
     def _growth(self, rank: Rank, turns: int) -> int:
         pages, held = self.pool.paging.pages, rank.held

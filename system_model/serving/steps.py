@@ -39,7 +39,7 @@ class Step(NamedTuple):
     seconds: float
     """Until the worker can begin another."""
     latency_s: float
-    """Until its prompts leave the pipeline's last stage."""
+    """Until its results leave the pipeline's last stage."""
     draw: Draw
     clock_share: float
 
@@ -87,7 +87,7 @@ class StepPricer:
         whole_s = priced.step_s(self._engine)
         work = pass_work(self._worker_at(clock_share), batch, passes=micro_batches)
         seconds = whole_s / priced.tokens_per_step
-        return Step(seconds, seconds, draw(self._parts, work, whole_s, clock_share), clock_share)
+        return Step(seconds, whole_s, draw(self._parts, work, whole_s, clock_share), clock_share)
 
     def _mixed(self, slowest: list[Batch], batches: list[Batch], decoding: Decoding | None, clock_share: float) -> Step:
         worker, engine = self._worker_at(clock_share), self._engine
@@ -98,8 +98,10 @@ class StepPricer:
         if decoding:
             priced, batch, micro_batches = self._price_decode(decoding, clock_share)
             shareable_s = priced.sums._replace(attention=0, collectives=0).seconds(decode_scales(engine))
-            added_s = priced.step_s(engine) - engine.piggyback_share * min(shareable_s, seconds)
-            seconds, latency_s = (each + added_s / priced.tokens_per_step for each in (seconds, latency_s))
+            added_s = priced.step_s(engine) / priced.tokens_per_step - engine.piggyback_share * min(
+                shareable_s, seconds
+            )
+            seconds, latency_s = seconds + added_s, latency_s + added_s
             batches = [*batches, batch._replace(all_sequences=batch.all_sequences * micro_batches)]
         return Step(
             seconds, latency_s, draw(self._parts, pass_work(worker, *batches), seconds, clock_share), clock_share

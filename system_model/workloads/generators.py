@@ -1,6 +1,7 @@
 """Seeded workloads, written as `name:key=value,key=value`."""
 
 from itertools import accumulate, count, islice
+from math import ceil
 from random import Random
 from typing import Annotated
 
@@ -47,10 +48,17 @@ class ClosedLoop(Generator):
 
     users: Count = 32
     turns: Count = 10
+    stagger: bool = False
+    """Cut the first answers to different lengths. Otherwise users with equal lengths stay in convoy for ever."""
 
     def generate(self, random: Random) -> list[Session]:
         _require_few(self.users * self.turns, MAX_REQUESTS, "requests")
-        return [Session(0, [self._request(random) for _ in range(self.turns)]) for _ in range(self.users)]
+        sessions = []
+        for user in range(self.users):
+            first, *later = (self._request(random) for _ in range(self.turns))
+            share = (user + 1) / self.users if self.stagger else 1
+            sessions.append(Session(0, [first._replace(output_tokens=ceil(first.output_tokens * share)), *later]))
+        return sessions
 
 
 class Agentic(Generator):
