@@ -18,10 +18,13 @@ class Run(NamedTuple):
 
 
 def run(program: Path, *arguments: str | Path) -> Run:
+    # An installed package has its bytecode, so a checkout may keep its own.
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
     with tempfile.TemporaryDirectory() as folder:
         out, err = Path(folder, "out"), Path(folder, "err")
         with out.open("w") as out_file, err.open("w") as err_file:
-            child = subprocess.Popen([program.absolute(), *arguments], cwd=folder, stdout=out_file, stderr=err_file)
+            command = [program.absolute(), *arguments]
+            child = subprocess.Popen(command, cwd=folder, env=environment, stdout=out_file, stderr=err_file)
             _, status, usage = os.wait4(child.pid, 0)
         if status:
             sys.exit(f"{program} failed:\n{err.read_text()[-2000:]}")

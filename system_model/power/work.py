@@ -24,7 +24,7 @@ def pass_work(worker: Worker, *batches: Batch, passes: float = 1) -> Work:
     tokens, peaks = all_tokens / layout.attn_dp, device.peak_flops
     tensor_s, moved_bytes, sent_bytes = 0.0, worker.vocabulary_shard * hidden * BF16.element_bytes, 0.0
     for layer, repeats, matmuls, dtype in worker.parts:
-        products = [(tokens, 1, *matmul) for matmul in matmuls.values()]
+        products = [(tokens, 1.0, *matmul) for matmul in matmuls.values()]
         sent_bytes += repeats * 2 * tokens * hidden * ACTIVATION_BYTES * (1 - 1 / layout.tp)
         if isinstance(layer, MixtureOfExperts):
             rows = all_tokens * layer.experts_per_token / layout.ep

@@ -59,7 +59,8 @@ def ablate(**options: Any) -> Ablation:
         changes = {"system": replace(hardware, parts=parts), "blocks": BlocksFile(blocks=blocks)}
         return _compare(name, estimate(**options | changes), baseline)
 
-    dense, sparse = (estimate(**options | {"sparse_attention": on}) for on in (False, True))
+    others = {name: value for name, value in options.items() if name != "sparse_attention"}
+    dense, sparse = (estimate(**others, sparse_attention=on) for on in (False, True))
     state = "it is on" if baseline.sparse_attention else "it is off in every other row"
     sparsity = _compare("sparse_attention", dense, sparse, f"lossy; {state}")
     mechanisms = [without(name, name) for name in (*_BLOCKS_OF, *_FIGURE_OF)]

@@ -6,6 +6,7 @@ from random import Random
 from time import monotonic
 
 import simpy
+from simpy.core import EmptySchedule
 
 from ...common.jobs import Progress
 from ..workloads.session import PREFIX_BLOCK_TOKENS, Request, Session
@@ -52,7 +53,7 @@ class Cluster:
                 if monotonic() - told_s > _PROGRESS_EVERY_S:
                     told_s, done = monotonic(), len(self.flights) - len(self._ended)
                     self._progress(f"{done:,} of {total:,} requests, {self.env.now:,.0f} s simulated")
-        except simpy.core.EmptySchedule:
+        except EmptySchedule:
             return
 
     def hand_over(self, flight: Flight, source: Rank) -> None:

@@ -22,7 +22,7 @@ def mixing_macs(layer: Sublayer, seq: float) -> float:
     return 2 * layer.state_elements if isinstance(layer, Recurrent) else 0
 
 
-def _mean_keys(seq: float, most: int) -> float:
+def _mean_keys(seq: float, most: float) -> float:
     """That a causal query sees, if it sees at most `most` of them; 0 is no limit."""
     most = min(seq, most or seq)
     return most - most * (most - 1) / (2 * seq)

@@ -65,7 +65,7 @@ def test_stored_energy_flattens_short_peaks():
 def test_the_store_neither_overflows_nor_makes_energy(load_w, capacity_j):
     grid_w = smoothed(load_w, 0.05, capacity_j, 2)
     assert np.abs(np.cumsum(np.subtract(grid_w, load_w)) * 0.05).max() <= capacity_j / 2 + 1e-6
-    assert 0 <= min(grid_w) and max(grid_w) <= max(load_w) + 1e-6
+    assert min(grid_w) >= 0 and max(grid_w) <= max(load_w) + 1e-6
 
 
 def test_coolant_flow():
