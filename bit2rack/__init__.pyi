@@ -1,3 +1,4 @@
+from .cli.report.api import report as report
 from .common.errors import CheckFailed as CheckFailed
 from .common.errors import InputError as InputError
 from .system_model.api import estimate as estimate

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from .block_commands import show_timings, show_verification
-from .output import AsJson, finish, progress
+from .output import AsJson, finish, progress, say
 from .rack_commands import show_comparison
 
 app = typer.Typer()
@@ -30,6 +30,9 @@ def demo(
     from ..tb.flows.characterize import characterize
     from ..tb.flows.generate import generate
     from ..tb.flows.verify import verify
+    from .report.api import write_report
+    from .report.study import Study
+    from .report.verification_file import given_verification
 
     progress(f"[1/4] Generating Verilog into {output / 'verilog'}, with arrays at their everyday size")
     for block, bench in BENCHES.items():
@@ -46,12 +49,16 @@ def demo(
         for system, preset in _PRESET_OF_SYSTEM.items()
     }
 
-    progress("[4/4] Estimating the racks from those cycles")
+    progress("[4/4] Estimating the racks from those cycles, and writing the report")
     estimates = [estimate(system=system, blocks=blocks[system], **load) for load in _WORKLOADS for system in blocks]
+    status = given_verification(verified, "the short check that `demo` ran just before writing this page")
+    study = Study(system="vr-nvl72", verification=status, blocks=blocks["vr-nvl72"], rival_blocks=blocks)
+    page = write_report(study, output / "report.html").path
 
     def show(_: object) -> None:
         show_verification(verified)
         show_timings(blocks["vr-nvl72"])
         show_comparison(estimates)
+        say(f"Wrote {page}")
 
-    finish({"verify": verified, "blocks": blocks, "estimates": estimates}, as_json, show)
+    finish({"verify": verified, "blocks": blocks, "estimates": estimates, "report": page}, as_json, show)

@@ -1,5 +1,6 @@
 """The `bit2rack` command. Exit status: 0 for success, 1 for a failed check, 2 for bad input."""
 
+import gc
 import sys
 from collections.abc import Sequence
 
@@ -15,6 +16,7 @@ from . import (
     gemm_command,
     numeric_commands,
     rack_commands,
+    report_command,
     search_commands,
     serve_command,
     train_command,
@@ -37,6 +39,7 @@ for commands in (
     train_command,
     serve_command,
     calibration_commands,
+    report_command,
     demo,
 ):
     app.add_typer(commands.app)
@@ -57,4 +60,5 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # commands build many objects and few cycles; the default spends a quarter of a sweep here
     sys.exit(run(sys.argv[1:]))

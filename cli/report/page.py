@@ -1,0 +1,35 @@
+"""The sections as one HTML page, with everything that it needs inside it."""
+
+from base64 import b64encode
+from collections.abc import Mapping
+from hashlib import sha256
+from importlib.metadata import version
+from pathlib import Path
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from plotly.offline import get_plotlyjs
+
+from .content import Section
+from .study import Study
+
+_TEMPLATES = Path(__file__).with_name("templates")
+
+
+def render(study: Study, sections: Mapping[str, Section]) -> str:
+    environment = Environment(
+        loader=FileSystemLoader(_TEMPLATES),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    scripts = [get_plotlyjs(), (_TEMPLATES / "charts.js").read_text(encoding="utf-8")]
+    page = environment.get_template("page.html").render(
+        study=study,
+        sections=sections,
+        version=version("bit2rack"),
+        scripts=scripts,
+        # The page's policy lets these two scripts run, and nothing else.
+        script_hashes=[b64encode(sha256(script.encode()).digest()).decode() for script in scripts],
+    )
+    return page.encode(errors="replace").decode()  # a file's name need not be UTF-8

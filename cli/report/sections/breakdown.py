@@ -1,0 +1,70 @@
+"""Where a step's time goes at the frontier's peak, and what bounds each operation."""
+
+from ....system_model.inference.summary import Estimate
+from ..charts import GREY, Bar, bars
+from ..content import Chart, Section, Table, does_not_apply, figure, spoken
+from ..study import Study
+from .frontier import deployment_text
+
+_SHOWN = 8
+_WAIT, _LINK, _REST = "launch or wait", "link", "mixed"
+# Apart from the systems' colours.
+_COLOURS = {
+    "memory": "#34506e",
+    "tensor": "#c8553d",
+    _LINK: "#d9b23a",
+    "host": "#9a86b8",
+    "other unit": "#6fb1b8",
+    _WAIT: GREY,
+    _REST: "#cfd5dd",
+}
+
+
+def build(study: Study) -> Section:
+    swept = study.chosen.swept
+    if not (swept and swept.best and swept.best_estimate):
+        return does_not_apply("There is no step to break down", study.chosen.why_not)
+    result = swept.best_estimate
+    decode, prefill = (_operations(result, phase) for phase in ("decode", "prefill"))
+    slowest = decode[0]
+    bound = result.bounds.get(f"decode.{slowest[0]}")
+    rows = [
+        (phase, spoken(name), result.bounds.get(f"{phase}.{name}", _WAIT), figure(ms), f"{ms / total_ms:.1%}")
+        for phase, operations, total_ms in (("decode", decode, result.tpot_ms), ("prefill", prefill, result.ttft_ms))
+        for name, ms in operations
+    ]
+    # At the peak the queue can dwarf every operation, so the chart leaves it to the title.
+    queue_ms, working = result.breakdown.get("prefill.queue", 0), [each for each in prefill if each[0] != "queue"]
+    queued = f", after {figure(queue_ms)} ms in the queue" if queue_ms else ""
+    return Section(
+        f"{slowest[1] / result.tpot_ms:.0%} of a decode step goes to {spoken(slowest[0])}"
+        + (f", bound by {bound}" if bound else ""),
+        f"At the peak of {study.chosen.name}'s frontier: {deployment_text(swept.best)}. Colours show the bounds.",
+        charts=[
+            _chart(f"Decode: {figure(result.tpot_ms)} ms for each token", result, "decode", decode),
+            _chart(f"Prefill: {figure(result.ttft_ms - queue_ms)} ms{queued}", result, "prefill", working),
+        ],
+        tables=[Table("Every operation", ("phase", "operation", "bound", "ms", "share"), rows, (3, 4), folded=True)],
+        notes=[str(result.accuracy), *result.notes],
+    )
+
+
+def _operations(result: Estimate, phase: str) -> list[tuple[str, float]]:
+    named = [(key.partition(".")[2], ms) for key, ms in result.breakdown.items() if key.startswith(f"{phase}.")]
+    return sorted(named, key=lambda each: -each[1])
+
+
+def _kind(bound: str | None) -> str:
+    if bound is None or bound in _COLOURS:
+        return bound or _WAIT
+    return _LINK if any(link in bound for link in ("nvlink", "network", "pcie", "c2c")) else "other unit"
+
+
+def _chart(title: str, result: Estimate, phase: str, operations: list[tuple[str, float]]) -> Chart:
+    rows = [
+        Bar(spoken(name), ms, figure(ms), _kind(result.bounds.get(f"{phase}.{name}")))
+        for name, ms in operations[:_SHOWN]
+    ]
+    if rest := [ms for _, ms in operations[_SHOWN:]]:
+        rows.append(Bar(f"{len(rest)} others", sum(rest), figure(sum(rest)), _REST))
+    return bars(title, rows, _COLOURS, "time, ms")

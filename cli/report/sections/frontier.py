@@ -1,0 +1,71 @@
+"""Throughput and energy against a user's speed, for the chosen system and for Rubin and Blackwell."""
+
+from ....system_model.api import estimate
+from ....system_model.search.deployments import Point
+from ....system_model.search.sweep import estimate_options
+from ..charts import Series, lines, system_colour
+from ..content import Section, Table, does_not_apply, figure
+from ..study import Contender, Study
+
+_SPEEDS = (25, 50, 100, 150)
+_PER_USER = "tokens/s per user"
+_POINT_HEADER = ("deployment", _PER_USER, "tokens/s per GPU", "tokens per joule", "TTFT ms")
+
+
+def build(study: Study) -> Section:
+    throughput, energy, overview, details, notes = [], [], [], [], []
+    for each in (study.chosen, *study.rivals):
+        if each.swept is None:
+            notes.append(f"{each.name} is left out: {each.why_not}.")
+            continue
+        points, label, colour = each.swept.frontier, f"{each.name}, {each.swept.dtype}", system_colour(each.name)
+        speeds, rates = [p.tokens_per_s_per_user for p in points], [p.tokens_per_s_per_gpu for p in points]
+        per_joule = [1 / estimate(**each.options, **estimate_options(p)).joules_per_token for p in points]
+        layouts = [deployment_text(point) for point in points]
+        throughput.append(Series(label, colour, speeds, rates, layouts))
+        energy.append(Series(label, colour, speeds, per_joule, layouts))
+        at_speeds = (figure(_best_rate(points, speed)) for speed in (0, *_SPEEDS))
+        overview.append((label, f"{each.swept.gpus:,}", *at_speeds, figure(max(per_joule))))
+        columns = (map(figure, column) for column in (speeds, rates, per_joule, [p.ttft_ms for p in points]))
+        rows = list(zip(layouts, *columns, strict=True))
+        details.append(Table(f"Every point of {each.name}", _POINT_HEADER, rows, range(1, 5), folded=True))
+    if not throughput:
+        return does_not_apply("No system has a frontier", study.chosen.why_not)
+    header = ("system", "GPUs", "peak", *(f"{speed}+ per user" for speed in _SPEEDS), "most tokens per joule")
+    return Section(
+        _finding(study),
+        "Each line joins the best layouts, batch sizes and pool splits on one rack or server, with no limit on TTFT.",
+        charts=[
+            lines("Throughput against a user's speed", throughput, _PER_USER, "tokens/s per GPU"),
+            lines("Efficiency of the same deployments (assumed power)", energy, _PER_USER, "tokens per joule"),
+        ],
+        tables=[Table("Tokens/s per GPU, by the speed that a user keeps", header, overview, range(1, 8)), *details],
+        notes=[
+            *notes,
+            "Tokens per joule are at the wall, and count only the GPUs that a deployment uses.",
+            *(study.chosen.swept.notes if study.chosen.swept else ()),
+        ],
+    )
+
+
+def deployment_text(point: Point) -> str:
+    decoders = f"{point.workers} x {point.layout} with {point.concurrency:,} in flight on each"
+    return f"{point.prefill_workers} x {point.prefill_layout} feeding {decoders}" if point.prefill_layout else decoders
+
+
+def _best_rate(points: list[Point], speed: float) -> float | None:
+    return max((point.tokens_per_s_per_gpu for point in points if point.tokens_per_s_per_user >= speed), default=None)
+
+
+def _peak(contender: Contender) -> float | None:
+    return _best_rate(contender.swept.frontier, 0) if contender.swept else None
+
+
+def _finding(study: Study) -> str:
+    name, peak = study.chosen.name, _peak(study.chosen)
+    if peak is None:
+        return f"Other systems run {study.model_name}, and {name} does not"
+    for rival in study.rivals:
+        if other := _peak(rival):
+            return f"{name} peaks at {peak / other:.2f} times the tokens/s per GPU of {rival.name}"
+    return f"Of these systems, only {name} runs {study.model_name}"

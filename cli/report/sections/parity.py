@@ -1,0 +1,62 @@
+"""Predicted against measured, for each table in a folder."""
+
+from pathlib import Path
+from random import Random
+
+import numpy as np
+
+from ....system_model.tables.predict import answer, context_for
+from ....system_model.tables.table import read_table, score
+from ..charts import Series, parity, system_colour
+from ..content import Section, Table, does_not_apply, without_folders
+from ..study import Study
+from .accuracy import quantity
+
+MOST_POINTS = 400
+_UNITS = {"us": "µs"}
+
+
+def build(study: Study) -> Section | None:
+    if study.measured is None:
+        return None
+    beside = study.measured.resolve().parent / "models"
+    context = context_for(study.calibration, study.models or (beside if beside.is_dir() else None), None)
+    charts, rows, notes, errors = [], [], [], []
+    for path in study.measured_tables:
+        table = read_table(path)
+        scored = np.flatnonzero(~np.isnan(table.measured).all(axis=1)).tolist()
+        if not scored:
+            notes.append(f"{path.name} has no measured values.")
+            continue
+        # Seeded and not strided, since a stride can fall in step with a table's grid.
+        kept = sorted(Random(0).sample(scored, min(len(scored), MOST_POINTS)))
+        predicted, reasons = answer(table.kind, [table.rows[n] for n in kept], context)
+        if reasons:
+            why = without_folders(next(iter(reasons.values())))
+            notes.append(f"{path.name}: {len(reasons):,} of {len(kept):,} rows have no prediction, such as: {why}")
+        measured, gpus = table.measured[kept], np.array([Path(table.rows[n].gpu).name for n in kept])
+        for column, each in score(table.kind.measured, predicted, measured).items():
+            x, y = (values[:, table.kind.measured.index(column)] for values in (measured, predicted))
+            shown = (x > 0) & (y > 0)
+            masks = {gpu: shown & (gpus == gpu) for gpu in sorted(set(gpus[shown].tolist()))}
+            series = [Series(gpu, system_colour(gpu), x[at].tolist(), y[at].tolist()) for gpu, at in masks.items()]
+            name, unit = quantity(path.stem, column), column.rpartition("_")[2]
+            charts.append(parity(name, series, _UNITS.get(unit, unit)))
+            rows.append((name, f"{len(table.rows):,}", f"{each.rows:,}", f"{each.median:.1%}", f"{each.p90:.1%}"))
+            errors += np.abs(y[shown] / x[shown] - 1).tolist()
+    if not charts:
+        return does_not_apply("No measurement could be plotted", " ".join(notes).removesuffix("."))
+    header = ("table", "rows", "plotted", "median", "p90")
+    return Section(
+        f"Half of {len(errors):,} plotted measurements are predicted within {np.median(errors):.1%}",
+        "Tables that the calibration was fitted to are in-sample here, as the reference tables are for the shipped "
+        "one: they show the fit, and the cross-validated errors above show its reach. On the diagonal, a prediction "
+        "is exact.",
+        charts=charts,
+        small_charts=True,
+        tables=[Table("Absolute error of the plotted points", header, rows, range(1, 5), folded=True)],
+        notes=[
+            *notes,
+            f"A table of more than {MOST_POINTS} rows is thinned to a seeded sample. Each GPU has its shipped blocks.",
+        ],
+    )

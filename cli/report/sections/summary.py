@@ -1,0 +1,33 @@
+"""The headline figures, and what a reader must know before quoting them."""
+
+from ..content import Section, Tile, figure
+from ..study import Study
+from .verification import status_tile
+
+_CAVEATS = (
+    "Rubin is extrapolated. No Rubin GPU was measured for the shipped calibration: its figures rest on NVIDIA's "
+    "preliminary ones, on this project's RTL, and on constants fitted to Blackwell.",
+    "Power is assumed. No measured power is public, so every watt and joule here rests on assumed constants.",
+    "bit2rack is not affiliated with or endorsed by NVIDIA.",
+)
+
+
+def build(study: Study) -> Section:
+    name, swept, status = study.chosen.name, study.chosen.swept, status_tile(study)
+    if not (swept and swept.best and swept.best_estimate):
+        title = f"{study.model_name} has no deployment on {name}"
+        return Section(title, f"Why: {study.chosen.why_not}.", [status], notes=_CAVEATS, tone="absent")
+    best, fastest, explained = swept.best, swept.frontier[0], swept.best_estimate
+    tiles = [
+        Tile(
+            figure(best.tokens_per_s_per_gpu),
+            "tokens/s per GPU",
+            f"at {figure(best.tokens_per_s_per_user)} per user, TTFT {figure(best.ttft_ms)} ms",
+        ),
+        Tile(figure(fastest.tokens_per_s_per_user), "tokens/s per user", "on the fastest deployment"),
+        Tile(figure(1 / explained.joules_per_token), "tokens per joule", "at peak throughput; assumed power"),
+        status,
+    ]
+    rack_tokens_per_s = float(f"{best.tokens_per_s_per_gpu * swept.gpus:.3g}")
+    title = f"{swept.gpus:,} GPUs serve up to about {figure(rack_tokens_per_s)} tokens/s in {swept.dtype}"
+    return Section(title, tiles=tiles, notes=_CAVEATS)

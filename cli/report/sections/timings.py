@@ -1,0 +1,38 @@
+"""The cycle counts that the rack model took from the RTL."""
+
+from ....common.blocks_file import BlockTiming, shipped_blocks
+from ....system_model.hardware.measured import replacement_notes
+from ..content import Section, Table, spoken, without_folders
+from ..study import Study
+
+
+def build(study: Study) -> Section:
+    preset = study.hardware.parts.gpu.preset
+    given = study.blocks.blocks if study.blocks else {}
+    used = {name: given.get(name, timing) for name, timing in shipped_blocks(preset).blocks.items()}
+    rows = [
+        (name, f"{each.latency_cycles:,}", f"{each.initiation_interval_cycles:g}", _rates(each), _basis(each))
+        for name, each in used.items()
+    ]
+    latencies = [each.latency_cycles for each in used.values()]
+    header = ("block", "latency, cycles", "interval, cycles", "sustained, per cycle", "simulated at")
+    overrides = [f"Measured with {k}={v}." for k, v in study.blocks.overrides.items()] if study.blocks else []
+    return Section(
+        f"The {len(used)} blocks of the {preset} preset take from {min(latencies)} to {max(latencies):,} cycles",
+        "Counted in RTL simulation. The pipelines are this project's own, since NVIDIA publishes only rates.",
+        tables=[Table("Timings", header, rows, (1, 2))],
+        notes=[
+            *(replacement_notes(study.hardware, study.blocks) or ["These are the measurements that bit2rack ships."]),
+            *map(without_folders, overrides),
+        ],
+    )
+
+
+def _rates(timing: BlockTiming) -> str:
+    named = ((spoken(name.removesuffix("_per_cycle")), rate) for name, rate in timing.rates.items())
+    return "; ".join(f"{rate:,g} {name}" for name, rate in named)
+
+
+def _basis(timing: BlockTiming) -> str:
+    smaller = ", ".join(f"{key}={value}" for key, value in (timing.scaled_from or {}).items())
+    return f"{smaller}, then scaled" if smaller else "the size used"
