@@ -12,6 +12,9 @@ from filelock import FileLock
 
 from ...common.errors import InputError
 
+# No design depends on these, so an edit to one keeps the cache.
+_PLUMBING = ("common/csv_file", "common/errors", "common/files", "common/jobs", "common/schema")
+
 
 def cache_root() -> Path:
     if chosen := os.environ.get("BIT2RACK_CACHE"):
@@ -36,7 +39,8 @@ def digest(*inputs: object) -> str:
 def source_digest(*layers: str) -> str:
     """Of our own code, so that an edit to it is never answered from the cache."""
     folders = [Path(__file__).parents[2] / layer for layer in layers]
-    return digest([path.read_bytes() for folder in folders for path in sorted(folder.rglob("*.py"))])
+    paths = [path for folder in folders for path in sorted(folder.rglob("*.py"))]
+    return digest([path.read_bytes() for path in paths if f"{path.parent.name}/{path.stem}" not in _PLUMBING])
 
 
 def cached_build(name: str, inputs: tuple[object, ...], build: Callable[[Path], None]) -> Path:
