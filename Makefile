@@ -4,7 +4,7 @@ INSTALLED := .venv/.installed
 # The reference data; see docs/data.md.
 DATA ?= ../shared
 
-.PHONY: all setup test lint blocks benchmarks accuracy calibration signoff million-packets full-size variants clean
+.PHONY: all setup test lint blocks benchmarks accuracy claims calibration signoff million-packets full-size variants clean
 
 all: setup ## The main job: Verilog, verification, cycles, tokens per second
 	$(BIN)/bit2rack demo
@@ -58,6 +58,9 @@ benchmarks: setup $(PEER_VENV)/.installed $(ESTIMATOR_VENV)/.installed
 
 accuracy: $(INSTALLED) ## The tables of docs/accuracy.md
 	$(BIN)/python benchmarks/accuracy.py $(DATA)/measured $(DATA)/models
+
+claims: $(INSTALLED) ## The tables of docs/claims.md
+	$(BIN)/python benchmarks/claims.py
 
 calibration: $(INSTALLED) ## Fit the shipped constants again after a change to the rack model or to the blocks
 	$(BIN)/bit2rack calibrate $(DATA)/measured --models $(DATA)/models -o system_model/calibration/shipped.json
