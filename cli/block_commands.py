@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ..common.presets import DEFAULT_PRESET
-from .options import Blocks, FullSize, Preset, RtlFiles, Settings, Top
+from .options import Blocks, FullSize, MaxLatency, PortMap, Preset, RtlFiles, Settings, Top, Ulps
 from .output import AsJson, finish, print_table, progress, say
 
 if TYPE_CHECKING:
@@ -59,6 +59,9 @@ def verify(
     junit: Annotated[Path | None, typer.Option(help="Write JUnit XML to this file.")] = None,
     rtl: RtlFiles = None,
     top: Top = None,
+    port_map: PortMap = None,
+    ulps: Ulps = None,
+    max_latency: MaxLatency = None,
     preset: Preset = DEFAULT_PRESET,
     settings: Settings = None,
     as_json: AsJson = False,
@@ -69,7 +72,8 @@ def verify(
     result = verify(
         blocks or (), sim=sim or (), seed=seed, seeds=seeds, test=test, transactions=transactions,
         variants=variants, full_size=full_size, waves=WAVES_FOLDER if waves else None, junit=junit,
-        rtl=rtl or (), top=top, preset=preset, overrides=settings or (), progress=progress,
+        rtl=rtl or (), top=top, port_map=port_map, ulps=ulps, max_latency=max_latency,
+        preset=preset, overrides=settings or (), progress=progress,
     )  # fmt: skip
     finish(result, as_json, show_verification, passed=not result.failed)
 
@@ -88,6 +92,8 @@ def show_verification(result: "VerifyResult") -> None:
             say(f"{run.block} on {run.sim}, seed {run.seed}: {run.failure}\nRerun: {run.rerun}\n")
         if run.waves:
             say(f"Waves: {run.waves}")
+    if errors := [run.worst_ulps for run in result.runs if run.worst_ulps is not None]:
+        say(f"Worst error accepted, in ulps: {max(errors)}.")
     say(f"Runs passed: {result.passed}. Runs failed: {result.failed}. Results compared: {result.compared}.")
 
 
@@ -99,6 +105,9 @@ def characterize(
     full_size: FullSize = False,
     rtl: RtlFiles = None,
     top: Top = None,
+    port_map: PortMap = None,
+    ulps: Ulps = None,
+    max_latency: MaxLatency = None,
     preset: Preset = DEFAULT_PRESET,
     settings: Settings = None,
     as_json: AsJson = False,
@@ -108,6 +117,7 @@ def characterize(
 
     result = characterize(
         blocks or (), output=output, sim=sim, full_size=full_size, rtl=rtl or (), top=top,
+        port_map=port_map, ulps=ulps, max_latency=max_latency,
         preset=preset, overrides=settings or (), progress=progress,
     )  # fmt: skip
     finish(result, as_json, show_timings)

@@ -16,6 +16,11 @@ On = Annotated[str, typer.Option(help="golden, icarus or verilator.")]
 FullSize = Annotated[bool, typer.Option("--full-size", help="Simulate arrays at the preset's size; slow to build.")]
 RtlFiles = Annotated[list[Path] | None, typer.Option("--rtl", help="Your own Verilog with the block's ports.")]
 Top = Annotated[str | None, typer.Option(help="The top module of --rtl.")]
+PortMap = Annotated[Path | None, typer.Option(metavar="FILE", help="TOML that joins your ports to the block's.")]
+Ulps = Annotated[int | None, typer.Option(help="Accept floating-point results of --rtl this close to golden's.")]
+MaxLatency = Annotated[
+    int | None, typer.Option(metavar="CYCLES", help="How long --rtl may stay silent. Default: 1000.")
+]
 BlocksPath = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Measurements from `characterize`, in place of the shipped ones.")
 ]

@@ -31,12 +31,23 @@ REGRESSION = [
 
 
 @dataclass(frozen=True)
+class Leeway:
+    """How far a user's design may differ from ours."""
+
+    ulps: int | None = None
+    """In floating-point results; None compares their bits."""
+    latency_cycles: int = 0
+    """Added to the watchdog's patience."""
+
+
+@dataclass(frozen=True)
 class Request:
     bench: Bench
     streams: dict[str, StreamPort]
     tests: list[TestSpec]
     seed: int
     transactions: int
+    leeway: Leeway = Leeway()
 
 
 @dataclass
@@ -47,6 +58,7 @@ class Ledger:
     sent: int = 0
     """Results that the stimulus must cause, less those abandoned at a reset."""
     compared: int = 0
+    worst_ulps: int | None = None
     finished: bool = False
     failure: str | None = None
     handshakes: Trace = field(default_factory=dict)

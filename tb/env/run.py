@@ -18,6 +18,10 @@ class BenchOutcome:
     failed_test: str | None
     failure: str | None
 
+    @property
+    def worst_ulps(self) -> int | None:
+        return max((ledger.worst_ulps for ledger in self.ledgers if ledger.worst_ulps is not None), default=None)
+
 
 def run_bench(simulator: str, design: Verilog, request: Request, waves: Path | None = None) -> BenchOutcome:
     with tempfile.TemporaryDirectory(prefix="bit2rack-") as temporary:

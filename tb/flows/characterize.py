@@ -38,6 +38,9 @@ def characterize(
     full_size: bool = False,
     rtl: RtlFiles = (),
     top: str | None = None,
+    port_map: PathLike | None = None,
+    ulps: int | None = None,
+    max_latency: int | None = None,
     preset: str = DEFAULT_PRESET,
     overrides: Overrides = (),
     progress: Progress = silent,
@@ -49,7 +52,7 @@ def characterize(
     require_choice("--sim", sim, SIMULATORS)
     design = Design.of(preset, overrides)
     names = chosen_blocks(design, blocks)
-    user_rtl = UserRtl.of(rtl, top, names)
+    user_rtl = UserRtl.of(rtl, top, design, names, port_map=port_map, ulps=ulps, max_latency=max_latency)
     targets = {name: bench_for(design, name, full_size=True) for name in names}
     benches = {name: bench if full_size or user_rtl else bench.shrunk() for name, bench in targets.items()}
     jobs = [_Job(name, variant, user_rtl, sim) for name, bench in benches.items() for variant in bench.variants()]

@@ -16,7 +16,7 @@ from ..env.bench import Bench
 from ..env.ledger import REGRESSION, Request
 from ..env.run import run_bench
 from ..sim.builds import SIMULATORS
-from .design_source import RtlFiles, UserRtl, design_for
+from .design_source import RtlFiles, UserRtl, design_for, leeway_for
 from .junit import write_junit
 
 
@@ -35,6 +35,8 @@ class Run:
     failure: str | None
     rerun: str
     waves: Path | None
+    worst_ulps: int | None = None
+    """The largest error that was let through, if `ulps` was given."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,9 @@ def verify(
     junit: PathLike | None = None,
     rtl: RtlFiles = (),
     top: str | None = None,
+    port_map: PathLike | None = None,
+    ulps: int | None = None,
+    max_latency: int | None = None,
     preset: str = DEFAULT_PRESET,
     overrides: Overrides = (),
     progress: Progress = silent,
@@ -83,7 +88,7 @@ def verify(
     """
     design = Design.of(preset, overrides)
     names = chosen_blocks(design, blocks)
-    user_rtl = UserRtl.of(rtl, top, names)
+    user_rtl = UserRtl.of(rtl, top, design, names, port_map=port_map, ulps=ulps, max_latency=max_latency)
     simulators = list(dict.fromkeys([sim] if isinstance(sim, str) else sim)) or list(SIMULATORS)
     for simulator in simulators:
         require_choice("--sim", simulator, SIMULATORS)
@@ -118,7 +123,8 @@ def _one_line(run: Run) -> str:
 def _run(job: _Job) -> Run:
     verilog = design_for(job.block, job.bench, job.user_rtl)
     tests = [spec for spec in REGRESSION if any(fnmatchcase(spec.name, glob) for glob in job.test.split(","))]
-    request = Request(job.bench, verilog.streams, tests, job.seed, job.transactions or job.bench.transactions)
+    transactions = job.transactions or job.bench.transactions
+    request = Request(job.bench, verilog.streams, tests, job.seed, transactions, leeway_for(job.user_rtl))
     words = job.bench.variant_words()
     waves = job.waves and job.waves / ("-".join([job.block, *words, job.sim, str(job.seed)]) + ".vcd")
     outcome = run_bench(job.sim, verilog, request, waves)
@@ -141,6 +147,7 @@ def _run(job: _Job) -> Run:
         failure=outcome.failure and ": ".join(filter(None, [outcome.failed_test, outcome.failure])),
         rerun=_rerun_line(job, outcome.failed_test or job.test),
         waves=waves,
+        worst_ulps=outcome.worst_ulps,
     )
 
 
@@ -152,10 +159,7 @@ def _rerun_line(job: _Job, test: str) -> str:
         words += ["--set", f"{name}={value}"]
     words += ["--transactions", job.transactions] * bool(job.transactions) + ["--full-size"] * job.full_size
     if job.user_rtl:
-        words += [word for path in job.user_rtl.paths for word in ("--rtl", path)] + [
-            "--top",
-            job.user_rtl.top,
-        ]
+        words += job.user_rtl.words
     return shlex.join(map(str, [*words, "--waves"]))
 
 
