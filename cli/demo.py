@@ -51,7 +51,7 @@ def demo(
 
     progress("[4/4] Estimating the racks from those cycles, and writing the report")
     estimates = [estimate(system=system, blocks=blocks[system], **load) for load in _WORKLOADS for system in blocks]
-    status = given_verification(verified, "the short check that `demo` ran just before writing this page")
+    status = given_verification(verified, "the short check that bit2rack demo ran just before writing this page")
     study = Study(system="vr-nvl72", verification=status, blocks=blocks["vr-nvl72"], rival_blocks=blocks)
     page = write_report(study, output / "report.html").path
 

@@ -88,7 +88,7 @@ def bars(title: str, rows: Sequence[Bar], colours: Mapping[str, str], x_title: s
         "marker": {"color": [colours[row.group] for row in rows]},
     }
     low, high = min(0, *values), max(0, *values)
-    room = 0.3 * (high - low) or 1  # for the text beside a bar
+    room = 0.4 * (high - low) or 1  # for the text beside a bar
     axes = {
         "xaxis": _axis(x_title, range=[low - room * (low < 0), high + room]),
         "yaxis": {"type": "category", "autorange": "reversed", "automargin": True, "ticklabelstandoff": 6},

@@ -1,6 +1,6 @@
 """What a report is about, and the sweeps that several of its sections share."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +13,7 @@ from ...system_model import defaults
 from ...system_model.calibration.store import Calibration, CalibrationFile, shipped_calibration
 from ...system_model.costs.device import Device
 from ...system_model.hardware.catalog import load_system
+from ...system_model.hardware.measured import replacement_notes
 from ...system_model.hardware.schema import System
 from ...system_model.models.catalog import load_model
 from ...system_model.models.precision import choose_precision
@@ -80,6 +81,11 @@ class Study:
     @cached_property
     def rivals(self) -> list[Contender]:
         return [self._contender(name, name, self.rival_blocks.get(name)) for name in RIVALS if name != self.chosen.name]
+
+    def apart_from_blocks(self, notes: Iterable[str]) -> list[str]:
+        """Every result repeats what the blocks file replaced, and the page says it once."""
+        repeated = replacement_notes(self.hardware, self.blocks)
+        return [note for note in notes if note not in repeated]
 
     def _contender(self, name: str, system: PathLike, blocks: BlocksFile | None) -> Contender:
         options: dict[str, Any] = {"model": self.model, "system": system, "dtype": self.dtype, "blocks": blocks}

@@ -10,7 +10,7 @@ import pytest
 
 import bit2rack
 from bit2rack.cli.report.content import without_folders
-from bit2rack.cli.report.sections import SECTIONS, frontier, parity, serving, timings, verification
+from bit2rack.cli.report.sections import SECTIONS, frontier, parity, serving, summary, timings, verification
 from bit2rack.cli.report.study import Study
 from bit2rack.cli.report.verification_file import given_verification
 from bit2rack.common.blocks_file import BlocksFile, shipped_blocks
@@ -150,6 +150,7 @@ def test_blocks_reach_only_the_chosen_system_and_a_namesake_keeps_its_rival(tmp_
     peaks = {name: max(trace["y"]) for name, trace in zip(chart.legend, chart.figure["data"], strict=True)}
     assert peaks["vr-nvl72 (your file), nvfp4"] < 0.9 * peaks["vr-nvl72, nvfp4"]
     assert len(set(chart.legend.values())) == 4
+    assert "tensor_core changed" in summary.build(study).notes[0]
     assert ("tensor_core", "777") in [row[:2] for row in timings.build(study).tables[0].rows]
 
 

@@ -45,7 +45,7 @@ def build(study: Study) -> Section:
             _chart(f"Prefill: {figure(result.ttft_ms - queue_ms)} ms{queued}", result, "prefill", working),
         ],
         tables=[Table("Every operation", ("phase", "operation", "bound", "ms", "share"), rows, (3, 4), folded=True)],
-        notes=[str(result.accuracy), *result.notes],
+        notes=[str(result.accuracy), *study.apart_from_blocks(result.notes)],
     )
 
 

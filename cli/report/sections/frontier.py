@@ -43,7 +43,6 @@ def build(study: Study) -> Section:
         notes=[
             *notes,
             "Tokens per joule are at the wall, and count only the GPUs that a deployment uses.",
-            *(study.chosen.swept.notes if study.chosen.swept else ()),
         ],
     )
 

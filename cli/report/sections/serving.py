@@ -26,12 +26,15 @@ def build(study: Study) -> Section:
     rate = float(f"{_LOAD * swept.best.tokens_per_s_per_gpu * swept.gpus / study.osl:.3g}")
     requests = min(max(round(rate * _ARRIVALS_S), _FEWEST_REQUESTS), _MOST_REQUESTS)
     generator = f"poisson:rate={rate:g},requests={requests},isl={study.isl},osl={study.osl}"
+    if swept.best.prefill_layout is None:  # else a system with prefill GPUs would be split, and fall short of that peak
+        options["gpus"] = study.hardware.parts.rack.gpus
     try:
         served = serve_trace(generator, **options)
     except InputError as error:
         return does_not_apply(_ABSENT, str(error))
+    gpus = f" --gpus {options['gpus']}" if "gpus" in options else ""
     workload = f"Poisson arrivals of {rate:,g} requests/s, which is {_LOAD:.0%} of the frontier's peak"
-    return _section(study, served, workload, f"The workload, for serve-trace: {generator}")
+    return _section(study, served, workload, f"For serve-trace: {generator}{gpus}")
 
 
 def _section(study: Study, served: Served, workload: str, *notes: str) -> Section:
@@ -73,7 +76,7 @@ def _section(study: Study, served: Served, workload: str, *notes: str) -> Sectio
             "The run starts empty and ends drained, so a short one shows lower latency and more joules per token "
             "than a steady load would.",
             *notes,
-            *served.notes,
+            *study.apart_from_blocks(served.notes),
         ],
     )
 

@@ -1,5 +1,8 @@
 """The headline figures, and what a reader must know before quoting them."""
 
+from ....common.blocks_file import shipped_blocks
+from ....system_model.models.catalog import load_model
+from ....system_model.models.summary import context_notes
 from ..content import Section, Tile, figure
 from ..study import Study
 from .verification import status_tile
@@ -30,4 +33,10 @@ def build(study: Study) -> Section:
     ]
     rack_tokens_per_s = float(f"{best.tokens_per_s_per_gpu * swept.gpus:.3g}")
     title = f"{swept.gpus:,} GPUs serve up to about {figure(rack_tokens_per_s)} tokens/s in {swept.dtype}"
-    return Section(title, tiles=tiles, notes=_CAVEATS)
+    shipped, given = shipped_blocks(study.hardware.parts.gpu.preset).blocks, study.blocks.blocks if study.blocks else {}
+    changed = [block for block, timing in shipped.items() if given.get(block, timing) != timing]
+    notes = [f"{name}'s blocks are not the shipped ones: {', '.join(changed)} changed."] * bool(changed)
+    if best.gpus_used < swept.gpus:
+        notes.append(f"The peak uses {best.gpus_used:,} of the {swept.gpus:,} GPUs; tokens/s per GPU count them all.")
+    notes += context_notes(load_model(study.model), study.isl + study.osl)
+    return Section(title, tiles=tiles, notes=[*notes, *_CAVEATS])

@@ -15,7 +15,7 @@ def build(study: Study) -> Section:
         for name, each in used.items()
     ]
     latencies = [each.latency_cycles for each in used.values()]
-    header = ("block", "latency, cycles", "interval, cycles", "sustained, per cycle", "simulated at")
+    header = ("block", "latency, cycles", "interval, cycles", "sustained, per cycle", "basis")
     overrides = [f"Measured with {k}={v}." for k, v in study.blocks.overrides.items()] if study.blocks else []
     return Section(
         f"The {len(used)} blocks of the {preset} preset take from {min(latencies)} to {max(latencies):,} cycles",
@@ -30,9 +30,9 @@ def build(study: Study) -> Section:
 
 def _rates(timing: BlockTiming) -> str:
     named = ((spoken(name.removesuffix("_per_cycle")), rate) for name, rate in timing.rates.items())
-    return "; ".join(f"{rate:,g} {name}" for name, rate in named)
+    return "; ".join(f"{name}: {rate:,g}" for name, rate in named)
 
 
 def _basis(timing: BlockTiming) -> str:
     smaller = ", ".join(f"{key}={value}" for key, value in (timing.scaled_from or {}).items())
-    return f"{smaller}, then scaled" if smaller else "the size used"
+    return f"scaled from {smaller}" if smaller else "measured"
