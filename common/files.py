@@ -135,9 +135,24 @@ def read_json_object(path: PathLike) -> dict[str, Any]:
     return document
 
 
+def require_writable(*paths: PathLike | None) -> None:
+    """Before a long run, so that its result is not lost at the end."""
+    for path in (Path(each) for each in paths if each is not None):
+        if os.path.isdir(path):  # noqa: PTH112 - Path's own raises on a name that is too long
+            raise InputError(f"cannot write {path}: it is a directory")
+        if os.path.exists(path) and not path.is_file():  # noqa: PTH110
+            continue
+        folder = next(each for each in Path(os.path.realpath(path)).parents if os.path.exists(each))  # noqa: PTH110
+        if not folder.is_dir():
+            raise InputError(f"cannot write {path}: {folder} is not a directory")
+        if not os.access(folder, os.W_OK | os.X_OK):
+            raise InputError(f"cannot write {path}: {folder} is not writable")
+
+
 @contextmanager
 def replacing(path: PathLike) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` only once it is complete."""
+    require_writable(path)
     target = Path(os.path.realpath(path))
     try:
         if Path(path).exists() and not Path(path).is_file():  # a device or a pipe must not be renamed over

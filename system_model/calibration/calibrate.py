@@ -8,7 +8,7 @@ import numpy as np
 
 from ...common.blocks_file import BlocksFile
 from ...common.errors import InputError, require_range
-from ...common.files import PathLike
+from ...common.files import PathLike, require_writable
 from ...common.jobs import Progress, silent
 from ..tables.catalog import KINDS
 from ..tables.kind import Context
@@ -42,6 +42,7 @@ def calibrate(
     The errors are cross-validated over `folds` folds; with 1 they are those of the fit itself.
     """
     require_range("--folds", folds, 1, 100)
+    require_writable(output)
     context = context_for(calibration, models, blocks)
     samples = read_samples(tables, context)
     for stage in stages(samples):

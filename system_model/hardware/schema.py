@@ -110,10 +110,10 @@ class Power(Document):
     """All assumed: no measured power is public. The shares are of a GPU's `power_w`, at its full clock."""
 
     idle_share: Share = 0.15
-    cores_share: Share = 0.2
+    cores_share: Share = 0.3
     """While any kernel runs."""
-    tensor_share: Share = 0.9
-    memory_share: Share = 0.25
+    tensor_share: Annotated[float, Field(ge=0, le=10, strict=True)] = 1.2
+    memory_share: Share = 0.35
     links_share: Share = 0.05
     """These three are at the part's peak rate. No GPU can afford them all at once."""
     voltage_floor_share: Share = 0.6

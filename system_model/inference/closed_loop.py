@@ -98,7 +98,6 @@ def loop_latency(loop: Loop, engine: Engine, arrivals: Arrivals) -> Latency:
     prompts = smaller(1 + companions, most)
     mixed_s, full_s = times.step_s(prompts), times.step_s(most)
     idle_s = (1 - bursts) * times.idle_s(prompts) + bursts * times.idle_s(most)
-    beside_s = times.further_s * ((1 - bursts) * prompts + bursts * most - 1)
 
     # Of a burst's other steps, half come before the request's own and half after.
     burst_s = bursts / 2 * (users / most - 1) * prefill.occupied_steps * full_s
@@ -115,7 +114,8 @@ def loop_latency(loop: Loop, engine: Engine, arrivals: Arrivals) -> Latency:
     before = {
         "host": prefill.latency_steps * idle_s,
         "request": arrivals.request_ms * 1e-3,
-        "other_prefills": prefill.latency_steps * beside_s + burst_s + early_tokens * stall_s,
+        "opening_burst": prefill.latency_steps * times.further_s * bursts * (most - prompts) + burst_s,
+        "other_prefills": prefill.latency_steps * times.further_s * (prompts - 1) + early_tokens * stall_s,
         "scheduling": waited_steps * decode_s,
     }
     served_s = prefill.latency_steps * times.alone_s + sum(before.values())

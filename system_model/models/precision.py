@@ -13,12 +13,15 @@ def choose_precision(
 
     Whichever it is, the matrices that the checkpoint leaves unquantised stay BF16: see `Sublayer.dtype`.
     """
+    # A tensor core that reads FP4 multiplies MXFP4 weights with FP8 inputs. The others expand them to BF16.
+    named = DTYPES | {"mxfp4": DTYPES["w4a8_mxfp4_mxfp8" if NVFP4.mode in device.peak_flops else "w4a16_mxfp4"]}
     if dtype is None:
         choices = (model.checkpoint_dtype, NVFP4, FP8)
         weights = next((each for each in choices if each and each.mode in device.peak_flops), BF16)
+        weights = named["mxfp4"] if weights.name == "w4a16_mxfp4" else weights
     else:
-        weights = look_up("dtype", dtype.lower(), DTYPES)
-    experts = weights if moe_dtype is None else look_up("MoE dtype", moe_dtype.lower(), DTYPES)
+        weights = look_up("dtype", dtype.lower(), named)
+    experts = weights if moe_dtype is None else look_up("MoE dtype", moe_dtype.lower(), named)
     if kv_dtype is not None:
         kv = look_up("KV dtype", kv_dtype.lower(), KV_DTYPES)
     elif model.checkpoint_kv and model.checkpoint_kv.mode in device.peak_flops:

@@ -52,11 +52,12 @@ def power_trace(
 def smoothed(load_w: list[float], sample_s: float, capacity_j: float, smoothing_s: float) -> list[float]:
     """The grid follows the load's moving mean and tops the store up to half. The store makes up the rest, if it can."""
     follow = min(sample_s / smoothing_s, 1)
-    grid_w, mean_w, stored_j = [], load_w[0], capacity_j / 2
+    grid_w, mean_w, stored_j, peak_w = [], load_w[0], capacity_j / 2, 0.0
     for watts in load_w:
         mean_w += follow * (watts - mean_w)
-        # At a quarter of the mean's pace, topping up never oscillates.
-        wanted_w = mean_w + (capacity_j / 2 - stored_j) * follow / 4 / sample_s
+        # At a quarter of the mean's pace, topping up never oscillates. It must not make a peak of its own.
+        peak_w = max(peak_w, watts)
+        wanted_w = min(max(mean_w + (capacity_j / 2 - stored_j) * follow / 4 / sample_s, 0), peak_w)
         after_j = min(max(stored_j + (wanted_w - watts) * sample_s, 0), capacity_j)
         grid_w.append(watts + (after_j - stored_j) / sample_s)
         stored_j = after_j

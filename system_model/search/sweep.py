@@ -10,7 +10,7 @@ import numpy as np
 from ...common.blocks_file import BlocksFile, given_blocks
 from ...common.csv_file import write_csv
 from ...common.errors import InputError, require_choice, require_counts, require_range
-from ...common.files import PathLike
+from ...common.files import PathLike, require_writable
 from .. import defaults
 from ..api import estimate
 from ..calibration.store import CalibrationFile, load_calibration
@@ -80,6 +80,7 @@ def sweep(
     require_range("max_tpot_ms", max_tpot_ms, 0)
     require_range("draft_tokens", draft_tokens, 0, defaults.MAX_DRAFT_TOKENS)
     require_range("acceptance", acceptance, 0, 1)
+    require_writable(output)
     require_choice("mode", mode, MODES)
     require_choice("engine", engine, ENGINES)
     hardware, replacements, loaded = load_system(system), given_blocks(blocks), load_model(model)
@@ -113,6 +114,8 @@ def sweep(
         blocks=replacements, calibration=constants.file, **estimate_options(best),
     )  # fmt: skip
     notes = [*replacement_notes(hardware, replacements), *constants.notes()] + [LOSSY] * sparse_attention
+    if prefill_gpus:
+        notes.append(f"Prefill pools run only on {prefill_device.name}; the same rack without them may do better.")
     path, dtype = None if output is None else Path(output), precision.weights.name
     return SweepResult(
         loaded.name, hardware.name, dtype, gpus + prefill_gpus, evaluated, frontier, best, explained, path, notes

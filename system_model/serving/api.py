@@ -8,7 +8,7 @@ from random import Random
 
 from ...common.blocks_file import BlocksFile, given_blocks
 from ...common.errors import InputError, require_choice, require_counts, require_range
-from ...common.files import PathLike
+from ...common.files import PathLike, require_writable
 from ...common.jobs import Progress, silent
 from .. import defaults
 from ..calibration.store import CalibrationFile, load_calibration
@@ -109,6 +109,8 @@ def serve_trace(
     replacements, constants = given_blocks(blocks), load_calibration(calibration)
     has_own_gpus = prefill_hardware.parts != hardware.parts
     split = any((prefill_gpus, decode_gpus, prefill_system, *prefill_ways.values())) or (has_own_gpus and not gpus)
+    if not split and (kv_link != "auto" or kv_link_gb_per_s):
+        raise InputError("a KV link joins two pools; give prefill_gpus or decode_gpus")
     precision = choose_precision(loaded, Device(hardware, replacements, constants), dtype, moe_dtype, kv_dtype)
     if split:  # both pools hold the same weights and cache
         names = (precision.weights.name, precision.experts.name if moe_dtype else None, precision.kv.name)
@@ -171,6 +173,11 @@ def serve_trace(
         notes=[
             _UNVALIDATED,
             ASSUMED,
+            *(
+                f"{idle} GPUs of the {pool.role} pool fit no worker of {pool.worker.layout}, and stand idle."
+                for pool in pools
+                if (idle := pool.gpus % pool.worker.layout.gpus)
+            ),
             *[LOSSY] * sparse_attention,
             *replacement_notes(hardware, replacements),
             *constants.notes(),
@@ -185,6 +192,7 @@ def _require_within(lowest: float, highest: float, **values: float | None) -> No
 
 
 def _distinct_outputs(trace: PathLike, *outputs: PathLike | None) -> list[Path]:
+    require_writable(*outputs)
     paths = [Path(path) for path in outputs if path is not None]
     if len({path.resolve() for path in (Path(trace), *paths)}) <= len(paths):
         raise InputError("the trace and each output need a file of their own")

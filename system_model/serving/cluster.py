@@ -13,7 +13,8 @@ from ..workloads.session import PREFIX_BLOCK_TOKENS, Request, Session
 from .flight import Flight, Ledger
 from .kv_cache import Tier
 from .plan import Plan
-from .server import Rank, Server, Waiting
+from .rank import Rank, Waiting
+from .server import Server
 
 ROUTERS = ("prefix", "least-loaded", "round-robin", "random")
 # To the router, a sequence that a rank holds weighs as much as this many prompt tokens.
@@ -88,10 +89,7 @@ class Cluster:
             yield env.timeout(self.plan.request_s)
             rank = self._route(0, flight)
             flight.prefill_worker = flight.decode_worker = rank.server.name
-            rank.backlog_tokens += request.input_tokens
-            if lag_s := rank.server.lag_s():
-                yield env.timeout(lag_s)
-            rank.submit(Waiting(flight))
+            rank.server.receive(flight, rank)
             yield ended
 
     def _rejection(self, request: Request) -> str:
@@ -119,9 +117,7 @@ class Cluster:
             tokens = _SEQUENCE_TOKENS * (len(rank.held) + len(rank.waiting))
             if source:  # at equal loads, the cache stays inside its NVLink domain
                 return tokens + (rank.server.domain != source.server.domain)
-            tokens += rank.backlog_tokens
-            if self._router == "prefix" and flight.blocks:
-                tokens -= PREFIX_BLOCK_TOKENS * sum(rank.cache.spilled(flight.blocks))
-            return tokens
+            by_prefix = self._router == "prefix" and flight.blocks
+            return tokens + rank.backlog_tokens + (rank.new_tokens(flight) if by_prefix else 0)
 
         return min(ranks[start:] + ranks[:start], key=cost)

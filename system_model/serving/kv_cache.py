@@ -87,6 +87,10 @@ class KvCache:
         """How many of the first blocks are on the GPU."""
         return next((n for n, block in enumerate(blocks) if block not in self._users), len(blocks))
 
+    def keeps(self, block: int) -> bool:
+        storage = self.host.below
+        return block in self._users or block in self.host.blocks or (storage is not None and block in storage.blocks)
+
     def spilled(self, blocks: Sequence[int]) -> tuple[int, int]:
         """Of the first blocks that are kept anywhere, how many must come from the host, and how many from storage."""
         from_host = from_storage = 0

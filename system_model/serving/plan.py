@@ -35,6 +35,7 @@ class Pool:
     paging: Paging
     max_batch: int
     waited_steps: float
+    tokens_per_step: float
     links: dict[str, Link]
     kv_link: str
     """That of a handover inside one NVLink domain. Between domains it is the network."""
@@ -108,6 +109,7 @@ class Planner:
             paging=paging,
             max_batch=self.max_batch,
             waited_steps=self.calibration.get(Arrivals, self.engine).waited_steps,
+            tokens_per_step=self.speculation.tokens_per_step,
             links=self._links(system, device),
             kv_link=self.kv_link,
             host_pages=int(host_gb * 1e9 / paging.page_bytes),

@@ -4,15 +4,16 @@ from array import array
 from collections import deque
 from collections.abc import Callable, Generator
 from math import ceil
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import simpy
 
 from ..workloads.session import PREFIX_BLOCK_TOKENS
 from .flight import Flight, Ledger
-from .kv_cache import BLOCK_PAGES, Holding, KvCache, Tier
-from .pipes import Pipe, transfer
+from .kv_cache import BLOCK_PAGES, Tier
+from .pipes import transfer
 from .plan import Pool
+from .rank import Chunk, Rank, Waiting
 from .steps import Decoding, Step
 
 # Decode steps that change nothing but the context are simulated as one, up to this many.
@@ -27,47 +28,8 @@ class Traffic(Protocol):
     env: simpy.Environment
     ledger: Ledger
 
-    def hand_over(self, flight: Flight, source: "Rank") -> None: ...
+    def hand_over(self, flight: Flight, source: Rank) -> None: ...
     def finish(self, flight: Flight) -> None: ...
-
-
-class Waiting(NamedTuple):
-    flight: Flight
-    source: "Rank | None" = None
-    """The prefill rank that holds its cache."""
-    swapped_pages: int = 0
-
-
-class Chunk(NamedTuple):
-    flight: Flight
-    new_tokens: int
-    past_tokens: int
-
-
-class Rank:
-    """An attention-DP rank: its own sequences and cache, in step with the worker's other ranks."""
-
-    def __init__(self, server: "Server", storage: Tier | None) -> None:
-        self.server, pool = server, server.pool
-        self.cache = KvCache(pool.paging.capacity_pages, Tier(pool.host_pages, storage))
-        self.pipes = {name: Pipe(link) for name, link in pool.links.items()}
-        self.waiting: deque[Waiting] = deque()
-        self.held: dict[Flight, Holding] = {}
-        self.prefilling: deque[Flight] = deque()
-        self.decoding: list[Flight] = []
-        self.arrived: deque[Flight] = deque()
-        """Ready to decode, from the next step on."""
-        self.backlog_tokens = 0
-        """Of the prompts that were sent here and have no first token yet."""
-
-    def submit(self, waiting: Waiting) -> None:
-        self.waiting.append(waiting)
-        self.server.wake()
-
-    def release(self, flight: Flight) -> None:
-        self.cache.release(self.held.pop(flight))
-        if self.waiting:
-            self.server.wake()
 
 
 class Server:
@@ -79,6 +41,9 @@ class Server:
         """`BURST_FIELDS` for each run of steps."""
         self.joules = [0.0] * 4
         """Above idle, for each field of `Draw`."""
+        self._budget = pool.worker.device.constants.prefill_chunk_tokens
+        self._received_prompts: list[tuple[Rank, Flight]] = []
+        self._lagging: deque[tuple[int, Rank, Flight]] = deque()
         self._turn = 0
         self._prefill_by_turn: int | None = None
         self._woken = self._env.event()
@@ -88,12 +53,10 @@ class Server:
         if not self._woken.triggered:
             self._woken.succeed()
 
-    def lag_s(self) -> float:
-        """A running engine has scheduled its next steps already. Half of one of them is simulated as it is."""
-        if (decoding := self._decoding(1)) is None:
-            return 0
-        steps = min(self.pool.waited_steps, decoding.sequences) - 0.5
-        return steps * self.pool.pricer.decode(decoding).latency_s
+    def receive(self, flight: Flight, rank: Rank) -> None:
+        rank.expect(flight)
+        self._received_prompts.append((rank, flight))
+        self.wake()
 
     def _run(self) -> Generator[simpy.Event, None, None]:
         env = self._env
@@ -113,6 +76,8 @@ class Server:
                 if not run.processed:  # something new can join after the step that is under way
                     turns = min(max(ceil((env.now - start_s) / step.seconds), 1), turns)
                     yield env.timeout(max(start_s + turns * step.seconds - env.now, 0))
+            elif self._lagging:  # the last running sequence was preempted
+                continue
             else:
                 yield self._woken
                 continue
@@ -131,19 +96,36 @@ class Server:
             if rank.arrived:
                 rank.decoding += rank.arrived
                 rank.arrived.clear()
+        lagging_turns = self._queue_prompts()
+        for rank in self.ranks:
             # Running sequences get their next page before any new one is admitted.
             growth = self._make_room(rank) if rank.decoding else 0
             while rank.waiting and self._admit(rank, max(growth, len(rank.decoding))):
                 rank.waiting.popleft()
         turns = self._turns_before_prefill()
         if turns <= 0:
-            return 1, [self._chunks(rank) for rank in self.ranks]
+            return 1, [rank.take_chunks(self._budget) for rank in self.ranks]
+        turns = min(turns, lagging_turns)
         for rank in self.ranks:
             if rank.decoding and turns > 1:
                 turns = min(turns, *(each.request.output_tokens - each.generated_tokens for each in rank.decoding))
                 while turns > 1 and self._growth(rank, turns) > rank.cache.available_pages:
                     turns //= 2
         return turns, []
+
+    def _queue_prompts(self) -> int:
+        """A running engine has scheduled its next steps already. Returns the steps until the next prompt is seen."""
+        if not self._received_prompts and not self._lagging:
+            return _MOST_TURNS
+        sequences = max(len(rank.decoding) for rank in self.ranks)
+        # On average, half of one of those steps has passed since the prompt came.
+        due_turn = self._turn + int(min(self.pool.waited_steps, sequences) * self.pool.tokens_per_step)
+        self._lagging.extend((due_turn, *each) for each in self._received_prompts)
+        self._received_prompts.clear()
+        while self._lagging and (self._lagging[0][0] <= self._turn or not sequences):
+            _, rank, flight = self._lagging.popleft()
+            rank.waiting.append(Waiting(flight))
+        return self._lagging[0][0] - self._turn if self._lagging else _MOST_TURNS
 
     def _turns_before_prefill(self) -> int:
         """One rank's prompt stalls them all, so on a busy worker it waits a while for the others to have one."""
@@ -183,6 +165,9 @@ class Server:
         flight, source, swapped_pages = rank.waiting[0]
         pool, cache, now_s = self.pool, rank.cache, self._env.now
         if len(rank.held) >= pool.max_batch:
+            return False
+        # A prompt looks for its prefix only when its turn has come, since those ahead of it may compute it.
+        if not (source or swapped_pages) and rank.unchunked_tokens >= self._budget:
             return False
         # A prompt's last token is always computed, since it gives the next.
         reusable = flight.blocks[: (flight.context - 1) // PREFIX_BLOCK_TOKENS] if not (source or swapped_pages) else ()
@@ -230,18 +215,6 @@ class Server:
         queue.append(flight)
         self.wake()
 
-    def _chunks(self, rank: Rank) -> list[Chunk]:
-        budget, chunks = self.pool.worker.device.constants.prefill_chunk_tokens, []
-        while budget and rank.prefilling:
-            flight = rank.prefilling[0]
-            new = min(flight.context - flight.computed_tokens, budget)
-            chunks.append(Chunk(flight, new, flight.computed_tokens))
-            budget -= new
-            flight.computed_tokens += new
-            if flight.computed_tokens == flight.context:
-                rank.prefilling.popleft()
-        return chunks
-
     def _decoding(self, turns: int) -> Decoding | None:
         batches = [rank.decoding for rank in self.ranks if rank.decoding]
         if not batches:
@@ -261,7 +234,7 @@ class Server:
         self._ledger.generated_tokens += 1
         if flight.generated_tokens == 1:
             flight.first_token_s = self._env.now
-            rank.backlog_tokens -= flight.request.input_tokens
+            rank.fulfil(flight)
         if flight.generated_tokens == flight.request.output_tokens:
             rank.release(flight)
             self._traffic.finish(flight)

@@ -33,9 +33,9 @@ def test_a_burst_is_split_between_the_samples_that_it_spans():
 
 
 def test_a_gpu_draws_by_activity_and_clock():
-    parts, work = load_system("vr-nvl72").parts, Work(0.5, 0.4, 0.2)
-    assert draw(parts, work, 1) == pytest.approx((460, 1035, 230, 23))
-    assert draw(parts, work, 1, 0.5) == pytest.approx((460 * 0.32, 1035 * 0.32, 230, 23))
+    parts, work = load_system("vr-nvl72").parts, Work(0.25, 0.4, 0.2)
+    assert draw(parts, work, 1) == pytest.approx((690, 690, 322, 23))
+    assert draw(parts, work, 1, 0.5) == pytest.approx((690 * 0.32, 690 * 0.32, 322, 23))
     assert 345 + sum(draw(parts, Work(1, 1, 1), 1)) == pytest.approx(2300)
 
 
@@ -59,6 +59,7 @@ def test_stored_energy_flattens_short_peaks():
     load_w = [1000.0, 1000, 3000, 1000] * 100
     assert max(smoothed(load_w, 0.05, 4000, 2)) < 1700
     assert smoothed(load_w, 0.05, 0, 2) == load_w
+    assert max(smoothed([0.0] + [1000.0] * 999, 0.05, 400, 2)) <= 1000
 
 
 @given(load_w=st.lists(st.floats(0, 1e4), min_size=1, max_size=200), capacity_j=st.floats(0, 1e3))

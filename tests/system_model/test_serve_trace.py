@@ -79,6 +79,8 @@ def test_a_single_server_queues_as_m_d_1():
         (LLAMA | {"tp": 2, "pp": 2, "draft_tokens": 2}, 4, 16, 1024),
         ({"model": "llama-3.1-70b", "system": "h200", "tp": 4, "engine": "vllm"}, 4, 64, 1024),
         ({"model": "deepseek-r1", "tp": 8, "engine": "sglang", "system": "b200"}, 8, 16, 1024),
+        ({"model": "llama-3.1-70b", "system": "h100", "tp": 8, "engine": "vllm"}, 8, 128, 4096),
+        ({"model": "deepseek-r1", "tp": 4}, 4, 64, 4096),
         ({"model": "deepseek-r1", "attn_dp": 8}, 8, 64, 2048),
     ],
 )
@@ -106,8 +108,11 @@ def assert_settled(result, served, steady):
     assert mean("tpot_ms") == pytest.approx(steady.tpot_ms, rel=0.1)
     steady_w = steady.joules_per_token * steady.tokens_per_s_per_gpu * steady.gpus
     assert 1e3 * result.power.mean_kw == pytest.approx(steady_w, rel=0.1)
-    if steady.concurrency == 1:
-        assert mean("ttft_ms") == pytest.approx(steady.ttft_ms, rel=0.05)
+    if steady.layout.attn_dp == 1:  # `estimate` leaves out the wait for other ranks' prompts
+        opening_ms = steady.breakdown.get("prefill.opening_burst", 0)
+        assert mean("ttft_ms") == pytest.approx(
+            steady.ttft_ms - opening_ms, rel=0.05 if steady.concurrency == 1 else 0.25
+        )
 
 
 def test_one_seed_gives_one_result():
@@ -186,6 +191,11 @@ def test_a_prefix_hit_shortens_the_ttft_on_the_worker_that_has_it(trace, rows):
         assert serve_trace(twice, **LLAMA, gpus=4, tp=1, **missing).ttft_ms.mean == pytest.approx(
             float(cold["ttft_ms"])
         )
+
+
+def test_queued_prompts_find_the_prefix_that_the_first_computes(trace):
+    queued = trace(*[(0, 32769, 2, 0)] * 20)
+    assert serve_trace(queued, **ONE_GPU).ledger.reused_gpu_tokens >= 18 * 32768
 
 
 def test_a_spilled_prefix_costs_less_than_computing_it_again(trace, rows, small_gpu):
@@ -279,6 +289,8 @@ def test_the_command(cli):
         ("poisson --system vr-nvl144-cpx --kv-link nvlink", "use pcie or network"),
         ("poisson --prefill-system h200", "H200 cannot compute in nvfp4"),
         ("poisson --tp 4 --power-cap-w 100", "idle"),
+        ("poisson --kv-link pcie", "two pools"),
+        ("absent.csv --timeline /dev/null/a.json", "is not a directory"),
         ("poisson -o a.csv --power-csv a.csv", "file of their own"),
     ],
 )

@@ -56,6 +56,8 @@ def decode(past, sequences=32):
         ("RedHatAI--Llama-4-Scout-17B-16E-Instruct-FP8-dynamic", "b200", None, ("fp8", "fp8")),
         ("moonshotai--Kimi-K2.5", "h200", None, ("int4_wo", "bf16")),
         ("openai--gpt-oss-120b", "h200", None, ("w4a16_mxfp4", "bf16")),
+        ("openai--gpt-oss-120b", "b200", None, ("w4a8_mxfp4_mxfp8", "fp8")),
+        ("openai--gpt-oss-120b", "b200", "mxfp4", ("w4a8_mxfp4_mxfp8", "fp8")),
         ("Qwen--Qwen3-32B", "b200", None, ("nvfp4", "fp8")),
     ],
 )
