@@ -84,8 +84,8 @@ def prefill_pool(worker: Worker, isl: float, engine: str) -> PrefillPool:
     constants, handover = calibration.get(Engine, engine), calibration.get(Handover, engine)
     prefill, kernels = price_prefill(worker, isl, layout.attn_dp, inf)
     pool = prefill_rates(prefill, layout.attn_dp, layout.gpus, constants, handover)
-    host_s = prefill.latency_steps * prefill.times(constants).idle_s(1) + handover.routing_ms * 1e-3
-    return pool._replace(phase=Phase(kernels, prefill_scales(constants), prefill.latency_steps, {"host": host_s}))
+    waits = {"host": prefill.latency_steps * prefill.times(constants).idle_s(1), "routing": handover.routing_ms * 1e-3}
+    return pool._replace(phase=Phase(kernels, prefill_scales(constants), prefill.latency_steps, waits))
 
 
 def decode_pool(

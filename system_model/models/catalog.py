@@ -45,6 +45,7 @@ def _from_file(path: Path) -> Model:
     return model_from_config(name, read_json_object(path), path, read_json_object(sidecar) if has_sidecar else None)
 
 
+@cache
 def _from_hub(hub_id: str) -> Model:
     config, sidecar = read_json_object(_download(hub_id, "config.json")), None
     with suppress(InputError):  # most checkpoints have none

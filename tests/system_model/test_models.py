@@ -192,4 +192,4 @@ def test_hub_ids(config_file, monkeypatch):
         model("absent/config.json")
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
     with pytest.raises(InputError, match=r"bit2rack\[hub\]"):
-        model("acme/toy")
+        model("acme/another")
