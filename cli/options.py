@@ -21,6 +21,10 @@ Ulps = Annotated[int | None, typer.Option(help="Accept floating-point results of
 MaxLatency = Annotated[
     int | None, typer.Option(metavar="CYCLES", help="How long --rtl may stay silent. Default: 1000.")
 ]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers, such as tcp://HOST:8786.")
+]
+Resume = Annotated[bool, typer.Option("--resume", help="Skip jobs that finished before, with the same code and tools.")]
 BlocksPath = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Measurements from `characterize`, in place of the shipped ones.")
 ]

@@ -1,14 +1,23 @@
-"""Running independent jobs side by side."""
+"""Running independent jobs side by side, on this machine's cores or on a Dask cluster."""
 
+import ctypes
+import multiprocessing
 import os
-from collections.abc import Callable, Iterable
-from concurrent.futures import ProcessPoolExecutor, as_completed
-from typing import TypeVar
+import signal
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, as_completed
+from contextlib import closing
+from typing import NoReturn, TypeVar
+
+from .errors import ToolError
 
 JobT = TypeVar("JobT")
 ResultT = TypeVar("ResultT")
 
 Progress = Callable[[str], None]
+
+_PR_SET_PDEATHSIG = 1
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 def silent(_message: str) -> None:
@@ -23,21 +32,74 @@ def run_jobs(
     work: Callable[[JobT], ResultT],
     jobs: Iterable[JobT],
     on_result: Callable[[ResultT], None] = lambda _: None,
+    *,
+    scheduler: str | None = None,
 ) -> list[ResultT]:
-    """The results in the order of `jobs`; `on_result` sees each as it arrives."""
+    """The results in the order of `jobs`; `on_result` sees each once, as it arrives.
+
+    With the address of a Dask `scheduler`, the workers share no disk with us: jobs and results must hold data, not
+    paths. A job whose worker dies there is run again.
+    """
     jobs = list(jobs)
-    workers = min(len(jobs), usable_cores())
-    if workers <= 1:
-        results = []
-        for job in jobs:
-            results.append(work(job))
-            on_result(results[-1])
-        return results
-    executor = ProcessPoolExecutor(workers)
+    if scheduler is not None:
+        from .cluster import on_cluster
+
+        arrivals = on_cluster(work, jobs, scheduler)
+    elif (workers := min(len(jobs), usable_cores())) > 1:
+        arrivals = _on_processes(work, jobs, workers)
+    else:
+        arrivals = ((index, work(job)) for index, job in enumerate(jobs))
+    results = {}
+    with closing(arrivals):
+        for index, result in arrivals:
+            results[index] = result
+            on_result(result)
+    return [results[index] for index in range(len(jobs))]
+
+
+def end_with_parent(parent_pid: int, by: signal.Signals = signal.SIGKILL) -> None:
+    """Have the kernel signal this process when its parent ends, even by a kill that leaves it no time to tidy up."""
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(by))
+    if os.getppid() != parent_pid:
+        os.kill(os.getpid(), by)
+
+
+def _on_processes(
+    work: Callable[[JobT], ResultT], jobs: list[JobT], workers: int
+) -> Generator[tuple[int, ResultT], None, None]:
+    others = set(multiprocessing.active_children())
+    executor = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start_worker, (os.getpid(),))
     try:
-        futures = [executor.submit(work, job) for job in jobs]
-        for future in as_completed(futures):
-            on_result(future.result())
-        return [future.result() for future in futures]
+        indices = {executor.submit(_work_until_stopped, work, job): index for index, job in enumerate(jobs)}
+        for future in as_completed(indices):
+            yield indices[future], future.result()
+    except BrokenExecutor as error:
+        raise ToolError("a worker process died in mid-job: it was killed, or memory ran out") from error
+    except BaseException:
+        for worker in set(multiprocessing.active_children()) - others:
+            worker.terminate()
+        raise
     finally:
-        executor.shutdown(cancel_futures=True)
+        executor.shutdown()
+
+
+class _Stopped(SystemExit):
+    """Unwinds a job, which ends its programs and removes its temporary folders."""
+
+
+def _start_worker(parent_pid: int) -> None:
+    def stop(*_: object) -> NoReturn:
+        for number in _STOP_SIGNALS:
+            signal.signal(number, lambda *_: None)
+        raise _Stopped(1)
+
+    for number in _STOP_SIGNALS:
+        signal.signal(number, stop)
+    end_with_parent(parent_pid, signal.SIGTERM)
+
+
+def _work_until_stopped(work: Callable[[JobT], ResultT], job: JobT) -> ResultT:
+    try:
+        return work(job)
+    except _Stopped:
+        os._exit(1)  # the pool would catch it, and start the next job

@@ -13,7 +13,7 @@ from filelock import FileLock
 from ...common.errors import InputError
 
 # No design depends on these, so an edit to one keeps the cache.
-_PLUMBING = ("common/csv_file", "common/errors", "common/files", "common/jobs", "common/schema")
+_PLUMBING = {f"common/{name}" for name in ("cluster", "csv_file", "errors", "files", "identity", "jobs", "schema")}
 
 
 def cache_root() -> Path:

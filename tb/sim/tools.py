@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -76,14 +77,27 @@ def _prefix() -> Path:
 
 
 @cache
-def _version(path: str, flag: str) -> str:
+def _banner(path: str, flag: str) -> str:
     try:
         environment = Tool(Path(path), "").environment()
         done = subprocess.run([path, flag], env=environment, capture_output=True, text=True, check=False)
     except OSError:
         return ""
-    found = re.search(r"\d+\.\d+", done.stdout)
+    return done.stdout
+
+
+def _version(path: str, flag: str) -> str:
+    found = re.search(r"\d+\.\d+", _banner(path, flag))
     return found.group() if found else ""
+
+
+def tool_banners() -> list[str]:
+    """How each tool that is installed names itself, which tells two builds of one release apart."""
+    banners = []
+    for name, requirement in _REQUIREMENTS.items():
+        with suppress(ToolError):
+            banners.append(_banner(str(find_tool(name).path), requirement.version_flag))
+    return banners
 
 
 def find_tool(name: str) -> Tool:
@@ -109,7 +123,7 @@ def setup(*, progress: Progress = silent) -> SetupResult:
         except ToolError:
             progress(f"installing {', '.join(_CONDA_SPECS)} into {_prefix()}")
             asyncio.run(_install(_prefix()))
-            _version.cache_clear()
+            _banner.cache_clear()
         return SetupResult({name: find_tool(name) for name in _REQUIREMENTS})
 
 
