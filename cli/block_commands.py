@@ -33,16 +33,27 @@ def setup(as_json: AsJson = False) -> None:
 def generate(
     block: str,
     output: Annotated[Path, typer.Option("--output", "-o", help="The folder to write.")] = Path("build/verilog"),
+    prefix: Annotated[str, typer.Option(help="Starts the name of every module and file.")] = "bit2rack",
+    vectors: Annotated[int | None, typer.Option(help="Add this many random transactions and a testbench.")] = None,
+    seed: Annotated[int, typer.Option(help="The seed of the vectors.")] = 1,
     preset: Preset = DEFAULT_PRESET,
     settings: Settings = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write a block's Verilog."""
+    """Write a block's Verilog, with a file list, a FuseSoC core and lint waivers."""
     from ..tb.flows.generate import generate
 
-    result = generate(block, output, preset=preset, overrides=settings or ())
-    rows = [(result.top, path) for path in result.files]
-    finish(result, as_json, lambda _: print_table("Verilog", ["top module", "file"], rows, text_columns=2))
+    result = generate(block, output, prefix=prefix, vectors=vectors, seed=seed, preset=preset, overrides=settings or ())
+    written = {
+        "Verilog": result.files,
+        "file list": [result.file_list],
+        "FuseSoC core": [result.core],
+        "Verilator waivers": [result.waivers],
+        "testbench": [result.testbench],
+        "vectors": result.vectors,
+    }
+    rows = [(kind, path) for kind, paths in written.items() for path in paths if path]
+    finish(result, as_json, lambda _: print_table(f"Top module {result.top}", ["what", "file"], rows, text_columns=2))
 
 
 @app.command()

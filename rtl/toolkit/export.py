@@ -28,10 +28,15 @@ YOSYS_SCRIPT = "; ".join(
         # Initial values would hide a missing reset.
         "setattr -unset init",
         "delete t:$meminit*",
+        # Or they are written as functions with overlapping cases.
+        "pmuxtree",
         "opt_expr -keepdc",
         "opt_dff -keepdc",
         "opt_clean",
         "wreduce -keepdc",
+        "opt_clean -purge",
+        # One driver for each unnamed net, and no bits without one.
+        "splitnets -driver w:$*",
         "opt_clean -purge",
         "memory_collect",
         "write_verilog -noattr design.v",
@@ -63,13 +68,24 @@ def to_rtlil(block: Part, top: str, memo: Memo) -> str:
     library = _ModuleLibrary(memo)
     with _no_garbage_collection():
         m = block.elaborate(None)
-        library.write(top, m, [wire for port in stream_ports(block).values() for wire in _attach(m, block, port)])
+        ports = [wire for port in stream_ports(block).values() for wire in _attach(m, block, port)]
+        library.write(top, block, m, ports)
     names, seen = {}, Counter[str]()
     for mark, kind in library.modules["kinds"].items():
         seen[kind] += 1
         stem = top + re.sub("([A-Z])", r"_\1", kind).lower()
         names[mark] = f"{stem}_{seen[kind]}" if seen[kind] > 1 else stem
     return re.sub("part_[0-9a-f]{20}", lambda mark: names[mark[0]], "\n".join(library.modules["rtlil"].values()))
+
+
+def module_comments(design_rtlil: str) -> dict[str, str]:
+    """What each module is, from its part's docstring."""
+    return dict(re.findall(r"^# about (\w+): (.*)", design_rtlil, re.MULTILINE))
+
+
+def _about(part: Part) -> str:
+    summary = (type(part).__doc__ or "").split("\n\n")[0]
+    return " ".join([f"{type(part).__name__}.", *summary.split()])
 
 
 @contextmanager
@@ -117,7 +133,7 @@ class _ModuleLibrary(Library):
         def elaborate() -> Modules:
             inner = _ModuleLibrary(self._memo)
             inner.modules["kinds"][mark] = type(part).__name__
-            inner.write(mark, part.elaborate(None), ports)
+            inner.write(mark, part, part.elaborate(None), ports)
             return inner.modules
 
         if mark not in self.modules["kinds"]:
@@ -129,8 +145,8 @@ class _ModuleLibrary(Library):
         connections = [(direction.value[0], name, wire) for name, wire, direction in ports]
         return Instance(mark, *connections, i_clk=ClockSignal(), i_rst=ResetSignal())
 
-    def write(self, name: str, m: Any, ports: Ports) -> None:
+    def write(self, name: str, part: Part, m: Any, ports: Ports) -> None:
         m.domains.sync = domain = ClockDomain()
         clocking = [("clk", domain.clk, PortDirection.Input), ("rst", domain.rst, PortDirection.Input)]
         text = rtlil.convert(m, name=name, platform=self, ports=clocking + ports, emit_src=False)
-        self.modules["rtlil"][name] = text
+        self.modules["rtlil"][name] = f"# about {name}: {_about(part)}\n{text}"

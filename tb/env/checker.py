@@ -67,6 +67,10 @@ class InOrder(Checker):
         return 1
 
     @property
+    def model(self) -> Model:
+        return self._model
+
+    @property
     def outstanding(self) -> int:
         return sum(map(len, self._expected.values()))
 

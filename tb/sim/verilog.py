@@ -11,6 +11,7 @@ from ...rtl.toolkit import export
 from ...rtl.toolkit.part import Part
 from ...rtl.toolkit.ports import StreamPort, stream_ports
 from .cache import cached_build, source_digest
+from .readable.writer import readable
 from .tools import find_tool
 
 TIMESCALE = "`timescale 1ns / 1ps\n"
@@ -41,12 +42,21 @@ def to_verilog(block: Part, name: str) -> Verilog:
     top, yosys = f"bit2rack_{name}", find_tool("yosys")
 
     def build(folder: Path) -> None:
-        (folder / "design.il").write_text(export.to_rtlil(block, top, _cached_part))
+        rtlil = export.to_rtlil(block, top, _cached_part)
+        (folder / "design.il").write_text(rtlil)
+        (folder / "comments.json").write_text(json.dumps(export.module_comments(rtlil)))
         yosys.run([yosys.path, "-q", "-p", export.YOSYS_SCRIPT.format(top=top)], cwd=folder, what="Yosys")
         (folder / "design.il").unlink()
 
     inputs = (export.fingerprint(block), *_generator(), yosys.version)
-    text = (cached_build(f"verilog-{name}", inputs, build) / "design.v").read_text()
+
+    def rewrite(folder: Path) -> None:
+        netlist = cached_build(f"netlist-{name}", inputs, build)
+        comments = json.loads((netlist / "comments.json").read_text())
+        (folder / "design.v").write_text(readable((netlist / "design.v").read_text(), top, comments))
+
+    folder = cached_build(f"verilog-{name}", (*inputs, source_digest("tb/sim/readable")), rewrite)
+    text = (folder / "design.v").read_text()
     return Verilog(top, {f"{top}.v": TIMESCALE + text}, stream_ports(block))
 
 

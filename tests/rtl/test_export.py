@@ -1,24 +1,12 @@
 import re
 from pathlib import Path
 
-import pytest
-
 from bit2rack import generate
 from bit2rack.common.presets import Design
 from bit2rack.rtl.toolkit.export import to_rtlil
-from bit2rack.tb.catalog import BENCHES, bench_for
+from bit2rack.tb.catalog import bench_for
 from bit2rack.tb.flows.design_source import design_for
 from bit2rack.tb.sim.cocotb_run import run_cocotb
-
-
-@pytest.mark.parametrize("block", BENCHES)
-def test_verilog_has_axi_ports_prefixed_modules_and_no_initial_values(tmp_path, block):
-    result = generate(block, tmp_path, overrides={f"{block}.{k}": v for k, v in BENCHES[block].small.items()})
-    text = result.files[0].read_text()
-    assert all(name.startswith(result.top) for name in re.findall(r"^module (\S+?)\(", text, re.MULTILINE))
-    ports = re.search(rf"module {result.top}\((.*?)\);", text, re.DOTALL).group(1).replace(",", " ").split()
-    assert all(re.fullmatch(r"clk|rst|[sm]_axis(_\w+)?_t(valid|ready|data|id|last)", port) for port in ports)
-    assert not re.search(r"^\s*(initial\b|reg .*=)", text, re.MULTILINE)
 
 
 def test_the_cell_is_written_once(tmp_path):

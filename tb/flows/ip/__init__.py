@@ -1,0 +1,1 @@
+"""What `generate` writes beside a block's Verilog."""
