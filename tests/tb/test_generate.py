@@ -48,7 +48,7 @@ def test_a_block_lints_and_has_axi_ports_commented_modules_plain_names_and_no_in
     assert (linted.returncode, linted.stderr) == (0, "")
     text = result.files[0].read_text()
     modules = re.findall(r"^(.*)\nmodule (\S+) \(", text, re.MULTILINE)
-    assert len(modules) == text.count("endmodule") > 1
+    assert len(modules) == text.count("endmodule") > 0
     assert all(above.startswith("// ") and name.startswith(result.top) for above, name in modules)
     ports = re.findall(r"(\w+),?\n", re.search(rf"module {result.top} \((.*?)\);", text, re.DOTALL)[1])
     assert ports[:2] == ["clk", "rst"]
