@@ -139,6 +139,9 @@ def show_timings(result: "BlocksFile") -> None:
     rows = []
     for name, timing in result.blocks.items():
         small = ", ".join(f"{key}={value}" for key, value in (timing.scaled_from or {}).items())
+        basis = f"scaled from {small}" if small else "measured"
+        if mine := timing.user_rtl:
+            basis = f"your {mine.top}" + "".join(f", {key}={value}" for key, value in mine.build.items())
         figures = {
             "latency_cycles": timing.latency_cycles,
             "initiation_interval_cycles": timing.initiation_interval_cycles,
@@ -148,7 +151,7 @@ def show_timings(result: "BlocksFile") -> None:
             rows.append(
                 (
                     name * first,
-                    (f"scaled from {small}" if small else "measured") * first,
+                    basis * first,
                     figure,
                     f"{value:g}",
                 )

@@ -14,12 +14,12 @@ Settings = Annotated[
 Blocks = Annotated[list[str] | None, typer.Argument(metavar="[BLOCK]...", help="All blocks, if none is named.")]
 On = Annotated[str, typer.Option(help="golden, icarus or verilator.")]
 FullSize = Annotated[bool, typer.Option("--full-size", help="Simulate arrays at the preset's size; slow to build.")]
-RtlFiles = Annotated[list[Path] | None, typer.Option("--rtl", help="Your own Verilog with the block's ports.")]
+RtlFiles = Annotated[list[Path] | None, typer.Option("--rtl", help="A file of your own design; may be repeated.")]
 Top = Annotated[str | None, typer.Option(help="The top module of --rtl.")]
 PortMap = Annotated[Path | None, typer.Option(metavar="FILE", help="TOML that joins your ports to the block's.")]
 Ulps = Annotated[int | None, typer.Option(help="Accept floating-point results of --rtl this close to golden's.")]
 MaxLatency = Annotated[
-    int | None, typer.Option(metavar="CYCLES", help="How long --rtl may stay silent. Default: 1000.")
+    int | None, typer.Option(metavar="CYCLES", help="Extra cycles that the watchdog allows --rtl. Default: 1000.")
 ]
 Scheduler = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers, such as tcp://HOST:8786.")

@@ -2,9 +2,9 @@
 
 from functools import cache
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
 from .files import PathLike, read_json_object, write_text
 from .presets import Setting
@@ -14,6 +14,16 @@ VERSION = 1
 SHIPPED_FOLDER = Path(__file__).with_name("blocks")
 
 Cycles = Annotated[float, Field(ge=0)]
+
+
+class UserDesign(Document):
+    """The user's RTL that an entry was measured on."""
+
+    top: str
+    build: dict[str, Setting] = Field(default_factory=dict)
+    """For a block with several builds, the one that it replaces. The figures of the others are the project's."""
+    ulps: int | None = None
+    """The error that was allowed in its results."""
 
 
 class BlockTiming(Document):
@@ -28,6 +38,11 @@ class BlockTiming(Document):
     parameters: dict[str, Setting] = Field(default_factory=dict)
     scaled_from: dict[str, Setting] | None = None
     """The smaller parameters that were simulated, if the figures are scaled up from those."""
+    user_rtl: UserDesign | None = None
+
+    @model_serializer(mode="wrap")
+    def _without_unused_key(self, serialise: SerializerFunctionWrapHandler) -> Any:
+        return {key: value for key, value in serialise(self).items() if key != "user_rtl" or value is not None}
 
 
 class BlocksFile(Document):

@@ -8,7 +8,7 @@ from typing import Any
 from ...common.errors import InputError, unknown_name
 from ...common.files import PathLike
 from ...common.schema import require_version, validate
-from ..toml_file import read_toml
+from ...common.toml_file import read_toml
 from .schema import VERSION, Figure, Parts, System
 
 _FOLDER = Path(__file__).with_name("systems")

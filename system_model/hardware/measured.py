@@ -62,6 +62,11 @@ def replacement_notes(system: System, replacements: BlocksFile | None) -> list[s
     notes = []
     if used := [name for name in replacements.blocks if name in shipped]:
         notes.append(f"The given blocks file replaces the shipped {', '.join(used)}.")
+    for name in used:
+        if mine := replacements.blocks[name].user_rtl:
+            notes.append(
+                f"Its {name} is your own design, {mine.top}" + ", in one of its builds" * bool(mine.build) + "."
+            )
     if unused := [name for name in replacements.blocks if name not in shipped]:
         notes.append(f"The {preset} preset has no {', '.join(unused)}; the blocks file's entry is unused.")
     if replacements.preset not in (None, preset):

@@ -9,7 +9,7 @@ from typing import Any
 
 from ...common.errors import InputError, unknown_name
 from ...common.files import PathLike, read_json_object
-from ..toml_file import read_toml
+from ...common.toml_file import read_toml
 from .build import model_from_config
 from .layers import Model
 

@@ -14,12 +14,14 @@ from ...golden.numbers import encode
 from ...rtl.attention import Attention
 from ..env.bench import Bench, Cover, Stimulus, Trace, interval_cycles
 from ..env.checker import Checker, InOrder
+from ..env.ulps import FLOATS, Floats
 from ..sim.payload import Beat, Beats, split_beats
 from .matrix_stimulus import value_classes
 
 
 class AttentionBench(Bench):
     rtl = Attention
+    rounds_floats = True
     small: ClassVar[dict[str, Setting]] = {"head_dim": 32, "max_keys": 70}
     transactions = 2
     read_in_place = ("q",)
@@ -35,6 +37,9 @@ class AttentionBench(Bench):
 
     def variant_settings(self) -> dict[str, Setting]:
         return {"sparse": self.parameters.sparse}
+
+    def variant_figures(self) -> list[str]:
+        return ["sparse_" * self.parameters.sparse + figure for figure in ("scores_per_cycle", "tile", "latency")]
 
     def shrunk(self) -> Self:
         """The timing depends on head_dim, so it is measured at the real size."""
@@ -103,7 +108,8 @@ class AttentionBench(Bench):
             overflow = len(cache) > p.max_keys
             if beat["last"]:
                 cache.clear()
-            return [("o", {"o": o, "overflow": overflow, "last": o is chunks[-1]}) for o in chunks]
+            shared = {"overflow": overflow, FLOATS: {"o": Floats(FP32)}}
+            return [("o", shared | {"o": o, "last": o is chunks[-1]}) for o in chunks]
 
         return InOrder(predict)
 

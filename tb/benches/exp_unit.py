@@ -16,6 +16,7 @@ from ...golden.operands import pad_last_axis
 from ...rtl.exp_unit import ExpUnit
 from ..env.bench import Bench, Cover, Stimulus, Trace, interval_cycles, latency_cycles
 from ..env.checker import Checker, InOrder
+from ..env.ulps import FLOATS, Floats
 from ..sim.payload import Beat, Beats, split_beats
 from .matrix_stimulus import VALUE_CLASSES, value_classes
 
@@ -25,6 +26,7 @@ _OUTCOMES = ("underflow", "below_normal", "integer", "positive_fraction", "negat
 
 class ExpUnitBench(Bench):
     rtl = ExpUnit
+    rounds_floats = True
 
     def __init__(self, parameters: ExpUnitParameters) -> None:
         super().__init__(parameters)
@@ -64,7 +66,8 @@ class ExpUnitBench(Bench):
     def checker(self) -> Checker:
         def predict(_stream: str, beat: Beat) -> list[tuple[str, Beat]]:
             fmt = _FORMATS[beat["format"]]
-            return [("o", {"y": self.beats(exp2(self.codes(beat["x"], fmt), fmt, self.table), fmt)["x"][0]})]
+            y = self.beats(exp2(self.codes(beat["x"], fmt), fmt, self.table), fmt)["x"][0]
+            return [("o", {"y": y, FLOATS: {"y": Floats(fmt, self.results_per_beat(fmt) // len(y))}})]
 
         return InOrder(predict)
 

@@ -14,6 +14,7 @@ from ...golden.tensor_core import Product
 from ...rtl.nvfp4_mac import Nvfp4Mac
 from ..env.bench import Bench, Cover, Stimulus, Trace, interval_cycles, latency_cycles
 from ..env.checker import Checker, InOrder
+from ..env.ulps import FLOATS, Floats
 from ..sim.payload import Beat, Beats, split_beats
 from .matrix_stimulus import VALUE_CLASSES, directed_products, random_product, value_classes
 from .tiling import mode_fields, mode_of
@@ -21,6 +22,7 @@ from .tiling import mode_fields, mode_of
 
 class Nvfp4MacBench(Bench):
     rtl = Nvfp4Mac
+    rounds_floats = True
 
     def beats(self, product: Product, step: int = 0) -> Beats:
         """One K step of every dot product in a product that is padded to whole instructions."""
@@ -52,7 +54,8 @@ class Nvfp4MacBench(Bench):
             scale: Any = mode_of(p.datapath.arithmetic, beat).scale
             used = p.k // scale.elements_per_scale
             operands = (beat["a"], beat["b"], beat["scales_a"][:used], beat["scales_b"][:used], beat["c"])
-            return [("o", {"d": nvfp4_mac(*operands, scale_format=scale, instruction_k=p.k, fused=p.fused)})]
+            d = nvfp4_mac(*operands, scale_format=scale, instruction_k=p.k, fused=p.fused)
+            return [("o", {"d": d, FLOATS: {"d": Floats(FP32)}})]
 
         return InOrder(predict)
 

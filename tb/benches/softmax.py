@@ -14,14 +14,17 @@ from ...golden.softmax import DISCARD, OnlineSoftmax
 from ...rtl.softmax import Softmax
 from ..env.bench import Bench, Cover, Stimulus, Trace, interval_cycles, latency_cycles, shuffled_together
 from ..env.checker import Checker, InOrder
+from ..env.ulps import FLOATS, Floats
 from ..sim.payload import Beat, Beats, split_beats
 from .matrix_stimulus import VALUE_CLASSES, random_codes, value_classes
 
+_ROUNDED = {FLOATS: {"p": Floats(BF16), "sum": Floats(FP32), "reciprocal": Floats(FP32)}}
 _LARGEST = float(np.finfo(np.float32).max)
 
 
 class SoftmaxBench(Bench):
     rtl = Softmax
+    rounds_floats = True
     transactions = 20
 
     def row_beats(self, scores: np.ndarray, masked: Any = False, *, normalise: bool = False, row: int = 0) -> Beats:
@@ -95,7 +98,7 @@ class SoftmaxBench(Bench):
                 tile = rows[row].add_tile(scores, masked)
                 p, rescale = tile.p, tile.rescale
             state = {name: encode(getattr(rows[row], name), FP32) for name in ("maximum", "sum")}
-            return [("o", beat | state | {"p": p, "rescale": rescale, "reciprocal": rows[row].reciprocal})]
+            return [("o", beat | state | _ROUNDED | {"p": p, "rescale": rescale, "reciprocal": rows[row].reciprocal})]
 
         return InOrder(predict)
 

@@ -15,6 +15,7 @@ from ...rtl.tensor_core import TensorCore
 from ...rtl.tensor_core.cell import accumulator_slots
 from ..env.bench import Bench, Cover, Stimulus, Trace, interval_cycles, latency_cycles, shuffled_together
 from ..env.checker import Checker, InOrder
+from ..env.ulps import FLOATS, Floats
 from ..sim.payload import Beat, split_beats
 from .matrix_stimulus import VALUE_CLASSES, directed_products, random_product, value_classes
 from .tiling import Tiling, mode_of
@@ -22,6 +23,7 @@ from .tiling import Tiling, mode_of
 
 class TensorCoreBench(Bench):
     rtl = TensorCore
+    rounds_floats = True
     small: ClassVar[dict[str, Setting]] = {"rows": 2, "cols": 2}
     transactions = 12
 
@@ -30,6 +32,9 @@ class TensorCoreBench(Bench):
 
     def variant_settings(self) -> dict[str, Setting]:
         return {"family": self.parameters.family, "sparse": self.parameters.sparse}
+
+    def variant_figures(self) -> list[str]:
+        return [f"{self.parameters.variant}_{figure}" for figure in ("macs_per_cycle", "latency", "accumulator_loop")]
 
     def _beats(self, product: Product) -> list[Beat]:
         return [beat for chunk in Tiling(product, self.parameters).chunks() for beat in split_beats(chunk)]
@@ -77,7 +82,8 @@ class TensorCoreBench(Bench):
                 return []
             product = self._product(open_tiles.pop(beat["id"]))
             error = product.rows_with_bad_metadata(datapath.arithmetic)
-            return [("o", {"d": compute(product, datapath), "error": error, "id": beat["id"]})]
+            floats = {"d": Floats(product.mode.result)}
+            return [("o", {"d": compute(product, datapath), "error": error, "id": beat["id"], FLOATS: floats})]
 
         return InOrder(predict)
 

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from math import ceil
 from random import Random
 from typing import Any, ClassVar, Self
 
@@ -25,6 +26,11 @@ class Stimulus:
     results: int
     """How many output beats they must cause. It is counted apart from the model, so neither can hide a loss."""
 
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        beats = {stream: [beat for part in parts for beat in part.beats[stream]] for stream in parts[0].beats}
+        return cls(beats, sum(part.results for part in parts))
+
 
 @dataclass(frozen=True)
 class Cover:
@@ -46,6 +52,8 @@ class Bench(ABC):
     """Input streams that never make a beat wait, and so have no cover bin for it."""
     read_in_place: ClassVar[tuple[str, ...]] = ()
     """Input streams whose beat is worked on before it is taken, so none can pass at once or back to back."""
+    rounds_floats: ClassVar[bool] = False
+    """Whether `--ulps` has a meaning. If so, the model's beats name their rounded fields under `FLOATS`."""
 
     def __init__(self, parameters: Any) -> None:
         self.parameters = parameters
@@ -65,6 +73,10 @@ class Bench(ABC):
     def variant_settings(self) -> dict[str, Setting]:
         """The parameters that pick this build from among `variants`."""
         return {}
+
+    def variant_figures(self) -> list[str]:
+        """The keys of `timing`'s rates and cycles that this build decides, if there are several builds."""
+        return []
 
     def variant_words(self) -> list[str]:
         return [key if value is True else str(value) for key, value in self.variant_settings().items() if value]
@@ -110,6 +122,17 @@ def shuffled_together(rng: np.random.Generator, queues: dict[int, list[Beat]]) -
 def latency_cycles(trace: Trace) -> int:
     """From the last beat in to the last beat out."""
     return trace["o"][-1] - trace["i"][-1]
+
+
+def repeats_to_fill(trace: Trace) -> int:
+    """How many such stimuli in a row keep a deep pipeline full for a while; 1 if this one did.
+
+    Only a plain pipeline, from `i` to `o`, is sure to take stimuli in a row.
+    """
+    if trace.keys() != {"i", "o"} or not trace["o"]:
+        return 1
+    depth_cycles, span_cycles = trace["o"][0] - trace["i"][0], trace["i"][-1] - trace["i"][0] + 1
+    return max(1, ceil(3 * depth_cycles / span_cycles))
 
 
 def interval_cycles(handshakes: list[int]) -> float:

@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ..sim.payload import Beat
+from .ulps import FLOATS
 
 Model = Callable[[str, Beat], Iterable[tuple[str, Beat]]]
 """Given each beat that a monitor saw go in, with its stream: the beats that must come out, with theirs."""
@@ -33,6 +34,10 @@ class Mismatch(Exception):
 
 class Checker(ABC):
     """Made anew at each reset."""
+
+    ulps: int | None = None
+    """The error to accept in rounded results; None compares their bits."""
+    worst_ulps: int | None = None
 
     @abstractmethod
     def observe(self, seen: Observed) -> int:
@@ -62,9 +67,23 @@ class InOrder(Checker):
         if not self._expected[seen.stream]:
             raise Mismatch(f"answers no input: {describe(seen.beat)}")
         expected, cause = self._expected[seen.stream].popleft()
-        if difference := first_difference(expected, seen.beat):
+        if difference := self._difference(expected, seen.beat):
             raise Mismatch(f"differs: {difference}\nfrom the input of cycle {cause.cycle}: {describe(cause.beat)}")
         return 1
+
+    def _difference(self, expected: Beat, actual: Beat) -> str | None:
+        if self.ulps is None:
+            return first_difference(expected, actual)
+        self.worst_ulps = self.worst_ulps or 0
+        for name, index, wanted, got in _differences(expected, actual):
+            if (floats := expected[FLOATS].get(name)) is None:
+                return _difference_text(name, index, wanted, got)
+            distance = floats.distance(int(wanted), int(got))
+            if distance is None or distance > self.ulps:
+                error = "a NaN, an infinity or an unused bit differs" if distance is None else f"{distance} ulps off"
+                return f"{_difference_text(name, index, wanted, got)}: in {floats.format.name}, {error}"
+            self.worst_ulps = max(self.worst_ulps, distance)
+        return None
 
     @property
     def model(self) -> Model:
@@ -88,13 +107,20 @@ Peer = Callable[[Observed], Iterable[Reply]]
 
 
 def first_difference(expected: Beat, actual: Beat) -> str | None:
+    return next((_difference_text(*difference) for difference in _differences(expected, actual)), None)
+
+
+def _differences(expected: Beat, actual: Beat) -> Iterator[tuple[str, tuple[int, ...], Any, Any]]:
     for name, value in actual.items():
         got = np.asarray(value)
         wanted = np.broadcast_to(expected[name], got.shape)
         for index in map(tuple, np.argwhere(got != wanted)):
-            position = "".join(f"[{n}]" for n in index)
-            return f"{name}{position} is {_word(got[index], got.dtype)}, expected {_word(wanted[index], got.dtype)}"
-    return None
+            yield name, index, wanted[index], got[index]
+
+
+def _difference_text(name: str, index: tuple[int, ...], wanted: Any, got: Any) -> str:
+    position = "".join(f"[{n}]" for n in index)
+    return f"{name}{position} is {_word(got, got.dtype)}, expected {_word(wanted, got.dtype)}"
 
 
 def _word(value: Any, dtype: np.dtype) -> str:

@@ -22,6 +22,7 @@ class StreamEnv(uvm_env):
         self.context = context
         self._sequences: list[Task[None]] = []
         self._started_cycle = 0
+        self._longest_silence_cycles = 0
         self._replies: dict[str, ReplySequence] = {}
 
     def build_phase(self) -> None:
@@ -75,23 +76,33 @@ class StreamEnv(uvm_env):
     async def step(self) -> None:
         """One cycle, under the watchdog."""
         ledger, patience = self.context.ledger, self.context.request.bench.patience_cycles
+        leeway = self.context.request.leeway
+        patience += leeway.latency_cycles if leeway else 0
         await RisingEdge(self.context.dut.clk)
         for seen in self.scoreboard.settle():
             for reply in self._peer(seen):
                 self._replies_on(reply.stream).add(seen.cycle + reply.delay_cycles, reply.beat)
         latest = max([self._started_cycle, *(cycles[-1] for cycles in ledger.handshakes.values() if cycles)])
+        if self.busy and leeway:
+            outputs = [
+                ledger.handshakes[name] for name, port in self.context.request.streams.items() if not port.is_input
+            ]
+            answered = max([self._started_cycle, *(cycles[-1] for cycles in outputs if cycles)])
+            self._longest_silence_cycles = max(self._longest_silence_cycles, current_cycle() - answered)
         if self.busy and current_cycle() - latest > patience:
             state = "the design takes no more input" if self.sending else "all input was taken"
             ledger.fail(
                 f"cycle {current_cycle()}: time-out after {patience} cycles with no handshake; "
                 f"{state}, and {ledger.sent - ledger.compared} of {ledger.sent} results never came"
+                + " (if it is just slow, raise --max-latency)"
+                * bool(leeway)
             )
 
     async def drain(self) -> None:
-        """Wait for every result, and a little longer for any that should not come."""
+        """Wait for every result, and then for any that should not come: a user's design gets its latency more."""
         while self.busy:
             await self.step()
-        for _ in range(_LINGER_CYCLES):
+        for _ in range(_LINGER_CYCLES + self._longest_silence_cycles):
             await self.step()
 
     async def reset(self) -> None:

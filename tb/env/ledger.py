@@ -20,6 +20,8 @@ class TestSpec:
     """`directed`, `random`, `reset` or `probe`."""
     idle: str = "none"
     backpressure: str = "none"
+    repeats: int = 1
+    """Of a probe's stimulus, back to back."""
 
 
 REGRESSION = [
@@ -47,7 +49,8 @@ class Request:
     tests: list[TestSpec]
     seed: int
     transactions: int
-    leeway: Leeway = Leeway()
+    leeway: Leeway | None = None
+    """None for our own designs."""
 
 
 @dataclass

@@ -15,7 +15,9 @@ class Scoreboard(uvm_subscriber):
         self.reset()
 
     def reset(self) -> None:
-        self.checker = self.context.request.bench.checker()
+        request = self.context.request
+        self.checker = request.bench.checker()
+        self.checker.ulps = request.leeway.ulps if request.leeway else None
         self._arrived: list[Observed] = []
 
     def write(self, tt: Observed) -> None:
@@ -31,4 +33,6 @@ class Scoreboard(uvm_subscriber):
                 ledger.compared += self.checker.observe(seen)
             except Mismatch as error:
                 ledger.fail(f"cycle {seen.cycle}: result {ledger.compared} on {streams[seen.stream].prefix} {error}")
+        if self.checker.worst_ulps is not None:
+            ledger.worst_ulps = max(ledger.worst_ulps or 0, self.checker.worst_ulps)
         return arrived

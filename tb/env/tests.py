@@ -9,7 +9,7 @@ from pyuvm import ConfigDB, uvm_root, uvm_test
 from ..sim.cocotb_run import read_request
 from ..sim.pins import start_clock
 from .agents import Context
-from .bench import Stimulus
+from .bench import Stimulus, repeats_to_fill
 from .environment import StreamEnv
 from .ledger import Ledger, Request, TestSpec
 
@@ -27,6 +27,9 @@ class StreamTest(uvm_test):
     async def disturb(self) -> None:
         """Anything that is to happen before the stimulus that must come out whole."""
 
+    async def follow_up(self) -> None:
+        """Anything that is to happen after it."""
+
     async def run_phase(self) -> None:
         self.raise_objection()
         start_clock(self.context.dut)
@@ -34,11 +37,20 @@ class StreamTest(uvm_test):
         await self.disturb()
         self.env.send(self.stimulus())
         await self.env.drain()
+        await self.follow_up()
         self.context.ledger.finished = True
         self.drop_objection()
 
     def final_phase(self) -> None:
         self.context.ledger.save()
+
+
+class RandomTest(StreamTest):
+    async def follow_up(self) -> None:
+        """A user's pipeline may be too deep for the stimulus to fill, and would then never be stalled while full."""
+        if self.context.request.leeway and (repeats := repeats_to_fill(self.context.ledger.handshakes)) > 1:
+            self.env.send(Stimulus.joined([self.stimulus() for _ in range(repeats)]))
+            await self.env.drain()
 
 
 class DirectedTest(StreamTest):
@@ -48,7 +60,8 @@ class DirectedTest(StreamTest):
 
 class ProbeTest(StreamTest):
     def stimulus(self) -> Stimulus:
-        return self.bench.probes(self.rng)[self.context.spec.name]
+        spec = self.context.spec
+        return Stimulus.joined([self.bench.probes(self.rng)[spec.name]] * spec.repeats)
 
 
 class ResetTest(StreamTest):
@@ -67,7 +80,7 @@ class ResetTest(StreamTest):
             await self.env.reset()
 
 
-_CLASSES = {"directed": DirectedTest, "random": StreamTest, "reset": ResetTest, "probe": ProbeTest}
+_CLASSES = {"directed": DirectedTest, "random": RandomTest, "reset": ResetTest, "probe": ProbeTest}
 
 
 def _register(request: Request, spec: TestSpec) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from ...common.errors import require_choice, require_range
+from ...common.errors import InputError, require_choice, require_range
 from ...common.files import PathLike
 from ...common.jobs import Progress, run_jobs, silent
 from ...common.presets import DEFAULT_PRESET, Design, Overrides
@@ -88,13 +88,17 @@ def verify(
     """
     design = Design.of(preset, overrides)
     names = chosen_blocks(design, blocks)
-    user_rtl = UserRtl.of(rtl, top, design, names, port_map=port_map, ulps=ulps, max_latency=max_latency)
     simulators = list(dict.fromkeys([sim] if isinstance(sim, str) else sim)) or list(SIMULATORS)
     for simulator in simulators:
         require_choice("--sim", simulator, SIMULATORS)
     require_range("--seed", seed, 0)
     require_range("--seeds", seeds, 1)
     require_range("--transactions", 1 if transactions is None else transactions, 1)
+
+    user_rtl = UserRtl.of(rtl, top, design, names, simulators, port_map=port_map, ulps=ulps, max_latency=max_latency)
+    if user_rtl and variants:
+        raise InputError("--rtl is one build, so it cannot go with --variants; choose the build with --set")
+    full_size = full_size or user_rtl is not None
 
     folder = None if waves is None else Path(waves).absolute()
     benches = {name: bench_for(design, name, full_size=full_size) for name in names}

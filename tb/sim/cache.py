@@ -13,7 +13,9 @@ from filelock import FileLock
 from ...common.errors import InputError
 
 # No design depends on these, so an edit to one keeps the cache.
-_PLUMBING = {f"common/{name}" for name in ("cluster", "csv_file", "errors", "files", "identity", "jobs", "schema")}
+_PLUMBING = {
+    f"common/{name}" for name in ("cluster", "csv_file", "errors", "files", "identity", "jobs", "schema", "toml_file")
+}
 
 
 def cache_root() -> Path:

@@ -33,6 +33,7 @@ _REQUIREMENTS = {
 }
 # Verilator recompiles its runtime for every design, which ccache turns into a copy.
 _CONDA_SPECS = [*(r.conda_spec for r in _REQUIREMENTS.values()), "ccache"]
+_COMPLAINT = re.compile(r"^(?!%Warning| +\d* \|)(?!.*: warning:).*(error|sorry:|Include file|Unknown module)", re.I)
 _INSTALLED_MARK = ".complete"
 
 
@@ -62,7 +63,7 @@ class Tool:
             raise ToolError(f"{what} needs {command[0]}: {error.strerror}") from error
         if done.returncode:
             lines = done.stdout.strip().splitlines() or [f"exit status {done.returncode}"]
-            cause = next((line for line in lines if "error" in line.lower()), lines[-1])
+            cause = next((line for line in lines if _COMPLAINT.search(line)), lines[-1])
             raise ToolError(f"{what} failed: {cause.strip()}")
         return done.stdout
 

@@ -14,6 +14,7 @@ from .cache import cached_build, source_digest
 from .readable.writer import readable
 from .tools import find_tool
 
+HEADER_SUFFIXES = (".vh", ".svh")
 TIMESCALE = "`timescale 1ns / 1ps\n"
 
 
@@ -33,9 +34,10 @@ class Verilog:
         return names
 
     def write(self, folder: Path) -> list[str]:
+        """Return the names to compile: a header is only included."""
         for name, text in self.files.items():
-            (folder / name).write_text(text)
-        return list(self.files)
+            (folder / name).write_text(text, "utf-8")
+        return [name for name in self.files if not name.endswith(HEADER_SUFFIXES)]
 
 
 def to_verilog(block: Part, name: str) -> Verilog:

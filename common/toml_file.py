@@ -4,8 +4,8 @@ import re
 import tomllib
 from typing import Any
 
-from ..common.errors import InputError
-from ..common.files import MAX_NESTING, PathLike, read_text, require_shallow, too_deep
+from .errors import InputError
+from .files import MAX_NESTING, PathLike, read_text, require_shallow, too_deep
 
 MAX_TOML_BYTES = 1 << 20
 # tomllib takes quadratic time over a dotted key, so a very deep one has to be caught before it.
