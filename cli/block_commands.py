@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ..common.presets import DEFAULT_PRESET
-from .options import Blocks, FullSize, MaxLatency, PortMap, Preset, RtlFiles, Settings, Top, Ulps
+from .options import Blocks, FullSize, MaxLatency, PortMap, Preset, Resume, RtlFiles, Scheduler, Settings, Top, Ulps
 from .output import AsJson, finish, print_table, progress, say
+from .verify_output import show_verification
 
 if TYPE_CHECKING:
     from ..common.blocks_file import BlocksFile
     from ..tb.flows.prove import ProveResult
-    from ..tb.flows.verify import VerifyResult
 
 app = typer.Typer()
 
@@ -63,6 +63,10 @@ def verify(
     seed: Annotated[int, typer.Option(help="The first seed.")] = 1,
     seeds: Annotated[int, typer.Option(help="How many seeds to run.")] = 1,
     test: Annotated[str, typer.Option(help="Run only the tests that match these globs, split by commas.")] = "*",
+    tests_per_seed: Annotated[int | None, typer.Option(help="Give each seed only this many tests, in turn.")] = None,
+    repeat_every: Annotated[
+        int | None, typer.Option(metavar="N", help="Run every Nth seed twice, and fail it if the two differ.")
+    ] = None,
     transactions: Annotated[int | None, typer.Option(help="The length of each random test.")] = None,
     variants: Annotated[bool, typer.Option("--variants", help="Run every build of each block.")] = False,
     full_size: FullSize = False,
@@ -73,39 +77,27 @@ def verify(
     port_map: PortMap = None,
     ulps: Ulps = None,
     max_latency: MaxLatency = None,
-    preset: Preset = DEFAULT_PRESET,
+    preset: Annotated[list[str] | None, typer.Option(help=f"{DEFAULT_PRESET} by default; may be repeated.")] = None,
     settings: Settings = None,
+    scheduler: Scheduler = None,
+    resume: Resume = False,
     as_json: AsJson = False,
 ) -> None:
     """Run the pyuvm tests of blocks against their golden models."""
     from ..tb.flows.verify import verify
 
-    result = verify(
-        blocks or (), sim=sim or (), seed=seed, seeds=seeds, test=test, transactions=transactions,
-        variants=variants, full_size=full_size, waves=WAVES_FOLDER if waves else None, junit=junit,
-        rtl=rtl or (), top=top, port_map=port_map, ulps=ulps, max_latency=max_latency,
-        preset=preset, overrides=settings or (), progress=progress,
-    )  # fmt: skip
+    try:
+        result = verify(
+            blocks or (), sim=sim or (), seed=seed, seeds=seeds, test=test, transactions=transactions,
+            variants=variants, full_size=full_size, waves=WAVES_FOLDER if waves else None, junit=junit,
+            rtl=rtl or (), top=top, port_map=port_map, ulps=ulps, max_latency=max_latency,
+            preset=preset or (), overrides=settings or (), progress=progress,
+            tests_per_seed=tests_per_seed, repeat_every=repeat_every, scheduler=scheduler, resume=resume,
+        )  # fmt: skip
+    except KeyboardInterrupt:
+        progress("interrupted; the same command with --resume goes on from here")
+        raise
     finish(result, as_json, show_verification, passed=not result.failed)
-
-
-def show_verification(result: "VerifyResult") -> None:
-    rows = []
-    for run in result.runs:
-        hits = [count for bins in run.coverage.values() for count in bins.values()]
-        verdict, bins = "pass" if run.passed else "FAIL", f"{sum(map(bool, hits))}/{len(hits)}"
-        name = f"{run.block} {run.variant}".strip()
-        rows.append((name, run.sim, verdict, run.seed, run.tests, run.compared, run.cycles, bins))
-    header = ["block", "simulator", "result", "seed", "tests", "compared", "cycles", "bins hit"]
-    print_table("Verification", header, rows, text_columns=3)
-    for run in result.runs:
-        if run.failure:
-            say(f"{run.block} on {run.sim}, seed {run.seed}: {run.failure}\nRerun: {run.rerun}\n")
-        if run.waves:
-            say(f"Waves: {run.waves}")
-    if errors := [run.worst_ulps for run in result.runs if run.worst_ulps is not None]:
-        say(f"Worst error accepted, in ulps: {max(errors)}.")
-    say(f"Runs passed: {result.passed}. Runs failed: {result.failed}. Results compared: {result.compared}.")
 
 
 @app.command()

@@ -5,9 +5,10 @@ from typing import Annotated, Any
 
 import typer
 
-from .block_commands import show_timings, show_verification
+from .block_commands import show_timings
 from .output import AsJson, finish, progress, say
 from .rack_commands import show_comparison
+from .verify_output import show_verification
 
 app = typer.Typer()
 

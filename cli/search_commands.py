@@ -42,6 +42,7 @@ def sweep(
     output: Annotated[Path | None, typer.Option("--output", "--csv", "-o", help="Write the frontier as CSV.")] = None,
     blocks: BlocksPath = None,
     calibration: CalibrationPath = None,
+    scheduler: options.Scheduler = None,
     as_json: AsJson = False,
 ) -> None:
     """Search layouts, batch sizes and pool splits for the most tokens/s per GPU at each speed per user."""

@@ -1,16 +1,20 @@
 """Trying every deployment of some workers on some GPUs."""
 
-from collections.abc import Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from math import inf
+from typing import TypeVar
 
 import numpy as np
 
+from ...common.jobs import run_jobs
 from ..inference.closed_loop import steady_state
 from ..inference.phases import Speculation
 from ..inference.pools import DecodePool, PrefillPool, decode_pool, join_pools, prefill_pool
 from ..inference.worker import Layout, Worker, Workload
 from .space import loads
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -41,29 +45,38 @@ class Search:
     speculation: Speculation
     max_ttft_s: float
     max_tpot_s: float
+    scheduler: str | None = None
 
     @property
     def _all_gpus(self) -> int:
         return self.gpus + self.prefill_gpus
 
+    def _each(self, price: Callable[[Worker], T], workers: list[Worker]) -> list[T]:
+        """Without a cluster, one process is fastest: the workers share most of their kernels' prices."""
+        return [*map(price, workers)] if self.scheduler is None else run_jobs(price, workers, scheduler=self.scheduler)
+
     def aggregated(self, candidates: list[Worker]) -> tuple[int, list[Point]]:
+        results = self._each(self._alone, candidates)
+        return sum(count for count, _ in results), [point for _, points in results for point in points]
+
+    def _alone(self, worker: Worker) -> tuple[int, list[Point]]:
         evaluated, points = 0, []
-        for worker in candidates:
-            layout, copies = worker.layout, self.gpus // worker.layout.gpus
-            for workload in loads(worker, self.isl, self.osl):
-                state = steady_state(worker, workload, self.engine, speculation=self.speculation)
-                evaluated += 1
-                if state.ttft_s > self.max_ttft_s or state.tpot_s > self.max_tpot_s:
-                    break  # both only grow with the load
-                used = copies * layout.gpus
-                figures = _figures(state.tokens_per_s_per_gpu * used / self._all_gpus, state.ttft_s, state.tpot_s)
-                points.append(Point("aggregated", *figures, used, copies, layout, workload.concurrency))
+        layout, copies = worker.layout, self.gpus // worker.layout.gpus
+        for workload in loads(worker, self.isl, self.osl):
+            state = steady_state(worker, workload, self.engine, speculation=self.speculation)
+            evaluated += 1
+            if state.ttft_s > self.max_ttft_s or state.tpot_s > self.max_tpot_s:
+                break  # both only grow with the load
+            used = copies * layout.gpus
+            figures = _figures(state.tokens_per_s_per_gpu * used / self._all_gpus, state.ttft_s, state.tpot_s)
+            points.append(Point("aggregated", *figures, used, copies, layout, workload.concurrency))
         return evaluated, points
 
     def disaggregated(self, prefillers: list[Worker], candidates: list[Worker]) -> tuple[int, list[Point]]:
         """Each kind of worker is priced once; every pairing and split of the GPUs is then plain arithmetic."""
         decode_gpus = self.gpus if self.prefill_gpus else self.gpus - 1
-        decoders = [each for one in candidates if one.layout.gpus <= decode_gpus for each in self._decoders(one)]
+        fitting = [worker for worker in candidates if worker.layout.gpus <= decode_gpus]
+        decoders = [each for loaded in self._each(self._decoders, fitting) for each in loaded]
         splits = [
             (index, count)
             for index, (layout, _) in enumerate(decoders)
@@ -90,18 +103,23 @@ class Search:
                 points.append(Point("disaggregated", *figures, used, *decode_side, *prefill_side))
         return evaluated, points
 
-    def _decoders(self, worker: Worker) -> Iterable[tuple[Layout, DecodePool]]:
+    def _decoders(self, worker: Worker) -> list[tuple[Layout, DecodePool]]:
+        pools = []
         over_network = self.gpus > worker.device.domain_gpus or self.prefill_gpus > 0
         for workload in loads(worker, self.isl, self.osl):
             pool = decode_pool(worker, workload, self.engine, speculation=self.speculation, over_network=over_network)
-            yield worker.layout, pool
+            pools.append((worker.layout, pool))
             if pool.tpot_s > self.max_tpot_s:
-                return
+                break
+        return pools
+
+    def _prefiller(self, worker: Worker) -> tuple[Layout, PrefillPool]:
+        return worker.layout, prefill_pool(worker, self.isl, self.engine)
 
     def _prefillers(self, candidates: list[Worker]) -> list[tuple[Layout, PrefillPool]]:
         """A worker that another of its size beats in both latency and rate can never be on the frontier."""
         fitting = [worker for worker in candidates if worker.fits(Workload(self.isl, 1, worker.layout.attn_dp))]
-        pools = [(worker.layout, prefill_pool(worker, self.isl, self.engine)) for worker in fitting]
+        pools = self._each(self._prefiller, fitting)
         kept = []
         for size in sorted({layout.gpus for layout, _ in pools}):
             same = [(layout, pool) for layout, pool in pools if layout.gpus == size]

@@ -70,6 +70,7 @@ def sweep(
     output: PathLike | None = None,
     blocks: PathLike | BlocksFile | None = None,
     calibration: PathLike | CalibrationFile | None = None,
+    scheduler: str | None = None,
 ) -> SweepResult:
     """Search layouts, batch sizes and pool splits on `gpus` GPUs, by default one rack. `output` gets the CSV.
 
@@ -97,7 +98,7 @@ def sweep(
         raise InputError(f"{loaded.name} in {precision.weights.name} does not fit in memory on {gpus} {device.name}")
 
     speculation = Speculation(int(draft_tokens), acceptance)
-    search = Search(gpus, prefill_gpus, isl, osl, engine, speculation, max_ttft_ms / 1e3, max_tpot_ms / 1e3)
+    search = Search(gpus, prefill_gpus, isl, osl, engine, speculation, max_ttft_ms / 1e3, max_tpot_ms / 1e3, scheduler)
     results = [search.aggregated(candidates)] if mode != "disaggregated" else []
     if mode != "aggregated":
         prefillers = workers(loaded, prefill_device, precision, prefill_gpus, isl, 1) if prefill_gpus else candidates

@@ -1,19 +1,34 @@
 """JUnit XML, for a CI server to show."""
 
+import re
 from collections.abc import Sequence
+from typing import NamedTuple
 from xml.etree import ElementTree
 
 from ...common.files import PathLike, replacing
 
+_NOT_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
-def write_junit(path: PathLike, cases: Sequence[tuple[str, str, str | None]]) -> None:
-    """Each case is its class, its name, and its failure if it has one."""
-    failures = sum(failure is not None for _, _, failure in cases)
-    root = ElementTree.Element("testsuites")
-    suite = ElementTree.SubElement(root, "testsuite", name="bit2rack", tests=str(len(cases)), failures=str(failures))
-    for group, name, failure in cases:
-        case = ElementTree.SubElement(suite, "testcase", classname=group, name=name)
+
+class Case(NamedTuple):
+    group: str
+    name: str
+    seconds: float
+    failure: str | None
+
+
+def write_junit(path: PathLike, cases: Sequence[Case]) -> None:
+    totals = {
+        "tests": str(len(cases)),
+        "failures": str(sum(case.failure is not None for case in cases)),
+        "time": f"{sum(case.seconds for case in cases):.3f}",
+    }
+    root = ElementTree.Element("testsuites", totals)
+    suite = ElementTree.SubElement(root, "testsuite", totals, name="bit2rack")
+    for group, name, seconds, failure in cases:
+        case = ElementTree.SubElement(suite, "testcase", classname=group, name=name, time=f"{seconds:.3f}")
         if failure is not None:
-            ElementTree.SubElement(case, "failure", message=failure.splitlines()[0]).text = failure
+            text = _NOT_XML.sub("\ufffd", failure)  # a user's design may print anything
+            ElementTree.SubElement(case, "failure", message=text.partition("\n")[0]).text = text
     with replacing(path) as file:
         ElementTree.ElementTree(root).write(file, encoding="utf-8", xml_declaration=True)

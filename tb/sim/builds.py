@@ -10,7 +10,7 @@ from cocotb_tools import config as cocotb_config
 
 from ...common.errors import require_choice
 from ...common.jobs import usable_cores
-from .cache import cache_folder, cached_build
+from .cache import cache_folder, cached_build, plain_temporary_root
 from .tools import find_tool
 from .verilog import Verilog
 
@@ -94,7 +94,7 @@ def build_verilator(design: Verilog, extra_files: Mapping[str, str], flags: Sequ
 
     def build(folder: Path) -> None:
         # make cannot cope with a space in a path, so it works in a temporary folder and sees cocotb by a link.
-        with tempfile.TemporaryDirectory(prefix="bit2rack-") as temporary:
+        with tempfile.TemporaryDirectory(prefix="bit2rack-", dir=plain_temporary_root()) as temporary:
             work = Path(temporary)
             (work / "cocotb").symlink_to(cocotb_config.libs_dir)
             for name, text in extra_files.items():

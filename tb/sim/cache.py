@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Callable
@@ -33,6 +34,15 @@ def cache_folder(name: str) -> Path:
     return folder
 
 
+def is_plain(path: Path) -> bool:
+    """Whether make and the simulators' scripts, which quote nothing, can cope with it. A space is the usual trouble."""
+    return re.fullmatch(r"[\w/.+@-]+", str(path.resolve())) is not None
+
+
+def plain_temporary_root() -> Path:
+    return next(filter(is_plain, map(Path, [tempfile.gettempdir(), "/tmp", "/var/tmp"])))
+
+
 def digest(*inputs: object) -> str:
     return hashlib.sha256(repr(inputs).encode()).hexdigest()[:20]
 
@@ -52,7 +62,10 @@ def cached_build(name: str, inputs: tuple[object, ...], build: Callable[[Path], 
         return folder
     with FileLock(cache_folder("locks") / folder.name):
         if not folder.is_dir():
-            partial = Path(tempfile.mkdtemp(prefix=".partial-", dir=folder.parent))
+            prefix = f".partial-{folder.name}-"
+            for abandoned in folder.parent.glob(f"{prefix}*"):  # by a builder that was killed
+                shutil.rmtree(abandoned, ignore_errors=True)
+            partial = Path(tempfile.mkdtemp(prefix=prefix, dir=folder.parent))
             try:
                 build(partial)
                 partial.rename(folder)

@@ -74,6 +74,8 @@ def _environment(simulator: str, top: str, module: str, seed: int) -> dict[str, 
     return inherited | {
         "LD_LIBRARY_PATH": os.pathsep.join(libraries),
         "GPI_USERS": f"{libpython};{cocotb_config.pygpi_entry_point()}",
+        "PYGPI_USERS": f"{__package__}.start:start",
+        "BIT2RACK_PARENT_PID": str(os.getpid()),
         "PYGPI_PYTHON_BIN": sys.executable,
         "PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path),
         "OPENBLAS_NUM_THREADS": "1",

@@ -65,12 +65,33 @@ def unpack(port: StreamPort, records: np.ndarray) -> Beats:
 
 
 def pack_beat(port: StreamPort, beat: Beat) -> bytes:
-    return pack(port, beat, 1).tobytes()
+    """As `pack`, but with Python's integers: for a single beat, numpy's calls cost more than their work."""
+    record = 0
+    for field, offset in _placed_fields(port):
+        given, bits = np.asarray(beat[field.name]), field.element_bits
+        if given.shape != field.shape:
+            given = np.broadcast_to(given, (1, *field.shape))
+        values = given.ravel().tolist()
+        if values and not 0 <= min(values) <= max(values) < 1 << bits:
+            raise ValueError(f"{field.name} does not fit {bits} bits")
+        word = 0
+        for value in reversed(values):
+            word = word << bits | int(value)
+        record |= word << offset
+    return record.to_bytes(port.record_bytes, "little")
 
 
 def unpack_beat(port: StreamPort, record: bytes) -> Beat:
-    beats = unpack(port, np.frombuffer(record, np.uint8)[None])
-    return {name: values[0] if values.ndim > 1 else int(values[0]) for name, values in beats.items()}
+    whole, beat = int.from_bytes(record, "little"), {}
+    for field, offset in _placed_fields(port):
+        bits = field.element_bits
+        word, mask = whole >> offset, (1 << bits) - 1
+        if field.shape:
+            values = [word >> shift & mask for shift in range(0, prod(field.shape) * bits, bits)]
+            beat[field.name] = np.array(values, _dtype(field)).reshape(field.shape)
+        else:
+            beat[field.name] = word & mask
+    return beat
 
 
 def split_beats(beats: Beats) -> list[Beat]:

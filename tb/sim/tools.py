@@ -15,7 +15,7 @@ from filelock import FileLock
 
 from ...common.errors import ToolError
 from ...common.jobs import Progress, silent
-from .cache import cache_folder, cache_root, digest
+from .cache import cache_folder, cache_root, digest, is_plain, plain_temporary_root
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,7 @@ _REQUIREMENTS = {
 _CONDA_SPECS = [*(r.conda_spec for r in _REQUIREMENTS.values()), "ccache"]
 _COMPLAINT = re.compile(r"^(?!%Warning| +\d* \|)(?!.*: warning:).*(error|sorry:|Include file|Unknown module)", re.I)
 _INSTALLED_MARK = ".complete"
+_SPARE_ROOT = Path("/var/tmp")
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class Tool:
         inherited = {k: v for k, v in os.environ.items() if k not in ("MAKEFLAGS", "MFLAGS")}
         if self.path.is_relative_to(_prefix()):
             inherited.pop("VERILATOR_ROOT", None)
-        return inherited | {"PATH": search_path}
+        return inherited | {"PATH": search_path} | dict.fromkeys(("TMPDIR", "TMP"), str(plain_temporary_root()))
 
     def run(self, command: Sequence[object], *, cwd: Path, what: str, env: Mapping[str, str] = {}) -> str:
         """Run one of the tool's programs and return what it printed."""
@@ -74,7 +75,19 @@ class SetupResult:
 
 
 def _prefix() -> Path:
-    return cache_root() / "tools" / digest(*_CONDA_SPECS)
+    """The tools cannot run from a path with a space, so for such a cache they go in a private folder elsewhere."""
+    if is_plain(cache_root()):
+        return cache_root() / "tools" / digest(*_CONDA_SPECS)
+    private = _SPARE_ROOT / f"bit2rack-{os.getuid()}"
+    with suppress(OSError):
+        private.mkdir(mode=0o700, exist_ok=True)
+        status = private.lstat()
+        if status.st_uid == os.getuid() and not status.st_mode & 0o077:
+            return private / digest(cache_root(), *_CONDA_SPECS)
+    raise ToolError(
+        f"the tools cannot run from {cache_root()}, and {private} is not a folder of yours alone; "
+        "set BIT2RACK_CACHE to a path with no space or punctuation"
+    )
 
 
 @cache
@@ -123,6 +136,8 @@ def setup(*, progress: Progress = silent) -> SetupResult:
             return SetupResult({name: find_tool(name) for name in _REQUIREMENTS})
         except ToolError:
             progress(f"installing {', '.join(_CONDA_SPECS)} into {_prefix()}")
+            if not (_prefix() / _INSTALLED_MARK).exists():  # half installed, or half cleared away
+                shutil.rmtree(_prefix(), ignore_errors=True)
             asyncio.run(_install(_prefix()))
             _banner.cache_clear()
         return SetupResult({name: find_tool(name) for name in _REQUIREMENTS})

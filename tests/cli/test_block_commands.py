@@ -14,7 +14,7 @@ import pytest
         ("characterize --set tensor_core.rows=0", "tensor_core.rows must be from 1 to 32, not 0"),
         ("characterize nvfp4_mac --sim vcs", "icarus, verilator"),
         ("verify --preset volta", "unknown preset"),
-        ("verify --seeds 0", "--seeds must be at least 1"),
+        ("verify --seeds 0", "--seeds must be from 1 to"),
         ("verify --seed x", "--seed"),
         ("verify nvfp4_mac --top mine", "--rtl and --top go together"),
         ("verify nvfp4_mac --top mine --rtl absent.v", "cannot read absent.v"),

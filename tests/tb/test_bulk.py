@@ -11,7 +11,7 @@ from bit2rack.tb.benches.matrix_stimulus import FLAVOURS, random_product
 from bit2rack.tb.catalog import bench_for
 from bit2rack.tb.flows.design_source import design_for
 from bit2rack.tb.sim.bulk import Traffic, run_bulk
-from bit2rack.tb.sim.payload import pack, unpack
+from bit2rack.tb.sim.payload import pack, pack_beat, unpack, unpack_beat
 
 BENCH = bench_for(Design.of(), "nvfp4_mac")
 
@@ -30,6 +30,9 @@ def test_packing_puts_each_element_at_its_bit(layout):
     records = pack(port, beats, 1)
     assert int.from_bytes(records.tobytes(), "little") == word
     assert all(np.array_equal(values, beats[name]) for name, values in unpack(port, records).items())
+    beat = {name: values[0] for name, values in beats.items()}
+    assert pack_beat(port, beat) == records.tobytes()
+    assert all(np.array_equal(unpack_beat(port, records.tobytes())[name], value) for name, value in beat.items())
 
 
 @pytest.mark.parametrize(("simulator", "side"), [("verilator", 12), ("icarus", 1)])
