@@ -187,5 +187,5 @@ def _reading_reset(module: Module) -> set[str]:
 def _wrapped(indent: str, statement: str) -> str:
     if len(indent) + len(statement) <= _COLUMNS:
         return f"{indent}{statement}\n"
-    options = {"initial_indent": indent, "subsequent_indent": indent + "    "}
-    return textwrap.fill(statement, _COLUMNS, **options, break_long_words=False, break_on_hyphens=False) + "\n"
+    wrapper = textwrap.TextWrapper(_COLUMNS, indent, indent + "    ", break_long_words=False, break_on_hyphens=False)
+    return wrapper.fill(statement) + "\n"
