@@ -82,7 +82,7 @@ class InOrder(Checker):
             if distance is None or distance > self.ulps:
                 error = "a NaN, an infinity or an unused bit differs" if distance is None else f"{distance} ulps off"
                 return f"{_difference_text(name, index, wanted, got)}: in {floats.format.name}, {error}"
-            self.worst_ulps = max(self.worst_ulps, distance)
+            self.worst_ulps = max(self.worst_ulps or 0, distance)
         return None
 
     @property

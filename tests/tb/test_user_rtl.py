@@ -3,12 +3,18 @@
 import shlex
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from bit2rack import InputError, characterize, generate, verify
 from bit2rack.common.blocks_file import shipped_blocks
 from bit2rack.common.formats import BF16, FP16, FP32
+from bit2rack.common.presets import Design
+from bit2rack.rtl.toolkit.ports import stream_ports
+from bit2rack.tb.catalog import BENCHES, bench_for
+from bit2rack.tb.env.checker import Observed
 from bit2rack.tb.env.ulps import Floats, ulp_distance
+from bit2rack.tb.sim.payload import pack_beat, unpack_beat
 from bit2rack.tb.user_rtl.sources import Sources
 
 # A decompressor of four bytes behind a delay line. It takes a beat while fewer than CREDITS are inside.
@@ -243,3 +249,38 @@ def test_a_design_replaces_only_the_build_that_is_chosen(monkeypatch):
     assert timing.rates == ours.blocks["tensor_core"].rates | {"fp4_macs_per_cycle": 64}
     assert timing.user_rtl.build == {"family": "fp4", "sparse": False}
     assert timing.cycles["fp4_latency"] == timing.latency_cycles < timing.cycles["fp4_sparse_latency"]
+
+
+@pytest.mark.parametrize("block", ["tensor_core", "attention"])
+def test_each_figure_belongs_to_one_build(block):
+    timing, builds = shipped_blocks("rubin").blocks[block], bench_for(Design.of(), block).variants()
+    assert sorted(key for build in builds for key in build.variant_figures()) == sorted([*timing.rates, *timing.cycles])
+
+
+@pytest.mark.parametrize(
+    ("block", "field"),
+    [("nvfp4_mac", "d"), ("tensor_core", "d"), ("softmax", "p"), ("softmax", "sum"), ("attention", "o")],
+)
+def test_the_other_blocks_count_ulps(block, field):
+    bench = bench_for(Design.of(), block)
+    checker = bench.checker()
+    checker.ulps, twin = 1, bench.checker().model
+    results = []
+    for stream, beats in bench.probes(np.random.default_rng(0))["lone"].beats.items():
+        port = stream_ports(bench.block())[stream]
+        for beat in (unpack_beat(port, pack_beat(port, beat)) for beat in beats):
+            checker.observe(Observed(stream, True, beat, 0, 0, False))
+            results += [result for _, result in twin(stream, beat)]
+    nudged = {field: np.asarray(results[0][field]) ^ 1}
+    assert checker.observe(Observed("o", False, nudged, 1, 1, False)) == checker.worst_ulps == 1
+
+
+@pytest.mark.signoff
+@pytest.mark.parametrize("block", ["counted_write", "tma", "tile_scheduler", "softmax", "attention"])
+def test_our_own_verilog_measures_the_same_as_a_users(block):
+    small = [f"{block}.{key}={value}" for key, value in BENCHES[block].small.items() if block != "attention"]
+    top, files = verilog_of(block, small)
+    timing, shipped = characterize(block, rtl=files, top=top, overrides=small).blocks[block], shipped_blocks("rubin")
+    assert timing.user_rtl.top == top
+    for figure in ("latency_cycles", "initiation_interval_cycles", "rates", "cycles"):
+        assert getattr(timing, figure) == getattr(shipped.blocks[block], figure)
