@@ -48,7 +48,9 @@ def test_the_compressors_cycles_reach_the_rack_model(cli, tmp_path):
     assert "Its sparse_compressor is your own design, compressor." in mine.notes
 
 
-@pytest.mark.parametrize(("source", "status"), [("compressor.sv", 0), ("compressor_buggy.sv", 1)])
+@pytest.mark.parametrize(
+    ("source", "status"), [("compressor.sv", 0), pytest.param("compressor_buggy.sv", 1, marks=pytest.mark.signoff)]
+)
 def test_the_plain_cocotb_test(source, status):
     done = run_script(FOLDER / "plain_cocotb.py", FOLDER / source)
     assert (done.returncode, f"TESTS=1 PASS={1 - status}" in done.stdout) == (status, True)

@@ -77,6 +77,7 @@ def test_the_watchdog_can_be_set():
     assert "raise --max-latency" in failure("directed", mine(DELAY=600), max_latency=0)
 
 
+@pytest.mark.signoff
 def test_a_late_extra_result_is_seen():
     assert "answers no input" in failure("directed", mine(DELAY=100, ECHO=1))
 
@@ -86,6 +87,7 @@ def test_a_deep_pipeline_is_filled():
     assert "differs" in failure("random_idle_none_stall_none", mine(DELAY=100, SLOTS=64))
 
 
+@pytest.mark.signoff
 def test_a_rate_that_only_a_burst_reaches_is_not_reported():
     timing = characterize("sparse_decompressor", **mine(DELAY=64, CREDITS=32)).blocks["sparse_decompressor"]
     assert timing.latency_cycles == 64
@@ -278,9 +280,9 @@ def test_the_other_blocks_count_ulps(block, field):
 @pytest.mark.signoff
 @pytest.mark.parametrize("block", ["counted_write", "tma", "tile_scheduler", "softmax", "attention"])
 def test_our_own_verilog_measures_the_same_as_a_users(block):
-    small = [f"{block}.{key}={value}" for key, value in BENCHES[block].small.items() if block != "attention"]
+    small = [f"{block}.{key}={value}" for key, value in BENCHES[block].small.items()]
     top, files = verilog_of(block, small)
-    timing, shipped = characterize(block, rtl=files, top=top, overrides=small).blocks[block], shipped_blocks("rubin")
+    timing = characterize(block, rtl=files, top=top, overrides=small).blocks[block]
+    ours = characterize(block, overrides=small).blocks[block]
     assert timing.user_rtl.top == top
-    for figure in ("latency_cycles", "initiation_interval_cycles", "rates", "cycles"):
-        assert getattr(timing, figure) == getattr(shipped.blocks[block], figure)
+    assert timing.model_copy(update={"user_rtl": None}) == ours
