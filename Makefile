@@ -4,7 +4,7 @@ INSTALLED := .venv/.installed
 # The reference data; see docs/data.md.
 DATA ?= ../shared
 
-.PHONY: all setup test lint blocks benchmarks accuracy claims calibration signoff million-packets full-size variants clean
+.PHONY: all setup test lint blocks benchmarks accuracy claims calibration signoff million-packets full-size variants your-rtl clean
 
 all: setup ## The main job: Verilog, verification, cycles, tokens per second
 	$(BIN)/bit2rack demo
@@ -65,10 +65,13 @@ claims: $(INSTALLED) ## The tables of docs/claims.md
 calibration: $(INSTALLED) ## Fit the shipped constants again after a change to the rack model or to the blocks
 	$(BIN)/bit2rack calibrate $(DATA)/measured --models $(DATA)/models -o system_model/calibration/shipped.json
 
-signoff: million-packets full-size variants ## Slow evidence, kept out of CI
+signoff: million-packets full-size variants your-rtl ## Slow evidence, kept out of CI
 
 million-packets: setup ## From 71 senders through the counted-write receiver
 	$(BIN)/pytest -m signoff --capture=no tests/tb/test_counted_write.py
+
+your-rtl: setup ## The slower checks of a user's design in the benches
+	$(BIN)/pytest -m signoff tests/tb/test_user_rtl.py tests/test_examples.py
 
 full-size: setup ## The 8 x 8 cores under Verilator
 	$(BIN)/pytest -m signoff --capture=no tests/rtl/test_full_size.py
