@@ -4,7 +4,7 @@ INSTALLED := .venv/.installed
 # The reference data; see docs/data.md.
 DATA ?= ../shared
 
-.PHONY: all setup test lint blocks benchmarks accuracy claims calibration signoff million-packets full-size variants your-rtl clean
+.PHONY: all setup test lint blocks benchmarks accuracy claims calibration signoff million-packets full-size variants your-rtl soak installs clean
 
 all: setup ## The main job: Verilog, verification, cycles, tokens per second
 	$(BIN)/bit2rack demo
@@ -65,7 +65,7 @@ claims: $(INSTALLED) ## The tables of docs/claims.md
 calibration: $(INSTALLED) ## Fit the shipped constants again after a change to the rack model or to the blocks
 	$(BIN)/bit2rack calibrate $(DATA)/measured --models $(DATA)/models -o system_model/calibration/shipped.json
 
-signoff: million-packets full-size variants your-rtl ## Slow evidence, kept out of CI
+signoff: million-packets full-size variants your-rtl soak installs ## Slow evidence, kept out of CI
 
 million-packets: setup ## From 71 senders through the counted-write receiver
 	$(BIN)/pytest -m signoff --capture=no tests/tb/test_counted_write.py
@@ -78,6 +78,17 @@ full-size: setup ## The 8 x 8 cores under Verilator
 
 variants: setup ## The whole regression on every build of every block, on both simulators
 	$(BIN)/bit2rack verify --variants
+
+SOAK_SEEDS ?= 50
+
+soak: setup ## 1,000 seeded runs; see docs/regressions.md
+	mkdir -p build/signoff
+	$(BIN)/python -m compileall -q bit2rack common golden rtl tb  # or each simulator might compile them again
+	$(BIN)/bit2rack verify --seeds $(SOAK_SEEDS) --test 'random*,reset*' --tests-per-seed 1 --repeat-every 25 \
+		--resume --json > build/signoff/soak.json
+
+installs: setup ## From a wheel and from a git URL, into fresh environments
+	$(BIN)/pytest -m signoff tests/test_install.py
 
 clean:
 	rm -rf .venv build *.egg-info
