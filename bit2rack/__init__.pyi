@@ -12,6 +12,7 @@ from .system_model.tables.predict import predict as predict
 from .system_model.training.api import train as train
 from .tb.flows.attention import attention as attention
 from .tb.flows.characterize import characterize as characterize
+from .tb.flows.coverage.api import coverage as coverage
 from .tb.flows.exp import exp as exp
 from .tb.flows.gemm import gemm as gemm
 from .tb.flows.generate import generate as generate

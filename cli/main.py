@@ -11,6 +11,7 @@ from . import (
     attention_command,
     block_commands,
     calibration_commands,
+    coverage_command,
     demo,
     exp_command,
     gemm_command,
@@ -30,6 +31,7 @@ app = typer.Typer(
 )
 for commands in (
     block_commands,
+    coverage_command,
     numeric_commands,
     gemm_command,
     exp_command,

@@ -12,18 +12,21 @@ from ...common.presets import Setting, settings_of
 from ...golden.attention import Head, attend
 from ...golden.numbers import encode
 from ...rtl.attention import Attention
-from ..env.bench import Bench, Cover, Stimulus, Trace, interval_cycles
+from ..env.bench import Bench, Cover, Covers, PairCover, Stimulus, Trace, either, interval_cycles
 from ..env.checker import Checker, InOrder
 from ..env.ulps import FLOATS, Floats
 from ..sim.payload import Beat, Beats, split_beats
-from .matrix_stimulus import value_classes
+from .matrix_stimulus import random_codes, value_classes
+
+_FLOOD_BLOCKS = 12
+"""Of one tile each: more than all the queues between the two products hold."""
 
 
 class AttentionBench(Bench):
     rtl = Attention
     rounds_floats = True
     small: ClassVar[dict[str, Setting]] = {"head_dim": 32, "max_keys": 70}
-    transactions = 2
+    transactions = 1
     read_in_place = ("q",)
 
     @property
@@ -31,6 +34,11 @@ class AttentionBench(Bench):
         """A block of queries is silent while it walks over the keys."""
         p = self.parameters
         return super().patience_cycles + (p.max_keys + p.tile_keys) * (p.head_dim + 16) // p.cols // 4
+
+    @property
+    def fill_cycles(self) -> int:
+        p = self.parameters
+        return 2 * super().fill_cycles + _FLOOD_BLOCKS * p.tile_keys * p.head_dim // p.score_core.k // p.cols
 
     def variants(self) -> list[Bench]:
         return [type(self)(replace(self.parameters, sparse=sparse)) for sparse in (False, True)]
@@ -68,6 +76,7 @@ class AttentionBench(Bench):
     ) -> Head:
         p, fmt = self.parameters, FORMATS[self.parameters.format]
         q, k, v = (rng.standard_normal((rows, p.head_dim)) for rows in (blocks * p.rows, keys, keys))
+        q *= 2.0 ** rng.integers(-2, 2, q.shape)  # on both sides of 2, where every exponent bit turns
         return Head(encode(q, fmt), encode(k, fmt), encode(v, BF16), int(encode(scale, FP32)), position)
 
     def directed(self) -> Stimulus:
@@ -75,14 +84,18 @@ class AttentionBench(Bench):
         poisoned, extreme = self._head(rng, 1, 3), self._head(rng, 1, p.tile_keys + 2, scale=-1e4)
         poisoned.q[0, 0] = FORMATS[p.format].nan_code
         extreme.v[:, :3] = [BF16.infinity_code, 0x0001, 0x7F7F]
+        wild = self._head(rng, 2, p.tile_keys)
+        wild.q[:], wild.k[:] = (random_codes(rng, FORMATS[p.format], x.shape, "wide") for x in (wild.q, wild.k))
         return self._stimulus(
             [
-                self._head(rng, 1, 1),
                 self._head(rng, 2, 5, position=-p.rows - 1),  # rows that see no key at all
+                self._head(rng, 1, 1),
                 self._head(rng, 2, p.tile_keys + 1, position=p.tile_keys - p.rows),  # a block ends on a tile's edge
                 self._head(rng, 1, p.max_keys + 2),
                 poisoned,
                 extreme,
+                wild,
+                self._head(rng, 1, p.tile_keys, scale=np.nan),
             ]
         )
 
@@ -93,6 +106,15 @@ class AttentionBench(Bench):
             return self._head(rng, int(rng.integers(1, 3)), keys, position, 2.0 ** rng.uniform(-4, 3))
 
         return self._stimulus(head() for _ in range(transactions))
+
+    def flood(self, rng: np.random.Generator, transactions: int) -> Stimulus:
+        """Each block has a scale and a position of its own, which must stay with it through the queues."""
+        stimulus = self._stimulus([self._head(rng, _FLOOD_BLOCKS, int(rng.integers(2, 9)))])
+        for beat in stimulus.beats["q"]:
+            beat["scale"] = encode(rng.choice([1, 1, -1]) * 2.0 ** rng.uniform(-4, 3), FP32)
+            beat["position"] = rng.integers(rng.choice([8, 1 << 32]))
+            beat["causal"] = rng.integers(2)
+        return stimulus
 
     def checker(self) -> Checker:
         p = self.parameters
@@ -113,11 +135,18 @@ class AttentionBench(Bench):
 
         return InOrder(predict)
 
-    def covers(self) -> list[Cover]:
+    def covers(self) -> Covers:
         def mask(beat: Beat) -> list[str]:
             return ["none" if not beat["causal"] else "hides_all" if beat["position"] >> 31 else "causal"]
 
+        def length(old: Beat, new: Beat) -> list[str]:
+            return ["one" if old["last"] else "many"] if new["last"] else []
+
         return [
+            PairCover("keys", "kv", ("one", "many"), length),
+            PairCover("blocks", "q", ("one", "many"), length),
+            either("scale", "q", ("positive", "negative"), lambda beat: beat["scale"] >> 31),
+            Cover("v", "kv", ("subnormal", "plus_infinity"), lambda beat: value_classes(beat["v"], BF16)),
             Cover("mask", "q", ("none", "causal", "hides_all"), mask),
             Cover("overflow", "o", ("0", "1"), lambda beat: [str(beat["overflow"])]),
             Cover("o", "o", ("zero", "positive", "negative", "nan"), lambda beat: value_classes(beat["o"], FP32)),

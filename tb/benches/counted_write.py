@@ -10,7 +10,7 @@ from ...common.blocks_file import BlockTiming
 from ...common.parameters.counted_write import COUNTER_STRIDE_BYTES, GRANULE_BYTES, Kind, Status
 from ...common.presets import Setting, settings_of
 from ...rtl.counted_write import CountedWrite
-from ..env.bench import Bench, Cover, Stimulus, Trace, interval_cycles
+from ..env.bench import Bench, Cover, Covers, PairCover, Stimulus, Trace, either, interval_cycles
 from ..env.checker import Checker, Observed, Peer, Reply
 from ..sim.payload import Beat
 from .counted_write_checker import CountedWriteChecker
@@ -79,7 +79,7 @@ class _Script:
 class CountedWriteBench(Bench):
     rtl = CountedWrite
     small: ClassVar[dict[str, Setting]] = {"credits": 8, "slots": 8}
-    transactions = 24
+    transactions = 22
     always_ready = ("commit",)
 
     def directed(self) -> Stimulus:
@@ -136,7 +136,7 @@ class CountedWriteBench(Bench):
 
         return answer
 
-    def covers(self) -> list[Cover]:
+    def covers(self) -> Covers:
         def named(codes: Any, field: str, stream: str) -> Cover:
             bins = [code.name.lower() for code in codes]
             return Cover(field, stream, bins, lambda beat: [bins[beat[field]]])
@@ -147,8 +147,24 @@ class CountedWriteBench(Bench):
         def expected(beat: Beat) -> list[str]:
             return ["upper_half" if beat["expected"] >> self.parameters.counter_bits - 1 else "lower_half"]
 
+        def arrival(old: Beat, new: Beat) -> list[str]:
+            if max(old["kind"], new["kind"]) > Kind.PLAIN:
+                return []
+            if (old["sender"], old["offset"]) != (new["sender"], new["offset"]):
+                return ["interleaved"] * ((old["index"] + 1) * flit_bytes < old["size"])
+            return ["in_order" if old["index"] < new["index"] else "reversed"]
+
+        def commit(old: Beat, new: Beat) -> list[str]:
+            return {1: ["in_order"], self.parameters.slots - 1: ["reversed"]}.get(
+                (new["tag"] - old["tag"]) % self.parameters.slots, []
+            )
+
+        senders = self.parameters.senders
         flit_bytes, waiters = self.parameters.flit_bytes, [str(n) for n in range(self.parameters.waiters)]
         return [
+            PairCover("arrival", "flit", ("in_order", "reversed", "interleaved"), arrival),
+            PairCover("commit", "commit", ("in_order", "reversed"), commit),
+            either("credit", "credit", ("low_sender", "high_sender"), lambda beat: 2 * beat["sender"] >= senders),
             named(Kind, "kind", "flit"),
             named(Status, "status", "reply"),
             Cover("write", "write", ["store", "add", "whole"] + ["partial"] * (flit_bytes > GRANULE_BYTES), write),

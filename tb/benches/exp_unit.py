@@ -14,7 +14,7 @@ from ...golden.exp_unit import exp2
 from ...golden.numbers import code_dtype, decode, encode, largest_code
 from ...golden.operands import pad_last_axis
 from ...rtl.exp_unit import ExpUnit
-from ..env.bench import Bench, Cover, Stimulus, Trace, interval_cycles, latency_cycles
+from ..env.bench import Bench, Cover, Covers, Stimulus, Trace, change_of, interval_cycles, latency_cycles
 from ..env.checker import Checker, InOrder
 from ..env.ulps import FLOATS, Floats
 from ..sim.payload import Beat, Beats, split_beats
@@ -71,8 +71,8 @@ class ExpUnitBench(Bench):
 
         return InOrder(predict)
 
-    def covers(self) -> list[Cover]:
-        return [cover for fmt in _FORMATS for cover in self._covers_of(fmt)]
+    def covers(self) -> Covers:
+        return [change_of("format"), *(cover for fmt in _FORMATS for cover in self._covers_of(fmt))]
 
     def _covers_of(self, fmt: Format) -> list[Cover]:
         def cover(name: str, bins: Iterable[str], classify: Any) -> Cover:

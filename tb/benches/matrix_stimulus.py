@@ -19,6 +19,7 @@ from ...golden.tensor_core import Product, compute
 
 FLAVOURS = ("typical", "wide", "tiny", "huge", "mostly_zero", "cancel_c", "cancel_pairs", "special")
 VALUE_CLASSES = ("zero", "subnormal", "positive", "negative", "plus_infinity", "minus_infinity", "nan")
+VALID_NIBBLES = (0x4, 0x8, 0x9, 0xC, 0xD, 0xE)
 
 
 def modes(arithmetic: Arithmetic) -> list[Mode]:
@@ -39,6 +40,11 @@ def value_classes(codes: np.ndarray | int, fmt: Format) -> list[str]:
         np.isnan(x),
     )
     return [name for name, holds in zip(VALUE_CLASSES, tests, strict=True) if holds.any()]
+
+
+def classes_of(fmt: Format) -> list[str]:
+    """Those that a signed format has."""
+    return [*VALUE_CLASSES[:4], *{"ieee": VALUE_CLASSES[4:], "none": ()}.get(fmt.specials, ("nan",))]
 
 
 def random_codes(rng: np.random.Generator, fmt: Format, shape: tuple[int, ...], flavour: str) -> np.ndarray:
@@ -70,12 +76,15 @@ def _sprinkle(rng: np.random.Generator, codes: np.ndarray, fmt: Format) -> None:
     codes[chosen] = rng.choice(specials, int(chosen.sum()))
 
 
+def valid_nibbles(datapath: Datapath) -> tuple[int, ...]:
+    return (0x4, 0xE) if datapath.arithmetic.family == "tf32" else VALID_NIBBLES
+
+
 def random_metadata(rng: np.random.Generator, datapath: Datapath, shape: tuple[int, ...]) -> np.ndarray:
     """For stored elements of that shape."""
     arithmetic = datapath.arithmetic
     nibbles = shape[-1] * arithmetic.element_bits // (2 * SPARSE_UNIT_BITS[arithmetic.family])
-    valid = (0x4, 0xE) if arithmetic.family == "tf32" else (0x4, 0x8, 0x9, 0xC, 0xD, 0xE)
-    return rng.choice(valid, (*shape[:-1], nibbles)).astype(np.uint8)
+    return rng.choice(valid_nibbles(datapath), (*shape[:-1], nibbles)).astype(np.uint8)
 
 
 def random_product(
@@ -125,7 +134,7 @@ def random_product(
 
 
 def directed_products(datapath: Datapath, m: int, n: int, *, sparse: bool = False) -> Iterator[Product]:
-    """For each format, the largest sums of either sign, and each class of C under products of zero."""
+    """For each format, the largest sums of either sign, each class of C under products of zero, and odd scales."""
     rng = np.random.default_rng(0)
     arithmetic = datapath.arithmetic
     lists = (arithmetic.formats, arithmetic.scale_formats, arithmetic.result_formats)
@@ -155,3 +164,10 @@ def directed_products(datapath: Datapath, m: int, n: int, *, sparse: bool = Fals
         for a_code, b_code, c in cases:
             a, b = (replace(x, codes=np.full_like(x.codes, code)) for x, code in ((base.a, a_code), (base.b, b_code)))
             yield Product.of(a, b, np.full_like(base.c, encode(c, result)), result)
+        if fmt.specials != "none":
+            a, b = (replace(x, codes=np.full_like(x.codes, fmt.nan_code)) for x in (base.a, base.b))
+            yield Product.of(a, b, base.c, result)
+        if scale and index < len(arithmetic.scale_formats):
+            for code in (0, largest_code(scale), scale.nan_code):
+                a, b = (replace(x, scales=np.full_like(x.scales, code)) for x in (base.a, base.b))
+                yield Product.of(a, b, base.c, result)

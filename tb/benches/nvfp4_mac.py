@@ -8,11 +8,12 @@ import numpy as np
 from ...common.blocks_file import BlockTiming
 from ...common.formats import FP32
 from ...common.presets import settings_of
+from ...golden.numbers import largest_code
 from ...golden.nvfp4_mac import nvfp4_mac
 from ...golden.operands import pad_last_axis
 from ...golden.tensor_core import Product
 from ...rtl.nvfp4_mac import Nvfp4Mac
-from ..env.bench import Bench, Cover, Stimulus, Trace, interval_cycles, latency_cycles
+from ..env.bench import Bench, Cover, Covers, Stimulus, Trace, change_of, interval_cycles, latency_cycles
 from ..env.checker import Checker, InOrder
 from ..env.ulps import FLOATS, Floats
 from ..sim.payload import Beat, Beats, split_beats
@@ -59,10 +60,19 @@ class Nvfp4MacBench(Bench):
 
         return InOrder(predict)
 
-    def covers(self) -> list[Cover]:
+    def covers(self) -> Covers:
         arithmetic = self.parameters.datapath.arithmetic
         scales = [fmt.name for fmt in arithmetic.scale_formats]
+
+        def scale_values(beat: Beat) -> list[str]:
+            fmt = arithmetic.scale_formats[beat.get("scale_format", 0)]
+            codes = beat["scales_a"][: self.parameters.k // fmt.elements_per_scale] & (1 << fmt.magnitude_bits) - 1
+            corners = {"smallest": 0, "largest": largest_code(fmt), "nan": fmt.nan_code}
+            return [name for name, code in corners.items() if code in codes]
+
         return [
+            *[change_of("scale_format")] * (len(scales) > 1),
+            Cover("scale", "i", ("smallest", "largest", "nan"), scale_values),
             Cover("scale_format", "i", scales, lambda beat: [scales[beat.get("scale_format", 0)]]),
             Cover("element", "i", [f"{n:x}" for n in range(16)], lambda beat: [f"{n:x}" for n in beat["a"]]),
             Cover("c", "i", VALUE_CLASSES, lambda beat: value_classes(beat["c"], FP32)),

@@ -12,11 +12,22 @@ from ...common.presets import settings_of
 from ...golden.numbers import encode
 from ...golden.softmax import DISCARD, OnlineSoftmax
 from ...rtl.softmax import Softmax
-from ..env.bench import Bench, Cover, Stimulus, Trace, interval_cycles, latency_cycles, shuffled_together
+from ..env.bench import (
+    Bench,
+    Cover,
+    Covers,
+    Stimulus,
+    Trace,
+    either,
+    interval_cycles,
+    latency_cycles,
+    shuffled_together,
+    turns,
+)
 from ..env.checker import Checker, InOrder
 from ..env.ulps import FLOATS, Floats
 from ..sim.payload import Beat, Beats, split_beats
-from .matrix_stimulus import VALUE_CLASSES, random_codes, value_classes
+from .matrix_stimulus import VALID_NIBBLES, VALUE_CLASSES, random_codes, value_classes
 
 _ROUNDED = {FLOATS: {"p": Floats(BF16), "sum": Floats(FP32), "reciprocal": Floats(FP32)}}
 _LARGEST = float(np.finfo(np.float32).max)
@@ -25,7 +36,7 @@ _LARGEST = float(np.finfo(np.float32).max)
 class SoftmaxBench(Bench):
     rtl = Softmax
     rounds_floats = True
-    transactions = 20
+    transactions = 18
 
     def row_beats(self, scores: np.ndarray, masked: Any = False, *, normalise: bool = False, row: int = 0) -> Beats:
         """One pass over a row of FP32 codes. The last tile is filled with masked NaNs, which must change nothing."""
@@ -60,6 +71,10 @@ class SoftmaxBench(Bench):
             ([0.0, -20, -24.5, -126, -126.5, -200], False),
             ([1.0, np.nan, *[0] * tile], False),
             ([1.0, np.inf], False),
+            ([np.nan] * tile, False),
+            ([np.nan, -np.nan, np.inf, -np.inf] * (tile // 4), True),
+            (np.resize([0.0, -1e-45], tile), False),
+            (np.zeros(17 * tile), False),  # the sum grows into higher bits
             ([2.0**23 - 0.5, 2.0**23 - 3], False),
         ]
         beats = [beat for scores, masked in rows for beat in self._both_passes(encode(scores, FP32), masked)]
@@ -102,7 +117,7 @@ class SoftmaxBench(Bench):
 
         return InOrder(predict)
 
-    def covers(self) -> list[Cover]:
+    def covers(self) -> Covers:
         def rescale(beat: Beat) -> list[str]:
             return [{0: "none", DISCARD: "discard"}.get(beat["rescale"], "small" if beat["rescale"] < 64 else "large")]
 
@@ -110,7 +125,15 @@ class SoftmaxBench(Bench):
             return ["all" if beat["masked"].all() else "some" if beat["masked"].any() else "none"]
 
         outcomes = ("zero", "positive", "nan")
+        maxima = ("minus_infinity", "negative", "zero", "positive")
+        nibbles = [f"{n:x}" for n in VALID_NIBBLES]
+        metadata = Cover("metadata", "o", nibbles, lambda beat: [f"{n:x}" for n in beat["metadata"]])
         return [
+            *[metadata] * self.parameters.sparse,
+            *[turns()] * (self.parameters.rows > 1),
+            either("last", "i", ("more_to_come", "last"), lambda beat: beat["last"]),
+            Cover("maximum", "o", maxima, lambda beat: value_classes(beat["maximum"], FP32)),
+            Cover("reciprocal", "o", outcomes, lambda beat: value_classes(beat["reciprocal"], FP32)),
             Cover("score", "i", VALUE_CLASSES, lambda beat: value_classes(beat["scores"], FP32)),
             Cover("masked", "i", ("none", "some", "all"), masked),
             Cover("pass", "i", ("first", "normalise"), lambda beat: ["normalise" if beat["normalise"] else "first"]),

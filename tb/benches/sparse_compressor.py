@@ -8,15 +8,13 @@ from ...common.blocks_file import BlockTiming
 from ...common.formats import FORMATS, Format
 from ...common.parameters.attention import COMPRESSION_MODES
 from ...common.presets import settings_of
-from ...golden.numbers import encode, largest_code
+from ...golden.numbers import decode, encode, largest_code
 from ...golden.sparse_compressor import compress, row_maximum
 from ...rtl.sparse_compressor import SparseCompressor, lane_bits
-from ..env.bench import Bench, Cover, Stimulus, Trace, interval_cycles, latency_cycles
+from ..env.bench import Bench, Cover, Covers, Stimulus, Trace, either, interval_cycles, latency_cycles
 from ..env.checker import Checker, InOrder
 from ..sim.payload import Beat, split_beats
-from .matrix_stimulus import value_classes
-
-VALID_NIBBLES = (0x4, 0x8, 0x9, 0xC, 0xD, 0xE)
+from .matrix_stimulus import VALID_NIBBLES, value_classes
 
 
 def corner_codes(fmt: Format) -> np.ndarray:
@@ -37,6 +35,10 @@ class SparseBench(Bench):
     def codes(self, beat: Beat) -> np.ndarray:
         """Without the spare bits of an FP6 byte, which the hardware ignores."""
         return beat["values"].astype(np.int64) % (1 << self.format.bits)
+
+    def spare_bit_covers(self) -> Covers:
+        spare = either("spare_bits", "i", ("clear", "set"), lambda beat: (beat["values"] != self.codes(beat)).any())
+        return [spare] * (lane_bits(self.parameters) > self.format.bits)
 
     def probes(self, rng: np.random.Generator) -> dict[str, Stimulus]:
         return {"lone": self.random(rng, 1), "sustained": self.random(rng, 32)}
@@ -94,14 +96,29 @@ class SparseCompressorBench(SparseBench):
 
         return InOrder(predict)
 
-    def covers(self) -> list[Cover]:
+    def covers(self) -> Covers:
         fmt = self.format
         classes = value_classes(corner_codes(fmt), fmt)
 
         def masked_counts(beat: Beat) -> list[str]:
             return [str(count) for count in beat["masked"].reshape(-1, 4).sum(axis=1)]
 
+        def contests(beat: Beat) -> list[str]:
+            codes, live = self.codes(beat).reshape(-1, 4), beat["masked"].reshape(-1, 4) == 0
+            nan, rivals = np.isnan(decode(codes, fmt)), live[:, :, None] & live[:, None] & ~np.eye(4, dtype=bool)
+            left, right = codes[:, :, None], codes[:, None]
+            found = {
+                "tie": rivals & (left == right),
+                "both_zeros": rivals & (left == 0) & (right == 1 << fmt.bits - 1),
+                "nan": nan & live,
+                "masked_nan": nan & ~live,
+            }
+            return [name for name, where in found.items() if where.any()]
+
         return [
+            *self.spare_bit_covers(),
+            Cover("group", "i", ["tie", "both_zeros"] + ["nan", "masked_nan"] * ("nan" in classes), contests),
+            either("kept", "o", ("all_unmasked", "some_masked"), lambda beat: beat["masked"].any()),
             Cover("mode", "i", COMPRESSION_MODES, lambda beat: [COMPRESSION_MODES[beat["mode"]]]),
             Cover("value", "i", classes, lambda beat: value_classes(beat["values"], fmt)),
             Cover("masked_in_group", "i", list("01234"), masked_counts),

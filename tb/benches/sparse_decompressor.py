@@ -6,10 +6,11 @@ from ...golden.sparse_decompressor import decompress
 from ...golden.sparsity import valid_metadata
 from ...rtl.sparse_compressor import lane_bits
 from ...rtl.sparse_decompressor import SparseDecompressor
-from ..env.bench import Cover, Stimulus
+from ..env.bench import Cover, Covers, Stimulus
 from ..env.checker import Checker, InOrder
 from ..sim.payload import Beat, split_beats
-from .sparse_compressor import VALID_NIBBLES, SparseBench, corner_codes
+from .matrix_stimulus import VALID_NIBBLES
+from .sparse_compressor import SparseBench, corner_codes
 
 
 class SparseDecompressorBench(SparseBench):
@@ -40,8 +41,9 @@ class SparseDecompressorBench(SparseBench):
 
         return InOrder(predict)
 
-    def covers(self) -> list[Cover]:
+    def covers(self) -> Covers:
         return [
+            *self.spare_bit_covers(),
             Cover("metadata", "i", [f"{n:x}" for n in range(16)], lambda beat: [f"{n:x}" for n in beat["metadata"]]),
             Cover("error", "o", ("0", "1"), lambda beat: [str(beat["error"])]),
             Cover("last", "o", ("0", "1"), lambda beat: [str(beat["last"])]),

@@ -1,7 +1,7 @@
 """The bench of `tensor_core`."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,11 +13,11 @@ from ...golden.operands import Operand
 from ...golden.tensor_core import Product, compute
 from ...rtl.tensor_core import TensorCore
 from ...rtl.tensor_core.cell import accumulator_slots
-from ..env.bench import Bench, Cover, Stimulus, Trace, interval_cycles, latency_cycles, shuffled_together
+from ..env.bench import Bench, Cover, Covers, Stimulus, Trace, interval_cycles, latency_cycles, shuffled_together, turns
 from ..env.checker import Checker, InOrder
 from ..env.ulps import FLOATS, Floats
 from ..sim.payload import Beat, split_beats
-from .matrix_stimulus import VALUE_CLASSES, directed_products, random_product, value_classes
+from .matrix_stimulus import VALUE_CLASSES, classes_of, directed_products, random_product, valid_nibbles, value_classes
 from .tiling import Tiling, mode_of
 
 
@@ -25,7 +25,7 @@ class TensorCoreBench(Bench):
     rtl = TensorCore
     rounds_floats = True
     small: ClassVar[dict[str, Setting]] = {"rows": 2, "cols": 2}
-    transactions = 12
+    transactions = 11
 
     def variants(self) -> list[Bench]:
         return [type(self)(parameters) for parameters in self.parameters.variants()]
@@ -102,7 +102,7 @@ class TensorCoreBench(Bench):
         c = tile[0]["c"] & (1 << mode.result.bits) - 1
         return Product.of(operand("a", joined("metadata")), operand("b"), c, mode.result)
 
-    def covers(self) -> list[Cover]:
+    def covers(self) -> Covers:
         p = self.parameters
         arithmetic = p.datapath.arithmetic
 
@@ -110,7 +110,16 @@ class TensorCoreBench(Bench):
             names = [str(getattr(option, "name", option)) for option in options]
             return Cover(field, stream, names, lambda beat: [names[n] for n in np.ravel(beat.get(field, 0))])
 
+        def classes(field: str, fmt: str) -> Callable[[Beat], list[str]]:
+            return lambda beat: value_classes(beat[field], getattr(mode_of(arithmetic, beat), fmt))
+
+        operand_classes = {name for fmt in arithmetic.formats for name in classes_of(fmt)}
+        nibbles = [f"{n:x}" for n in valid_nibbles(p.datapath)]
+        metadata = Cover("metadata", "i", nibbles, lambda beat: [f"{n:x}" for n in np.unique(beat["metadata"])])
         covers = [
+            Cover("a", "i", sorted(operand_classes), classes("a", "a")),
+            Cover("c", "i", VALUE_CLASSES, classes("c", "result")),
+            turns(),
             choice("a_format", arithmetic.formats),
             choice("b_format", arithmetic.formats),
             choice("scale_format", arithmetic.scale_formats),
@@ -119,7 +128,7 @@ class TensorCoreBench(Bench):
             choice("last", ("more_to_come", "last")),
             Cover("d", "o", VALUE_CLASSES, lambda beat: value_classes(beat["d"], FP32)),
         ]
-        return covers + [choice("error", ("clear", "set"), "o")] * p.sparse
+        return covers + [choice("error", ("clear", "set"), "o"), metadata] * p.sparse
 
     def probes(self, rng: np.random.Generator) -> dict[str, Stimulus]:
         slots = accumulator_slots(self.parameters.datapath)

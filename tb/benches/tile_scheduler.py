@@ -11,12 +11,13 @@ from ...common.blocks_file import BlockTiming
 from ...common.presets import Setting, settings_of
 from ...golden.tile_scheduler import Tile
 from ...rtl.tile_scheduler import TileScheduler
-from ..env.bench import Bench, Cover, Stimulus, Trace, interval_cycles
+from ..env.bench import Bench, Cover, Covers, PairCover, Stimulus, Trace, interval_cycles
 from ..env.checker import Checker, Observed, Peer, Reply
 from ..sim.payload import Beat
 from .tile_scheduler_checker import LaunchChecker, beat_of, tile_of
 
 _PROBE_TILE_CYCLES = 12
+_DIRECTED_WAKES = 20
 
 
 class _Surroundings:
@@ -49,7 +50,7 @@ class _Surroundings:
 class TileSchedulerBench(Bench):
     rtl = TileScheduler
     small: ClassVar[dict[str, Setting]] = {"slots": 4, "entries": 8, "waiters": 2, "wake_bits": 4}
-    transactions = 60
+    transactions = 54
     always_ready = ("done", "wake")
 
     def stimulus(self, tiles: Iterable[Tile]) -> Stimulus:
@@ -67,7 +68,7 @@ class TileSchedulerBench(Bench):
             *(Tile(n, ends_grid=n == many - 1) for n in range(many)),
             *(Tile(n, whole_grid=True, ends_grid=n == many - 1) for n in range(many)),
             *(Tile(n, wake=(1, 1)) for n in range(3)),  # one wake-up for several tiles
-            *(Tile(n, wake=(0, n)) for n in range(20)),  # a small build's total wraps
+            *(Tile(n, wake=(0, n)) for n in range(_DIRECTED_WAKES)),  # a small build's total wraps
         ]
         return self.stimulus(tiles)
 
@@ -92,7 +93,7 @@ class TileSchedulerBench(Bench):
     def peer(self, random: Random, probe: str | None) -> Peer:
         return _Surroundings(self.parameters, random, {None: None, "sustained": 1}.get(probe, _PROBE_TILE_CYCLES))
 
-    def covers(self) -> list[Cover]:
+    def covers(self) -> Covers:
         def waits_for(beat: Beat) -> list[str]:
             tile = tile_of(beat)
             causes = {"producers": any(tile.producers), "grid": tile.whole_grid, "wake": tile.wake}
@@ -102,12 +103,26 @@ class TileSchedulerBench(Bench):
         def spans(beat: Beat) -> list[str]:
             return [{0: "empty", 1: "one"}.get(len(span), "many") for span in tile_of(beat).producers]
 
+        def launch(old: Beat, new: Beat) -> list[str]:
+            return [{0: "same_number", 1: "in_order"}.get(new["number"] - old["number"], "out_of_order")]
+
+        def wakes(old: Beat, new: Beat) -> list[str]:
+            if not (old["waits"] and new["waits"] and old["waiter"] == new["waiter"]):
+                return []
+            return ["shared" if old["wakes"] == new["wakes"] else "more" if old["wakes"] < new["wakes"] else "wrapped"]
+
+        wraps = 1 << self.parameters.wake_bits < _DIRECTED_WAKES
+
         def each(stream: str, field: str, count: int) -> Cover:
             return Cover(f"{stream}_{field}", stream, [str(n) for n in range(count)], lambda beat: [str(beat[field])])
 
         return [
             Cover("waits_for", "tile", ("nothing", "producers", "grid", "wake", "all"), waits_for),
             Cover("span", "tile", ("empty", "one", "many"), spans),
+            PairCover("launch", "launch", ("in_order", "out_of_order", "same_number"), launch),
+            PairCover("wakes", "tile", ["shared", "more"] + ["wrapped"] * wraps, wakes),
+            each("tile", "last", 2),
+            each("done", "slot", self.parameters.slots),
             each("launch", "slot", self.parameters.slots),
             each("wake", "waiter", self.parameters.waiters),
         ]

@@ -13,7 +13,7 @@ from ...common.parameters.tma import ALIGNMENT_BYTES, MAX_BOX, MAX_RANK, STRIDE_
 from ...common.presets import Setting, settings_of
 from ...golden.tma import Copy, Descriptor, DescriptorCache, Shape, requests
 from ...rtl.tma import Tma
-from ..env.bench import Bench, Cover, Stimulus, Trace, interval_cycles
+from ..env.bench import Bench, Cover, Covers, PairCover, Stimulus, Trace, either, interval_cycles
 from ..env.checker import Checker, InOrder, Observed, Peer, Reply
 from ..sim.payload import Beat
 from .tma_beats import copy_beat, copy_of, descriptor_beat, descriptor_of
@@ -96,10 +96,12 @@ class TmaBench(Bench):
     def _directed_descriptors(self) -> list[Descriptor]:
         row_elements = self.parameters.request_bytes // 2
         matrix = Descriptor(base=0, rank=2, element_bytes=2, sizes=(3, 2), strides=(32,), box=(row_elements + 1, 2))
+        five_d = replace(matrix, rank=MAX_RANK, sizes=(2**31 + 9,) * MAX_RANK, strides=(32, 48, 80, 112))
         return [
             matrix,
             replace(matrix, rank=1, element_bytes=8, sizes=(2**32 - 1,), box=(MAX_BOX,)),
             replace(matrix, sizes=(9, 2**32 - 1), strides=(_LARGEST_STRIDE,), box=(1, MAX_BOX)),
+            *(replace(five_d, box=tuple(17 if n == d else 1 for n in range(MAX_RANK))) for d in range(2, MAX_RANK)),
             replace(matrix, rank=0),
             replace(matrix, rank=MAX_RANK + 1),
         ]
@@ -118,13 +120,13 @@ class TmaBench(Bench):
         return Descriptor(base=0, rank=rank, element_bytes=element_bytes, sizes=sizes, strides=strides, box=box)
 
     def directed(self) -> Stimulus:
-        matrix, long_row, long_column, *bad_ranks = (
+        matrix, long_row, long_column, *others = (
             n * _DESCRIPTOR_BYTES for n in range(len(self._directed_descriptors()))
         )
         reshaped = Copy(matrix, (0, 0), 4096, Shape((255, 255), (_LARGEST_STRIDE,)))
         copies = [
             Copy(long_row, (-3,)),
-            *(Copy(address) for address in bad_ranks),
+            *(Copy(address, (0,) * MAX_RANK) for address in others),
             *(Copy(matrix, start) for start in ((0, 0), (-1, -1), (3, 0), (-(2**31), 0), (0, 2**31 - 1))),
             Copy(matrix, (1, 0), base=2**64 - ALIGNMENT_BYTES),
             reshaped,
@@ -137,6 +139,8 @@ class TmaBench(Bench):
             replace(reshaped, shape=Shape((1, 256), (16,))),
             replace(reshaped, shape=Shape((1, 1), (24,))),
             replace(reshaped, shape=Shape((1, 1), (_LARGEST_STRIDE + ALIGNMENT_BYTES,))),
+            replace(reshaped, shape=Shape((2**32 - 1,) * MAX_RANK, (2**64 - 1,) * (MAX_RANK - 1))),
+            Copy(2**64 - 1, base=1),
             Copy(long_column, (8, 2**31 - 2)),
         ]
         # Refused copies take a cycle each, so these overflow the cache quickly.
@@ -189,7 +193,7 @@ class TmaBench(Bench):
 
         return answer
 
-    def covers(self) -> list[Cover]:
+    def covers(self) -> Covers:
         def override(beat: Beat) -> list[str]:
             return ["shape" if beat["override_shape"] else "base" if beat["override_base"] else "none"]
 
@@ -198,8 +202,19 @@ class TmaBench(Bench):
                 return [] if beat["error"] else ["all"]
             return [sides[2 * bool(beat["fill_after"]) + bool(beat["fill_before"])]]
 
+        def look_up(old: Beat, new: Beat) -> list[str]:
+            if old["descriptor_address"] != new["descriptor_address"]:
+                return ["another"]
+            return ["invalidated" if new["invalidate"] else "hit"]
+
+        def tile(old: Beat, new: Beat) -> list[str]:
+            return ["one_request" if old["last"] else "many"] if new["last"] and not new["error"] else []
+
         sides = ("none", "before", "after", "both")
         return [
+            PairCover("look_up", "i", ("hit", "invalidated", "another"), look_up),
+            PairCover("tile", "o", ("one_request", "many"), tile),
+            either("start", "i", ("not_negative", "negative"), lambda beat: beat["start"][0] >> 31),
             Cover("override", "i", ("none", "base", "shape"), override),
             Cover("invalidate", "i", ("0", "1"), lambda beat: [str(beat["invalidate"])]),
             Cover("rank", "descriptor", tuple("12345"), lambda beat: [str(beat["rank"])]),

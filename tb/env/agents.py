@@ -32,11 +32,13 @@ class Context:
         return Random(f"{self.request.seed} {self.spec.name} {purpose}")
 
 
-def pauses(pattern: str, random: Random) -> Iterator[bool]:
+def pauses(pattern: str, random: Random, fill_cycles: int = 0) -> Iterator[bool]:
     """Whether to hold off, cycle by cycle."""
     while True:
         if pattern == "bursts":
             yield from [False] * random.randint(1, 20) + [True] * random.randint(1, 20)
+        elif pattern == "long":
+            yield from [True] * fill_cycles + [random.random() < 0.2 for _ in range(random.randint(1, 3) * fill_cycles)]
         else:
             yield pattern == "random" and random.random() < 0.4
 
@@ -98,7 +100,7 @@ class StreamDriver(uvm_driver):
 
     async def run_phase(self) -> None:
         context, pins, clock = self.context, self.pins, self.context.dut.clk
-        junk = context.random(f"{pins.port.name} junk")
+        junk = None if context.request.code_coverage else context.random(f"{pins.port.name} junk")
         gaps = pauses(context.spec.idle, context.random(f"{pins.port.name} gaps"))
         while True:
             pins.idle(junk)
@@ -125,7 +127,9 @@ class Backpressure(uvm_component):
 
     async def run_phase(self) -> None:
         pattern, pins, clock = self.context.spec.backpressure, self.pins, self.context.dut.clk
-        stalls = pauses(pattern, self.context.random(f"{pins.port.name} stalls"))
+        stalls = pauses(
+            pattern, self.context.random(f"{pins.port.name} stalls"), self.context.request.bench.fill_cycles
+        )
         ready = False
         while True:
             pins.ready.value = ready

@@ -42,11 +42,24 @@ class Cover:
     hits: Callable[[Beat], Iterable[str]]
 
 
+@dataclass(frozen=True)
+class PairCover:
+    """A cover point on two successive beats of `stream`, with no reset between them."""
+
+    name: str
+    stream: str
+    bins: Sequence[str]
+    hits: Callable[[Beat, Beat], Iterable[str]]
+
+
+Covers = Sequence[Cover | PairCover]
+
+
 class Bench(ABC):
     rtl: ClassVar[Callable[[Any], Part]]
     small: ClassVar[dict[str, Setting]] = {}
     """The size for everyday simulation, where the preset's would be slow."""
-    transactions: ClassVar[int] = 40
+    transactions: ClassVar[int] = 36
     """Of one random test, by default."""
     always_ready: ClassVar[tuple[str, ...]] = ()
     """Input streams that never make a beat wait, and so have no cover bin for it."""
@@ -62,6 +75,11 @@ class Bench(ABC):
     def patience_cycles(self) -> int:
         """With work outstanding and no handshake for this long, the design has hung."""
         return 500
+
+    @property
+    def fill_cycles(self) -> int:
+        """A stall this long reaches back from the output to the input."""
+        return 64
 
     def block(self) -> Part:
         return type(self).rtl(self.parameters)
@@ -92,6 +110,10 @@ class Bench(ABC):
     @abstractmethod
     def random(self, rng: np.random.Generator, transactions: int) -> Stimulus: ...
 
+    def flood(self, rng: np.random.Generator, transactions: int) -> Stimulus:
+        """More work than the design can hold."""
+        return self.random(rng, transactions)
+
     @abstractmethod
     def checker(self) -> Checker:
         """The golden model in its reset state; for most blocks, `InOrder` around a function."""
@@ -101,7 +123,7 @@ class Bench(ABC):
         return lambda _seen: ()
 
     @abstractmethod
-    def covers(self) -> list[Cover]: ...
+    def covers(self) -> Covers: ...
 
     @abstractmethod
     def probes(self, rng: np.random.Generator) -> dict[str, Stimulus]:
@@ -114,9 +136,26 @@ class Bench(ABC):
 
 def shuffled_together(rng: np.random.Generator, queues: dict[int, list[Beat]]) -> list[Beat]:
     """All the beats in a random order that keeps the order within each queue."""
-    turns = rng.permutation([key for key, queue in queues.items() for _ in queue])
+    order = rng.permutation([key for key, queue in queues.items() for _ in queue])
     remaining = {key: iter(queue) for key, queue in queues.items()}
-    return [next(remaining[key]) for key in turns]
+    return [next(remaining[key]) for key in order]
+
+
+def either(name: str, stream: str, bins: tuple[str, str], test: Callable[[Beat], Any]) -> Cover:
+    """The second bin where `test` holds, and else the first."""
+    return Cover(name, stream, bins, lambda beat: [bins[bool(test(beat))]])
+
+
+def change_of(field: str) -> PairCover:
+    """Whether a field of the input differs from the beat before."""
+    bins = ("kept", "changed")
+    return PairCover(f"{field}_change", "i", bins, lambda old, new: [bins[old[field] != new[field]]])
+
+
+def turns() -> PairCover:
+    """What follows a beat of the input that leaves its packet open."""
+    bins = ("same_id", "other_id")
+    return PairCover("turn", "i", bins, lambda old, new: [] if old["last"] else [bins[old["id"] != new["id"]]])
 
 
 def latency_cycles(trace: Trace) -> int:

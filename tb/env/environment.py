@@ -12,6 +12,7 @@ from .agents import Backpressure, BeatSequence, Context, ReplySequence, StreamDr
 from .bench import Stimulus
 from .coverage import Coverage
 from .scoreboard import Scoreboard
+from .toggles import ToggleCounter
 
 _LINGER_CYCLES = 32
 
@@ -36,6 +37,8 @@ class StreamEnv(uvm_env):
             except WireError as error:
                 context.ledger.fail(str(error))
             self.monitors[name] = StreamMonitor(f"{name}_monitor", self, context, pins)
+            if context.request.code_coverage:
+                ToggleCounter(f"{name}_toggles", self, context, pins)
             if port.is_input:
                 self.sequencers[name] = uvm_sequencer(f"{name}_sequencer", self)
                 self.drivers[name] = StreamDriver(f"{name}_driver", self, context, pins)
@@ -110,8 +113,9 @@ class StreamEnv(uvm_env):
         context, clock = self.context, self.context.dut.clk
         if not context.in_reset:
             await FallingEdge(clock)
-            context.in_reset = True
+            context.in_reset, input_unsent = True, self.sending
             await self.step()
+            self.coverage.sample_reset(input_unsent, self.scoreboard.checker.outstanding > 0)
         context.dut.rst.value = 1
         context.ledger.sent = context.ledger.compared
         self.scoreboard.reset()

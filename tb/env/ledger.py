@@ -17,7 +17,7 @@ class TestSpec:
 
     name: str
     kind: str
-    """`directed`, `random`, `reset` or `probe`."""
+    """`directed`, `random`, `flood`, `reset` or `probe`."""
     idle: str = "none"
     backpressure: str = "none"
     repeats: int = 1
@@ -28,6 +28,7 @@ REGRESSION = [
     TestSpec("directed", "directed"),
     *(TestSpec(f"random_idle_{i}_stall_{s}", "random", i, s) for i in PATTERNS for s in PATTERNS),
     TestSpec("random_ready_after_valid", "random", "random", "after_valid"),
+    TestSpec("random_long_stalls", "flood", "none", "long"),
     TestSpec("reset_in_mid_stream", "reset", "none", "random"),
 ]
 
@@ -51,6 +52,8 @@ class Request:
     transactions: int
     leeway: Leeway | None = None
     """None for our own designs."""
+    code_coverage: bool = False
+    """Count lines and port toggles. Idle inputs then keep their last beat, so that noise covers nothing."""
 
 
 @dataclass
@@ -66,6 +69,8 @@ class Ledger:
     failure: str | None = None
     handshakes: Trace = field(default_factory=dict)
     coverage: dict[str, dict[str, int]] = field(default_factory=dict)
+    toggles: dict[str, tuple[int, int]] = field(default_factory=dict)
+    """For each port, the bits that rose and the bits that fell."""
 
     def save(self) -> None:
         Path(f"{self.test}.ledger").write_bytes(pickle.dumps(self))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...common.files import replacing
-from ..sim.builds import WAVES_FILE
+from ..sim.builds import LINE_COUNTS_FILE, WAVES_FILE
 from ..sim.cocotb_run import run_cocotb
 from ..sim.verilog import Verilog
 from .ledger import Ledger, Request
@@ -17,6 +17,8 @@ class BenchOutcome:
     ledgers: list[Ledger]
     failed_test: str | None
     failure: str | None
+    line_counts: str = ""
+    """Verilator's coverage file, if it was asked for."""
 
     @property
     def worst_ulps(self) -> int | None:
@@ -34,10 +36,12 @@ def run_bench(simulator: str, design: Verilog, request: Request, waves: Path | N
             folder,
             seed=request.seed,
             waves=waves is not None,
+            count_lines=request.code_coverage,
         )
+        line_counts = path.read_text() if (path := folder / LINE_COUNTS_FILE).exists() else ""
         ledgers = {spec.name: Ledger.load(folder, spec.name) for spec in request.tests}
         if waves is not None and (folder / WAVES_FILE).exists():
             with replacing(waves) as file:
                 file.write((folder / WAVES_FILE).read_bytes())
     failed_test, failure = verdict(outcome, ledgers) or (None, None)
-    return BenchOutcome([ledger for ledger in ledgers.values() if ledger], failed_test, failure)
+    return BenchOutcome([ledger for ledger in ledgers.values() if ledger], failed_test, failure, line_counts)

@@ -58,6 +58,11 @@ class DirectedTest(StreamTest):
         return self.bench.directed()
 
 
+class FloodTest(StreamTest):
+    def stimulus(self) -> Stimulus:
+        return self.bench.flood(self.rng, self.context.request.transactions)
+
+
 class ProbeTest(StreamTest):
     def stimulus(self) -> Stimulus:
         spec = self.context.spec
@@ -80,7 +85,7 @@ class ResetTest(StreamTest):
             await self.env.reset()
 
 
-_CLASSES = {"directed": DirectedTest, "random": RandomTest, "reset": ResetTest, "probe": ProbeTest}
+_CLASSES = {"directed": DirectedTest, "random": RandomTest, "flood": FloodTest, "reset": ResetTest, "probe": ProbeTest}
 
 
 def _register(request: Request, spec: TestSpec) -> None:

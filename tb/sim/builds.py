@@ -16,11 +16,12 @@ from .verilog import Verilog
 
 SIMULATORS = ("icarus", "verilator")
 WAVES_FILE = "dump.vcd"
+LINE_COUNTS_FILE = "coverage.dat"
 _ONE_UNIT_BYTES = 20 << 20  # of C++; beyond it, the compiler's memory matters more than its start-up
 
 
-def cocotb_command(simulator: str, design: Verilog, *, seed: int, waves: bool) -> list[str]:
-    """Build the design for cocotb, and return the command that simulates it."""
+def cocotb_command(simulator: str, design: Verilog, *, seed: int, waves: bool, count_lines: bool = False) -> list[str]:
+    """Build the design for cocotb, and return the command that simulates it. Only Verilator can count lines."""
     require_choice("the simulator", simulator, SIMULATORS)
     if simulator == "icarus":
         vvp = find_tool("icarus").path.with_name("vvp")
@@ -34,13 +35,16 @@ def cocotb_command(simulator: str, design: Verilog, *, seed: int, waves: bool) -
     # Only the ports are public: the usual --public-flat-rw stops Verilator from optimising anything.
     public = "".join(f'public_flat_rw -module "{design.top}" -var "{name}"\n' for name in design.port_names)
     main = (cocotb_config.share_dir / "lib" / "verilator" / "verilator.cpp").read_text()
+    flags = ["--vpi", "-LDFLAGS", "-L../cocotb -lcocotbvpi_verilator -Wl,--allow-shlib-undefined"]
     program = build_verilator(
         design,
         {"ports.vlt": f"`verilator_config\n{public}", "main.cpp": f"// cocotb {version('cocotb')}\n{main}"},
-        ["--vpi", "-LDFLAGS", "-L../cocotb -lcocotbvpi_verilator -Wl,--allow-shlib-undefined"] + ["--trace"] * waves,
+        flags + ["--trace"] * waves + ["--coverage-line"] * count_lines,
         optimise="-O0",
     )
-    return [str(program), *random_start(seed)] + ["--trace"] * waves
+    # Random start values would take branches that no stimulus does.
+    start = ["+verilator+rand+reset+0"] if count_lines else random_start(seed)
+    return [str(program), *start] + ["--trace"] * waves
 
 
 def random_start(seed: int) -> list[str]:

@@ -47,8 +47,9 @@ def run_cocotb(
     *,
     seed: int = 0,
     waves: bool = False,
+    count_lines: bool = False,
 ) -> CocotbOutcome:
-    command = cocotb_command(simulator, design, seed=seed, waves=waves)
+    command = cocotb_command(simulator, design, seed=seed, waves=waves, count_lines=count_lines)
     (folder / _REQUEST_FILE).write_bytes(pickle.dumps(request))
     crash = None
     with (folder / "sim.log").open("wb") as log:

@@ -69,8 +69,10 @@ class StreamPins:
             handle.value = int.from_bytes(record[start : start + signal.bytes], "little")
             start += signal.bytes
 
-    def idle(self, junk: Random) -> None:
-        """A design must ignore the payload while `valid` is low, so it gets noise."""
+    def idle(self, junk: Random | None) -> None:
+        """A design must ignore the payload while `valid` is low, so it gets noise, if there is any."""
         self.valid.value = 0
+        if junk is None:
+            return
         for handle, signal in self._payload:
             handle.value = junk.getrandbits(signal.port_bits)

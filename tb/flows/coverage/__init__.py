@@ -1,0 +1,1 @@
+"""`coverage`: planned bins, lines and port toggles, joined to the test plans."""

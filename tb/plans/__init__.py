@@ -1,0 +1,1 @@
+"""A test plan for each block, as data."""
