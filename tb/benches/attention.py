@@ -109,7 +109,7 @@ class AttentionBench(Bench):
 
     def flood(self, rng: np.random.Generator, transactions: int) -> Stimulus:
         """Each block has a scale and a position of its own, which must stay with it through the queues."""
-        stimulus = self._stimulus([self._head(rng, _FLOOD_BLOCKS, int(rng.integers(2, 9)))])
+        stimulus = self._stimulus(self._head(rng, blocks, int(rng.integers(2, 9))) for blocks in (_FLOOD_BLOCKS, 1, 1))
         for beat in stimulus.beats["q"]:
             beat["scale"] = encode(rng.choice([1, 1, -1]) * 2.0 ** rng.uniform(-4, 3), FP32)
             beat["position"] = rng.integers(rng.choice([8, 1 << 32]))

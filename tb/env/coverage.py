@@ -13,7 +13,7 @@ from .agents import Context
 from .bench import Bench, Cover, PairCover
 from .checker import Observed
 
-_RESET_BINS = ("with_input_unsent", "with_results_owed")
+_RESET_BINS: Sequence[str] = ("with_input_unsent", "with_results_owed")
 
 
 def _handshake_bins(seen: Observed) -> list[str]:

@@ -81,6 +81,7 @@ class StreamEnv(uvm_env):
         ledger, patience = self.context.ledger, self.context.request.bench.patience_cycles
         leeway = self.context.request.leeway
         patience += leeway.latency_cycles if leeway else 0
+        patience += self.context.request.bench.fill_cycles * (self.context.spec.backpressure == "long")
         await RisingEdge(self.context.dut.clk)
         for seen in self.scoreboard.settle():
             for reply in self._peer(seen):

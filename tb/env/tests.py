@@ -58,7 +58,7 @@ class DirectedTest(StreamTest):
         return self.bench.directed()
 
 
-class FloodTest(StreamTest):
+class FloodTest(RandomTest):
     def stimulus(self) -> Stimulus:
         return self.bench.flood(self.rng, self.context.request.transactions)
 
