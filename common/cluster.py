@@ -68,7 +68,7 @@ def _wait_s() -> float:
 def _connected(address: str, wait_s: float) -> Iterator[Any]:
     try:
         from distributed import Client
-        from distributed.comm import parse_address, parse_host_port
+        from distributed.comm.addressing import parse_address, parse_host_port
     except ImportError as error:
         raise ToolError("--scheduler needs Dask: pip install 'bit2rack[cluster]'") from error
     try:
