@@ -18,5 +18,6 @@ from .tb.flows.gemm import gemm as gemm
 from .tb.flows.generate import generate as generate
 from .tb.flows.prove import prove as prove
 from .tb.flows.replay import replay as replay
+from .tb.flows.synth.api import synth as synth
 from .tb.flows.verify import verify as verify
 from .tb.sim.tools import setup as setup

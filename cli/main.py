@@ -20,6 +20,7 @@ from . import (
     report_command,
     search_commands,
     serve_command,
+    synth_command,
     train_command,
 )
 
@@ -40,6 +41,7 @@ for commands in (
     search_commands,
     train_command,
     serve_command,
+    synth_command,
     calibration_commands,
     report_command,
     demo,

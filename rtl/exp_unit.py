@@ -9,6 +9,7 @@ from amaranth.lib.wiring import In, Out
 from ..common.exp_table import COEFFICIENT_BITS, ROUNDING_BIAS, ExpTable, load_table
 from ..common.formats import BF16, FP16, FP32
 from ..common.parameters.attention import EXP_FORMATS, ExpUnitParameters
+from .arithmetic.adders import add, add_all, multiply
 from .arithmetic.rounding import round_normalised
 from .arithmetic.unpack import Fields, unpack_any
 from .toolkit.part import Part
@@ -127,14 +128,14 @@ def _quadratic(pipe: Pipeline, x: _Reduced) -> Any:
     u, c = x.offset, x.coefficients
     # The squarer has only the partial products of weight 2^18 and above.
     square = pipe.reg(total([Mux(u[k], u[18 - k :], 0) for k in range(2, len(u))])[1:], "square", 15)
-    slope_term = pipe.reg(c.c1 * u, "slope_term")
+    slope_term = pipe.reg(multiply(pipe.m, u, c.c1, "slope"), "slope_term")
     c0, c2 = pipe.reg(c.c0, "c0"), pipe.reg(c.c2, "c2")
 
-    line = pipe.reg(c0.shift_left(13) + slope_term + ROUNDING_BIAS, "line", 39)
-    curve_term = pipe.reg(c2 * square, "curve_term")
+    line = pipe.reg(add_all(pipe.m, [c0.shift_left(13), slope_term, ROUNDING_BIAS], "line", 39), "line")
+    curve_term = pipe.reg(multiply(pipe.m, square, c2, "curve"), "curve_term")
 
     # A valid table keeps the significand in [1, 2), so its top bit is the hidden one.
-    fraction = pipe.reg((line + curve_term)[15:], "fp32_fraction", FP32.fraction_bits)
+    fraction = pipe.reg(add(pipe.m, line, curve_term, "polynomial", 38)[15:], "fp32_fraction", FP32.fraction_bits)
     exponent = pipe.delay(x.exponent, 3, "fp32_exponent")
 
     code = Cat(fraction, (exponent + FP32.bias)[: FP32.exponent_bits])

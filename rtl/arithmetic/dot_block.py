@@ -9,12 +9,14 @@ from ...common.formats import FP32
 from ...common.profiles import Arithmetic
 from ..toolkit.part import Part
 from ..toolkit.pipeline import Pipeline, named
+from .adders import absolute, add, carry_save, invert_if
 from .operand import BlockShape
 from .rounding import NORMALISE_STAGES, normalise, round_magnitude
-from .terms import Term, Terms, make_terms, signed_total
+from .terms import Term, Terms, make_terms
 from .unpack import choose, unpack_any
 
 _SUM_STAGES = 3  # compare exponents, align, add
+_ROWS_AFTER_ALIGNING = 8  # the aligning stage has time to spare, and fewer rows need fewer registers
 ACCUMULATE_STAGES = _SUM_STAGES + NORMALISE_STAGES + 1
 
 
@@ -68,16 +70,16 @@ def _accumulate(pipe: Pipeline, arithmetic: Arithmetic, terms: Terms, c: Any, re
         _align(pipe, term, largest, arithmetic.alignment_bits - fraction_bits, f"term{n}")
         for n, (term, fraction_bits) in enumerate(addends)
     ]
-    signs = pipe.delay(Cat(term.negative for term, _ in addends), 2, "term_signs")
+    signs = pipe.reg(Cat(term.negative for term, _ in addends), "term_signs")
     sum_bits = sum((1 << len(magnitude)) - 1 for magnitude in aligned).bit_length()
-    total = pipe.reg(signed_total(aligned, list(signs)), "sum", Shape(sum_bits + 1, True))
+    total = _signed_total(pipe, aligned, signs, sum_bits + 1)
 
     # Normalise. Zeros on top keep the top bit at or above the lowest exponent, even for the smallest block.
     top = max(
         sum_bits - 1 - arithmetic.alignment_bits,
         *(f.min_exponent - arithmetic.zero_exponent(f) for f in results),
     )
-    magnitude = named(pipe.m, abs(total), "sum_magnitude", arithmetic.alignment_bits + top + 1)
+    magnitude = named(pipe.m, absolute(pipe.m, total, "absolute"), "sum_magnitude", arithmetic.alignment_bits + top + 1)
     offset = choose(format_at[_SUM_STAGES], [Const(top - fmt.min_exponent) for fmt in results])
     excess = named(pipe.m, pipe.delay(largest, 2, "block_exponent") + offset, "top_excess", len(largest))
     value = normalise(pipe, magnitude, excess)
@@ -86,7 +88,9 @@ def _accumulate(pipe: Pipeline, arithmetic: Arithmetic, terms: Terms, c: Any, re
     # Round and pack.
     codes = []
     for fmt in results:
-        size = round_magnitude(value, fmt, nearest_even=fmt != FP32, kept_bits=arithmetic.kept_fraction_bits(fmt))
+        size = round_magnitude(
+            pipe.m, value, fmt, nearest_even=fmt != FP32, kept_bits=arithmetic.kept_fraction_bits(fmt)
+        )
         finite = Cat(size, negative & size.any())  # zero is always +0
         infinite = Cat(Const(fmt.infinity_code, fmt.magnitude_bits), minus)
         codes.append(Mux(nan, fmt.nan_code, Mux(plus | minus, infinite, finite)))
@@ -94,9 +98,26 @@ def _accumulate(pipe: Pipeline, arithmetic: Arithmetic, terms: Terms, c: Any, re
 
 
 def _align(pipe: Pipeline, term: Term, largest: Any, extra_bits: int, name: str) -> Any:
-    """The term's magnitude on the block's grid, two advances later. Bits that fall off are lost."""
+    """The term's magnitude on the block's grid, an advance later. Bits that fall off are lost."""
     field = pipe.reg(term.magnitude, f"{name}_magnitude").shift_left(extra_bits)
     # An absent term may lie above `largest`, but its magnitude is zero whatever the distance.
     distance = (largest - pipe.reg(term.exponent, f"{name}_exponent")).as_unsigned()
     shift_bits = (len(field) - 1).bit_length()
-    return pipe.reg(Mux(distance[shift_bits:].any(), 0, field >> distance[:shift_bits]), f"{name}_aligned")
+    return named(pipe.m, Mux(distance[shift_bits:].any(), 0, field >> distance[:shift_bits]), f"{name}_aligned")
+
+
+def _signed_total(pipe: Pipeline, magnitudes: list[Any], signs: Any, width: int) -> Any:
+    """In two's complement, two advances later.
+
+    Negating is inverting and adding 1, and the 1s ride in the free bits of the tree. Each row is offset to make it
+    unsigned, which spares its sign extension, and one constant takes all the offsets back.
+    """
+    rows = [Cat(invert_if(sign, size), ~sign) for size, sign in zip(magnitudes, signs, strict=True)]
+    ones = list(signs)
+    rows = carry_save(pipe.m, rows, "early", width, until=_ROWS_AFTER_ALIGNING, carries=ones)
+    rows = [pipe.reg(row, f"row{n}") for n, row in enumerate(rows)]
+    ones = list(pipe.reg(Cat(ones), "ones"))
+    offsets = Const(-sum(1 << len(size) for size in magnitudes) % (1 << width), width)
+    x, y = carry_save(pipe.m, [offsets, *rows], "late", width, carries=ones)
+    (last,) = ones
+    return pipe.reg(add(pipe.m, x, y, "terms", width, carry=last), "sum")

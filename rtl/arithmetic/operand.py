@@ -57,16 +57,18 @@ class BlockShape:
     @property
     def element_exponents(self) -> range:
         """Outside FP4 a scale is a power of two, and goes straight into its elements' exponents."""
-        own = _exponents(list(self.arithmetic.formats))
-        return own if self.grouped else exponent_sums(own, self.scale_exponents)
+        return exponent_sums(_exponents(list(self.arithmetic.formats)), self.scale_exponents)
 
     @cached_property
     def element(self) -> Any:
+        """FP4 stays encoded: each bit of a product is then a function of six, which is one LUT."""
+        if self.grouped:
+            return struct(fraction=1, field=2, negative=1)
         return struct(
             significand=1 + self.element_fraction_bits,
             exponent=Shape.cast(self.element_exponents),
             negative=1,
-            special=0 if self.grouped else 1,
+            special=1,
         )
 
     def operand(self, side: str) -> Any:
@@ -107,7 +109,7 @@ class ElementDecoder(Part):
         members = {
             "code": In(shape.arithmetic.element_bits),
             "format": In(range(len(shape.arithmetic.formats))),
-            "scale_exponent": In(0 if shape.grouped else shape.scale_exponents),
+            "scale_exponent": In(shape.scale_exponents),
             "element": Out(shape.element),
         }
         super().__init__(members, key=shape.arithmetic)
@@ -143,7 +145,7 @@ class OperandDecoder(Part):
         shape = self.shape
         stride = FP4_GROUP if shape.grouped else 32
         scales = [self._scale(self.start + offset) for offset in range(0, shape.products, stride)]
-        for index, code in enumerate(self.codes):
+        for index, code in enumerate([] if shape.grouped else self.codes):
             m.submodules[f"element_{index}"] = decoder = ElementDecoder(shape)
             m.d.comb += [
                 decoder.code.eq(code),
@@ -152,6 +154,7 @@ class OperandDecoder(Part):
                 self.operand.elements[index].eq(decoder.element),
             ]
         if shape.grouped:
+            m.d.comb += self.operand.elements.eq(self.codes.as_value())
             m.d.comb += [_assign(view, scale) for view, scale in zip(self.operand.scales, scales, strict=True)]
         if len(self.nibbles):
             m.d.comb += self.operand.metadata.eq(self.nibbles)

@@ -6,7 +6,8 @@ from typing import Any
 from amaranth.hdl import Cat, Const, Mux, signed
 
 from ...common.formats import Format
-from ..toolkit.pipeline import Pipeline
+from ..toolkit.pipeline import Pipeline, named
+from .adders import increment
 
 NORMALISE_STAGES = 2
 
@@ -37,14 +38,17 @@ def normalise(pipe: Pipeline, magnitude: Any, excess_exponent: Any, name: str = 
     zeros = pipe.reg(leading_zeros(magnitude), f"{name}leading_zeros")
     magnitude = pipe.reg(magnitude, f"{name}magnitude")
     room = pipe.reg(excess_exponent, f"{name}room")
-    shift = Mux(room < zeros, room[: len(zeros)], zeros)
+    shift = named(pipe.m, Mux(room < zeros, room[: len(zeros)], zeros), f"{name}shift")
+    # The long steps come first, so that the short ones need only be as wide as the bits that rounding keeps.
+    for low in reversed(range(0, len(shift), 2)):
+        magnitude = (magnitude << shift[low : low + 2].shift_left(low))[: len(magnitude)]
     return Normalised(
-        pipe.reg(magnitude << shift, f"{name}normalised", len(magnitude)),
+        pipe.reg(magnitude, f"{name}normalised"),
         pipe.reg(room - shift, f"{name}excess_exponent", len(room)),
     )
 
 
-def round_magnitude(value: Normalised, fmt: Format, *, nearest_even: bool, kept_bits: int | None = None) -> Any:
+def round_magnitude(m: Any, value: Normalised, fmt: Format, *, nearest_even: bool, kept_bits: int | None = None) -> Any:
     """The code without its sign, keeping `kept_bits` of the fraction. Overflow gives infinity."""
     kept_bits = fmt.fraction_bits if kept_bits is None else kept_bits
     significand = value.significand.shift_left(max(0, kept_bits + 3 - len(value.significand)))
@@ -53,7 +57,7 @@ def round_magnitude(value: Normalised, fmt: Format, *, nearest_even: bool, kept_
     field = Mux(normal, value.excess_exponent[: fmt.exponent_bits] + 1, 0)
     code = Cat(fraction, field)[: kept_bits + fmt.exponent_bits]
     if nearest_even:  # a carry runs into the exponent field, and from the largest value on to infinity
-        code = (code + (below[-1] & (below[:-1].any() | fraction[0])))[: len(code)]
+        code = increment(m, code, below[-1] & (below[:-1].any() | fraction[0]), f"round_{fmt.name}")
     overflow = normal & (value.excess_exponent > fmt.max_exponent - fmt.min_exponent)
     return Mux(overflow, fmt.infinity_code, code.shift_left(fmt.fraction_bits - kept_bits))[: fmt.magnitude_bits]
 
@@ -80,4 +84,4 @@ def round_normalised(pipe: Pipeline, significand: Any, exponent: Any, fmt: Forma
         pipe.reg(Mux(too_small, small, significand), f"{name}_significand", len(significand)),
         pipe.reg(Mux(too_small, 0, exponent - fmt.min_exponent), f"{name}_excess", len(exponent) + 1),
     )
-    return round_magnitude(value, fmt, nearest_even=True)
+    return round_magnitude(pipe.m, value, fmt, nearest_even=True)

@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from amaranth.hdl import Cat, Const, Mux, signed
+from amaranth.hdl import Cat, Const, Mux
 from amaranth.lib.wiring import In, Out
 
 from ...common.formats import FP32, Format
 from ..toolkit.part import Part
 from ..toolkit.pipeline import Pipeline, named
+from .adders import add, carry_save, increment, invert_if, partial_products, subtract
 from .rounding import NORMALISE_STAGES, normalise, round_magnitude, round_normalised, shift_right_sticky
 from .unpack import unpack
 
@@ -31,10 +32,12 @@ class Subtractor(Part):
         aligned = pipe.reg(shift_right_sticky(small.significand.shift_left(3), distance), "aligned")
         leading = pipe.reg(big.significand.shift_left(3), "leading")
         opposite = pipe.reg(big.negative ^ small.negative, "opposite")
-        total = pipe.reg(Mux(opposite, leading - aligned, leading + aligned), "total", 28)
+        total = pipe.reg(
+            add(m, leading, invert_if(opposite, Cat(aligned, 0)), "significands", 28, carry=opposite), "total"
+        )
 
         excess = pipe.delay((big.exponent + 1 - FP32.min_exponent)[:8], 2, "top_excess")
-        size = round_magnitude(normalise(pipe, total, excess), FP32, nearest_even=True)
+        size = round_magnitude(m, normalise(pipe, total, excess), FP32, nearest_even=True)
         negative = pipe.delay(big.negative, 2 + NORMALISE_STAGES, "negative")
         m.d.comb += self.z.eq(pipe.reg(Cat(size, negative & size.any()), "difference"))
 
@@ -51,9 +54,11 @@ class Multiplier(Part):
     def build(self, m: Any) -> None:
         pipe, fmt = Pipeline(m, self.advance), self.format
         x, y = unpack(self.x, fmt), unpack(self.y, FP32)
-        # Half of y in each partial product keeps this stage as shallow as the others.
-        low, high = (pipe.reg(x.significand * y.significand[n : n + 12], f"partial{n}") for n in (0, 12))
-        product = pipe.reg(low + high.shift_left(12), "product", len(x.significand) + 24)
+        width = len(x.significand) + len(y.significand)
+        factor = named(m, y.significand, "factor")
+        rows = carry_save(m, partial_products(factor, named(m, x.significand, "multiplier")), "partial", width)
+        first, second = (pipe.reg(row, f"partial{n}") for n, row in enumerate(rows))
+        product = pipe.reg(add(m, first, second, "partials", width), "product")
         exponent = pipe.delay(x.exponent + y.exponent, 2, "exponent") + product[-1]
         significand = Mux(product[-1], product, product.shift_left(1))[: len(product)]
         size = round_normalised(pipe, significand, exponent, fmt, "rounded", flush=True)
@@ -80,7 +85,7 @@ class Converter(Part):
         x = unpack(self.x, self.source)
         if target.min_exponent < self.source.min_exponent:  # the source's subnormals become normal
             excess = named(m, x.exponent - target.min_exponent, "excess", target.exponent_bits)
-            size = round_magnitude(normalise(pipe, x.significand, excess), target, nearest_even=True)
+            size = round_magnitude(m, normalise(pipe, x.significand, excess), target, nearest_even=True)
             size = Mux(pipe.delay(x.special, 2, "infinite"), target.infinity_code, size)[: len(size)]
         else:
             size = pipe.reg(round_normalised(pipe, x.significand, x.exponent, target, "rounded", flush=False), "size")
@@ -94,12 +99,13 @@ def apply(pipe: Pipeline, part: Part, name: str, **inputs: Any) -> Any:
     return part.z
 
 
-def ceiling(x: Any) -> Any:
+def ceiling(m: Any, x: Any) -> Any:
     """The least integer that is not below the FP32 x, and never -0. Combinational."""
     field, negative = x[23:31], x[31]
-    fraction_mask = Mux(field >= FP32.bias + 23, 0, Const((1 << 23) - 1) >> (field - FP32.bias)[:5])
-    # Adding the mask carries into the integer part, and on into the exponent, unless the fraction is zero.
-    rounded = (x + Mux(negative, 0, fraction_mask))[:32] & ~Cat(fraction_mask, Const(0, 9))
+    mask = Mux(field >= FP32.bias + 23, 0, Const((1 << 23) - 1) >> (field - FP32.bias)[:5])
+    mask = named(m, mask, "fraction_mask", 32)
+    # With the fraction all ones, adding 1 carries into the integer part, and on into the exponent.
+    rounded = Mux(~negative & (x & mask).any(), increment(m, x | mask, Const(1), "next_integer"), x & ~mask)
     below_one = Mux(negative | ~x[:31].any(), 0, FP32.bias << 23)
     return Mux(field < FP32.bias, below_one, rounded)[:32]
 
@@ -119,13 +125,20 @@ def reciprocal(pipe: Pipeline, x: Any) -> Any:
     A reciprocal is never half-way between two values, so one extra bit rounds it. The dividend is all ones,
     one less than a power of two, so that x = 2^n needs no case of its own.
     """
-    divisor, remainder, quotient = Cat(x[:23], 1), Const((1 << 23) - 1, 24), Const(0, 0)
-    for bit in range(25):
-        widened = Cat(1, remainder)
-        difference = named(pipe.m, widened - divisor, f"difference{bit}", signed(26))
-        remainder, quotient = Mux(difference[-1], widened, difference)[:24], Cat(~difference[-1], quotient)
-        if bit % 2 == 0:
-            quotient = pipe.reg(quotient, f"quotient{bit}")
-            remainder, divisor = pipe.reg(remainder, f"remainder{bit}"), pipe.reg(divisor, f"divisor{bit}")
-    field = 2 * FP32.bias - 2 - pipe.delay(x[23:31], RECIPROCAL_STAGES - 1, "divisor_field")
-    return pipe.reg(field.shift_left(23) + (quotient + 1)[1:], "reciprocal", 32)
+    m, divisor = pipe.m, Cat(x[:23], 1)
+    # The divisor lies between 2^23 and the first 24 ones, so the first bit is 1.
+    quotient, remainder = Const(1), pipe.reg(~divisor, "remainder0")
+    triple = pipe.reg(add(m, divisor, divisor.shift_left(1), "triple", 26), "triple0")
+    divisor = pipe.reg(divisor, "divisor0")
+    for step in range(1, RECIPROCAL_STAGES - 1):
+        widened = Cat(Const(3, 2), remainder)
+        multiples = (divisor, divisor.shift_left(1), triple)
+        once, twice, thrice = named(m, Cat(widened >= multiple for multiple in multiples), f"fits{step}")
+        taken = Mux(twice, Mux(thrice, triple, multiples[1]), Mux(once, divisor, 0))
+        quotient = pipe.reg(Cat(Mux(twice, thrice, once), twice, quotient), f"quotient{step}")
+        remainder = pipe.reg(subtract(m, widened, taken, f"step{step}", 24), f"remainder{step}")
+        divisor, triple = pipe.reg(divisor, f"divisor{step}"), pipe.reg(triple, f"triple{step}")
+    # The quotient's top bit, always set, would add 1 to the field.
+    field = 2 * FP32.bias - 1 - pipe.delay(x[23:31], RECIPROCAL_STAGES - 1, "divisor_field")
+    code = Cat(quotient[1:24], field[:9])
+    return pipe.reg(increment(m, code, quotient[0], "round_reciprocal"), "reciprocal")

@@ -10,12 +10,14 @@ from typing import Any
 from amaranth.hdl import Cat, Const, Mux, Shape
 
 from ...common.profiles import FP4_GROUP
-from ..toolkit.pipeline import Pipeline, named, total, tree
+from ..toolkit.pipeline import Pipeline, named, tree
+from .adders import invert_if
 from .operand import BlockShape, exponent_sums
 
 TERM_STAGES = 3
 
 _LARGEST_FP4_PRODUCT = 12 * 12  # in quarters
+_FP4_PRODUCT = Shape(9, signed=True)
 
 
 @dataclass(frozen=True)
@@ -116,29 +118,31 @@ def _group_terms(pipe: Pipeline, shape: BlockShape, pairs: list[tuple[Any, Any]]
     for n, (scale_a, scale_b) in enumerate(zip(a.scales, b.scales, strict=True)):
         name = f"group{n}"
         group = pairs[n * FP4_GROUP : (n + 1) * FP4_GROUP]
-        negative = pipe.reg(Cat(x.negative ^ y.negative for x, y in group), f"{name}_signs")
         products = [
-            pipe.reg((x.significand * y.significand) << x.exponent << y.exponent, f"{name}_product{lane}", 8)
+            _Signed(
+                x.negative ^ y.negative, named(pipe.m, _fp4_product(x, y)[:8], f"{name}_product{lane}", _FP4_PRODUCT)
+            )
             for lane, (x, y) in enumerate(group)
         ]
+        halves = [
+            _Signed(pipe.reg(half.negated, f"{name}_negated{index}"), pipe.reg(half.value, f"{name}_half{index}"))
+            for index, half in enumerate(_sum_in_pairs(pipe.m, products, name, until=2))
+        ]
+        (whole,) = _sum_in_pairs(pipe.m, halves, name, until=1)
+        any_product = Cat(x.as_value()[:3].any() & y.as_value()[:3].any() for x, y in group).any()
         scale = pipe.reg(scale_a.significand * scale_b.significand, f"{name}_scale")
         exponents.append(pipe.reg(scale_a.exponent + scale_b.exponent, f"{name}_exponent", exponent_shape))
 
-        present.append(tree(lambda x, y: x | y, products).any() & scale.any())
-        signed_sum = named(
-            pipe.m,
-            signed_total(products, list(negative)),
-            f"{name}_sum",
-            range(-largest_sum, largest_sum + 1),
-        )
-        size = pipe.reg(abs(signed_sum), f"{name}_size", range(largest_sum + 1))
+        present.append(pipe.reg(any_product, f"{name}_any_product") & scale.any())
+        below_zero = whole.value[-1]
+        size = pipe.reg(invert_if(below_zero, whole.value) + below_zero, f"{name}_size", range(largest_sum + 1))
 
         largest_scale = (2 << shape.scale_fraction_bits) - 1
         if largest_scale > 1:
             size = size * pipe.reg(scale, f"{name}_scale_d1")
         terms.append(
             Term(
-                negative=pipe.delay(signed_sum[-1], 2, f"{name}_negative"),
+                negative=pipe.delay(whole.negated ^ below_zero, 2, f"{name}_negative"),
                 magnitude=pipe.reg(size, f"{name}_term", range(largest_sum * largest_scale**2 + 1)),
                 exponent=pipe.delay(exponents[-1], 2, f"{name}_exponent"),
             )
@@ -153,7 +157,36 @@ def _group_terms(pipe: Pipeline, shape: BlockShape, pairs: list[tuple[Any, Any]]
     )
 
 
-def signed_total(magnitudes: list[Any], negative: list[Any]) -> Any:
-    """Negating is inverting and adding 1, and all the 1s ride in the same adder tree."""
-    inverted = [Mux(sign, ~Cat(m, 0), m).as_signed() for m, sign in zip(magnitudes, negative, strict=True)]
-    return total([*inverted, total(negative)])
+def _fp4_product(x: Any, y: Any) -> Any:
+    """The magnitude, in quarters. Of the significands 0 to 3, only 3 x 3 has a carry, so it needs no adder."""
+    p, q = (Cat(z.fraction, z.field.any()) for z in (x, y))
+    product = Mux(Cat(p, q).all(), 9, Mux(p[0], q, 0) | Mux(p[1], q, 0).shift_left(1))
+    for z in (x, y):
+        product = Mux(z.field[1], product.shift_left(1) << z.field[0], product)
+    return product
+
+
+@dataclass(frozen=True)
+class _Signed:
+    negated: Any
+    """The number is minus `value`, which may itself be below zero."""
+    value: Any
+
+
+def _sum_in_pairs(m: Any, values: list[_Signed], name: str, *, until: int) -> list[_Signed]:
+    """Each pair keeps the sign of its first, and adds or subtracts its second: one LUT a bit, on a carry chain."""
+    while len(values) > until:
+        largest = _LARGEST_FP4_PRODUCT * 2 * FP4_GROUP // len(values)
+        width, sums = largest.bit_length() + 1, []
+        for x, y in zip(values[::2], values[1::2], strict=True):
+            differ = x.negated ^ y.negated
+            # With its carry as an extra low bit, synthesis doesn't merge it into a carry-save tree of twice the LUTs.
+            total = Cat(1, x.value).as_signed()
+            total += Cat(differ, invert_if(differ, y.value)).as_signed()
+            sums.append(
+                _Signed(
+                    x.negated, named(m, total >> 1, f"{name}_sum{len(sums)}_of_{len(values) // 2}", Shape(width, True))
+                )
+            )
+        values = sums
+    return values

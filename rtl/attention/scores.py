@@ -7,6 +7,7 @@ from amaranth.lib.wiring import In
 
 from ...common.formats import FORMATS, FP32
 from ...common.parameters.attention import AttentionParameters
+from ..arithmetic.adders import subtract
 from ..arithmetic.scalar import Multiplier, apply
 from ..tensor_core import TensorCore
 from ..toolkit.part import Part
@@ -114,7 +115,8 @@ class ScoreStage(Part):
         pipe, result = pipeline_into(m, output, start=dots.valid, latency=Multiplier.STAGES)
         piece, last_piece = counter(m, p.tile_keys // p.cols, transfers(dots), "piece")
         first_key = pipe.reg(tile.index * p.tile_keys + piece * p.cols, "first_key")
-        ahead = pipe.reg(first_key - pipe.reg(tile.position, "position"), "keys_ahead")
+        ahead = subtract(m, first_key, pipe.reg(tile.position, "position"), "ahead", 33)
+        ahead = pipe.reg(ahead.as_signed(), "keys_ahead")
         remaining = pipe.reg(self.length - first_key, "keys_remaining")
         causal = pipe.delay(tile.causal, 2, "causal")
         masked = Cat(

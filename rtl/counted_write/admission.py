@@ -12,6 +12,7 @@ from ...common.parameters.counted_write import (
     Kind,
     Status,
 )
+from ..arithmetic.adders import add, subtract
 from ..toolkit.pipeline import named, new_signal
 from ..toolkit.streams import struct
 
@@ -62,12 +63,12 @@ class Admission:
         has_counter = (flit.kind == Kind.COUNTED) | (flit.kind == Kind.FLAG)
         skipped = flit.index.shift_left(parameters.flit_bytes.bit_length() - 1)
         stray = named(m, skipped >= flit.size, "stray")
-        remaining = named(m, flit.size - skipped, "remaining", len(flit.size))
+        remaining = subtract(m, flit.size, skipped, "remaining", len(flit.size))
         size = Mux(remaining < parameters.flit_bytes, remaining, parameters.flit_bytes)
 
         misaligned = has_data & (flit.offset | flit.size)[:_GRANULE_BITS].any()
         misaligned |= has_counter & flit.counter_offset[:_STRIDE_BITS].any()
-        outside = has_data & (stray | (flit.offset + flit.size > parameters.region_bytes))
+        outside = has_data & (stray | (add(m, flit.offset, flit.size, "end", 33) > parameters.region_bytes))
         outside |= has_counter & (flit.counter_offset >= parameters.data_start)
         overlaps = has_data & (flit.offset < parameters.data_start)
         refused = named(m, misaligned | outside | overlaps, "refused")
@@ -86,7 +87,8 @@ class Admission:
                 self.effect.sender.eq(flit.sender),
                 self.effect.value.eq(Mux(replies, flit.offset, amount)),
             ]
-        for name, value in {"data": flit.data, "address": flit.offset + skipped, "size": size, "add": flit.add}.items():
+        address = add(m, flit.offset, skipped, "address", 32)
+        for name, value in {"data": flit.data, "address": address, "size": size, "add": flit.add}.items():
             held = new_signal(len(Value.cast(write[name])), f"write_{name}", reset_less=True)
             with m.If(advance):
                 m.d.sync += held.eq(value)

@@ -6,6 +6,7 @@ from amaranth.hdl import Cat, Mux
 from amaranth.lib.memory import Memory
 
 from ...common.parameters.counted_write import CountedWriteParameters
+from ..arithmetic.adders import add
 from ..toolkit.pipeline import Pipeline, named, new_signal
 from ..toolkit.streams import transfers
 
@@ -21,7 +22,7 @@ class Counters:
         self.adding = pipe.reg(valid, "adding", reset=True)
         self.adding_to = pipe.reg(counter, "adding_to")
         self.amount = pipe.reg(amount, "amount", bits)
-        total = named(m, self.read(m, self.adding_to) + self.amount, "total", bits)
+        total = add(m, self.read(m, self.adding_to), self.amount, "total", bits)
         port = self._memory.write_port()
         m.d.comb += [port.en.eq(self.adding), port.addr.eq(self.adding_to), port.data.eq(total)]
         with m.If(self.adding):

@@ -40,7 +40,7 @@ def running_maximum(pipe: Pipeline, scores: Any, live: Any, control: list[Any], 
     size = isqrt(len(keys))
     partial = [pipe.reg(tree(_larger, keys[n : n + size]), f"largest{n // size}") for n in range(0, len(keys), size)]
     largest = pipe.reg(_order(tree(_larger, partial)), "largest", 32)
-    candidate = pipe.reg(ceiling(largest), "candidate")
+    candidate = pipe.reg(ceiling(m, largest), "candidate")
 
     # The only loop: one comparison, so a row can take a tile every cycle.
     now = control[MAXIMUM_STAGES - 1]

@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from amaranth.hdl import Cat, Mux
+from amaranth.hdl import Cat, Const, Mux
 
 from ...common.formats import BF16, FP32
-from ..arithmetic.rounding import NORMALISE_STAGES, normalise, round_magnitude
-from ..toolkit.pipeline import Pipeline, named, new_signal, total
+from ..arithmetic.adders import add, add_all
+from ..arithmetic.rounding import NORMALISE_STAGES, leading_zeros, normalise, round_magnitude
+from ..toolkit.pipeline import Pipeline, named, new_signal
 from ..toolkit.streams import array
 
 SUM_STAGES = 3 + NORMALISE_STAGES + 1
@@ -25,19 +26,22 @@ def running_sum(pipe: Pipeline, p: list[Any], rescale: Any, control: list[Any], 
         distance = (BF16.bias - code[7:15])[:7]
         fixed = Cat(code[:7], 1).shift_left(_TERM_FRACTION_BITS - 7) >> distance[:6]
         terms.append(pipe.reg(Mux(distance[6], 0, fixed), f"term{n}"))
-    tile_sum = pipe.reg(total(terms).shift_right(_TERM_FRACTION_BITS - _FRACTION_BITS), "tile_sum")
+    whole = add_all(m, terms, "terms", len(terms[0]) + (len(terms) - 1).bit_length())
+    tile_sum = pipe.reg(whole.shift_right(_TERM_FRACTION_BITS - _FRACTION_BITS), "tile_sum")
 
     now, shift = control[2], pipe.delay(rescale, 2, "sum_rescale")
     sums = new_signal(array(_BITS, rows), "sums", reset_less=True)
-    carried = Mux(shift[6:].any(), 0, sums[now.id] >> shift[:6])
-    exact = named(m, carried + Mux(now.normalise, 0, tile_sum), "exact_sum", _BITS)
-    beyond_fp32 = exact.shift_right(FP32.fraction_bits + 1)
-    for level in range(5):
-        beyond_fp32 |= beyond_fp32.shift_right(1 << level)
+    carried = named(m, Mux(shift[6:].any(), 0, sums[now.id] >> shift[:6]), "carried")
+    added = named(m, Mux(now.normalise, 0, tile_sum), "added")
+    exact = add(m, carried, added, "exact", _BITS)
+    # A sum's top bit is its larger operand's or the next, so most of the mask is found while the adder works.
+    upper = named(m, (carried | added).shift_right(FP32.fraction_bits + 1), "upper")
+    up_to_top = Mux(upper.any(), Const((1 << len(upper)) - 1) >> leading_zeros(upper), 0)
+    beyond_fp32 = up_to_top | exact.shift_right(FP32.fraction_bits + 1)
     kept = named(m, exact & ~Cat(beyond_fp32, [0] * (FP32.fraction_bits + 1)), "kept_sum")
     with m.If(pipe.advance & now.valid):
         m.d.sync += sums[now.id].eq(kept)
 
     top_excess = named(m, _BITS - 1 - _FRACTION_BITS - FP32.min_exponent, "sum_top_excess")
     value = normalise(pipe, pipe.reg(kept, "sum_fixed"), top_excess, "sum_")
-    return pipe.reg(round_magnitude(value, FP32, nearest_even=False), "sum", 32)
+    return pipe.reg(round_magnitude(m, value, FP32, nearest_even=False), "sum", 32)

@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from amaranth.hdl import Cat, Mux, signed
+from amaranth.hdl import Cat, Const, Mux, signed
 
 from ...common.parameters.tma import MAX_BOX, MAX_RANK, OVERRIDE_SIZE_BITS, STRIDE_BITS, TmaError
+from ..arithmetic.adders import add_all, carry_save, partial_products, subtract
 from ..toolkit.part import Part
-from ..toolkit.pipeline import Pipeline, named, total
+from ..toolkit.pipeline import Pipeline, named
 from ..toolkit.streams import sink, source
 from .layouts import ALIGNMENT_BITS, DESCRIBED, TILE
 
@@ -42,8 +43,13 @@ class TileSetup(Part):
             start = pipe.reg(Mux(used[d], instruction.start[d], 0), f"start{d}", signed(32))
             last = pipe.delay(Mux(used[d], descriptor.box_last[d], 0), 3, f"last{d}")
             low, high = (
-                pipe.reg(clamp(pipe.reg(edge, f"{name}_edge{d}"), MAX_BOX), f"{name}{d}", range(MAX_BOX + 1))
-                for name, edge in (("low", -start), ("high", size - start))
+                pipe.reg(
+                    clamp(pipe.reg(edge, f"{name}_edge{d}", signed(34)), MAX_BOX), f"{name}{d}", range(MAX_BOX + 1)
+                )
+                for name, edge in (
+                    ("low", subtract(m, 0, start, f"low{d}", 34)),
+                    ("high", subtract(m, size, start, f"high{d}", 34)),
+                )
             )
             if d == 0:
                 element_log2 = pipe.delay(descriptor.element_log2, 3, "element_log2")
@@ -57,14 +63,17 @@ class TileSetup(Part):
                 stride = pipe.delay(stride, 2, f"stride{d}")
                 for name, value in (("stride_units", stride), ("last", last), ("low", low), ("high", high)):
                     m.d.comb += tile.outer[d - 1][name].eq(pipe.reg(value, f"outer{d}_{name}"))
-        m.d.comb += tile.origin.eq(pipe.reg(total(terms), "origin", 64))
+        m.d.comb += tile.origin.eq(pipe.reg(add_all(m, terms, "origin", 64), "origin"))
 
 
 def _product(pipe: Pipeline, start: Any, stride: Any, name: str) -> Any:
-    """In two stages, a byte of `start` at a time, and cut to the bits that reach an address."""
-    digits = [start[0:8], start[8:16], start[16:24], start[24:].as_signed()]
-    partials = [pipe.reg(digit * stride, f"{name}_part{n}") << 8 * n for n, digit in enumerate(digits)]
-    return pipe.reg(total(partials), name, 64 - ALIGNMENT_BITS)
+    """In two stages, and cut to the bits that reach an address. The top bit of `start` has a negative weight."""
+    width = 64 - ALIGNMENT_BITS
+    *rows, top = partial_products(stride, start)
+    rows = carry_save(pipe.m, [*rows, ~named(pipe.m, top, f"{name}_top", width)], name, width, carries=[Const(1)])
+    return pipe.reg(
+        add_all(pipe.m, [pipe.reg(row, f"{name}_part{n}") for n, row in enumerate(rows)], name, width), name
+    )
 
 
 def _refusal(instruction: Any, rank: Any, used: list[Any]) -> Any:

@@ -5,6 +5,7 @@ from typing import Any
 from amaranth.hdl import Cat, Mux
 
 from ...common.parameters.tma import MAX_BOX, MAX_RANK
+from ..arithmetic.adders import add
 from ..toolkit.part import Part
 from ..toolkit.pipeline import Pipeline, named, new_signal
 from ..toolkit.streams import pipeline_into, sink, source
@@ -32,13 +33,14 @@ class TileWalker(Part):
         at_end += [index == outer.last for index, outer in zip(position[1:], tile.outer, strict=True)]
         last = named(m, Cat(at_end).all() | tile.error.any(), "last")
 
+        strides = [self.request_bytes] + [outer.stride_units << ALIGNMENT_BITS for outer in tile.outer]
+        next_pointers = [add(m, pointer[d], stride, f"moved{d}", 64) for d, stride in enumerate(strides)]
+
         m.d.comb += self.i.ready.eq(pipe.advance & (~busy | last))
         with m.If(self.i.ready):
             m.d.sync += [busy.eq(self.i.valid), tile.eq(self.i.payload)]
             m.d.sync += [index.eq(0) for index in position] + [each.eq(self.i.payload.origin) for each in pointer]
-        for d in range(MAX_RANK):
-            stride = tile.outer[d - 1].stride_units << ALIGNMENT_BITS if d else self.request_bytes
-            moved = (pointer[d] + stride)[:64]
+        for d, moved in enumerate(next_pointers):
             with m.Elif(pipe.advance & ~at_end[d]):
                 m.d.sync += position[d].eq(position[d] + (1 if d else self.request_bytes))
                 m.d.sync += [index.eq(0) for index in position[:d]] + [each.eq(moved) for each in pointer[: d + 1]]
@@ -62,7 +64,7 @@ class TileWalker(Part):
         end = named(pipe.m, Mux(high < length, high, length), "data_end")
         reads = named(pipe.m, row_exists & (low < end), "reads")
         fields = {
-            "address": Mux(reads, pipe.reg(address, "piece_address") + low, 0),
+            "address": Mux(reads, add(pipe.m, pipe.reg(address, "piece_address"), low, "data_start", 64), 0),
             "fill_before": Mux(reads, low, length),
             "read_bytes": Mux(reads, end - low, 0),
             "fill_after": Mux(reads, length - end, 0),

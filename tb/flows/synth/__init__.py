@@ -1,0 +1,1 @@
+"""`synth`: area and logic depth from Yosys, and a clock rate from nextpnr."""
