@@ -94,6 +94,9 @@ class CountedWriteBench(Bench):
         script.packet(48, 0, offset=p.region_bytes // GRANULE_BYTES * GRANULE_BYTES - 48)
         for waiter in range(p.waiters + 2):  # all wake at once, and two are armed after the data
             script.wait(0, waiter)
+        for counter in range(1, last):  # a random test uses only three
+            script.flag(counter, counter)
+            script.wait(counter, waiter=counter)
         script.flag(last, -40)
         script.packet(64, last)  # across the wrap
         script.wait(last, waiter=2)
