@@ -31,6 +31,9 @@ def report(
     verification: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The stored output of `verify --json`.")
     ] = None,
+    signoff: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The results of `make signoff`: build/signoff.")
+    ] = None,
     blocks: options.BlocksPath = None,
     calibration: options.CalibrationPath = None,
     output: Annotated[Path, typer.Option("--output", "-o", help="The page to write.")] = Path("report.html"),

@@ -123,8 +123,8 @@ def decode_json(text: str, start: int, path: PathLike, line: int) -> tuple[Any, 
     return value, end
 
 
-def read_json_object(path: PathLike) -> dict[str, Any]:
-    text = read_text(path)
+def read_json_object(path: PathLike, *, max_bytes: int = MAX_DOCUMENT_BYTES) -> dict[str, Any]:
+    text = read_text(path, max_bytes=max_bytes)
     start = len(text) - len(text.lstrip())
     document, end = decode_json(text, start, path, 1 + text.count("\n", 0, start))
     if rest := text[end:].lstrip():

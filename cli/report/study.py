@@ -19,6 +19,7 @@ from ...system_model.models.catalog import load_model
 from ...system_model.models.precision import choose_precision
 from ...system_model.search.sweep import SweepResult, sweep
 from .content import without_folders
+from .signoff_files import Signoff
 from .verification_file import Verification
 
 # The first of these that is not the chosen system is what the headline compares it with.
@@ -45,6 +46,7 @@ class Study:
     measured: Path | None = None
     models: Path | None = None
     verification: Verification | None = None
+    signoff: Signoff = field(default_factory=Signoff)
     blocks: BlocksFile | None = None
     rival_blocks: Mapping[str, BlocksFile] = field(default_factory=dict)
     calibration: CalibrationFile = field(default_factory=shipped_calibration)

@@ -7,14 +7,17 @@ from pathlib import Path
 
 import plotly.graph_objects as go
 import pytest
+from pydantic_core import to_json
 
 import bit2rack
 from bit2rack.cli.report.content import without_folders
 from bit2rack.cli.report.sections import SECTIONS, frontier, parity, serving, summary, timings, verification
+from bit2rack.cli.report.signoff_files import read_signoff
 from bit2rack.cli.report.study import Study
 from bit2rack.cli.report.verification_file import given_verification
 from bit2rack.common.blocks_file import BlocksFile, shipped_blocks
 from bit2rack.system_model.calibration.store import shipped_calibration
+from bit2rack.tb.flows.coverage.results import BlockCoverage, CoverageResult, FeatureResult, Figure, TestStatus
 
 SMALL = {"model": "llama-3.1-8b", "isl": 512, "osl": 16}
 FEW_REQUESTS = "poisson:rate=5,requests=20,isl=64,osl=8"
@@ -54,6 +57,39 @@ def stored(folder, *runs, name="verify.json"):
     return folder / name
 
 
+def signoff_folder(folder, text="plain"):
+    figure = Figure(hit=1999, total=2000, excluded=3, percent=99.95, goal_percent=100, met=False)
+    feature = FeatureResult("f", text, False, ["rubin"], [TestStatus("directed", "bench", "passed")], {"a.b": 0})
+    block = BlockCoverage(False, ["rubin"], 2, figure, figure, figure, [feature], [], [], [text])
+    survivor = {"module": "m", "net": text, "mutation": "inverted"}
+    build = {"size": "full", "luts": 5, "flip_flops": 6, "gates": 7, "logic_depth": 49, "placement": None}
+    results = {
+        "coverage": CoverageResult(0, 1, 2, {text: block}),
+        "mutate": {
+            "blocks": {text: {"passed": True, "killed": 97, "survived": 1, "equivalent": 2, "survivors": [survivor]}}
+        },
+        "synth": {"builds": {text: build}, "missed": [text]},
+        "soak": {"runs": [RUN, RUN | {"compared": 0}]},
+    }
+    for name, result in results.items():
+        (folder / f"{name}.json").write_bytes(to_json(result))
+    return folder
+
+
+def test_sign_off_shows_only_what_was_run_and_never_rounds_up(tmp_path, cli):
+    cli("report", "--signoff", tmp_path, "-o", tmp_path / "page.html").assert_refused("holds none of")
+    names = ("Coverage", "Mutation", "Synthesis", "Soak")
+    assert [SECTIONS[name](Study()) for name in names] == [None] * 4
+    sections = [SECTIONS[name](Study(signoff=read_signoff(signoff_folder(tmp_path)))) for name in names]
+    assert [(section.title, section.tone) for section in sections] == [
+        ("0 of 1 blocks meet their coverage goals", "failed"),
+        ("The benches kill 97 of 98 mutants", "plain"),
+        ("The deepest stage has 49 levels of gates", "failed"),
+        ("1 of 2 seeded runs passed", "failed"),
+    ]
+    assert sections[0].tables[0].rows[0][2] == "99.9% of 2,000"
+
+
 def gemm_table(path, rows):
     path.parent.mkdir(exist_ok=True)
     path.write_text("gpu,dtype,m,n,k,latency_us\n" + "".join(f"h100,bf16,{m},1024,1024,{m}\n" for m in rows))
@@ -76,6 +112,7 @@ def hostile(tmp_path_factory):
         trace=trace,
         measured=folder / "measured",
         verification=stored(folder, RUN, failed, name=f"{FILE_NAME}.txt"),
+        signoff=signoff_folder(folder, TEXT),
         calibration=shipped.model_copy(update={"tables": shipped.tables | {TEXT: shipped.tables["gemm"]}}),
         output=folder / "report.html",
     ).path

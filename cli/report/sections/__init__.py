@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from ..content import Section
 from ..study import Study
-from . import accuracy, breakdown, frontier, mechanisms, parity, serving, summary, timings, verification
+from . import accuracy, breakdown, frontier, mechanisms, parity, serving, signoff, summary, timings, verification
 
 SECTIONS: dict[str, Callable[[Study], Section | None]] = {
     "Summary": summary.build,
@@ -15,5 +15,9 @@ SECTIONS: dict[str, Callable[[Study], Section | None]] = {
     "Accuracy": accuracy.build,
     "Measurements": parity.build,
     "Verification": verification.build,
+    "Coverage": signoff.coverage,
+    "Mutation": signoff.mutation,
+    "Synthesis": signoff.synthesis,
+    "Soak": signoff.soak,
     "Blocks": timings.build,
 }
