@@ -16,6 +16,7 @@ from .tb.flows.coverage.api import coverage as coverage
 from .tb.flows.exp import exp as exp
 from .tb.flows.gemm import gemm as gemm
 from .tb.flows.generate import generate as generate
+from .tb.flows.mutate import mutate as mutate
 from .tb.flows.prove import prove as prove
 from .tb.flows.replay import replay as replay
 from .tb.flows.synth.api import synth as synth

@@ -15,6 +15,7 @@ from . import (
     demo,
     exp_command,
     gemm_command,
+    mutate_command,
     numeric_commands,
     rack_commands,
     report_command,
@@ -33,6 +34,7 @@ app = typer.Typer(
 for commands in (
     block_commands,
     coverage_command,
+    mutate_command,
     numeric_commands,
     gemm_command,
     exp_command,

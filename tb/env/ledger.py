@@ -2,6 +2,7 @@
 
 import pickle
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NoReturn
 
@@ -33,6 +34,10 @@ REGRESSION = [
 ]
 
 
+def matching_tests(globs: str) -> list[TestSpec]:
+    return [spec for spec in REGRESSION if any(fnmatchcase(spec.name, glob) for glob in globs.split(","))]
+
+
 @dataclass(frozen=True)
 class Leeway:
     """How far a user's design may differ from ours."""
@@ -54,6 +59,7 @@ class Request:
     """None for our own designs."""
     code_coverage: bool = False
     """Count lines and port toggles. Idle inputs then keep their last beat, so that noise covers nothing."""
+    functional_coverage: bool = True
 
 
 @dataclass

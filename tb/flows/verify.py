@@ -3,7 +3,6 @@
 import gzip
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
 from itertools import count
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from ...common.files import PathLike, replacing
 from ...common.jobs import Progress, silent
 from ...common.presets import DEFAULT_PRESET, Design, Overrides
 from ..catalog import bench_for, chosen_blocks
-from ..env.ledger import REGRESSION, TestSpec
+from ..env.ledger import TestSpec, matching_tests
 from ..sim.builds import SIMULATORS
 from ..sim.resume import run_resumable
 from .design_source import RtlFiles, UserRtl
@@ -125,7 +124,7 @@ def _blocks_by_design(designs: list[Design], blocks: list[str]) -> list[tuple[De
 
 def _tests_of(seed: int, globs: str, how_many: int | None) -> tuple[list[TestSpec], str]:
     """They depend on the seed alone, so a run is the same in any range of seeds."""
-    tests = [spec for spec in REGRESSION if any(fnmatchcase(spec.name, glob) for glob in globs.split(","))]
+    tests = matching_tests(globs)
     if how_many is None or how_many >= len(tests):
         return tests, globs
     turn = [spec for n, spec in enumerate(tests) if (n - seed * how_many) % len(tests) < how_many]

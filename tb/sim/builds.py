@@ -34,13 +34,13 @@ def cocotb_command(simulator: str, design: Verilog, *, seed: int, waves: bool, c
         ]
     # Only the ports are public: the usual --public-flat-rw stops Verilator from optimising anything.
     public = "".join(f'public_flat_rw -module "{design.top}" -var "{name}"\n' for name in design.port_names)
-    main = (cocotb_config.share_dir / "lib" / "verilator" / "verilator.cpp").read_text()
+    main = design.around_main((cocotb_config.share_dir / "lib" / "verilator" / "verilator.cpp").read_text())
     flags = ["--vpi", "-LDFLAGS", "-L../cocotb -lcocotbvpi_verilator -Wl,--allow-shlib-undefined"]
     program = build_verilator(
         design,
         {"ports.vlt": f"`verilator_config\n{public}", "main.cpp": f"// cocotb {version('cocotb')}\n{main}"},
         flags + ["--trace"] * waves + ["--coverage-line"] * count_lines,
-        optimise="-O0",
+        optimise=design.optimise,
     )
     # Random start values would take branches that no stimulus does.
     start = ["+verilator+rand+reset+0"] if count_lines else random_start(seed)

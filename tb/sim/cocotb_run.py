@@ -33,6 +33,10 @@ class CocotbOutcome:
     log: str
 
 
+def write_request(folder: Path, request: Any) -> None:
+    (folder / _REQUEST_FILE).write_bytes(pickle.dumps(request))
+
+
 def read_request() -> Any:
     """For the test module: what `run_cocotb` was given."""
     return pickle.loads(Path(_REQUEST_FILE).read_bytes())
@@ -45,24 +49,35 @@ def run_cocotb(
     request: Any,
     folder: Path,
     *,
+    stop_early: bool = False,
     seed: int = 0,
     waves: bool = False,
     count_lines: bool = False,
 ) -> CocotbOutcome:
     command = cocotb_command(simulator, design, seed=seed, waves=waves, count_lines=count_lines)
-    (folder / _REQUEST_FILE).write_bytes(pickle.dumps(request))
+    write_request(folder, request)
+    environment = _environment(simulator, design.top, module, seed) | {"COCOTB_MAX_FAILURES": str(int(stop_early))}
     crash = None
     with (folder / "sim.log").open("wb") as log:
         try:
             status = subprocess.run(
-                command, cwd=folder, env=_environment(simulator, design.top, module, seed),
+                command, cwd=folder, env=environment,
                 stdin=subprocess.DEVNULL, stdout=log, stderr=subprocess.STDOUT, timeout=_WALL_LIMIT_S, check=False,
             ).returncode  # fmt: skip
             if status:
                 crash = f"the simulator exited with status {status}"
         except subprocess.TimeoutExpired:
             crash = f"the simulator was still running after {_WALL_LIMIT_S} s"
+    return read_outcome(folder, crash)
+
+
+def read_outcome(folder: Path, crash: str | None) -> CocotbOutcome:
     return CocotbOutcome(_read_results(folder / "results.xml"), crash, (folder / "sim.log").read_text(errors="replace"))
+
+
+def with_cocotb_libraries(environment: dict[str, str]) -> dict[str, str]:
+    libraries = filter(None, [str(cocotb_config.libs_dir), environment.get("LD_LIBRARY_PATH")])
+    return environment | {"LD_LIBRARY_PATH": os.pathsep.join(libraries)}
 
 
 def _environment(simulator: str, top: str, module: str, seed: int) -> dict[str, str]:
@@ -71,9 +86,7 @@ def _environment(simulator: str, top: str, module: str, seed: int) -> dict[str, 
         raise ToolError("cocotb needs this Python's shared library (on Debian, the package libpython3)")
     # A COCOTB_ variable left over from the user's own benches could filter our tests or turn X into 0.
     inherited = {k: v for k, v in find_tool(simulator).environment().items() if not k.startswith("COCOTB_")}
-    libraries = filter(None, [str(cocotb_config.libs_dir), inherited.get("LD_LIBRARY_PATH")])
-    return inherited | {
-        "LD_LIBRARY_PATH": os.pathsep.join(libraries),
+    return with_cocotb_libraries(inherited) | {
         "GPI_USERS": f"{libpython};{cocotb_config.pygpi_entry_point()}",
         "PYGPI_USERS": f"{__package__}.start:start",
         "BIT2RACK_PARENT_PID": str(os.getpid()),

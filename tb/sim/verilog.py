@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
+from typing import ClassVar
 
 from ...rtl.toolkit import export
 from ...rtl.toolkit.part import Part
@@ -25,6 +26,8 @@ class Verilog:
     top: str
     files: dict[str, str]
     streams: dict[str, StreamPort]
+    optimise: ClassVar[str] = "-O0"
+    """Under cocotb, where Python takes most of the time."""
 
     @property
     def port_names(self) -> list[str]:
@@ -32,6 +35,10 @@ class Verilog:
         for port in self.streams.values():
             names += [port.valid, port.ready, *(signal.name for signal in port.signals)]
         return names
+
+    def around_main(self, main: str) -> str:
+        """The C++ that runs it under Verilator, given cocotb's own."""
+        return main
 
     def write(self, folder: Path) -> list[str]:
         """Return the names to compile: a header is only included."""

@@ -1,0 +1,122 @@
+"""Proving with ABC that a mutant behaves as the original does. Whatever is not proved in time is not equivalent."""
+
+import math
+import os
+import re
+import subprocess
+import tempfile
+import time
+from collections.abc import Collection
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+from ...common.errors import ToolError
+from ...rtl.toolkit.ports import StreamPort
+from ..sim.cache import cached_build
+from ..sim.tools import find_tool
+from .aig import Circuit
+from .miter import PORTS, miter
+from .netlist import SELECT, Mutated, Mutation, run_yosys
+
+# Undefined values become free inputs. Modules are lowered before they are flattened, and so only once each.
+_LOWER = (
+    "memory_map; dffunmap; setundef -undriven -anyseq; aigmap; techmap; setundef -undriven -anyseq; aigmap; "
+    "flatten -noscopeinfo; write_aiger -ascii -symbols circuit.aag"
+)
+# What a module gives its instances and memories become outputs, and what it gets from them free inputs.
+_CUT_OUT = "expose -evert {module}/t:* {module}/t:$* %d {module}/t:$mem_v2; delete -output {module}/w:*.{select}"
+_SIMPLIFY = "scleanup; &get; &scorr -C 100; &put"
+_PROVED = ("Property proved", "Networks are equivalent", "UNSATISFIABLE")
+
+
+class Answer(NamedTuple):
+    equivalent: bool
+    reason: str
+
+
+def prove_in_module(design: Mutated, mutation: Mutation, seconds: float) -> Answer:
+    """The cheap proofs, which let the module's inputs be anything."""
+    circuit, prover = _circuit(design.rtlil, mutation.module, alone=True), _Prover(seconds)
+    graph, differences = miter(circuit, mutation.number, any_state=True)
+    if not differences or "UNSATISFIABLE" in prover.abc(graph.aiger([graph.any(differences.values())]), "iprove"):
+        return Answer(True, "in any state of its module")
+    if circuit.next_state and prover.never_differs(circuit, mutation.number):
+        return Answer(True, "in every reachable state of its module")
+    return Answer(False, "not proved in time")
+
+
+def prove_in_block(design: Mutated, mutation: Mutation, seconds: float) -> Answer:
+    circuit = _circuit(design.rtlil, design.top, alone=False)
+    proved = _Prover(seconds).never_differs(circuit, mutation.number, design.streams.values())
+    if proved is None:
+        return Answer(False, "not proved in time")
+    return Answer(proved, "in every reachable state of the block" if proved else "some input tells it apart")
+
+
+@lru_cache(maxsize=8)
+def _circuit(rtlil: str, module: str, *, alone: bool) -> Circuit:
+    cut = [_CUT_OUT.format(module=module, select=SELECT)] * alone
+    script = "; ".join(["read_rtlil mutants.il", *cut, f"hierarchy -top {module}", _LOWER])
+
+    def lower(folder: Path) -> None:
+        (folder / "mutants.il").write_text(rtlil)
+        run_yosys(folder, script)
+        (folder / "mutants.il").unlink()
+
+    folder = cached_build("aig", (rtlil, script, find_tool("yosys").version), lower)
+    return Circuit.read((folder / "circuit.aag").read_text())
+
+
+def _cpu_seconds() -> float:
+    times = os.times()
+    return time.process_time() + times.children_user + times.children_system
+
+
+class _Prover:
+    """Its time is counted in CPU seconds, so that a busy machine proves as much as an idle one."""
+
+    def __init__(self, seconds: float) -> None:
+        self._deadline = _cpu_seconds() + seconds
+
+    @property
+    def seconds_left(self) -> float:
+        return self._deadline - _cpu_seconds()
+
+    def abc(self, aiger: bytes, commands: str) -> str:
+        yosys = find_tool("yosys")
+        program = yosys.path.with_name("yosys-abc")
+        if not program.exists():
+            raise ToolError(f"proving a mutant equivalent needs {program}")
+        limit = f'ulimit -c 0; ulimit -t {max(1, math.ceil(self.seconds_left))}; exec "$@"'
+        with tempfile.TemporaryDirectory(prefix="bit2rack-") as folder:
+            Path(folder, "miter.aig").write_bytes(aiger)
+            return subprocess.run(
+                ["sh", "-c", limit, "sh", program, "-s", "-c", f"read miter.aig; {commands}"], cwd=folder,
+                env=yosys.environment(), stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False,
+            ).stdout  # fmt: skip
+
+    def never_differs(self, circuit: Circuit, number: int, streams: Collection[StreamPort] = ()) -> bool | None:
+        """None if time runs out. Random inputs say which registers to part, and each counterexample adds another."""
+        everything = set(circuit.register_names.values())
+        graph, differences = miter(circuit, number, apart=everything, watch_all=True, streams=streams)
+        apart: set[str] = set()
+        log = self.abc(graph.aiger(list(differences.values())), "sim3 -a -F 100 -W 4 -R 2") if differences else ""
+        while PORTS not in (failed := [list(differences)[index] for index in _failed_outputs(log)]):
+            if self.seconds_left <= 0:
+                return None
+            apart.update(failed)
+            graph, differences = miter(circuit, number, apart=apart, streams=streams)
+            if not differences:
+                return True
+            aiger = graph.aiger(list(differences.values()))
+            log = self.abc(aiger, f"{_SIMPLIFY}; pdr")
+            if "UNDECIDED" in log:  # what `pdr` says when it is left with nothing but zeros
+                log = self.abc(aiger, f"{_SIMPLIFY}; dprove")
+            if not _failed_outputs(log):
+                return any(words in log for words in _PROVED) or None
+        return False
+
+
+def _failed_outputs(log: str) -> list[int]:
+    return [int(index) for index in re.findall(r"Output +(\d+) (?:of miter .* )?was asserted", log)]

@@ -1,0 +1,55 @@
+"""The cocotb test module that runs the bench's own tests on one mutant after another.
+
+Starting Python in a simulator costs more than killing most mutants. So the simulator starts once, and forks
+at time zero for each mutant: all begin in the same state, and one that crashes takes no other with it.
+"""
+
+import atexit
+import gc
+import inspect
+import os
+import signal
+import sys
+from importlib import import_module
+from pathlib import Path
+
+import cocotb
+from cocotb.handle import Immediate
+
+from ...common.jobs import end_with_parent
+from ..env import environment
+from ..sim.cocotb_run import read_request, write_request
+from .netlist import SELECT
+
+LOG_FILE, STATUS_FILE = "sim.log", "status"
+_WALL_LIMIT_S = 900
+
+
+def _become_a_mutant() -> None:
+    """Returns in each child, which then goes on as an ordinary run in the folder named after its place."""
+    runs = read_request()
+    parent = os.getpid()
+    inspect.stack()  # pyuvm's objections call it, and the first call takes as long as a kill
+    gc.freeze()  # or each child's collector would copy every page
+    for index, (number, request) in enumerate(runs):
+        folder = Path(str(index))
+        folder.mkdir()
+        sys.stdout.flush()
+        if (child := os.fork()) == 0:
+            os.chdir(folder)
+            log = os.open(LOG_FILE, os.O_WRONLY | os.O_CREAT)
+            for descriptor in (1, 2):
+                os.dup2(log, descriptor)
+            signal.alarm(_WALL_LIMIT_S)
+            end_with_parent(parent)
+            atexit.register(os._exit, 0)  # Verilator would wait for idle threads that a fork does not have
+            write_request(Path(), request)
+            getattr(cocotb.top, SELECT).value = Immediate(number)
+            return
+        (folder / STATUS_FILE).write_text(str(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])))
+    os._exit(0)
+
+
+if cocotb.is_simulation:
+    _become_a_mutant()
+    globals().update(vars(import_module(f"{environment.__package__}.tests")))
