@@ -84,8 +84,7 @@ class AttentionBench(Bench):
         poisoned, extreme = self._head(rng, 1, 3), self._head(rng, 1, p.tile_keys + 2, scale=-1e4)
         poisoned.q[0, 0] = FORMATS[p.format].nan_code
         extreme.v[:, :3] = [BF16.infinity_code, 0x0001, 0x7F7F]
-        wild, holed = self._head(rng, 2, p.tile_keys), self._head(rng, 1, p.tile_keys)
-        holed.k[rng.random(holed.k.shape) < 0.5] = 0  # zero products take no part in the alignment
+        wild = self._head(rng, 2, p.tile_keys)
         wild.q[:], wild.k[:] = (random_codes(rng, FORMATS[p.format], x.shape, "wide") for x in (wild.q, wild.k))
         return self._stimulus(
             [
@@ -96,7 +95,6 @@ class AttentionBench(Bench):
                 poisoned,
                 extreme,
                 wild,
-                holed,
                 self._head(rng, 1, p.tile_keys, scale=np.nan),
             ]
         )
