@@ -4,7 +4,7 @@ INSTALLED := .venv/.installed
 # The reference data; see docs/data.md.
 DATA ?= ../shared
 
-.PHONY: all setup test lint blocks benchmarks accuracy claims calibration signoff mutate coverage million-packets full-size variants your-rtl soak installs clean
+.PHONY: all setup test lint blocks benchmarks accuracy claims calibration signoff synth mutate coverage million-packets full-size variants your-rtl soak installs clean
 
 all: setup ## The main job: Verilog, verification, cycles, tokens per second
 	$(BIN)/bit2rack demo
@@ -65,7 +65,7 @@ claims: $(INSTALLED) ## The tables of docs/claims.md
 calibration: $(INSTALLED) ## Fit the shipped constants again after a change to the rack model or to the blocks
 	$(BIN)/bit2rack calibrate $(DATA)/measured --models $(DATA)/models -o system_model/calibration/shipped.json
 
-signoff: coverage mutate million-packets full-size variants your-rtl soak installs ## Slow evidence, kept out of CI
+signoff: coverage synth mutate million-packets full-size variants your-rtl soak installs ## Slow evidence, kept out of CI
 
 coverage: setup ## Planned bins, lines and port toggles; goes on where it stopped
 	mkdir -p build/signoff
@@ -74,6 +74,9 @@ coverage: setup ## Planned bins, lines and port toggles; goes on where it stoppe
 mutate: setup ## 100 netlist mutants of each block; goes on where it stopped
 	mkdir -p build/signoff
 	$(BIN)/bit2rack mutate --resume --json > build/signoff/mutate.json
+
+synth: setup ## The tables of docs/synthesis.md; fails if a target is missed, and goes on where it stopped
+	$(BIN)/python benchmarks/synthesis.py build/signoff/synth.json
 
 million-packets: setup ## From 71 senders through the counted-write receiver
 	$(BIN)/pytest -m signoff --capture=no tests/tb/test_counted_write.py
