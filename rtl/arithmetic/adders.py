@@ -75,6 +75,13 @@ def add_all(m: Any, rows: Sequence[Any], name: str, width: int) -> Any:
     return add(m, x, y, name, width)
 
 
+def sum_exceeds(m: Any, x: Any, y: Any, limit: int, name: str) -> Any:
+    """x + y > limit, for unsigned values, as one comparison with no adder before it."""
+    width = max(len(x), len(y), limit.bit_length())
+    bits, carries = carry_save(m, [x, y, Const((1 << width) - 1 - limit, width)], name, width + 1)
+    return carries > ~bits
+
+
 def partial_products(x: Any, y: Any) -> list[Any]:
     """Rows that sum to the product of two unsigned values, one for each bit of y."""
     return [Mux(bit, x, 0).shift_left(n) for n, bit in enumerate(y)]

@@ -12,7 +12,7 @@ from ...common.parameters.counted_write import (
     Kind,
     Status,
 )
-from ..arithmetic.adders import add, subtract
+from ..arithmetic.adders import add, subtract, sum_exceeds
 from ..toolkit.pipeline import named, new_signal
 from ..toolkit.streams import struct
 
@@ -68,7 +68,7 @@ class Admission:
 
         misaligned = has_data & (flit.offset | flit.size)[:_GRANULE_BITS].any()
         misaligned |= has_counter & flit.counter_offset[:_STRIDE_BITS].any()
-        outside = has_data & (stray | (add(m, flit.offset, flit.size, "end", 33) > parameters.region_bytes))
+        outside = has_data & (stray | sum_exceeds(m, flit.offset, flit.size, parameters.region_bytes, "end"))
         outside |= has_counter & (flit.counter_offset >= parameters.data_start)
         overlaps = has_data & (flit.offset < parameters.data_start)
         refused = named(m, misaligned | outside | overlaps, "refused")

@@ -16,6 +16,8 @@ def test_every_operation_equals_python_s(width):
         (adders.subtract(m, x, y, "s", width), lambda a, b, _: (a - b) % wrap),
         (adders.increment(m, x, carry, "i"), lambda a, _, c: (a + c) % wrap),
         (adders.absolute(m, x, "v"), lambda a, *_: min(a, wrap - a) % (wrap // 2)),
+        (adders.sum_exceeds(m, x, y, wrap // 2 - 1, "e"), lambda a, b, _: a + b >= wrap // 2),
+        (adders.sum_exceeds(m, x, y, wrap // 2, "f"), lambda a, b, _: a + b > wrap // 2),
         (adders.multiply(m, x, short, "m"), lambda a, b, _: a * (b % 32)),
         (
             adders.add_all(m, [short.as_signed(), x, 7, y], "t", width),
