@@ -65,18 +65,28 @@ claims: $(INSTALLED) ## The tables of docs/claims.md
 calibration: $(INSTALLED) ## Fit the shipped constants again after a change to the rack model or to the blocks
 	$(BIN)/bit2rack calibrate $(DATA)/measured --models $(DATA)/models -o system_model/calibration/shipped.json
 
+SIGNOFF := build/signoff
+SIGNOFF_REPORT = $(BIN)/bit2rack report --signoff $(SIGNOFF) -o $(SIGNOFF)/report.html
+
+# Runs bit2rack with the given arguments. A finished result, passed or failed, replaces the last and goes into the report.
+define keep_and_report
+mkdir -p $(SIGNOFF)
+$(BIN)/bit2rack $(1) --resume --json > $(SIGNOFF)/.$@.json; status=$$?; \
+if [ $$status -le 1 ] && [ -s $(SIGNOFF)/.$@.json ]; then \
+	mv $(SIGNOFF)/.$@.json $(SIGNOFF)/$@.json && $(SIGNOFF_REPORT) || exit; fi; exit $$status
+endef
+
 signoff: coverage synth mutate million-packets full-size variants your-rtl soak installs ## Slow evidence, kept out of CI
 
 coverage: setup ## Planned bins, lines and port toggles; goes on where it stopped
-	mkdir -p build/signoff
-	$(BIN)/bit2rack coverage --resume --json > build/signoff/coverage.json
+	$(call keep_and_report,coverage)
 
 mutate: setup ## 100 netlist mutants of each block; goes on where it stopped
-	mkdir -p build/signoff
-	$(BIN)/bit2rack mutate --resume --json > build/signoff/mutate.json
+	$(call keep_and_report,mutate)
 
 synth: setup ## The tables of docs/synthesis.md; fails if a target is missed, and goes on where it stopped
-	$(BIN)/python benchmarks/synthesis.py build/signoff/synth.json
+	$(BIN)/python benchmarks/synthesis.py $(SIGNOFF)/synth.json
+	$(SIGNOFF_REPORT)
 
 million-packets: setup ## From 71 senders through the counted-write receiver
 	$(BIN)/pytest -m signoff --capture=no tests/tb/test_counted_write.py
@@ -91,12 +101,11 @@ variants: setup ## The whole regression on every build of every block, on both s
 	$(BIN)/bit2rack verify --variants
 
 SOAK_SEEDS ?= 50
+SOAK_TESTS := random*,reset*
 
 soak: setup ## 1,000 seeded runs; see docs/regressions.md
-	mkdir -p build/signoff
 	$(BIN)/python -m compileall -q bit2rack common golden rtl tb  # or each simulator might compile them again
-	$(BIN)/bit2rack verify --seeds $(SOAK_SEEDS) --test 'random*,reset*' --tests-per-seed 1 --repeat-every 25 \
-		--resume --json > build/signoff/soak.json
+	$(call keep_and_report,verify --seeds $(SOAK_SEEDS) --test '$(SOAK_TESTS)' --tests-per-seed 1 --repeat-every 25)
 
 installs: setup ## From a wheel and from a git URL, into fresh environments
 	$(BIN)/pytest -m signoff tests/test_install.py
