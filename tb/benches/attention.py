@@ -100,12 +100,34 @@ class AttentionBench(Bench):
         )
 
     def random(self, rng: np.random.Generator, transactions: int) -> Stimulus:
-        def head() -> Head:
+        def head() -> Stimulus:
+            if (choice := rng.random()) < 0.2 and self.parameters.format == "bf16":
+                return self._near_ties(rng)
             keys = int(rng.integers(1, 2 * self.parameters.tile_keys + 5))
             position = int(rng.integers(-2, keys)) if rng.random() < 0.6 else None
-            return self._head(rng, int(rng.integers(1, 3)), keys, position, 2.0 ** rng.uniform(-4, 3))
+            made = self._head(rng, int(rng.integers(1, 3)), keys, position, 2.0 ** rng.uniform(-4, 3))
+            if choice > 0.7:  # each dimension at a size of its own, up to the ends of the range
+                fields = rng.choice([*range(256), *[0, 1, 2, 3, 4, 253, 254, 254] * 32], made.v.shape[1])
+                made.v[:] = made.v & 0x807F | fields << BF16.fraction_bits
+            return self._stimulus([made])
 
-        return self._stimulus(head() for _ in range(transactions))
+        return Stimulus.joined([head() for _ in range(transactions)])
+
+    def _near_ties(self, rng: np.random.Generator, blocks: int = 3) -> Stimulus:
+        """Scores all but half-way between two FP32 values, and so large that their last bit moves the weights.
+
+        Only then do the lowest partial products of the scaling show at the output.
+        """
+        head, dot = self._head(rng, blocks, 2), 1 << 23 | int(rng.integers(1 << 21)) | 1
+        head.q[:], head.k[:] = 0, 0
+        head.q[:, :3] = encode([1 << 16, 1 << 8, 1], BF16)
+        head.k[:, :3] = encode([list(value.to_bytes(3)) for value in (dot, dot + 1)], BF16)
+        stimulus = self._stimulus([head])
+        for beat in stimulus.beats["q"]:
+            misses = (int(miss) for miss in rng.permutation(np.arange(-31, 32, 2)))
+            fractions = [((1 << 22) + miss) * pow(dot, -1, 1 << 23) % (1 << 23) for miss in misses]
+            beat["scale"] = FP32.bias << 23 | next((f for f in fractions if f < 1 << 22), fractions[0])
+        return stimulus
 
     def flood(self, rng: np.random.Generator, transactions: int) -> Stimulus:
         """Each block has a scale and a position of its own, which must stay with it through the queues."""

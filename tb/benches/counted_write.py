@@ -13,6 +13,7 @@ from ...rtl.counted_write import CountedWrite
 from ..env.bench import Bench, Cover, Covers, PairCover, Stimulus, Trace, either, interval_cycles
 from ..env.checker import Checker, Observed, Peer, Reply
 from ..sim.payload import Beat
+from .bit_patterns import run_word
 from .counted_write_checker import CountedWriteChecker
 
 _PROBE_MEMORY_CYCLES = 1
@@ -50,6 +51,33 @@ class _Script:
         for index in range(max(1, -(-size // self.parameters.flit_bytes))):
             kind = Kind.PLAIN if counter is None else Kind.COUNTED
             self.flit(kind, index == 0 or not refused, size=size, index=index, **header | fields)
+
+    def piece(self, counter: int) -> None:
+        """One flit of a packet of any length, at an address with long carries; sometimes a flit beyond its end."""
+        p, rng = self.parameters, self.rng
+        room = min(p.region_bytes - p.data_start, 1 << 16) // GRANULE_BYTES - 1
+        size = GRANULE_BYTES * (1 + run_word(rng.integers, 12) % room)
+        highest = (p.region_bytes - size) // GRANULE_BYTES * GRANULE_BYTES
+        offset = min(max(GRANULE_BYTES * run_word(rng.integers, highest.bit_length() - 4), p.data_start), highest)
+        flits = -(-size // p.flit_bytes)
+        index = int(
+            rng.choice([flits - 1, rng.integers(flits), rng.integers(flits), flits, run_word(rng.integers, 12)])
+        )
+        self.totals[counter] += min(max(size - index * p.flit_bytes, 0), p.flit_bytes)
+        self.flit(Kind.COUNTED, 1, offset=offset, size=size, index=index, counter_offset=counter * COUNTER_STRIDE_BYTES)
+
+    def one_bad_bit(self, counter: int) -> None:
+        """A write that is right but for a single bit, which is too low or too high."""
+        p = self.parameters
+        header = {"offset": p.data_start, "size": GRANULE_BYTES, "counter_offset": counter * COUNTER_STRIDE_BYTES}
+        forbidden = {
+            "offset": [*range(4), *range((p.region_bytes - 1).bit_length(), 32)],
+            "size": range(4),
+            "counter_offset": [*range(8), *range((p.data_start - 1).bit_length(), 32)],
+        }
+        choices = [(field, bit) for field, bits in forbidden.items() for bit in bits]
+        field, bit = choices[self.rng.integers(len(choices))]
+        self.flit(Kind.COUNTED, 1, index=0, **header | {field: header[field] | 1 << bit})
 
     def flag(self, counter: int, amount: int) -> None:
         self.totals[counter] += amount
@@ -111,14 +139,19 @@ class CountedWriteBench(Bench):
     def random(self, rng: np.random.Generator, transactions: int) -> Stimulus:
         p = self.parameters
         script, counters = _Script(p, rng), rng.integers(p.counters, size=3)
+        amount_bits = max(2, p.counter_bits - 4 - transactions.bit_length())  # in all, well within half the range
         for _ in range(transactions):
             counter, size, choice = int(rng.choice(counters)), GRANULE_BYTES * int(rng.integers(1, 7)), rng.random()
-            if choice < 0.7:
-                script.packet(size, counter if choice < 0.55 else None)
-            elif choice < 0.8:
+            if choice < 0.45:
+                script.packet(size, counter if choice < 0.35 else None)
+            elif choice < 0.6:
+                script.piece(counter)
+            elif choice < 0.7:
+                script.one_bad_bit(counter)
+            elif choice < 0.78:
                 script.flit(Kind.BARRIER, 1)
-            elif choice < 0.9:
-                script.flag(counter, int(rng.integers(1, 4)))
+            elif choice < 0.93:
+                script.flag(counter, run_word(rng.integers, amount_bits))
             else:
                 size, fields = script.bad_packets()[rng.integers(len(script.bad_packets()))]
                 script.packet(size, counter, refused=True, **fields)

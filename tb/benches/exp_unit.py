@@ -1,6 +1,7 @@
 """The bench of `exp_unit`."""
 
 from collections.abc import Iterable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from ..env.bench import Bench, Cover, Covers, Stimulus, Trace, change_of, interv
 from ..env.checker import Checker, InOrder
 from ..env.ulps import FLOATS, Floats
 from ..sim.payload import Beat, Beats, split_beats
+from .bit_patterns import one_bit_off, runs
 from .matrix_stimulus import VALUE_CLASSES, value_classes
 
 _FORMATS = [FORMATS[name] for name in EXP_FORMATS]
@@ -61,6 +63,10 @@ class ExpUnitBench(Bench):
         count = self.parameters.lanes * 32 // fmt.bits
         in_range = encode(rng.uniform(-1.2, 1.2, count) * rng.choice([1, 8, -fmt.min_exponent], count), fmt)
         codes = np.where(rng.random(count) < 0.8, in_range, rng.integers(1 << fmt.bits, size=count))
+        fractions = (1 << fmt.fraction_bits) - 1
+        codes = np.where(rng.random(count) < 0.2, codes & ~fractions | runs(rng, fmt.fraction_bits, (count,)), codes)
+        near_corners = one_bit_off(rng, rng.choice(_corner_codes(fmt)[:-SEGMENTS], count), fmt.bits)
+        codes = np.where(rng.random(count) < 0.15, near_corners, codes)
         return {"x": codes.astype(f"<u{fmt.bits // 8}").view("<u4"), "format": _FORMATS.index(fmt)}
 
     def checker(self) -> Checker:
@@ -109,6 +115,7 @@ def _stimulus(beats: Iterable[Beat]) -> Stimulus:
     return Stimulus({"i": beats}, len(beats))
 
 
+@cache
 def _corner_codes(fmt: Format) -> np.ndarray:
     """Every segment, and with both signs: the special values, and each edge of the range with its neighbours."""
     vanishing = fmt.fraction_bits + 1 - fmt.min_exponent

@@ -16,8 +16,12 @@ from ...common.profiles import Arithmetic, Datapath, Mode
 from ...golden.numbers import code_dtype, decode, encode, largest_code
 from ...golden.operands import Operand
 from ...golden.tensor_core import Product, compute
+from .bit_patterns import one_bit_off, runs
 
-FLAVOURS = ("typical", "wide", "tiny", "huge", "mostly_zero", "cancel_c", "cancel_pairs", "special")
+FLAVOURS = (
+    "typical", "wide", "tiny", "huge", "mostly_zero", "cancel_c", "cancel_pairs", "special",
+    "lone", "near_special", "one_sign",
+)  # fmt: skip
 VALUE_CLASSES = ("zero", "subnormal", "positive", "negative", "plus_infinity", "minus_infinity", "nan")
 VALID_NIBBLES = (0x4, 0x8, 0x9, 0xC, 0xD, 0xE)
 
@@ -56,7 +60,8 @@ def random_codes(rng: np.random.Generator, fmt: Format, shape: tuple[int, ...], 
         flavour, (fmt.bias - 3, fmt.bias + 2)
     )
     below = fmt.fraction_bits + fmt.ignored_low_bits
-    codes = rng.integers(max(low, 0), min(high, top) + 1, shape) << below | rng.integers(0, 1 << below, shape)
+    fractions = runs(rng, below, shape) if rng.random() < 0.3 else rng.integers(0, 1 << below, shape)
+    codes = rng.integers(max(low, 0), min(high, top) + 1, shape) << below | fractions
     codes = np.minimum(codes, largest_code(fmt) | (1 << fmt.ignored_low_bits) - 1)
     if fmt.bits > fmt.magnitude_bits:  # the sign, or the bit that UE4M3 ignores
         codes |= rng.integers(0, 2, shape) << (fmt.bits - 1)
@@ -74,6 +79,35 @@ def _sprinkle(rng: np.random.Generator, codes: np.ndarray, fmt: Format) -> None:
     ]
     chosen = rng.random(codes.shape) < 0.3 / codes.shape[-1]
     codes[chosen] = rng.choice(specials, int(chosen.sum()))
+
+
+def _near_special(rng: np.random.Generator, codes: np.ndarray, fmt: Format) -> None:
+    """Make a code or two of each row differ in one bit from a NaN, an infinity or a zero."""
+    chosen = rng.random(codes.shape) < min(0.5, 1.5 / codes.shape[-1])
+    specials = [0, fmt.nan_code, *[fmt.infinity_code] * (fmt.specials == "ieee")]
+    codes[chosen] = one_bit_off(rng, rng.choice(specials, int(chosen.sum())), fmt.bits)
+
+
+def _keep_a_few(rng: np.random.Generator, a: Operand, b: Operand) -> None:
+    """One product, or one in each group of 16, is all that is not zero, so nothing hides its exponent or low bits."""
+    length = a.codes.shape[-1]
+    span = int(rng.choice([min(16, length), length]))
+    kept = np.arange(length) % span == rng.integers(span, size=length).repeat(span)[:length]
+    if length != b.codes.shape[-1]:
+        a.codes[..., ~kept] = 0
+    else:
+        zero_in_a = rng.random(length) < 0.5
+        a.codes[..., ~kept & zero_in_a] = b.codes[..., ~kept & ~zero_in_a] = 0
+
+
+def _fill_the_sum(rng: np.random.Generator, codes: np.ndarray, fmt: Format) -> None:
+    """One sign, one exponent and mostly large fractions, so that the adders' top bits count."""
+    below = fmt.fraction_bits + fmt.ignored_low_bits
+    codes[:] = (
+        rng.integers(1 << below, size=codes.shape) | rng.integers(1 << below) | int(codes.flat[0]) >> below << below
+    )
+    if fmt.specials != "ieee":  # the top exponent may hold a NaN
+        codes[codes & (1 << fmt.magnitude_bits) - 1 > largest_code(fmt)] -= 1
 
 
 def valid_nibbles(datapath: Datapath) -> tuple[int, ...]:
@@ -102,31 +136,38 @@ def random_product(
     mode = mode or choices[rng.integers(len(choices))]
     flavour = flavour or FLAVOURS[rng.integers(len(FLAVOURS))]
 
+    exponents = str(rng.choice(["typical", "wide", "tiny"])) if flavour == "lone" else flavour
+
+    def draw(fmt: Format, shape: tuple[int, ...]) -> np.ndarray:
+        codes = random_codes(rng, fmt, shape, exponents)
+        if rework := {"special": _sprinkle, "near_special": _near_special, "one_sign": _fill_the_sum}.get(flavour):
+            rework(rng, codes, fmt)
+        return codes
+
     def operand(fmt: Format, rows: int, length: int) -> Operand:
-        codes = random_codes(rng, fmt, (1, rows, length), flavour)
-        scales = None
+        codes, scales = draw(fmt, (1, rows, length)), None
         if mode.scale:
-            scales = random_codes(rng, mode.scale, (1, rows, ceil(k / mode.scale.elements_per_scale)), flavour)
+            scales = draw(mode.scale, (1, rows, ceil(k / mode.scale.elements_per_scale)))
         if flavour == "mostly_zero":
             codes[rng.random(codes.shape) < 0.85] &= 1 << (fmt.bits - 1)
-        if flavour == "special":
-            _sprinkle(rng, codes, fmt)
-            if scales is not None and mode.scale:
-                _sprinkle(rng, scales, mode.scale)
         return Operand(codes, fmt, scales, mode.scale)
 
     a, b = operand(mode.a, m, k), operand(mode.b, n, k * (2 if sparse else 1))
     if sparse:
         a = replace(a, metadata=random_metadata(rng, datapath, a.codes.shape))
+    if flavour == "lone":
+        _keep_a_few(rng, a, b)
     if flavour == "cancel_pairs":
         a.codes[..., 1::2] = a.codes[..., : k - 1 : 2] ^ 1 << (mode.a.bits - 1)
         b.codes[..., 1::2] = b.codes[..., : b.k - 1 : 2]
 
-    c = random_codes(rng, mode.result, (1, m, n), "wide" if rng.random() < 0.2 else flavour)
-    c[rng.random(c.shape) < (0.6 if flavour == "tiny" else 0.15)] &= (1 << mode.result.fraction_bits) - 1
-    c[rng.random(c.shape) < 0.15] = 0
+    c = random_codes(rng, mode.result, (1, m, n), "wide" if rng.random() < 0.2 else exponents)
+    c[rng.random(c.shape) < (0.6 if exponents == "tiny" else 0.15)] &= (1 << mode.result.fraction_bits) - 1
+    c[rng.random(c.shape) < (0.5 if flavour == "lone" else 0.15)] = 0
     if flavour == "special":
         _sprinkle(rng, c[..., None], mode.result)
+    if flavour == "near_special":
+        _near_special(rng, c[..., None], mode.result)
     if flavour == "cancel_c":
         dot = compute(Product.of(a, b, None, mode.result), datapath)
         c = dot ^ 1 << (mode.result.bits - 1) ^ rng.integers(0, 4, dot.shape).astype(dot.dtype)

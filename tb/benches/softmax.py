@@ -27,6 +27,7 @@ from ..env.bench import (
 from ..env.checker import Checker, InOrder
 from ..env.ulps import FLOATS, Floats
 from ..sim.payload import Beat, Beats, split_beats
+from .bit_patterns import one_bit_off
 from .matrix_stimulus import VALID_NIBBLES, VALUE_CLASSES, random_codes, value_classes
 
 _ROUNDED = {FLOATS: {"p": Floats(BF16), "sum": Floats(FP32), "reciprocal": Floats(FP32)}}
@@ -82,9 +83,19 @@ class SoftmaxBench(Bench):
 
     def _random_scores(self, rng: np.random.Generator) -> np.ndarray:
         length = int(rng.integers(1, 4 * self.parameters.tile))
-        if rng.random() < 0.15:
+        if (choice := rng.random()) < 0.1:
             return random_codes(rng, FP32, (length,), "wide")
-        spread, centre = 2.0 ** rng.integers(-3, 7), rng.choice([0, 0, 30, -1e4, 1e7])
+        if choice < 0.2:  # neighbours, for the comparisons and for cancellation
+            leader = random_codes(rng, FP32, (1,), str(rng.choice(["typical", "wide"])))
+            return one_bit_off(rng, leader.repeat(length), FP32.bits)
+        if choice < 0.27:
+            specials = encode([-np.inf, -np.inf, np.inf, 0], FP32)
+            return one_bit_off(rng, rng.choice(specials, int(rng.integers(1, 4))), FP32.bits)
+        if choice < 0.45:  # one score makes the sum, so that the low bits of all the others show in it
+            gaps = rng.uniform(0, 6, length) + rng.uniform(0, 26)
+            gaps[rng.integers(min(length, self.parameters.tile))] = rng.random()
+            return encode(rng.choice([0, rng.integers(-300, 300)]) - gaps, FP32)
+        spread, centre = 2.0 ** rng.integers(-3, 7), rng.choice([0, 1, -1]) * 2.0 ** rng.uniform(0, 26)
         values = centre + spread * (rng.standard_normal(length) + rng.choice([0, 0.1]) * np.arange(length))
         rare = rng.random(length) < 0.005
         return encode(np.where(rare, rng.choice([np.nan, np.inf, -np.inf, -np.inf], length), values), FP32)
@@ -93,8 +104,13 @@ class SoftmaxBench(Bench):
         queues: dict[int, list[Beat]] = defaultdict(list)
         for _ in range(transactions):
             row, scores = int(rng.integers(self.parameters.rows)), self._random_scores(rng)
-            beats = self._both_passes(scores, rng.random(len(scores)) < rng.choice([0, 0.3, 0.95]), row)
-            queues[row] += beats if rng.random() < 0.5 else beats[: len(beats) // 2]
+            beats = self._both_passes(scores, rng.random(len(scores)) < rng.choice([0, 0, 0.3, 0.95]), row)
+            queues[row] += beats if rng.random() < 0.7 else beats[: len(beats) // 2]
+        # A longer test has a longer row, whose sum passes through every power of two on its way up.
+        flat = -rng.random(self.parameters.tile * min(1 + transactions**2 // 150, 3 * transactions)) * rng.choice(
+            [0.1, 1]
+        )
+        queues[0] += split_beats(self.row_beats(encode(flat, FP32)))
         beats = shuffled_together(rng, queues)
         return Stimulus({"i": beats}, len(beats))
 

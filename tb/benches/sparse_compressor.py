@@ -14,6 +14,7 @@ from ...rtl.sparse_compressor import SparseCompressor, lane_bits
 from ..env.bench import Bench, Cover, Covers, Stimulus, Trace, either, interval_cycles, latency_cycles
 from ..env.checker import Checker, InOrder
 from ..sim.payload import Beat, split_beats
+from .bit_patterns import one_bit_off
 from .matrix_stimulus import VALID_NIBBLES, value_classes
 
 
@@ -67,13 +68,18 @@ class SparseCompressorBench(SparseBench):
         return Stimulus({"i": beats}, len(beats))
 
     def random(self, rng: np.random.Generator, transactions: int) -> Stimulus:
-        shape = (transactions, self.parameters.lanes)
+        shape, bits = (transactions, self.parameters.lanes), self.format.bits
 
         def sometimes(*chances: float) -> np.ndarray:
             return rng.random(shape) < rng.choice(chances, (transactions, 1))
 
         values = encode(rng.normal(size=shape), self.format)
         values = np.where(sometimes(0, 0, 0.5), rng.integers(1 << lane_bits(self.parameters), size=shape), values)
+        # Rivals that differ in one bit, in a group and from beat to beat; and the neighbours of the corners.
+        leaders = values[:: len(values) // 8 + 1, :1].repeat(len(values) // 8 + 1, axis=0)[:transactions]
+        values = np.where(sometimes(0, 0, 1), one_bit_off(rng, np.broadcast_to(leaders, shape), bits), values)
+        near_corners = one_bit_off(rng, rng.choice(corner_codes(self.format), shape), bits)
+        values = np.where(sometimes(0, 0, 0, 0.5), near_corners, values)
         beats = {
             "values": np.where(sometimes(0, 0, 0, 0.7), rng.choice(corner_codes(self.format), shape), values),
             "masked": sometimes(0, 0, 0.3, 0.8, 1).astype(np.uint8),

@@ -75,10 +75,18 @@ class TileSchedulerBench(Bench):
     def random(self, rng: np.random.Generator, transactions: int) -> Stimulus:
         """A random acyclic graph, whose edges reach both inside the scoreboard and beyond it."""
         p, tiles, totals = self.parameters, [], Counter()
-        first = int(rng.integers(1 << p.tile_bits))
+        numbers = 1 << p.tile_bits
+        first = int(rng.integers(numbers))
         for number in range(first, first + transactions):
             starts = number - rng.integers(1, rng.choice([4, 2 * p.entries]), rng.integers(p.spans + 1))
             spans = tuple(range(start, start + rng.choice([1, 1, 2, 5])) for start in starts)
+            if tiles and rng.random() < 0.25:
+                # A bound one bit away from a tile that may be live, so that each bit of the comparisons decides.
+                near = tiles[-rng.integers(1, min(len(tiles), p.entries) + 1)].number % numbers
+                bound = near ^ 1 << int(rng.integers(p.tile_bits))
+                spans = (*spans[1:], range(bound, numbers) if rng.random() < 0.5 else range(bound + 1))
+                spans = spans[:: rng.choice([1, -1])]
+                number ^= int(rng.choice([0, rng.integers(numbers)]))
             wake = None
             if rng.random() < 0.3:
                 waiter = int(rng.integers(p.waiters))

@@ -16,6 +16,7 @@ from ...rtl.tma import Tma
 from ..env.bench import Bench, Cover, Covers, PairCover, Stimulus, Trace, either, interval_cycles
 from ..env.checker import Checker, InOrder, Observed, Peer, Reply
 from ..sim.payload import Beat
+from .bit_patterns import run_word
 from .tma_beats import copy_beat, copy_of, descriptor_beat, descriptor_of
 
 _DESCRIPTOR_BYTES = 128
@@ -64,8 +65,12 @@ def _stimulus(copies: Sequence[Copy]) -> Stimulus:
     return Stimulus({"i": [copy_beat(copy) for copy in copies]}, len(copies))
 
 
+def _word(random: Random, bits: int) -> int:
+    return random.getrandbits(bits) if random.random() < 0.6 else run_word(random.randrange, bits)
+
+
 def _random_strides(random: Random, rank: int) -> tuple[int, ...]:
-    return tuple(ALIGNMENT_BYTES * random.getrandbits(random.choice([8, STRIDE_BITS])) for _ in range(rank - 1))
+    return tuple(ALIGNMENT_BYTES * _word(random, random.choice([8, STRIDE_BITS, STRIDE_BITS])) for _ in range(rank - 1))
 
 
 def _broken(random: Random, copy: Copy) -> Copy:
@@ -112,10 +117,12 @@ class TmaBench(Bench):
         if address < len(directed) * _DESCRIPTOR_BYTES:
             return directed[address // _DESCRIPTOR_BYTES]
         random = Random(address)
-        rank, element_bytes = random.randint(1, MAX_RANK), random.choice([1, 2, 4, 8])
+        rank, element_bytes = min(random.randint(1, MAX_RANK + 2), MAX_RANK), random.choice([1, 2, 4, 8])
         columns = random.randint(1, min(MAX_BOX, 3 * self.parameters.request_bytes // 2 // element_bytes))
         box = (columns, *(random.choice([1, 1, 2, 3 if rank < 4 else 2]) for _ in range(rank - 1)))
-        sizes = tuple(random.choice([random.randint(1, 2 * extent), random.getrandbits(31)]) for extent in box)
+        sizes = tuple(
+            random.choice([random.randint(1, 2 * extent), _word(random, 31), _word(random, 31)]) for extent in box
+        )
         strides = _random_strides(random, rank)
         return Descriptor(base=0, rank=rank, element_bytes=element_bytes, sizes=sizes, strides=strides, box=box)
 
@@ -154,9 +161,19 @@ class TmaBench(Bench):
             random.choice([0, random.randint(-extent, 0), size - random.randint(0, extent), random.randint(0, size)])
             for size, extent in zip(tensor.sizes, tensor.box, strict=True)
         )
+        if random.random() < 0.6:  # or few tiles of a high rank would read anything, and no address would show
+            start = tuple(
+                random.choice([0, max(0, size - 1), _word(random, 31) % max(1, size)]) for size in tensor.sizes
+            )
+        if random.random() < 0.3:
+            chosen = random.randrange(tensor.rank)
+            far = random.choice([_word(random, 32) - 2**31, (start[chosen] ^ 1 << random.randrange(31))])
+            start = (*start[:chosen], far, *start[chosen + 1 :])
         plain = Copy(address, start, invalidate=random.random() < 0.05)
-        moved = replace(plain, base=ALIGNMENT_BYTES * random.getrandbits(60))
-        sizes = tuple(random.randint(1, min(255, 2 * extent)) for extent in tensor.box)
+        moved = replace(plain, base=ALIGNMENT_BYTES * _word(random, 60))
+        sizes = tuple(
+            random.choice([random.randint(1, min(255, 2 * extent)), 1 << random.randrange(8)]) for extent in tensor.box
+        )
         reshaped = replace(moved, start=(0,) * tensor.rank, shape=Shape(sizes, _random_strides(random, tensor.rank)))
         return random.choice([plain, plain, moved, reshaped, _broken(random, reshaped)])
 
@@ -186,7 +203,7 @@ class TmaBench(Bench):
                 latency = _PROBE_MEMORY_CYCLES if probe else random.choice([1, 1, 3, 12])
                 due_cycle = max(due_cycle, seen.cycle + latency)
                 descriptor = timed if probe else self.descriptor_at(seen.beat["address"])
-                moved = replace(descriptor, base=ALIGNMENT_BYTES * random.getrandbits(60))
+                moved = replace(descriptor, base=ALIGNMENT_BYTES * _word(random, 60))
                 yield Reply("descriptor", descriptor_beat(moved), due_cycle - seen.cycle)
             elif seen.beat.get("last") and further:
                 yield Reply("i", copy_beat(further.popleft()))

@@ -26,6 +26,8 @@ class Context:
     ledger: Ledger
     in_reset: bool = True
     """Changed on falling edges only, so every driver sees it at the same rising one."""
+    holding: bool = False
+    """No output is taken, whatever the test's pattern."""
 
     def random(self, purpose: str) -> Random:
         """A generator of its own for each user, so that the order in which coroutines wake changes nothing."""
@@ -132,7 +134,7 @@ class Backpressure(uvm_component):
         )
         ready = False
         while True:
-            pins.ready.value = ready
+            pins.ready.value = ready and not self.context.holding
             if pattern == "after_valid":
                 await FallingEdge(clock)
                 ready = str(pins.valid.value) == "1" and not ready

@@ -4,6 +4,7 @@ from typing import Any
 
 import cocotb
 import numpy as np
+from cocotb.triggers import FallingEdge
 from pyuvm import ConfigDB, uvm_root, uvm_test
 
 from ..sim.cocotb_run import read_request
@@ -70,7 +71,7 @@ class ProbeTest(StreamTest):
 
 
 class ResetTest(StreamTest):
-    """Resets once with input half sent, and once with results half out."""
+    """Resets with input half sent, with results half out, and with every buffer full."""
 
     async def disturb(self) -> None:
         ledger = self.context.ledger
@@ -83,6 +84,20 @@ class ResetTest(StreamTest):
             while ledger.compared < results if mid_output else len(ledger.handshakes[stream]) < inputs:
                 await self.env.step()
             await self.env.reset()
+        compared = ledger.compared
+        self.env.send(self.bench.flood(self.rng, self.context.request.transactions))
+        while ledger.compared == compared:
+            await self.env.step()
+        await self._hold(True)
+        for _ in range(self.bench.fill_cycles):
+            await self.env.step()
+        await self.env.reset()
+        await self._hold(False)
+
+    async def _hold(self, holding: bool) -> None:
+        await FallingEdge(self.context.dut.clk)  # so that every receiver sees it at the same rising edge
+        self.context.holding = holding
+        await self.env.step()
 
 
 _CLASSES = {"directed": DirectedTest, "random": RandomTest, "flood": FloodTest, "reset": ResetTest, "probe": ProbeTest}

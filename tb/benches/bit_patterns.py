@@ -1,0 +1,28 @@
+"""Words that uniform bits almost never give, for the logic that only a wide coincidence exercises."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+
+def runs(rng: np.random.Generator, bits: int, shape: tuple[int, ...] = ()) -> np.ndarray:
+    """A few long runs of ones and zeros: carries that travel far, ties, and a lone sticky bit."""
+    edges = rng.integers(bits + 1, size=(4, *shape))
+    edges[2:] *= rng.random(shape) < 0.5
+    lone = rng.random(shape) < 0.3
+    edges[1] = np.where(lone, np.maximum(edges[0], 1) - 1, edges[1])
+    return np.bitwise_xor.reduce((1 << edges) - 1)
+
+
+def run_word(below: Callable[[int], Any], bits: int) -> int:
+    """One such word, of any width. `below(n)` draws a number less than n."""
+    word = 0
+    for _ in range(1 + below(4)):
+        word ^= (1 << int(below(bits + 1))) - 1
+    return word
+
+
+def one_bit_off(rng: np.random.Generator, words: np.ndarray, bits: int) -> np.ndarray:
+    """Each bit of a comparison must decide it alone."""
+    return np.asarray(words, np.int64) ^ 1 << rng.integers(bits, size=np.shape(words))
