@@ -13,10 +13,11 @@ from ...rtl.counted_write import CountedWrite
 from ..env.bench import Bench, Cover, Covers, PairCover, Stimulus, Trace, either, interval_cycles
 from ..env.checker import Checker, Observed, Peer, Reply
 from ..sim.payload import Beat
-from .bit_patterns import run_word
+from .bit_patterns import one_bit_off, run_word
 from .counted_write_checker import CountedWriteChecker
 
 _PROBE_MEMORY_CYCLES = 1
+_SWEPT_COUNTERS = 64
 
 
 class _Script:
@@ -56,9 +57,11 @@ class _Script:
         """One flit of a packet of any length, at an address with long carries; sometimes a flit beyond its end."""
         p, rng = self.parameters, self.rng
         room = min(p.region_bytes - p.data_start, 1 << 16) // GRANULE_BYTES - 1
-        size = GRANULE_BYTES * (1 + run_word(rng.integers, 12) % room)
+        size = GRANULE_BYTES * (1 + int(rng.choice([run_word(rng.integers, 12), rng.integers(room)])) % room)
         highest = (p.region_bytes - size) // GRANULE_BYTES * GRANULE_BYTES
         offset = min(max(GRANULE_BYTES * run_word(rng.integers, highest.bit_length() - 4), p.data_start), highest)
+        if rng.random() < 0.3:  # it ends where the region does
+            offset = highest
         flits = -(-size // p.flit_bytes)
         index = int(
             rng.choice([flits - 1, rng.integers(flits), rng.integers(flits), flits, run_word(rng.integers, 12)])
@@ -128,6 +131,9 @@ class CountedWriteBench(Bench):
         script.flag(last, -40)
         script.packet(64, last)  # across the wrap
         script.wait(last, waiter=2)
+        for counter in range(1, min(last, _SWEPT_COUNTERS)):  # each must start from zero, whatever memory holds
+            script.flag(counter, counter)
+            script.wait(counter, waiter=counter)
         script.packet(80, None)
         script.flit(Kind.BARRIER, 1)
         script.flit(Kind.BARRIER, 1)
@@ -138,7 +144,8 @@ class CountedWriteBench(Bench):
 
     def random(self, rng: np.random.Generator, transactions: int) -> Stimulus:
         p = self.parameters
-        script, counters = _Script(p, rng), rng.integers(p.counters, size=3)
+        script, first = _Script(p, rng), rng.integers(p.counters)
+        counters = [first, *one_bit_off(rng, np.full(2, first), p.counters.bit_length() - 1)]
         amount_bits = max(2, p.counter_bits - 4 - transactions.bit_length())  # in all, well within half the range
         for _ in range(transactions):
             counter, size, choice = int(rng.choice(counters)), GRANULE_BYTES * int(rng.integers(1, 7)), rng.random()
