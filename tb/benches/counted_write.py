@@ -17,7 +17,6 @@ from .bit_patterns import one_bit_off, run_word
 from .counted_write_checker import CountedWriteChecker
 
 _PROBE_MEMORY_CYCLES = 1
-_SWEPT_COUNTERS = 64
 
 
 class _Script:
@@ -128,12 +127,11 @@ class CountedWriteBench(Bench):
         for counter in range(1, last):  # a random test uses only three
             script.flag(counter, counter)
             script.wait(counter, waiter=counter)
+            # One wait fails if the counter is too low, and this one if it is too high.
+            script.wait(counter, waiter=counter + 1, short_by=2 ** (p.counter_bits - 1) - 1)
         script.flag(last, -40)
         script.packet(64, last)  # across the wrap
         script.wait(last, waiter=2)
-        for counter in range(1, min(last, _SWEPT_COUNTERS)):  # each must start from zero, whatever memory holds
-            script.flag(counter, counter)
-            script.wait(counter, waiter=counter)
         script.packet(80, None)
         script.flit(Kind.BARRIER, 1)
         script.flit(Kind.BARRIER, 1)

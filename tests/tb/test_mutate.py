@@ -49,7 +49,7 @@ def test_a_weak_selection_leaves_survivors_that_backpressure_kills(capsys):
 def trial_parts():
     bench = bench_for(Design.of(overrides=TINY), BLOCK)
     original = to_verilog(bench.block(), BLOCK)
-    design = apply(original, *draw(original, range(1, 3), seed=1))
+    design = apply(original, *draw(original, range(1, 21), seed=3))
     return design, Request(bench, design.streams, matching_tests("directed"), 1, 4)
 
 
@@ -58,6 +58,14 @@ def test_a_build_that_fails_unmutated_kills_nothing(trial_parts):
     other_format = SparseDecompressorBench(replace(request.bench.parameters, format="e4m3"))
     with pytest.raises(bit2rack.CheckFailed, match="fails with no mutation"):
         run_trials("icarus", design, replace(request, bench=other_format), [1])
+
+
+def test_no_mutant_that_is_killed_can_be_proved(trial_parts):
+    design, request = trial_parts
+    killed = [number for number, trial in run_trials("icarus", design, request, range(1, 9)).items() if trial.kill]
+    assert killed
+    for mutation in draw(to_verilog(request.bench.block(), BLOCK), range(1, 21), seed=3)[1]:
+        assert mutation.number not in killed or not prove_in_module(design, mutation, 5).equivalent
 
 
 def test_a_simulator_that_stops_is_no_kill(trial_parts):
