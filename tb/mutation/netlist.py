@@ -16,7 +16,11 @@ SELECT = "mutant"
 """The input that picks a mutation by its number. Zero picks none."""
 SELECT_BITS = 16
 
-_OPTIMISE = "proc -norom; opt -keepdc; wreduce -keepdc; opt -keepdc; opt_clean -purge; memory_collect"
+# `proc` leaves the address and data of an idle write port undefined, which would hide a fault in its enable.
+_OPTIMISE = (
+    "proc -norom; opt_expr -keepdc -mux_undef t:$memwr* %m; "
+    "opt -keepdc; wreduce -keepdc; opt -keepdc; opt_clean -purge; memory_collect"
+)
 # A memory cell has pins for read registers that these designs do not use.
 _NOT_LOGIC = ("CLK", "RD_CLK", "WR_CLK", "RD_ARST", "RD_SRST", "RD_EN")
 _FORMULAS = {
