@@ -106,7 +106,7 @@ class TmaBench(Bench):
             matrix,
             replace(matrix, rank=1, element_bytes=8, sizes=(2**32 - 1,), box=(MAX_BOX,)),
             replace(matrix, sizes=(9, 2**32 - 1), strides=(_LARGEST_STRIDE,), box=(1, MAX_BOX)),
-            *(replace(five_d, box=tuple(17 if n == d else 1 for n in range(MAX_RANK))) for d in range(2, MAX_RANK)),
+            *(replace(five_d, box=tuple(MAX_BOX if n == d else 1 for n in range(MAX_RANK))) for d in range(2, MAX_RANK)),
             replace(matrix, rank=0),
             replace(matrix, rank=MAX_RANK + 1),
         ]
@@ -120,6 +120,9 @@ class TmaBench(Bench):
         rank, element_bytes = min(random.randint(1, MAX_RANK + 2), MAX_RANK), random.choice([1, 2, 4, 8])
         columns = random.randint(1, min(MAX_BOX, 3 * self.parameters.request_bytes // 2 // element_bytes))
         box = (columns, *(random.choice([1, 1, 2, 3 if rank < 4 else 2]) for _ in range(rank - 1)))
+        if rank > 1 and random.random() < 0.15:  # one long dimension
+            long = random.randrange(1, rank)
+            box = tuple(random.randint(3, 12) if n == long else 1 for n in range(rank))
         sizes = tuple(
             random.choice([random.randint(1, 2 * extent), _word(random, 31), _word(random, 31)]) for extent in box
         )
@@ -182,7 +185,12 @@ class TmaBench(Bench):
         # Addresses one bit apart, so that every bit of a tag matters.
         near = random.getrandbits(64)
         addresses = [near ^ 1 << random.randrange(64) for _ in range(self.parameters.cache_entries + 3)]
-        return _stimulus([self.random_copy(random, random.choice(addresses)) for _ in range(transactions)])
+        copies = []
+        for _ in range(transactions):
+            if random.random() < 0.25:  # so that a longer test meets more tensors
+                addresses[random.randrange(len(addresses))] = near = near ^ 1 << random.randrange(64)
+            copies.append(self.random_copy(random, random.choice(addresses)))
+        return _stimulus(copies)
 
     def checker(self) -> Checker:
         return _TileChecker(_Model(self.parameters))
