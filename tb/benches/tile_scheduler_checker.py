@@ -44,6 +44,7 @@ class LaunchChecker(Checker):
         self._running_slots: set[int] = set()
         self._port_free_cycle = 0
         self._unlaunched = 0
+        self._entries, self._last_done_cycle = parameters.entries, -1
 
     def observe(self, seen: Observed) -> int:
         if not seen.is_input:
@@ -53,6 +54,11 @@ class LaunchChecker(Checker):
             if seen.beat["slot"] not in self._running_slots:
                 return 0
             self._running_slots.remove(seen.beat["slot"])
+            self._last_done_cycle = seen.cycle
+        elif seen.stream == "tile" and seen.cycle > seen.offered_cycle:
+            held = self._unlaunched + len(self._running_slots) + (self._last_done_cycle == seen.cycle - 1)
+            if held < self._entries:
+                raise Mismatch(f"had to wait with only {held} of {self._entries} entries in use")
         self._unlaunched += seen.stream == "tile"
         self._in_flight.append(seen)
         return 0
