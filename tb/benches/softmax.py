@@ -94,7 +94,7 @@ class SoftmaxBench(Bench):
         if choice < 0.45:  # one score makes the sum, so that the low bits of all the others show in it
             gaps = rng.uniform(0, 6, length) + rng.uniform(0, 26)
             gaps[rng.integers(min(length, self.parameters.tile))] = rng.random()
-            return encode(rng.choice([0, rng.integers(-300, 300)]) - gaps, FP32)
+            return encode(rng.choice([0, int(rng.integers(-300, 300))]) - gaps, FP32)
         spread, centre = 2.0 ** rng.integers(-3, 7), rng.choice([0, 1, -1]) * 2.0 ** rng.uniform(0, 26)
         values = centre + spread * (rng.standard_normal(length) + rng.choice([0, 0.1]) * np.arange(length))
         rare = rng.random(length) < 0.005

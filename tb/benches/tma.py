@@ -106,7 +106,10 @@ class TmaBench(Bench):
             matrix,
             replace(matrix, rank=1, element_bytes=8, sizes=(2**32 - 1,), box=(MAX_BOX,)),
             replace(matrix, sizes=(9, 2**32 - 1), strides=(_LARGEST_STRIDE,), box=(1, MAX_BOX)),
-            *(replace(five_d, box=tuple(MAX_BOX if n == d else 1 for n in range(MAX_RANK))) for d in range(2, MAX_RANK)),
+            *(
+                replace(five_d, box=tuple(MAX_BOX if n == d else 1 for n in range(MAX_RANK)))
+                for d in range(2, MAX_RANK)
+            ),
             replace(matrix, rank=0),
             replace(matrix, rank=MAX_RANK + 1),
         ]
