@@ -20,7 +20,7 @@ def blocks_read():
     def watched(name, timing):
         class Watched(BlockTiming):
             def __getattribute__(self, field):
-                if field in BlockTiming.model_fields:
+                if field in BlockTiming.model_fields and field != "user_rtl":  # that one only goes into a note
                     read.add(name)
                 return super().__getattribute__(field)
 
