@@ -11,6 +11,8 @@ all: setup ## The main job: Verilog, verification, cycles, tokens per second
 
 setup: $(INSTALLED) ## The virtual environment and the simulators
 	$(BIN)/bit2rack setup
+	@# Where Python may not write bytecode by itself, every simulator would compile the source again.
+	$(BIN)/python -m compileall -q bit2rack cli common golden rtl system_model tb
 
 $(INSTALLED): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "bit2rack needs Python 3.11 or later; try make PYTHON=python3.11")'
@@ -104,7 +106,6 @@ SOAK_SEEDS ?= 50
 SOAK_TESTS := random*,reset*
 
 soak: setup ## 1,000 seeded runs; see docs/regressions.md
-	$(BIN)/python -m compileall -q bit2rack common golden rtl tb  # or each simulator might compile them again
 	$(call keep_and_report,verify --seeds $(SOAK_SEEDS) --test '$(SOAK_TESTS)' --tests-per-seed 1 --repeat-every 25)
 
 installs: setup ## From a wheel and from a git URL, into fresh environments
