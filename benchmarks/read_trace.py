@@ -1,14 +1,14 @@
 """CPU time and peak memory of reading a made-up trace of a million requests, in each layout."""
 
+import sys
 import tempfile
-import time
-from concurrent.futures import ProcessPoolExecutor
 from datetime import datetime, timedelta
 from pathlib import Path
 
-from bit2rack.system_model.workloads.traces import read_trace
+from process import run
 
 REQUESTS = 1_000_000
+READ = "import sys; from bit2rack.system_model.workloads.traces import read_trace as r; print(len(r(sys.argv[1])))"
 AZURE = "TIMESTAMP,ContextTokens,GeneratedTokens\n"
 LAYOUTS = {
     "Azure": (AZURE, "{date}+00:00,{tokens},200\n"),
@@ -16,14 +16,6 @@ LAYOUTS = {
     "plain": ("arrival_s,input,output\n", "{ms}e-3,{tokens},200\n"),
     "Mooncake": ("", '{{"timestamp": {ms}, "input_length": {tokens}, "output_length": 200, "hash_ids": [0, {ms}]}}\n'),
 }
-
-
-def measure(path: Path) -> str:
-    start_s = time.process_time()
-    requests = len(read_trace(path))
-    cpu_s = time.process_time() - start_s
-    peak_mb = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
-    return f"{requests:,} requests in {cpu_s:.1f} CPU s, {peak_mb:.0f} MB"
 
 
 def main() -> None:
@@ -35,8 +27,8 @@ def main() -> None:
                 file.write(header)
                 for ms in range(0, 37 * REQUESTS, 37):
                     file.write(line.format(ms=ms, date=start + timedelta(milliseconds=ms), tokens=600 + ms % 8000))
-            with ProcessPoolExecutor(1) as fresh:
-                print(f"{name}: {fresh.submit(measure, path).result()}", flush=True)
+            done = run(Path(sys.executable), "-c", READ, path)
+            print(f"{name}: {int(done.out):,} requests in {done.cpu_s:.1f} CPU s, {done.megabytes:.0f} MB", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,14 +1,14 @@
 """The coefficient table of the exponential unit, and its CSV form."""
 
-import csv
 import re
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cache
 from pathlib import Path
 
+from .csv_file import bad_cell, column_name, stream_csv
 from .errors import InputError
-from .files import PathLike, read_text
+from .files import PathLike, open_text
 
 DEFAULT_TABLE_PATH = Path(__file__).with_name("exp_table.csv")
 
@@ -62,47 +62,26 @@ def _default_table() -> ExpTable:
 
 
 def _read_table(path: PathLike) -> ExpTable:
-    lines = read_text(path, max_bytes=_MAX_FILE_BYTES).split("\n")
+    with open_text(path, max_bytes=_MAX_FILE_BYTES) as file:
+        header, _, lines = stream_csv(file, path, set(COEFFICIENT_BITS).issubset, "it must name c0, c1 and c2")
+        columns = [column_name(title) for title in header]
+        rows = [
+            tuple(_coefficient(path, line, name, cells[columns.index(name)].lower()) for name in COEFFICIENT_BITS)
+            for line, cells in lines
+        ]
     try:
-        return ExpTable(_parse_rows(lines))
-    except (InputError, csv.Error) as error:
+        return ExpTable(tuple(rows))
+    except InputError as error:
         raise InputError(f"{path}: {error}") from error
 
 
-def _cells(line: str, delimiter: str) -> list[str]:
-    return [cell.strip().lower() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
-
-
-def _find_header(lines: list[str]) -> tuple[int, str, list[str]]:
-    """Its line number, the delimiter that it uses, and its cells. A title may stand above it."""
-    for number, line in enumerate(lines, 1):
-        for delimiter in ",;\t|":
-            header = _cells(line, delimiter)
-            if all(header.count(name) == 1 for name in COEFFICIENT_BITS):
-                return number, delimiter, header
-    raise InputError("no header names each of c0, c1 and c2 once")
-
-
-def _parse_rows(lines: list[str]) -> tuple[Row, ...]:
-    header_line, delimiter, header = _find_header(lines)
-    rows = []
-    for number, line in enumerate(lines[header_line:], header_line + 1):
-        cells = _cells(line, delimiter)
-        if any(cells[len(header) :]):
-            raise InputError(f"line {number} has more cells than the header")
-        if any(cells):
-            named = dict(zip(header, cells, strict=False))
-            rows.append(tuple(_parse_number(named.get(c, ""), f"{c} on line {number}") for c in COEFFICIENT_BITS))
-    return tuple(rows)
-
-
-def _parse_number(text: str, where: str) -> int:
+def _coefficient(path: PathLike, line: int, column: str, text: str) -> int:
     if re.fullmatch(r"0x[0-9a-f]{1,16}", text):
         return int(text, 16)
     if re.fullmatch(r"[0-9]{1,20}(\.[0-9]{0,20})?(e[+-]?[0-9]{1,2})?", text):
         number = Decimal(text)  # numpy and MATLAB save whole numbers as floats
         if int(number.as_tuple().exponent) > 0:
-            raise InputError(f"{where} may have been rounded to {text}; write all of its digits")
+            raise bad_cell(path, line, column, f"{text} may have been rounded; write all of its digits")
         if number == int(number):
             return int(number)
-    raise InputError(f"{where} must be an unsigned whole number, in decimal or 0x hexadecimal, not {text[:40]!r}")
+    raise bad_cell(path, line, column, f"{text[:40]!r} is not an unsigned whole number in decimal or 0x hexadecimal")

@@ -14,8 +14,8 @@ from .hardware.measured import replacement_notes
 from .hardware.schema import System
 from .hardware.summary import SystemSummary, summarise_system
 from .inference.engine import ENGINES
-from .inference.phases import Speculation
-from .inference.placement import place, prefill_system
+from .inference.phases import checked_speculation
+from .inference.placement import checked_ways, place, prefill_system
 from .inference.summary import Disaggregation, Estimate, Service, summarise_estimate
 from .inference.worker import Workload
 from .models.catalog import load_model
@@ -23,7 +23,6 @@ from .models.precision import choose_precision
 from .models.summary import ModelSummary, summarise_model
 
 _MAX_COUNT = 10**9
-_MAX_WAYS = 1024
 
 
 def system(
@@ -95,13 +94,11 @@ def estimate(
     `sparse_attention` keeps two of every four scores, which is lossy.
     """
     counts = {"prefill_workers": prefill_workers, "decode_workers": decode_workers}
-    ways = {"tp": tp, "pp": pp, "attn_dp": attn_dp, "ep": ep}
-    prefill_ways = {"tp": prefill_tp, "pp": prefill_pp, "attn_dp": prefill_attn_dp, "ep": prefill_ep}
+    ways = checked_ways(tp, pp, attn_dp, ep)
+    prefill_ways = checked_ways(prefill_tp, prefill_pp, prefill_attn_dp, prefill_ep, prefix="prefill_")
+    speculation = checked_speculation(draft_tokens, acceptance)
     require_counts(_MAX_COUNT, isl=isl, osl=osl, concurrency=concurrency, **counts)
-    require_counts(_MAX_WAYS, **ways, **{f"prefill_{name}": count for name, count in prefill_ways.items()})
-    require_counts(defaults.MAX_DRAFT_TOKENS, draft_tokens=draft_tokens or None)
     require_range("length_spread", length_spread, 0, 1)
-    require_range("acceptance", acceptance, 0, 1)
     require_choice("engine", engine, ENGINES)
     hardware = system if isinstance(system, System) else load_system(system)
     replacements, constants, loaded = given_blocks(blocks), load_calibration(calibration), load_model(model)
@@ -117,7 +114,5 @@ def estimate(
     notes = replacement_notes(hardware, replacements)
     if not (tp or pp or attn_dp):
         notes.append("The layout is the smallest that fits, which need not be the fastest.")
-    service = Service(
-        Workload(isl, osl, concurrency), engine, length_spread, Speculation(int(draft_tokens), acceptance)
-    )
+    service = Service(Workload(isl, osl, concurrency), engine, length_spread, speculation)
     return summarise_estimate(hardware, worker, service, split, notes)

@@ -6,6 +6,7 @@ The fields of `Prefill` and `Decode` are plain numbers in an estimate, and array
 from math import ceil
 from typing import NamedTuple
 
+from ...common.errors import require_counts, require_range
 from ..costs.device import Device, remembered
 from ..costs.numbers import Number, larger
 from .batch import Batch
@@ -14,6 +15,8 @@ from .roofline import add_rooflines
 from .step import Operation, draft_step, step
 from .step_time import StepSums, decode_scales, named_seconds, prefill_scales, sum_step
 from .worker import Worker, Workload
+
+_MAX_DRAFT_TOKENS = 64
 
 
 class Speculation(NamedTuple):
@@ -27,6 +30,13 @@ class Speculation(NamedTuple):
 
 
 NO_SPECULATION = Speculation()
+
+
+def checked_speculation(draft_tokens: int, acceptance: float) -> Speculation:
+    require_range("draft_tokens", draft_tokens, 0, _MAX_DRAFT_TOKENS)
+    require_counts(_MAX_DRAFT_TOKENS, draft_tokens=draft_tokens or None)
+    require_range("acceptance", acceptance, 0, 1)
+    return Speculation(int(draft_tokens), acceptance)
 
 
 class Kernels(NamedTuple):

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import product
 
-from ...common.errors import InputError
+from ...common.errors import InputError, require_counts
 from ..costs.device import Device
 from ..dtypes import Precision
 from ..hardware.schema import System
@@ -17,6 +17,16 @@ from ..models.layers import Model
 from .worker import Layout, Worker, Workload
 
 MAX_CHOSEN_GPUS = 64
+_MAX_WAYS = 1024
+
+
+def checked_ways(
+    tp: int | None, pp: int | None, attn_dp: int | None, ep: int | None, *, prefix: str = ""
+) -> dict[str, int | None]:
+    """The arguments of `place` that shape a worker. An error names the option with its `prefix`."""
+    ways = {"tp": tp, "pp": pp, "attn_dp": attn_dp, "ep": ep}
+    require_counts(_MAX_WAYS, **{prefix + name: count for name, count in ways.items()})
+    return ways
 
 
 def place(

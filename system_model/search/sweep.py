@@ -18,7 +18,7 @@ from ..costs.device import Device
 from ..hardware.catalog import load_system
 from ..hardware.measured import replacement_notes
 from ..inference.engine import ENGINES
-from ..inference.phases import Speculation
+from ..inference.phases import checked_speculation
 from ..inference.placement import prefill_system
 from ..inference.summary import LOSSY, Estimate
 from ..inference.worker import Layout
@@ -79,8 +79,7 @@ def sweep(
     require_counts(10**9, isl=isl, osl=osl, gpus=gpus)
     require_range("max_ttft_ms", max_ttft_ms, 0)
     require_range("max_tpot_ms", max_tpot_ms, 0)
-    require_range("draft_tokens", draft_tokens, 0, defaults.MAX_DRAFT_TOKENS)
-    require_range("acceptance", acceptance, 0, 1)
+    speculation = checked_speculation(draft_tokens, acceptance)
     require_writable(output)
     require_choice("mode", mode, MODES)
     require_choice("engine", engine, ENGINES)
@@ -97,7 +96,6 @@ def sweep(
     if not candidates:
         raise InputError(f"{loaded.name} in {precision.weights.name} does not fit in memory on {gpus} {device.name}")
 
-    speculation = Speculation(int(draft_tokens), acceptance)
     search = Search(gpus, prefill_gpus, isl, osl, engine, speculation, max_ttft_ms / 1e3, max_tpot_ms / 1e3, scheduler)
     results = [search.aggregated(candidates)] if mode != "disaggregated" else []
     if mode != "aggregated":

@@ -18,7 +18,7 @@ from ..hardware.measured import replacement_notes
 from ..hardware.schema import System
 from ..inference import placement
 from ..inference.engine import ENGINES
-from ..inference.phases import Speculation
+from ..inference.phases import checked_speculation
 from ..inference.summary import LOSSY
 from ..models.catalog import load_model
 from ..models.precision import choose_precision
@@ -33,7 +33,6 @@ from .plan import KV_LINKS, Planner, choose_kv_link
 from .results import Served, close_ledger, goodput, percentiles_ms, pool_use, power_use
 
 _MAX_GPUS = 100_000
-_MAX_WAYS = 1024
 _MAX_SPAN_S = 1e9
 _UNVALIDATED = "Step times are calibrated, but no measured trace checks the queueing, so no error band applies."
 
@@ -89,13 +88,11 @@ def serve_trace(
     One pool of `gpus` prefills and decodes, unless `decode_gpus` or a `prefill_` option is given; then `tp`, `pp`,
     `attn_dp` and `ep` are a decode worker's. `output` gets a CSV row for each request.
     """
-    ways = {"tp": tp, "pp": pp, "attn_dp": attn_dp, "ep": ep}
-    prefill_ways = {"tp": prefill_tp, "pp": prefill_pp, "attn_dp": prefill_attn_dp, "ep": prefill_ep}
-    require_counts(_MAX_WAYS, **ways, **{f"prefill_{name}": count for name, count in prefill_ways.items()})
+    ways = placement.checked_ways(tp, pp, attn_dp, ep)
+    prefill_ways = placement.checked_ways(prefill_tp, prefill_pp, prefill_attn_dp, prefill_ep, prefix="prefill_")
+    speculation = checked_speculation(draft_tokens, acceptance)
     require_counts(_MAX_GPUS, gpus=gpus, prefill_gpus=prefill_gpus, decode_gpus=decode_gpus)
     require_counts(10**9, max_batch=max_batch, max_context=max_context, limit=limit)
-    require_counts(defaults.MAX_DRAFT_TOKENS, draft_tokens=draft_tokens or None)
-    require_range("acceptance", acceptance, 0, 1)
     _require_within(0, inf, max_ttft_ms=max_ttft_ms, max_tpot_ms=max_tpot_ms)
     _require_within(0, 1e9, host_kv_gb=host_kv_gb, storage_kv_gb=storage_kv_gb, power_cap_w=power_cap_w)
     _require_within(1e-6, 1e9, speedup=speedup, kv_link_gb_per_s=kv_link_gb_per_s, power_budget_kw=power_budget_kw)
@@ -117,7 +114,7 @@ def serve_trace(
         choose_precision(loaded, Device(prefill_hardware, replacements, constants), *names)
     sessions, context = _sessions(trace, speedup, limit, seed), max_context or loaded.max_context or inf
     planner = Planner(
-        loaded, precision, replacements, constants, engine, Speculation(int(draft_tokens), acceptance),
+        loaded, precision, replacements, constants, engine, speculation,
         sparse_attention, demand_of(sessions, context), context, max_batch,
         choose_kv_link(kv_link, prefill_hardware, hardware) if split else kv_link, kv_link_gb_per_s,
         host_kv_gb, storage_kv_gb, power_cap_w,

@@ -89,7 +89,7 @@ class Cluster:
             yield env.timeout(self.plan.request_s)
             rank = self._route(0, flight)
             flight.prefill_worker = flight.decode_worker = rank.server.name
-            rank.server.receive(flight, rank)
+            rank.server.take_prompt(flight, rank)
             yield ended
 
     def _rejection(self, request: Request) -> str:

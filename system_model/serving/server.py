@@ -42,7 +42,7 @@ class Server:
         self.joules = [0.0] * 4
         """Above idle, for each field of `Draw`."""
         self._budget = pool.worker.device.constants.prefill_chunk_tokens
-        self._received_prompts: list[tuple[Rank, Flight]] = []
+        self._new_prompts: list[tuple[Rank, Flight]] = []
         self._lagging: deque[tuple[int, Rank, Flight]] = deque()
         self._turn = 0
         self._prefill_by_turn: int | None = None
@@ -53,9 +53,9 @@ class Server:
         if not self._woken.triggered:
             self._woken.succeed()
 
-    def receive(self, flight: Flight, rank: Rank) -> None:
+    def take_prompt(self, flight: Flight, rank: Rank) -> None:
         rank.expect(flight)
-        self._received_prompts.append((rank, flight))
+        self._new_prompts.append((rank, flight))
         self.wake()
 
     def _run(self) -> Generator[simpy.Event, None, None]:
@@ -115,13 +115,13 @@ class Server:
 
     def _queue_prompts(self) -> int:
         """A running engine has scheduled its next steps already. Returns the steps until the next prompt is seen."""
-        if not self._received_prompts and not self._lagging:
+        if not self._new_prompts and not self._lagging:
             return _MOST_TURNS
         sequences = max(len(rank.decoding) for rank in self.ranks)
         # On average, half of one of those steps has passed since the prompt came.
         due_turn = self._turn + int(min(self.pool.waited_steps, sequences) * self.pool.tokens_per_step)
-        self._lagging.extend((due_turn, *each) for each in self._received_prompts)
-        self._received_prompts.clear()
+        self._lagging.extend((due_turn, *each) for each in self._new_prompts)
+        self._new_prompts.clear()
         while self._lagging and (self._lagging[0][0] <= self._turn or not sequences):
             _, rank, flight = self._lagging.popleft()
             rank.waiting.append(Waiting(flight))
@@ -166,18 +166,20 @@ class Server:
         pool, cache, now_s = self.pool, rank.cache, self._env.now
         if len(rank.held) >= pool.max_batch:
             return False
+        needs_prefill = not (source or swapped_pages)
         # A prompt looks for its prefix only when its turn has come, since those ahead of it may compute it.
-        if not (source or swapped_pages) and rank.unchunked_tokens >= self._budget:
+        if needs_prefill and rank.unchunked_tokens >= self._budget:
             return False
         # A prompt's last token is always computed, since it gives the next.
-        reusable = flight.blocks[: (flight.context - 1) // PREFIX_BLOCK_TOKENS] if not (source or swapped_pages) else ()
+        reusable = flight.blocks[: (flight.context - 1) // PREFIX_BLOCK_TOKENS] if needs_prefill else ()
         resident = cache.resident(reusable)
         holding = cache.admit(pool.paging.pages(flight.context + 1), reusable[:resident], spare_pages)
         if holding is None:
             return False
         rank.held[flight] = holding
         if source:
-            self._after(self._receive(flight, source, rank) - now_s, lambda: self._received(flight, source, rank))
+            ready_s = self._fetch_cache(flight, source, rank)
+            self._after(ready_s - now_s, lambda: self._cache_arrived(flight, source, rank))
         elif swapped_pages:
             cache.host.swapped_pages -= swapped_pages
             ready_s = transfer(now_s, (rank.pipes["host"], swapped_pages * pool.paging.page_bytes))
@@ -200,13 +202,13 @@ class Server:
         else:
             rank.prefilling.append(flight)
 
-    def _receive(self, flight: Flight, source: Rank, rank: Rank) -> float:
+    def _fetch_cache(self, flight: Flight, source: Rank, rank: Rank) -> float:
         link = self.pool.kv_link if source.server.domain == self.domain else "network"
         pagings = (source.server.pool.paging, self.pool.paging)
         sizes = (paging.pages(flight.request.input_tokens) * paging.page_bytes for paging in pagings)
         return transfer(self._env.now, *zip((source.pipes[link], rank.pipes[link]), sizes, strict=True))
 
-    def _received(self, flight: Flight, source: Rank, rank: Rank) -> None:
+    def _cache_arrived(self, flight: Flight, source: Rank, rank: Rank) -> None:
         source.release(flight)
         flight.first_token_s = self._env.now
         self._join(flight, rank.arrived)

@@ -31,15 +31,15 @@ def test_a_table_is_its_content(tmp_path, text):
     [
         ("c0,c1,c2", "a,b,c", "no header"),
         (FIRST_ROW, "", "64 rows of coefficients, not 63"),
-        (FIRST_ROW, "0x2000000,1.5,0", "c1 on line 2"),
-        (FIRST_ROW, "3.36E+07,0,0", "c0 on line 2 may have been rounded"),
-        (FIRST_ROW, "0x2000000,1", "c2 on line 2"),
-        (FIRST_ROW, "0x2000000,1,000,0", "line 2 has more cells"),
+        (FIRST_ROW, "0x2000000,1.5,0", "line 2, column c1"),
+        (FIRST_ROW, "3.36E+07,0,0", "line 2, column c0: .* may have been rounded"),
+        (FIRST_ROW, "0x2000000,1", "line 2, column c2"),
+        (FIRST_ROW, "0x2000000,1,000,0", "line 2: 4 cells under 3 columns"),
         (FIRST_ROW, "0x2000000,0,1024", "c2 of segment 0 does not fit 10"),
         (FIRST_ROW, "0x1ffffff,0,0", "segment 0 gives significands outside"),
         (FIRST_ROW, "0x3ff0000,0xffff,0", "segment 0 gives significands outside"),
     ],
 )
 def test_a_bad_table_is_refused_with_its_cause(tmp_path, old, new, cause):
-    with pytest.raises(InputError, match=f"table.csv: .*{cause}"):
+    with pytest.raises(InputError, match=f"table.csv.*{cause}"):
         load(tmp_path, TEXT.replace(old, new))
