@@ -65,10 +65,10 @@ def _read_table(path: PathLike) -> ExpTable:
     with open_text(path, max_bytes=_MAX_FILE_BYTES) as file:
         header, _, lines = stream_csv(file, path, set(COEFFICIENT_BITS).issubset, "it must name c0, c1 and c2")
         columns = [column_name(title) for title in header]
-        rows = [
-            tuple(_coefficient(path, line, name, cells[columns.index(name)].lower()) for name in COEFFICIENT_BITS)
-            for line, cells in lines
-        ]
+        rows: list[Row] = []
+        for line, cells in lines:
+            c0, c1, c2 = (_coefficient(path, line, c, cells[columns.index(c)].lower()) for c in COEFFICIENT_BITS)
+            rows.append((c0, c1, c2))
     try:
         return ExpTable(tuple(rows))
     except InputError as error:

@@ -13,6 +13,7 @@ from .numbers import Codes, Integers, decode, encode
 
 OFFSET_BITS = 17
 """Of an FP32 fraction, below the six bits that choose the segment."""
+DROPPED_BITS = 15
 
 _SATURATION = 128.0
 
@@ -44,10 +45,15 @@ def _split(x: np.ndarray, fraction_bits: int) -> tuple[Integers, Integers]:
     return np.divmod(np.where(x < 0, -fixed - inexact, fixed), 1 << fraction_bits)
 
 
-def _quadratic(coefficients: Integers, fraction: Integers) -> np.ndarray:
+def polynomial(coefficients: Integers, fraction: Integers) -> Integers:
+    """The FP32 significand, and `DROPPED_BITS` below it. `coefficients` is [3, segments]."""
     segment, u = np.divmod(fraction, 1 << OFFSET_BITS)
     c0, c1, c2 = coefficients[:, segment]
-    return (((c0 << 13) + c1 * u + c2 * truncated_squares()[u] + ROUNDING_BIAS) >> 15) / 2.0**23
+    return (c0 << 13) + c1 * u + c2 * truncated_squares()[u] + ROUNDING_BIAS
+
+
+def _quadratic(coefficients: Integers, fraction: Integers) -> np.ndarray:
+    return (polynomial(coefficients, fraction) >> DROPPED_BITS) / 2.0**23
 
 
 def _linear(coefficients: Integers, fraction: Integers) -> np.ndarray:

@@ -30,6 +30,7 @@ class OnlineSoftmax:
 
     def __init__(self, parameters: SoftmaxParameters, shape: tuple[int, ...] = ()) -> None:
         self._exp_format = FORMATS[parameters.exp_format]
+        self._sum_limit = 2.0**parameters.sum_bits
         self._table = load_table(parameters.exp_unit.table)
         self.maximum = np.full(shape, -np.inf)
         self.sum = np.zeros(shape)
@@ -46,7 +47,7 @@ class OnlineSoftmax:
         p = self._exponentials(values, masked)
         tile_sum = _truncated(decode(p, BF16), 40).sum(axis=-1)
         total = _truncated(np.ldexp(self.sum, -rescale), 24) + _truncated(tile_sum, 24)
-        self.sum = decode(encode(total, FP32, "toward_zero"), FP32)
+        self.sum = decode(encode(np.where(total < self._sum_limit, total, np.nan), FP32, "toward_zero"), FP32)
         return Tile(p, rescale)
 
     def normalised(self, scores: Codes, masked: Flags) -> Codes:
@@ -61,6 +62,7 @@ class OnlineSoftmax:
     def _exponentials(self, values: np.ndarray, masked: Flags) -> Codes:
         live = ~masked & np.isfinite(values)
         x = decode(encode(np.where(live, values, 0) - np.where(live, self.maximum[..., None], 0), FP32), FP32)
+        x = np.where(np.abs(x) < 2.0**self._exp_format.min_exponent, 0.0, x)
         p = decode(exp2(encode(x, self._exp_format), self._exp_format, self._table), self._exp_format)
         return encode(np.select([live, masked | (values == -np.inf)], [p, 0.0], np.nan), BF16)
 

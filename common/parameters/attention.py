@@ -48,12 +48,15 @@ class SoftmaxParameters:
     sparse: bool = False
     """The scores come from the compressor, and their metadata travels with them."""
     exp_format: str = "fp16"
+    sum_bits: int = 32
+    """Whole bits of the running sum. A row whose sum outgrows them gives NaN; with 32, none can."""
     exp_unit: ExpUnitParameters = field(default_factory=ExpUnitParameters)
 
     def __post_init__(self) -> None:
         require_choice("softmax.tile", self.tile, (4, 8, 16, 32, 64))
         require_choice("softmax.rows", self.rows, (1, 2, 4, 8, 16))
         require_choice("softmax.exp_format", self.exp_format, ("fp32", "fp16"))
+        require_range("softmax.sum_bits", self.sum_bits, self.tile.bit_length(), 32)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,4 +99,10 @@ class AttentionParameters:
     @property
     def own_softmax(self) -> SoftmaxParameters:
         """Its tile is that instruction's, since the accumulator can be rescaled only between instructions."""
-        return replace(self.softmax, tile=self.value_core.datapath.k, rows=self.rows, sparse=self.sparse)
+        tile = self.value_core.datapath.k
+        sum_bits = (2 * max(tile, self.max_keys) - 1).bit_length()  # an exp table's 2^0 may be over 1
+        return replace(self.softmax, tile=tile, rows=self.rows, sparse=self.sparse, sum_bits=sum_bits)
+
+    @property
+    def most_tiles(self) -> int:
+        return -(-self.max_keys // self.tile_keys)

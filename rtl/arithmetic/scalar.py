@@ -72,7 +72,7 @@ class Multiplier(Part):
 
 
 class Converter(Part):
-    """z = x in another format, `STAGES` advances later. x must not be NaN."""
+    """z = x in another format, `STAGES` advances later; zero if x is below its normal range. x must not be NaN."""
 
     STAGES = NORMALISE_STAGES + 1
 
@@ -88,7 +88,7 @@ class Converter(Part):
             size = round_magnitude(m, normalise(pipe, x.significand, excess), target, nearest_even=True)
             size = Mux(pipe.delay(x.special, 2, "infinite"), target.infinity_code, size)[: len(size)]
         else:
-            size = pipe.reg(round_normalised(pipe, x.significand, x.exponent, target, "rounded", flush=False), "size")
+            size = pipe.reg(round_normalised(pipe, x.significand, x.exponent, target, "rounded", flush=True), "size")
         m.d.comb += self.z.eq(pipe.reg(Cat(size, pipe.delay(x.negative, 2, "negative")), "result"))
 
 

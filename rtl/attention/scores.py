@@ -23,9 +23,13 @@ def query_layout(p: AttentionParameters) -> Any:
     return struct(q=array(FORMATS[p.format].bits, p.rows, p.head_dim), scale=32, position=signed(32), causal=1, last=1)
 
 
+def _tile_index(p: AttentionParameters) -> range:
+    return range(max(2, p.most_tiles))
+
+
 def tile_note_layout(p: AttentionParameters) -> Any:
     """What the value stage must know of each tile: which it is, and whether it ends the head."""
-    return struct(index=p.max_keys.bit_length(), closes_head=1)
+    return struct(index=_tile_index(p), closes_head=1)
 
 
 class ScoreStage(Part):
@@ -49,9 +53,8 @@ class ScoreStage(Part):
     def build(self, m: Any) -> None:
         p = self.parameters
         m.submodules.core = core = TensorCore(p.score_core)
-        index_bits = p.max_keys.bit_length()
         m.submodules.tiles = tiles = Queue(
-            struct(index=index_bits, scale=32, position=signed(32), causal=1, final=1), 4
+            struct(index=_tile_index(p), scale=32, position=signed(32), causal=1, final=1), 4
         )
         self._issue(m, core, tiles.i)
         piece = struct(scores=array(32, p.rows, p.cols), masked=array(1, p.rows, p.cols), final=1)
@@ -80,7 +83,7 @@ class ScoreStage(Part):
         slot, last_slot = counter(m, slots, go, "slot")
         step, last_step = counter(m, steps, go & last_slot, "step")
         group, last_group = counter(m, pieces // slots, go & last_slot & last_step, "group")
-        index = new_signal(p.max_keys.bit_length(), "index")
+        index = new_signal(_tile_index(p), "index")
         starts_tile = (slot == 0) & (step == 0) & (group == 0)
         ends_tile = go & last_slot & last_step & last_group
         next_key = (index + 1) * p.tile_keys

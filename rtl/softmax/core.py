@@ -11,7 +11,7 @@ from ..arithmetic.scalar import RECIPROCAL_STAGES, Multiplier, apply, reciprocal
 from ..toolkit.part import Part
 from ..toolkit.pipeline import Pipeline, named, new_signal
 from ..toolkit.streams import array, optional, pipeline_into, sink, source, struct, transfers
-from .exponentials import exponential_stages, exponentials, passes
+from .exponentials import WEIGHT_BITS, exponential_stages, exponentials, passes
 from .maximum import MAXIMUM_STAGES, MINUS_INFINITY, RESCALE_STAGES, running_maximum
 from .running_sum import SUM_STAGES, running_sum
 
@@ -49,14 +49,15 @@ class Softmax(Part):
         powers = exponentials(pipe, p, control[MAXIMUM_STAGES].valid, scores, maximum.value)
         live_then = pipe.delay(live, at_p - 1, "live")
         weights = pipe.reg(
-            Cat(Mux(live_then[n], power, 0) for n, power in enumerate(powers)), "weights", array(16, p.tile)
+            Cat(Mux(live_then[n], power, 0) for n, power in enumerate(powers)), "weights", array(WEIGHT_BITS, p.tile)
         )
 
         rescale = pipe.taps(maximum.rescale, latency - RESCALE_STAGES, "rescale")
-        total = running_sum(pipe, list(weights), rescale[at_p - RESCALE_STAGES], control[at_p:], p.rows)
+        total, overflowed = running_sum(pipe, p, list(weights), rescale[at_p - RESCALE_STAGES], control[at_p:])
         totals = pipe.taps(total, latency - at_sum, "sum")
         poisons = pipe.taps(poison, at_factor, "poison")
-        poisoned = self._sticky(pipe, control[at_factor - 1], poisons[-2].any())
+        spoilt = poisons[-2].any() | pipe.delay(overflowed, RECIPROCAL_STAGES, "overflowed")
+        poisoned = self._sticky(pipe, control[at_factor - 1], spoilt)
         inverse = Mux(totals[RECIPROCAL_STAGES].any(), reciprocal(pipe, total), 0)
         inverse = pipe.reg(Mux(poisoned, FP32.nan_code, inverse), "inverse")
 

@@ -10,6 +10,9 @@ from ..arithmetic.scalar import Converter, Subtractor, apply
 from ..exp_unit import EXP_STAGES, ExpLane
 from ..toolkit.pipeline import Pipeline, new_signal
 
+WEIGHT_BITS = 14
+"""Of the BF16 code of a probability, whose sign and top exponent bit are always 0."""
+
 
 def _per_lane(p: SoftmaxParameters) -> int:
     return 2 if p.exp_unit.packed and p.exp_format != "fp32" else 1
@@ -26,7 +29,7 @@ def exponential_stages(p: SoftmaxParameters) -> int:
 
 
 def exponentials(pipe: Pipeline, p: SoftmaxParameters, load: Any, scores: Any, maximum: Any) -> list[Any]:
-    """The BF16 results, `exponential_stages` advances after `load`. Loads must be `passes` advances apart."""
+    """The results, `exponential_stages` advances after `load`. Loads must be `passes` advances apart."""
     m, fmt, width = pipe.m, FORMATS[p.exp_format], p.tile // passes(p)
     waiting = new_signal(32 * p.tile, "waiting", reset_less=True)
     offset = new_signal(32, "offset", reset_less=True)
@@ -38,7 +41,8 @@ def exponentials(pipe: Pipeline, p: SoftmaxParameters, load: Any, scores: Any, m
 
     arguments = []
     for n in range(width):
-        x = apply(pipe, Subtractor(), f"subtract{n}", x=waiting.word_select(n, 32), y=offset)
+        # No score that counts is above the maximum. Saying so spares all the logic for results above 1.
+        x = Cat(apply(pipe, Subtractor(), f"subtract{n}", x=waiting.word_select(n, 32), y=offset)[:-1], 1)
         arguments.append(x if fmt == FP32 else apply(pipe, Converter(FP32, fmt), f"narrow{n}", x=x))
     results = []
     for n in range(0, width, _per_lane(p)):
@@ -49,8 +53,8 @@ def exponentials(pipe: Pipeline, p: SoftmaxParameters, load: Any, scores: Any, m
             lane.x.eq(Cat(arguments[n : n + _per_lane(p)])),
         ]
         results += [lane.y.word_select(half, fmt.bits) for half in range(_per_lane(p))]
-    rounded = Cat(apply(pipe, Converter(fmt, BF16), f"round{n}", x=y) for n, y in enumerate(results))
+    rounded = Cat(apply(pipe, Converter(fmt, BF16), f"round{n}", x=y)[:WEIGHT_BITS] for n, y in enumerate(results))
 
     # The first pass has waited longest by the time the last comes out.
     tile = Cat(reversed(pipe.taps(rounded, passes(p) - 1, "finished")))
-    return [tile.word_select(n, 16) for n in range(p.tile)]
+    return [tile.word_select(n, WEIGHT_BITS) for n in range(p.tile)]

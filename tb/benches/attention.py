@@ -16,6 +16,7 @@ from ..env.bench import Bench, Cover, Covers, PairCover, Stimulus, Trace, either
 from ..env.checker import Checker, InOrder
 from ..env.ulps import FLOATS, Floats
 from ..sim.payload import Beat, Beats, split_beats
+from .bit_patterns import near_tie_factor, one_bit_off
 from .matrix_stimulus import random_codes, value_classes
 
 _FLOOD_BLOCKS = 12
@@ -96,38 +97,66 @@ class AttentionBench(Bench):
                 extreme,
                 wild,
                 self._head(rng, 1, p.tile_keys, scale=np.nan),
+                self._near_tie_outputs(rng),
             ]
         )
 
     def random(self, rng: np.random.Generator, transactions: int) -> Stimulus:
         def head() -> Stimulus:
             if (choice := rng.random()) < 0.2 and self.parameters.format == "bf16":
-                return self._near_ties(rng)
+                return self._near_tie_scores(rng)
+            if 0.2 <= choice < 0.35:
+                return self._stimulus([self._near_tie_outputs(rng)])
             keys = int(rng.integers(1, 2 * self.parameters.tile_keys + 5))
             position = int(rng.integers(-2, keys)) if rng.random() < 0.6 else None
             made = self._head(rng, int(rng.integers(1, 3)), keys, position, 2.0 ** rng.uniform(-4, 3))
             if choice > 0.7:  # each dimension at a size of its own, up to the ends of the range
                 fields = rng.choice([*range(256), *[0, 1, 2, 3, 4, 253, 254, 254] * 32], made.v.shape[1])
                 made.v[:] = made.v & 0x807F | fields << BF16.fraction_bits
-            return self._stimulus([made])
+            stimulus = self._stimulus([made])
+            for beat in stimulus.beats["q"] * (position is None):
+                beat["position"] = rng.integers(1 << 32)  # which must be ignored
+            return stimulus
 
         return Stimulus.joined([head() for _ in range(transactions)])
 
-    def _near_ties(self, rng: np.random.Generator, blocks: int = 3) -> Stimulus:
+    def _near_tie_scores(self, rng: np.random.Generator, blocks: int = 3) -> Stimulus:
         """Scores all but half-way between two FP32 values, and so large that their last bit moves the weights.
 
         Only then do the lowest partial products of the scaling show at the output.
         """
-        head, dot = self._head(rng, blocks, 2), 1 << 23 | int(rng.integers(1 << 21)) | 1
+        head, dot = self._head(rng, blocks, self.parameters.tile_keys), 1 << 23 | int(rng.integers(1 << 21)) | 1
         head.q[:], head.k[:] = 0, 0
         head.q[:, :3] = encode([1 << 16, 1 << 8, 1], BF16)
-        head.k[:, :3] = encode([list(value.to_bytes(3)) for value in (dot, dot + 1)], BF16)
+        dots = dot + rng.choice([0, 0, 1, -1, -2, -3, -6], len(head.k))
+        head.k[:, :3] = encode([list(value.to_bytes(3)) for value in dots.tolist()], BF16)
         stimulus = self._stimulus([head])
         for beat in stimulus.beats["q"]:
             misses = (int(miss) for miss in rng.permutation(np.arange(-31, 32, 2)))
             fractions = [((1 << 22) + miss) * pow(dot, -1, 1 << 23) % (1 << 23) for miss in misses]
             beat["scale"] = FP32.bias << 23 | next((f for f in fractions if f < 1 << 22), fractions[0])
         return stimulus
+
+    def _near_tie_outputs(self, rng: np.random.Generator) -> Head:
+        """Sums that the reciprocal takes close to the middle between two FP32 values, or to a long carry in rounding.
+
+        Three keys of weight 1 each carry a byte of every sum. Two lighter ones with no value vary the reciprocal.
+        """
+        heavy, light, fmt = [0, 1, 4], [5, 8], FORMATS[self.parameters.format]  # two to a group, for the compressor
+        head, reciprocal = self._head(rng, 1, 9, scale=1), 0
+        head.q[:], head.k[:], head.v[:] = 0, 0, 0
+        head.q[:, 0], head.k[:, 0], head.v[0] = encode(1.0, fmt), encode(-200.0, fmt), encode(1.0, BF16)
+        head.k[heavy, 0] = 0
+        while reciprocal % 2 == 0:
+            head.k[light, 0] = encode(-rng.uniform(0, 12, 2), fmt)
+            reciprocal = int(attend(head, self.parameters)[0, 0]) % (1 << 23) | 1 << 23
+        count = self.parameters.head_dim
+        ties = [near_tie_factor(rng, reciprocal, kept_bits=24) for _ in range(count)]
+        ones = rng.integers(1 << 23, 1 << 24, count) | (1 << rng.integers(24, size=count)) - 1
+        carries = np.rint(np.frexp((one_bit_off(rng, ones, 23) + 0.75) / reciprocal)[0] * 2**24)
+        sums = np.where(rng.random(count) < 0.6, ties, carries.astype(np.int64))
+        head.v[heavy] = encode(sums & np.array([[0x1FF0000], [0xFF00], [0xFF]]), BF16)
+        return head
 
     def flood(self, rng: np.random.Generator, transactions: int) -> Stimulus:
         """Each block has a scale and a position of its own, which must stay with it through the queues."""

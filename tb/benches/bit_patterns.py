@@ -26,3 +26,13 @@ def run_word(below: Callable[[int], Any], bits: int) -> int:
 def one_bit_off(rng: np.random.Generator, words: np.ndarray, bits: int) -> np.ndarray:
     """Each bit of a comparison must decide it alone."""
     return np.asarray(words, np.int64) ^ 1 << rng.integers(bits, size=np.shape(words))
+
+
+def near_tie_factor(rng: np.random.Generator, odd: int, *, kept_bits: int) -> int:
+    """A significand of 24 bits whose product with `odd` is a tie at `kept_bits`, or misses one by up to 2^14."""
+    while True:
+        lost_bits = 24 + odd.bit_length() - kept_bits - int(rng.integers(2))
+        lost = (1 << lost_bits - 1) + int(2 ** rng.uniform(-2, 14)) * int(rng.choice([-1, 1]))
+        factor = lost * pow(odd, -1, 1 << lost_bits) % (1 << lost_bits) | 1 << 23
+        if (odd * factor).bit_length() == kept_bits + lost_bits and odd * factor % (1 << lost_bits) == lost:
+            return factor

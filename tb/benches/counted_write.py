@@ -102,6 +102,34 @@ class _Script:
         self.waits.append({"expected": expected, "counter": counter, "waiter": waiter % self.parameters.waiters})
         self.results += 1
 
+    def bad_flag(self, counter: int) -> None:
+        """It must be reported whatever its `index` and `size`, which only a write has."""
+        wrong_bit = 1 << int(self.rng.choice([*range(8), *range((self.parameters.data_start - 1).bit_length(), 32)]))
+        index = int(self.rng.choice([0, 1, int(self.rng.integers(1 << 12))]))
+        self.flit(Kind.FLAG, 1, counter_offset=counter * COUNTER_STRIDE_BYTES | wrong_bit, index=index)
+
+    def leap(self, counter: int) -> None:
+        """A flag with long carries. A counter stays within half its range, so no wait that is met is ever unmet."""
+        bits = self.parameters.counter_bits
+        amount = run_word(self.rng.integers, bits) ^ int(self.rng.choice([0, self.rng.integers(1 << bits - 2)]))
+        while amount and self.totals[counter] + amount > 3 << bits - 3:
+            amount //= 2
+        self.flag(counter, amount)
+
+    def creep(self, counter: int) -> None:
+        """To just short of what several waiters expect, and then the rest."""
+        self.leap(counter)
+        self.packet(GRANULE_BYTES, counter)
+        self.flag(counter, 1)
+        for waiter in self.rng.permutation(self.parameters.waiters)[:3]:
+            self.wait(counter, int(waiter))
+
+    def pin_down(self, counter: int) -> None:
+        """One wait fails if the counter is too low. The next is held until then, and fails if it is too high."""
+        waiter = int(self.rng.integers(self.parameters.waiters))
+        for short_by in (0, 2 ** (self.parameters.counter_bits - 1) - 1):
+            self.wait(counter, waiter, short_by)
+
     def stimulus(self, more_results: int = 0) -> Stimulus:
         return Stimulus({"flit": self.flits, "wait": self.waits}, self.results + more_results)
 
@@ -124,11 +152,10 @@ class CountedWriteBench(Bench):
         script.packet(48, 0, offset=p.region_bytes // GRANULE_BYTES * GRANULE_BYTES - 48)
         for waiter in range(p.waiters + 2):  # all wake at once, and two are armed after the data
             script.wait(0, waiter)
-        for counter in range(1, last):  # a random test uses only three
+        for counter in script.rng.permutation(range(1, last)).tolist():  # a random test uses only a few
             script.flag(counter, counter)
-            script.wait(counter, waiter=counter)
-            # One wait fails if the counter is too low, and this one if it is too high.
-            script.wait(counter, waiter=counter + 1, short_by=2 ** (p.counter_bits - 1) - 1)
+            script.flag(counter, 1)
+            script.pin_down(counter)
         script.flag(last, -40)
         script.packet(64, last)  # across the wrap
         script.wait(last, waiter=2)
@@ -142,26 +169,36 @@ class CountedWriteBench(Bench):
 
     def random(self, rng: np.random.Generator, transactions: int) -> Stimulus:
         p = self.parameters
-        script, first = _Script(p, rng), rng.integers(p.counters)
-        counters = [first, *one_bit_off(rng, np.full(2, first), p.counters.bit_length() - 1)]
-        amount_bits = max(2, p.counter_bits - 4 - transactions.bit_length())  # in all, well within half the range
+        script, counters = _Script(p, rng), [int(rng.integers(p.counters))]
         for _ in range(transactions):
-            counter, size, choice = int(rng.choice(counters)), GRANULE_BYTES * int(rng.integers(1, 7)), rng.random()
-            if choice < 0.45:
-                script.packet(size, counter if choice < 0.35 else None)
-            elif choice < 0.6:
+            if rng.random() < 0.15:  # so that a longer test meets more counters
+                counters.append(int(one_bit_off(rng, np.array(counters[-1]), p.counters.bit_length() - 1)))
+            counter, size, choice = (
+                int(rng.choice(counters[-3:])),
+                GRANULE_BYTES * int(rng.integers(1, 7)),
+                rng.random(),
+            )
+            if choice < 0.35:
+                script.packet(size, counter if choice < 0.27 else None)
+            elif choice < 0.5:
                 script.piece(counter)
-            elif choice < 0.7:
+            elif choice < 0.6:
                 script.one_bad_bit(counter)
-            elif choice < 0.78:
+            elif choice < 0.63:
+                script.bad_flag(counter)
+            elif choice < 0.7:
                 script.flit(Kind.BARRIER, 1)
+            elif choice < 0.83:
+                script.leap(counter)
             elif choice < 0.93:
-                script.flag(counter, run_word(rng.integers, amount_bits))
+                script.creep(counter)
             else:
                 size, fields = script.bad_packets()[rng.integers(len(script.bad_packets()))]
                 script.packet(size, counter, refused=True, **fields)
             if rng.random() < 0.5:
                 script.wait(counter, int(rng.integers(p.waiters)), short_by=int(rng.choice([0, 0, 1, 16])))
+        for counter in dict.fromkeys(counters):
+            script.pin_down(counter)
         places = np.arange(len(script.flits)) + rng.uniform(0, 8, len(script.flits))
         script.flits = [script.flits[n] for n in np.argsort(places)]
         return script.stimulus()

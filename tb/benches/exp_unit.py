@@ -8,14 +8,24 @@ import numpy as np
 
 from ...common.blocks_file import BlockTiming
 from ...common.exp_table import SEGMENTS, load_table
-from ...common.formats import FORMATS, FP32, Format
+from ...common.formats import FORMATS, FP16, FP32, Format
 from ...common.parameters.attention import EXP_FORMATS, ExpUnitParameters
 from ...common.presets import settings_of
-from ...golden.exp_unit import exp2
+from ...golden.exp_unit import DROPPED_BITS, exp2, polynomial
 from ...golden.numbers import code_dtype, decode, encode, largest_code
 from ...golden.operands import pad_last_axis
 from ...rtl.exp_unit import ExpUnit
-from ..env.bench import Bench, Cover, Covers, Stimulus, Trace, change_of, interval_cycles, latency_cycles
+from ..env.bench import (
+    Bench,
+    Cover,
+    Covers,
+    Stimulus,
+    Trace,
+    change_of,
+    interval_cycles,
+    latency_cycles,
+    shuffled_together,
+)
 from ..env.checker import Checker, InOrder
 from ..env.ulps import FLOATS, Floats
 from ..sim.payload import Beat, Beats, split_beats
@@ -23,12 +33,14 @@ from .bit_patterns import one_bit_off, runs
 from .matrix_stimulus import VALUE_CLASSES, value_classes
 
 _FORMATS = [FORMATS[name] for name in EXP_FORMATS]
+_EDGE_UNITS = 2
 _OUTCOMES = ("underflow", "below_normal", "integer", "positive_fraction", "negative_fraction", "overflow")
 
 
 class ExpUnitBench(Bench):
     rtl = ExpUnit
     rounds_floats = True
+    transactions = 48
 
     def __init__(self, parameters: ExpUnitParameters) -> None:
         super().__init__(parameters)
@@ -56,7 +68,22 @@ class ExpUnitBench(Bench):
         return _stimulus(beat for fmt in _FORMATS for beat in split_beats(self.beats(_corner_codes(fmt), fmt)))
 
     def random(self, rng: np.random.Generator, transactions: int) -> Stimulus:
-        return _stimulus(self._random_beat(rng, _FORMATS[i]) for i in rng.integers(len(_FORMATS), size=transactions))
+        edges = split_beats(self.beats(self._knife_edges(rng, transactions // 3 * self.parameters.lanes), FP32))
+        formats = rng.integers(len(_FORMATS), size=transactions - len(edges))
+        beats = [self._random_beat(rng, _FORMATS[index]) for index in formats]
+        return _stimulus(shuffled_together(rng, {0: beats, 1: edges}))
+
+    def _knife_edges(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        """FP32 operands at which the polynomial has just reached a new result, or is just short of one.
+
+        The low columns of its products are dropped, so a fault there shows on these alone.
+        """
+        coefficients, found = np.array(self.table.rows).T, np.empty(0, np.int64)
+        while len(found) < count:
+            fractions = rng.integers(1 << FP32.fraction_bits, size=1 << DROPPED_BITS)
+            sums = polynomial(coefficients, fractions)
+            found = np.append(found, fractions[(sums + _EDGE_UNITS) % (1 << DROPPED_BITS) < 2 * _EDGE_UNITS])
+        return encode(found[:count] / 2**FP32.fraction_bits, FP32)
 
     def _random_beat(self, rng: np.random.Generator, fmt: Format) -> Beat:
         """Both halves are always filled, so a build that is not packed must ignore one."""
@@ -67,6 +94,8 @@ class ExpUnitBench(Bench):
         codes = np.where(rng.random(count) < 0.2, codes & ~fractions | runs(rng, fmt.fraction_bits, (count,)), codes)
         near_corners = one_bit_off(rng, rng.choice(_corner_codes(fmt)[:-SEGMENTS], count), fmt.bits)
         codes = np.where(rng.random(count) < 0.15, near_corners, codes)
+        below_normal = encode(fmt.min_exponent - rng.uniform(-1, fmt.fraction_bits + 2, count), fmt)
+        codes = np.where(rng.random(count) < (0.2 if fmt == FP16 else 0), below_normal, codes)
         return {"x": codes.astype(f"<u{fmt.bits // 8}").view("<u4"), "format": _FORMATS.index(fmt)}
 
     def checker(self) -> Checker:

@@ -9,13 +9,14 @@ import numpy as np
 from ...common.blocks_file import BlockTiming
 from ...common.formats import BF16, FP32
 from ...common.presets import settings_of
-from ...golden.numbers import encode
+from ...golden.numbers import decode, encode
 from ...golden.softmax import DISCARD, OnlineSoftmax
 from ...rtl.softmax import Softmax
 from ..env.bench import (
     Bench,
     Cover,
     Covers,
+    PairCover,
     Stimulus,
     Trace,
     either,
@@ -29,8 +30,11 @@ from ..env.ulps import FLOATS, Floats
 from ..sim.payload import Beat, Beats, split_beats
 from .bit_patterns import one_bit_off
 from .matrix_stimulus import VALID_NIBBLES, VALUE_CLASSES, random_codes, value_classes
+from .softmax_near_ties import near_tie_product, near_tie_reciprocal, near_whole_tile_sum, steps_of_probability
 
 _ROUNDED = {FLOATS: {"p": Floats(BF16), "sum": Floats(FP32), "reciprocal": Floats(FP32)}}
+_LONGEST_TILES = 17
+"""Of a directed row."""
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -75,7 +79,7 @@ class SoftmaxBench(Bench):
             ([np.nan] * tile, False),
             ([np.nan, -np.nan, np.inf, -np.inf] * (tile // 4), True),
             (np.resize([0.0, -1e-45], tile), False),
-            (np.zeros(17 * tile), False),  # the sum grows into higher bits
+            (np.zeros(_LONGEST_TILES * tile), False),  # the sum grows into higher bits, or out of a few
             ([2.0**23 - 0.5, 2.0**23 - 3], False),
         ]
         beats = [beat for scores, masked in rows for beat in self._both_passes(encode(scores, FP32), masked)]
@@ -100,17 +104,27 @@ class SoftmaxBench(Bench):
         rare = rng.random(length) < 0.005
         return encode(np.where(rare, rng.choice([np.nan, np.inf, -np.inf, -np.inf], length), values), FP32)
 
+    def _long_row(self, rng: np.random.Generator, transactions: int) -> np.ndarray:
+        """Its sum passes through every power of two on the way up, and is then shifted down as the maximum rises."""
+        tile = self.parameters.tile
+        tiles = min(transactions, 2**self.parameters.sum_bits * 5 // 4 // tile)
+        flat = -rng.random(tile * int(rng.integers(tiles // 2, tiles + 1))) * rng.choice([0.1, 1])
+        return encode(np.append(flat, 2 ** rng.uniform(0, 5.5)), FP32)
+
     def random(self, rng: np.random.Generator, transactions: int) -> Stimulus:
         queues: dict[int, list[Beat]] = defaultdict(list)
         for _ in range(transactions):
             row, scores = int(rng.integers(self.parameters.rows)), self._random_scores(rng)
             beats = self._both_passes(scores, rng.random(len(scores)) < rng.choice([0, 0, 0.3, 0.95]), row)
             queues[row] += beats if rng.random() < 0.7 else beats[: len(beats) // 2]
-        # A longer test has a longer row, whose sum passes through every power of two on its way up.
-        flat = -rng.random(self.parameters.tile * min(1 + transactions**2 // 150, 3 * transactions)) * rng.choice(
-            [0.1, 1]
-        )
-        queues[0] += split_beats(self.row_beats(encode(flat, FP32)))
+        count, p = max(1, transactions // 5), self.parameters
+        edges = [*steps_of_probability(rng, p, count), *(near_tie_reciprocal(rng, p) for _ in range(count))]
+        edges += [near_whole_tile_sum(rng, p) for _ in range(count * (p.exp_format == "fp32"))]
+        for scores in edges + [self._long_row(rng, transactions) for _ in range(1 + count // 16)]:
+            row = int(rng.integers(p.rows))
+            queues[row] += split_beats(self.row_beats(scores, row=row))
+        for row in rng.integers(p.rows, size=count).tolist():
+            queues[row] += self._both_passes(near_tie_product(rng, p), False, row)
         beats = shuffled_together(rng, queues)
         return Stimulus({"i": beats}, len(beats))
 
@@ -140,13 +154,19 @@ class SoftmaxBench(Bench):
         def masked(beat: Beat) -> list[str]:
             return ["all" if beat["masked"].all() else "some" if beat["masked"].any() else "none"]
 
+        def overflow(old: Beat, new: Beat) -> list[str]:
+            nearly_full = decode(old["sum"], FP32) >= 2**self.parameters.sum_bits - self.parameters.tile
+            return ["nan"] if nearly_full and old.get("id") == new.get("id") and new["sum"] == FP32.nan_code else []
+
         outcomes = ("zero", "positive", "nan")
         maxima = ("minus_infinity", "negative", "zero", "positive")
+        can_overflow = 2**self.parameters.sum_bits <= _LONGEST_TILES * self.parameters.tile
         nibbles = [f"{n:x}" for n in VALID_NIBBLES]
         metadata = Cover("metadata", "o", nibbles, lambda beat: [f"{n:x}" for n in beat["metadata"]])
         return [
             *[metadata] * self.parameters.sparse,
             *[turns()] * (self.parameters.rows > 1),
+            *[PairCover("overflow", "o", ("nan",), overflow)] * can_overflow,
             either("last", "i", ("more_to_come", "last"), lambda beat: beat["last"]),
             Cover("maximum", "o", maxima, lambda beat: value_classes(beat["maximum"], FP32)),
             Cover("reciprocal", "o", outcomes, lambda beat: value_classes(beat["reciprocal"], FP32)),

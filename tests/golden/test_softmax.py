@@ -40,3 +40,9 @@ def test_nan_or_infinity_spoils_its_own_row_only(bad):
     rows = probabilities([[0, bad], [0, 0]])
     assert np.isnan(rows[0]).all()
     assert rows[1].tolist() == [0.5, 0.5]
+
+
+def test_a_sum_that_outgrows_its_bits_gives_nan():
+    assert probabilities(np.zeros(32), sum_bits=6).tolist() == [1 / 32] * 32
+    assert np.isfinite(probabilities(np.zeros(63), sum_bits=6)).all()
+    assert np.isnan(probabilities(np.zeros(64), sum_bits=6)).all()
