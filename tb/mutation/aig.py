@@ -3,7 +3,8 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import takewhile
 
 FALSE, TRUE = 0, 1
@@ -48,6 +49,33 @@ class Circuit:
             gates=[(out, a, b) for out, a, b in gates],
             literals=2 * nodes + 2,
         )
+
+    def given(self, constants: Mapping[int, int]) -> "Circuit":
+        """What is left with some inputs or registers tied off. All of those keep their literals."""
+        graph = Graph(_last=self.literals)
+        place = graph.copy(self, {source: source for source in (*self.free, *self.next_state)} | dict(constants))
+        return replace(
+            self,
+            outputs={name: [place[bit] for bit in bits] for name, bits in self.outputs.items()},
+            next_state={register: place[following] for register, following in self.next_state.items()},
+            gates=[(out, a, b) for (a, b), out in graph._gates.items()],
+            literals=graph._last + 2,
+        )
+
+    @cached_property
+    def _drivers(self) -> dict[int, tuple[int, int, int]]:
+        return {gate[0]: gate for gate in self.gates}
+
+    def feeding(self, literals: Iterable[int]) -> "Circuit":
+        """Just the gates that these come from, with the registers that they read as inputs. Gates must be in order."""
+        cone, waiting = {FALSE}, list(literals)
+        while waiting:
+            if (node := waiting.pop() & ~1) not in cone:
+                cone.add(node)
+                waiting += self._drivers.get(node, ())
+        nodes = sorted(cone)[1:]
+        gates = [self._drivers[node] for node in nodes if node in self._drivers]
+        return Circuit({}, {}, [node for node in nodes if node not in self._drivers], {}, {}, gates, self.literals)
 
 
 @dataclass

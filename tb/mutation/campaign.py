@@ -10,13 +10,13 @@ from ..env.bench import Bench
 from ..env.ledger import Request, TestSpec, matching_tests
 from ..sim.cache import cached_build
 from ..sim.verilog import to_verilog
-from .equivalence import Answer, prove_in_block, prove_in_module
+from .equivalence import Answer, prove_in_block, prove_in_module, prove_in_pipeline
 from .netlist import Mutated, Mutation, apply, draw
 from .sizes import TOO_LARGE_TO_FLATTEN, inner_modules
 from .trial import run_trials
 
 # For mutants that outlive the regression: tests that waste few cycles, this many times as long.
-_LONG_RUNS = (("random_idle_none_stall_none", 24), ("random_idle_none_stall_bursts", 12))
+_LONG_RUNS = (("random_idle_none_stall_bursts", 16), ("random_idle_none_stall_none", 160))
 
 Outcome = Literal["killed", "killed_later", "equivalent", "survived"]
 Attempt = Callable[[Mutated, Mutation, float], Answer]
@@ -78,7 +78,8 @@ def run_campaign(job: Campaign) -> list[Fate]:
     for name, length in _LONG_RUNS:
         simulate("killed_later", [spec for spec in matching_tests(name) if spec in job.tests], job.seed + 1, length)
     if job.block not in TOO_LARGE_TO_FLATTEN:
-        prove(prove_in_block, job.prove_seconds * 3 / 4)
+        prove(prove_in_pipeline, job.prove_seconds / 4)
+        prove(prove_in_block, job.prove_seconds / 2)
     for number, mutation in alive.items():
         evidence = troubles.get(number) or f"passed every test; {unproved.get(number, 'no proof was tried')}"
         fates.append(Fate(job.block, mutation, "survived", evidence))
@@ -91,6 +92,8 @@ def _remembered(attempt: Attempt, design: Mutated, mutation: Mutation, seconds: 
     def build(folder: Path) -> None:
         (folder / "answer.json").write_text(json.dumps(attempt(design, mutation, seconds)))
 
-    prover = [Path(__file__).with_name(f"{name}.py").read_text() for name in ("aig", "miter", "equivalence")]
+    prover = [
+        Path(__file__).with_name(f"{name}.py").read_text() for name in ("aig", "miter", "unrolling", "equivalence")
+    ]
     inputs = (attempt.__name__, design.rtlil, design.streams, mutation.number, seconds, prover)
     return Answer(*json.loads((cached_build("equivalence", inputs, build) / "answer.json").read_text()))

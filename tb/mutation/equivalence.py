@@ -15,9 +15,10 @@ from ...common.errors import ToolError
 from ...rtl.toolkit.ports import StreamPort
 from ..sim.cache import cached_build
 from ..sim.tools import find_tool
-from .aig import Circuit
+from .aig import FALSE, Circuit, Graph
 from .miter import PORTS, miter
 from .netlist import SELECT, Mutated, Mutation, run_yosys
+from .unrolling import unrolled_miter
 
 # Undefined values become free inputs. Modules are lowered before they are flattened, and so only once each.
 _LOWER = (
@@ -39,11 +40,19 @@ def prove_in_module(design: Mutated, mutation: Mutation, seconds: float) -> Answ
     """The cheap proofs, which let the module's inputs be anything."""
     circuit, prover = _circuit(design.rtlil, mutation.module, alone=True), _Prover(seconds)
     graph, differences = miter(circuit, mutation.number, any_state=True)
-    if not differences or "UNSATISFIABLE" in prover.abc(graph.aiger([graph.any(differences.values())]), "iprove"):
+    if prover.never_true(graph, graph.any(differences.values())):
         return Answer(True, "in any state of its module")
+    if circuit.next_state and prover.never_true(*unrolled_miter(circuit, mutation.number)):
+        return Answer(True, "through its module's pipeline")
     if circuit.next_state and prover.never_differs(circuit, mutation.number):
         return Answer(True, "in every reachable state of its module")
     return Answer(False, "not proved in time")
+
+
+def prove_in_pipeline(design: Mutated, mutation: Mutation, seconds: float) -> Answer:
+    graph, difference = unrolled_miter(_circuit(design.rtlil, design.top, alone=False), mutation.number)
+    proved = _Prover(seconds).never_true(graph, difference)
+    return Answer(proved, "through the block's pipeline" if proved else "not proved in time")
 
 
 def prove_in_block(design: Mutated, mutation: Mutation, seconds: float) -> Answer:
@@ -95,6 +104,10 @@ class _Prover:
                 ["sh", "-c", limit, "sh", program, "-s", "-c", f"read miter.aig; {commands}"], cwd=folder,
                 env=yosys.environment(), stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False,
             ).stdout  # fmt: skip
+
+    def never_true(self, graph: Graph, literal: int) -> bool:
+        """In a graph with no registers."""
+        return literal == FALSE or "UNSATISFIABLE" in self.abc(graph.aiger([literal]), "iprove")
 
     def never_differs(self, circuit: Circuit, number: int, streams: Collection[StreamPort] = ()) -> bool | None:
         """None if time runs out. Random inputs say which registers to part, and each counterexample adds another."""

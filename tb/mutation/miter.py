@@ -11,6 +11,10 @@ PORTS = "the ports"
 _RESET_RARITY_BITS = 7
 
 
+def selecting(circuit: Circuit, number: int) -> dict[int, int]:
+    return {literal: number >> n & 1 for n, literal in enumerate(circuit.inputs[SELECT])}
+
+
 def miter(
     circuit: Circuit,
     number: int,
@@ -34,12 +38,8 @@ def miter(
         sources[literal] = graph.any(graph.new_input() for _ in range(_RESET_RARITY_BITS)) ^ 1
     waiting = {port: _keep_offers(graph, circuit, port, sources) for port in streams if port.is_input}
     twins = {literal: graph.new_register() for literal, name in circuit.register_names.items() if name in apart}
-
-    def selecting(value: int) -> dict[int, int]:
-        return {literal: value >> n & 1 for n, literal in enumerate(circuit.inputs[SELECT])}
-
-    original = graph.copy(circuit, sources | selecting(0))
-    mutant = graph.copy(circuit, sources | twins | selecting(number))
+    original = graph.copy(circuit, sources | selecting(circuit, 0))
+    mutant = graph.copy(circuit, sources | twins | selecting(circuit, number))
     for port, register in waiting.items():
         offered, taken = original[circuit.inputs[port.valid][0]], original[circuit.outputs[port.ready][0]]
         graph.next_state[register] = graph.both(offered, graph.any([taken, sources[circuit.inputs["rst"][0]]]) ^ 1)

@@ -20,8 +20,8 @@ _BUILDS: dict[str, list[dict[str, Setting]]] = {
     "sparse_decompressor": [{"lanes": 8}],
     "exp_unit": [{"lanes": 2}],
     "softmax": [
-        {"tile": 4, "sparse": True, "exp_unit.lanes": 1},
-        {"tile": 4, "exp_format": "fp32", "exp_unit.lanes": 2},
+        {"tile": 4, "sum_bits": 6, "sparse": True, "exp_unit.lanes": 1},
+        {"tile": 4, "sum_bits": 6, "exp_format": "fp32", "exp_unit.lanes": 2},
     ],
     "attention": [{"sparse": True, "exp_unit.lanes": 2}],
 }

@@ -10,7 +10,7 @@ from bit2rack.common.presets import Design
 from bit2rack.tb.benches.sparse_decompressor import SparseDecompressorBench
 from bit2rack.tb.catalog import BENCHES, bench_for
 from bit2rack.tb.env.ledger import Request, matching_tests
-from bit2rack.tb.mutation.equivalence import prove_in_block, prove_in_module
+from bit2rack.tb.mutation.equivalence import prove_in_block, prove_in_module, prove_in_pipeline
 from bit2rack.tb.mutation.netlist import apply, draw
 from bit2rack.tb.mutation.sizes import builds_of
 from bit2rack.tb.mutation.trial import run_trials
@@ -65,7 +65,8 @@ def test_no_mutant_that_is_killed_can_be_proved(trial_parts):
     killed = [number for number, trial in run_trials("icarus", design, request, range(1, 9)).items() if trial.kill]
     assert killed
     for mutation in draw(to_verilog(request.bench.block(), BLOCK), range(1, 21), seed=3)[1]:
-        assert mutation.number not in killed or not prove_in_module(design, mutation, 5).equivalent
+        for attempt in (prove_in_module, prove_in_pipeline) * (mutation.number in killed):
+            assert not attempt(design, mutation, 5).equivalent
 
 
 def test_a_simulator_that_stops_is_no_kill(trial_parts):
@@ -76,6 +77,20 @@ def test_a_simulator_that_stops_is_no_kill(trial_parts):
     trials = run_trials("icarus", replace(design, files={"mutants.v": text}), request, [99, 98])
     assert trials[99].trouble and not trials[99].kill
     assert not trials[98].trouble and not trials[98].kill
+
+
+def one_mutant(trial_parts, verilog, module, cell, port, bit, mode):
+    streams = {
+        name: replace(stream, bits=8, fields=(replace(stream.fields[0], element_bits=8, shape=()),))
+        for name, stream in trial_parts[0].streams.items()
+    }
+    original = Verilog("top", {"top.v": verilog}, streams)
+    netlist, (mutation,) = draw(original, range(1, 2), seed=1)
+    cells = netlist.partition(f"module \\{module}\n")[2]
+    name = cells.partition(f"cell {cell} ")[2].split()[0]
+    where = f"-module {module} -cell {name} -port {port} -portbit {bit}"
+    mutation = replace(mutation, module=module, command=f"mutate -ctrl mutant 16 1 -mode {mode} {where}")
+    return apply(original, netlist, [mutation]), mutation
 
 
 PROVABLE = """
@@ -111,20 +126,47 @@ endmodule
     ],
 )
 def test_only_what_changes_nothing_is_proved(trial_parts, module, cell, port, bit, mode, proof):
-    streams = {
-        name: replace(stream, bits=8, fields=(replace(stream.fields[0], element_bits=8, shape=()),))
-        for name, stream in trial_parts[0].streams.items()
-    }
-    original = Verilog("top", {"top.v": PROVABLE}, streams)
-    netlist, (mutation,) = draw(original, range(1, 2), seed=1)
-    cells = netlist.partition(f"module \\{module}\n")[2]
-    name = cells.partition(f"cell {cell} ")[2].split()[0]
-    where = f"-module {module} -cell {name} -port {port} -portbit {bit}"
-    mutation = replace(mutation, module=module, command=f"mutate -ctrl mutant 16 1 -mode {mode} {where}")
-    design = apply(original, netlist, [mutation])
+    design, mutation = one_mutant(trial_parts, PROVABLE, module, cell, port, bit, mode)
     answers = [attempt(design, mutation, 10) for attempt in (prove_in_module, prove_in_block)]
     assert next((answer.reason for answer in answers if answer.equivalent), None) == proof
     assert proof or answers[1].reason == "some input tells it apart"
+
+
+PIPELINE = """
+module top(input clk, rst, s_axis_tvalid, m_axis_tready, input [7:0] s_axis_tdata,
+           output s_axis_tready, m_axis_tvalid, output [7:0] m_axis_tdata);
+  reg [7:0] x, not_x, masked, total, old, late;
+  always @(posedge clk) begin
+    if (m_axis_tready) begin
+      x <= s_axis_tdata;
+      not_x <= ~s_axis_tdata;
+      old <= not_x;
+      masked <= x & not_x;
+      total <= total + x;
+    end
+    late <= x;
+  end
+  assign m_axis_tdata = (x | old) ^ (masked * total) - late;
+  assign m_axis_tvalid = s_axis_tvalid, s_axis_tready = m_axis_tready;
+endmodule
+"""
+
+
+@pytest.mark.parametrize(
+    ("cell", "port", "mode", "proved"),
+    [
+        ("$and", "Y", "const0", True),  # its operands are a value and its inverse, a stage later
+        ("$mul", "B", "inv", True),  # so the other factor is zero
+        ("$and", "B", "const1", False),
+        ("$or", "Y", "const1", False),  # these two are of different beats
+        ("$add", "B", "const0", False),  # a loop is cut, so what enters it must not differ
+        ("$dff", "D", "const0", False),  # nor what enters a register that never stalls
+        ("$dffe", "EN", "const1", False),
+    ],
+)
+def test_a_proof_through_the_pipeline_follows_each_beat(trial_parts, cell, port, mode, proved):
+    design, mutation = one_mutant(trial_parts, PIPELINE, "top", cell, port, 0, mode)
+    assert prove_in_pipeline(design, mutation, 10).equivalent == proved
 
 
 def test_builds_follow_the_preset_and_the_user():
