@@ -13,7 +13,7 @@ from ...golden.attention import Head, attend
 from ...golden.numbers import encode
 from ...rtl.attention import Attention
 from ..env.bench import Bench, Cover, Covers, PairCover, Stimulus, Trace, either, interval_cycles
-from ..env.checker import Checker, InOrder
+from ..env.checker import Checker, InOrder, Mismatch
 from ..env.ulps import FLOATS, Floats
 from ..sim.payload import Beat, Beats, split_beats
 from .bit_patterns import near_tie_factor, one_bit_off
@@ -90,11 +90,11 @@ class AttentionBench(Bench):
         return self._stimulus(
             [
                 self._head(rng, 2, 5, position=-p.rows - 1),  # rows that see no key at all
-                self._head(rng, 1, 1),
                 self._head(rng, 2, p.tile_keys + 1, position=p.tile_keys - p.rows),  # a block ends on a tile's edge
                 self._head(rng, 1, p.max_keys + 2),
                 poisoned,
                 extreme,
+                self._head(rng, 1, 1),  # the infinities that are left in the cache must not meet its zero weights
                 wild,
                 self._head(rng, 1, p.tile_keys, scale=np.nan),
                 self._near_tie_outputs(rng),
@@ -172,6 +172,9 @@ class AttentionBench(Bench):
         cache: list[Beat] = []
 
         def predict(stream: str, beat: Beat) -> list[tuple[str, Beat]]:
+            loaded = bool(cache and cache[-1]["last"])
+            if loaded != (stream == "q"):
+                raise Mismatch(f"is taken before the head's last {'block of queries' if loaded else 'key'}")
             if stream == "kv":
                 cache.append(beat)
                 return []

@@ -7,6 +7,7 @@ from bit2rack.common.presets import Design
 from bit2rack.golden.numbers import encode
 from bit2rack.golden.softmax import softmax
 from bit2rack.tb.catalog import bench_for
+from bit2rack.tb.env.checker import Mismatch
 from bit2rack.tb.flows.design_source import design_for
 from bit2rack.tb.sim.bulk import Traffic, run_bulk
 
@@ -73,6 +74,17 @@ def test_fp8_scores_cost_a_few_percent():
 def test_other_builds(settings):
     (run,) = verify("attention", sim="icarus", test="reset*", overrides=settings).runs
     assert run.failure is None
+
+
+@pytest.mark.parametrize(
+    ("lasts", "stream", "awaited"), [([], "q", "key"), ([0], "q", "key"), ([0, 1], "kv", "block of queries")]
+)
+def test_a_beat_taken_out_of_turn_is_a_mismatch(lasts, stream, awaited):
+    model = bench_for(Design.of(), "attention").checker().model
+    for last in lasts:
+        model("kv", {"last": last})
+    with pytest.raises(Mismatch, match=f"before the head's last {awaited}"):
+        model(stream, {"last": 0})
 
 
 def test_softmax_rtl_on_a_long_row_under_backpressure():
