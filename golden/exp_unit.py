@@ -21,14 +21,18 @@ _SATURATION = 128.0
 def exp2(codes: ArrayLike, fmt: Format, table: ExpTable | None = None) -> Codes:
     """2^x for codes of any shape. Only FP16 has subnormal results; the other formats flush them to +0."""
     require_choice("the format of exp2", fmt.name, EXP_FORMATS)
-    coefficients = np.array((table or load_table()).rows, np.int64).T
-    x = decode(codes, fmt)
+    return encode(unrounded(decode(codes, fmt), fmt, table or load_table()), fmt)
+
+
+def unrounded(x: np.ndarray, fmt: Format, table: ExpTable) -> np.ndarray:
+    """What the interpolator gives for values of `fmt`, before the result is rounded to it."""
+    coefficients = np.array(table.rows, np.int64).T
     fraction_bits, interpolate = (23, _quadratic) if fmt == FP32 else (14, _linear)
     whole, fraction = _split(x, fraction_bits)
     y = np.ldexp(interpolate(coefficients, fraction), whole)
     if fmt != FP16:
         y = np.where(whole < fmt.min_exponent, 0.0, y)
-    return encode(np.where(np.isnan(x), np.nan, y), fmt)
+    return np.where(np.isnan(x), np.nan, y)
 
 
 @cache

@@ -81,6 +81,12 @@ class _Script:
         field, bit = choices[self.rng.integers(len(choices))]
         self.flit(Kind.COUNTED, 1, index=0, **header | {field: header[field] | 1 << bit})
 
+    def later_flits_of_a_bad_write(self) -> None:
+        """Only flit 0 reports it, so each bit of `index` must silence the reply alone."""
+        size = (1 << 16) - GRANULE_BYTES
+        for bit in range(((size - 1) // self.parameters.flit_bytes).bit_length()):
+            self.flit(Kind.PLAIN, 0, offset=0, size=size, index=1 << bit)
+
     def flag(self, counter: int, amount: int) -> None:
         self.totals[counter] += amount
         data = np.frombuffer((amount % 2**64).to_bytes(self.parameters.flit_bytes, "little"), "<u4")
@@ -125,10 +131,16 @@ class _Script:
             self.wait(counter, int(waiter))
 
     def pin_down(self, counter: int) -> None:
-        """One wait fails if the counter is too low. The next is held until then, and fails if it is too high."""
+        """After a counter's last addition: one wait fails if it is too low, and the next if it is too high."""
         waiter = int(self.rng.integers(self.parameters.waiters))
         for short_by in (0, 2 ** (self.parameters.counter_bits - 1) - 1):
             self.wait(counter, waiter, short_by)
+
+    def first_uses(self, counters: range, *, odd_first: bool) -> None:
+        """Each must start from zero. Taken by parity, half of them come after every counter that is one bit away."""
+        for counter in sorted(counters, key=lambda counter: counter.bit_count() % 2 != odd_first):
+            self.flag(counter, counter)
+            self.flag(counter, 1)
 
     def stimulus(self, more_results: int = 0) -> Stimulus:
         return Stimulus({"flit": self.flits, "wait": self.waits}, self.results + more_results)
@@ -146,15 +158,15 @@ class CountedWriteBench(Bench):
         for size, fields in script.bad_packets():
             script.packet(size, 0, refused=True, **fields)
         script.flit(Kind.COUNTED, 1, offset=p.data_start, size=16, index=1, counter_offset=0)
+        script.later_flits_of_a_bad_write()
         script.flit(Kind.FLAG, 1, counter_offset=4)
         script.wait(0, waiter=0, short_by=16)  # before the wrap, so already met
         script.packet(64, 0, offset=p.data_start)
         script.packet(48, 0, offset=p.region_bytes // GRANULE_BYTES * GRANULE_BYTES - 48)
         for waiter in range(p.waiters + 2):  # all wake at once, and two are armed after the data
             script.wait(0, waiter)
-        for counter in script.rng.permutation(range(1, last)).tolist():  # a random test uses only a few
-            script.flag(counter, counter)
-            script.flag(counter, 1)
+        script.first_uses(range(1, last), odd_first=False)
+        for counter in range(1, last):
             script.pin_down(counter)
         script.flag(last, -40)
         script.packet(64, last)  # across the wrap
@@ -170,6 +182,8 @@ class CountedWriteBench(Bench):
     def random(self, rng: np.random.Generator, transactions: int) -> Stimulus:
         p = self.parameters
         script, counters = _Script(p, rng), [int(rng.integers(p.counters))]
+        swept = range(p.counters if transactions >= p.counters else 0)
+        script.first_uses(swept, odd_first=True)
         for _ in range(transactions):
             if rng.random() < 0.15:  # so that a longer test meets more counters
                 counters.append(int(one_bit_off(rng, np.array(counters[-1]), p.counters.bit_length() - 1)))
@@ -197,7 +211,7 @@ class CountedWriteBench(Bench):
                 script.packet(size, counter, refused=True, **fields)
             if rng.random() < 0.5:
                 script.wait(counter, int(rng.integers(p.waiters)), short_by=int(rng.choice([0, 0, 1, 16])))
-        for counter in dict.fromkeys(counters):
+        for counter in dict.fromkeys([*swept, *counters]):
             script.pin_down(counter)
         places = np.arange(len(script.flits)) + rng.uniform(0, 8, len(script.flits))
         script.flits = [script.flits[n] for n in np.argsort(places)]

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from ...common.blocks_file import BlockTiming
-from ...common.exp_table import SEGMENTS, load_table
+from ...common.exp_table import SEGMENTS, ExpTable, load_table
 from ...common.formats import FORMATS, FP16, FP32, Format
 from ...common.parameters.attention import EXP_FORMATS, ExpUnitParameters
 from ...common.presets import settings_of
-from ...golden.exp_unit import DROPPED_BITS, exp2, polynomial
+from ...golden.exp_unit import DROPPED_BITS, exp2, polynomial, unrounded
 from ...golden.numbers import code_dtype, decode, encode, largest_code
 from ...golden.operands import pad_last_axis
 from ...rtl.exp_unit import ExpUnit
@@ -34,6 +34,7 @@ from .matrix_stimulus import VALUE_CLASSES, value_classes
 
 _FORMATS = [FORMATS[name] for name in EXP_FORMATS]
 _EDGE_UNITS = 2
+_NARROW_SIGNIFICAND_BITS = 16
 _OUTCOMES = ("underflow", "below_normal", "integer", "positive_fraction", "negative_fraction", "overflow")
 
 
@@ -96,6 +97,8 @@ class ExpUnitBench(Bench):
         codes = np.where(rng.random(count) < 0.15, near_corners, codes)
         below_normal = encode(fmt.min_exponent - rng.uniform(-1, fmt.fraction_bits + 2, count), fmt)
         codes = np.where(rng.random(count) < (0.2 if fmt == FP16 else 0), below_normal, codes)
+        if fmt != FP32:
+            codes = np.where(rng.random(count) < 0.3, rng.choice(_near_ties(fmt, self.table), count), codes)
         return {"x": codes.astype(f"<u{fmt.bits // 8}").view("<u4"), "format": _FORMATS.index(fmt)}
 
     def checker(self) -> Checker:
@@ -153,6 +156,17 @@ def _corner_codes(fmt: Format) -> np.ndarray:
     magnitudes = np.concatenate([specials, edges - 1, edges, edges + 1])
     segments = encode((np.arange(SEGMENTS) + 0.75) / SEGMENTS, fmt)
     return np.concatenate([magnitudes, magnitudes | 1 << (fmt.bits - 1), segments])
+
+
+@cache
+def _near_ties(fmt: Format, table: ExpTable) -> np.ndarray:
+    """16-bit operands whose results are within a unit of a tie, where the last bit of the significand shows."""
+    codes = np.arange(1 << fmt.bits)
+    y = unrounded(decode(codes, fmt), fmt, table)
+    normal = (y >= 2.0**fmt.min_exponent) & (y < 2.0**fmt.max_exponent)
+    significands, first = np.unique(np.frexp(y[normal])[0] * 2**_NARROW_SIGNIFICAND_BITS, return_index=True)
+    step = 1 << _NARROW_SIGNIFICAND_BITS - 1 - fmt.fraction_bits
+    return np.append(codes[normal][first[np.abs(significands % step - step // 2) <= 1]], 0)  # never empty
 
 
 def _finite_values(codes: np.ndarray, fmt: Format) -> np.ndarray:

@@ -68,6 +68,10 @@ class SparseCompressorBench(SparseBench):
         return Stimulus({"i": beats}, len(beats))
 
     def random(self, rng: np.random.Generator, transactions: int) -> Stimulus:
+        duels = [self._duel(rng) for _ in range(transactions // 4)]
+        return Stimulus({"i": duels + self._mixed_rows(rng, transactions - len(duels))}, transactions)
+
+    def _mixed_rows(self, rng: np.random.Generator, transactions: int) -> list[Beat]:
         shape, bits = (transactions, self.parameters.lanes), self.format.bits
 
         def sometimes(*chances: float) -> np.ndarray:
@@ -86,7 +90,16 @@ class SparseCompressorBench(SparseBench):
             "mode": rng.integers(len(COMPRESSION_MODES), size=transactions),
             "last": rng.choice([0, 0, 1], transactions),
         }
-        return Stimulus({"i": split_beats(beats)}, transactions)
+        return split_beats(beats)
+
+    def _duel(self, rng: np.random.Generator) -> Beat:
+        """A row of one beat, whose maximum wins by one code: one bit speaks for it, and all below that against."""
+        fmt, lanes = self.format, self.parameters.lanes
+        bit, sign = int(rng.integers(fmt.bits - 1)), int(rng.integers(2)) << fmt.bits - 1
+        larger = (int(rng.integers(1 << fmt.bits - 1)) >> bit | 1) << bit
+        winner, loser = (larger - 1, larger) if sign else (larger, larger - 1)
+        values = sign | np.where(np.arange(lanes) == rng.integers(lanes), winner, loser)
+        return {"values": values, "masked": 0, "mode": int(rng.integers(len(COMPRESSION_MODES))), "last": 1}
 
     def checker(self) -> Checker:
         row: list[int] = []
