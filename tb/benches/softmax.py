@@ -125,6 +125,9 @@ class SoftmaxBench(Bench):
             queues[row] += split_beats(self.row_beats(scores, row=row))
         for row in rng.integers(p.rows, size=count).tolist():
             queues[row] += self._both_passes(near_tie_product(rng, p), False, row)
+        # The row's state alone spoils the second pass's first tile, and must outlast the gaps before it.
+        row, spoilt = int(rng.integers(p.rows)), encode([0.0] * p.tile + [np.nan], FP32)
+        queues[row] += self._both_passes(spoilt, False, row)
         beats = shuffled_together(rng, queues)
         return Stimulus({"i": beats}, len(beats))
 
