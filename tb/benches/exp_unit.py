@@ -80,10 +80,13 @@ class ExpUnitBench(Bench):
         The low columns of its products are dropped, so a fault there shows on these alone.
         """
         coefficients, found = np.array(self.table.rows).T, np.empty(0, np.int64)
+        batches_left = 4 * count  # a batch holds about 4, but a user's flat table may have none at all
         while len(found) < count:
             fractions = rng.integers(1 << FP32.fraction_bits, size=1 << DROPPED_BITS)
             sums = polynomial(coefficients, fractions)
-            found = np.append(found, fractions[(sums + _EDGE_UNITS) % (1 << DROPPED_BITS) < 2 * _EDGE_UNITS])
+            on_edge = (sums + _EDGE_UNITS) % (1 << DROPPED_BITS) < 2 * _EDGE_UNITS
+            batches_left -= 1
+            found = np.append(found, fractions[on_edge] if batches_left > 0 else fractions)
         return encode(found[:count] / 2**FP32.fraction_bits, FP32)
 
     def _random_beat(self, rng: np.random.Generator, fmt: Format) -> Beat:

@@ -81,3 +81,10 @@ def test_four_units_measure_the_rates_of_an_sm(preset, per_sm):
 )
 def test_bad_requests_are_refused(cli, arguments, cause):
     cli("exp", *arguments).assert_refused(cause)
+
+
+def test_a_table_with_no_rounding_edges_still_gets_its_stimulus(tmp_path):
+    flat = tmp_path / "flat.csv"
+    flat.write_text("c0,c1,c2\n" + "0x2000000,0,0\n" * 64)
+    bench = ExpUnitBench(replace(ONE_LANE, table=str(flat)))
+    assert len(bench.random(np.random.default_rng(0), 9).beats["i"]) == 9
