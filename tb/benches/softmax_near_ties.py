@@ -98,7 +98,7 @@ def _row(parameters: SoftmaxParameters, first: int, total: int) -> np.ndarray:
     """FP32 scores whose probabilities start with `first` and sum to `total`."""
     probabilities, scores = _probabilities(parameters)
     row, most = [], first
-    while total:
+    while total >= probabilities[0]:  # a user's exp table may not reach the last place
         index = np.searchsorted(probabilities, most, side="right") - 1
         row.append(scores[index])
         most = total = total - probabilities[index]

@@ -7,8 +7,10 @@ import bit2rack
 from bit2rack.common.exp_table import ExpTable, load_table
 from bit2rack.common.formats import BF16, FP16, FP32
 from bit2rack.common.parameters.attention import ExpUnitParameters
+from bit2rack.common.presets import Design
 from bit2rack.golden.exp_unit import exp2
 from bit2rack.tb.benches.exp_unit import ExpUnitBench
+from bit2rack.tb.catalog import bench_for
 from bit2rack.tb.flows import exp as flow
 
 RTX_4090_SHA256 = "b2a42c4a626469c986e33e43f16f41bde9d84de94347cd9ceaa1bd68d36bcdf0"
@@ -83,8 +85,11 @@ def test_bad_requests_are_refused(cli, arguments, cause):
     cli("exp", *arguments).assert_refused(cause)
 
 
-def test_a_table_with_no_rounding_edges_still_gets_its_stimulus(tmp_path):
+@pytest.mark.parametrize("block", ["exp_unit", "softmax", "attention"])
+@pytest.mark.parametrize("c0", ["0x2000000", "0x3000000"])
+def test_the_search_for_rounding_edges_ends_on_a_flat_table(tmp_path, block, c0):
     flat = tmp_path / "flat.csv"
-    flat.write_text("c0,c1,c2\n" + "0x2000000,0,0\n" * 64)
-    bench = ExpUnitBench(replace(ONE_LANE, table=str(flat)))
-    assert len(bench.random(np.random.default_rng(0), 9).beats["i"]) == 9
+    flat.write_text("c0,c1,c2\n" + f"{c0},0,0\n" * 64)
+    bench = bench_for(Design.of("blackwell", {"exp_unit.table": str(flat)}), block)
+    assert bench.directed().results > 0
+    assert bench.random(np.random.default_rng(0), 9).results >= 9
