@@ -7,7 +7,7 @@ import numpy as np
 from bit2rack.common.presets import Design
 from bit2rack.golden.tensor_core import compute
 from bit2rack.tb.benches.matrix_stimulus import random_product
-from bit2rack.tb.benches.nvfp4_mac import Nvfp4MacBench
+from bit2rack.tb.benches.nvfp4_mac.bench import Nvfp4MacBench
 from bit2rack.tb.sim.bulk import run_bulk
 from bit2rack.tb.sim.verilog import to_verilog
 

@@ -6,9 +6,9 @@ from bit2rack.common.formats import FP32
 from bit2rack.common.presets import Design
 from bit2rack.golden.numbers import encode
 from bit2rack.golden.softmax import softmax
-from bit2rack.tb.benches.softmax import SoftmaxBench
+from bit2rack.tb.benches.softmax.bench import SoftmaxBench
 from bit2rack.tb.catalog import bench_for
-from bit2rack.tb.flows.design_source import design_for
+from bit2rack.tb.regression.design_source import design_for
 from bit2rack.tb.sim.bulk import run_bulk
 
 SCORES = 131_072

@@ -9,8 +9,8 @@ from bit2rack import synth
 from bit2rack.common.files import write_text
 from bit2rack.common.presets import Design
 from bit2rack.tb.catalog import bench_for
-from bit2rack.tb.flows.synth.api import SynthResult
-from bit2rack.tb.flows.synth.targets import MXFP4_CELL, missed_targets
+from bit2rack.tb.synth.api import SynthResult
+from bit2rack.tb.synth.targets import MXFP4_CELL, missed_targets
 
 Build = tuple[str, dict]
 

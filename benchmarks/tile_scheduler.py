@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from bit2rack.common.presets import Design
-from bit2rack.tb.benches.tile_scheduler_pairs import Pair, makespans
+from bit2rack.tb.benches.tile_scheduler.pairs import Pair, makespans
 
 TILE_CYCLES = 100
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from bit2rack.common.presets import Design
-from bit2rack.tb.benches.tma_bulk import TmaWithMemory
+from bit2rack.tb.benches.tma.bulk import TmaWithMemory
 from bit2rack.tb.sim.bulk import BulkResult
 
 MEMORY_CYCLES = 500

@@ -10,7 +10,7 @@ from .options import On, Preset, Settings
 from .output import AsJson, finish, print_table, progress, say
 
 if TYPE_CHECKING:
-    from ..tb.flows.attention import AttentionResult
+    from ..tb.numerics.attention import AttentionResult
 
 app = typer.Typer()
 
@@ -28,7 +28,7 @@ def attention(
     as_json: AsJson = False,
 ) -> None:
     """Run attention heads on the golden model or the RTL, and compare them with float64."""
-    from ..tb.flows.attention import attention
+    from ..tb.numerics.attention import attention
 
     result = attention(
         tensors, causal=causal, sparse=sparse, scale=scale, on=on, output=output,

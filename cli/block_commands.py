@@ -12,7 +12,7 @@ from .verify_output import show_verification
 
 if TYPE_CHECKING:
     from ..common.blocks_file import BlocksFile
-    from ..tb.flows.prove import ProveResult
+    from ..tb.formal.api import ProveResult
 
 app = typer.Typer()
 
@@ -41,7 +41,7 @@ def generate(
     as_json: AsJson = False,
 ) -> None:
     """Write a block's Verilog, with a file list, a FuseSoC core and lint waivers."""
-    from ..tb.flows.generate import generate
+    from ..tb.ip.api import generate
 
     result = generate(block, output, prefix=prefix, vectors=vectors, seed=seed, preset=preset, overrides=settings or ())
     written = {
@@ -84,7 +84,7 @@ def verify(
     as_json: AsJson = False,
 ) -> None:
     """Run the pyuvm tests of blocks against their golden models."""
-    from ..tb.flows.verify import verify
+    from ..tb.regression.verify import verify
 
     try:
         result = verify(
@@ -116,7 +116,7 @@ def characterize(
     as_json: AsJson = False,
 ) -> None:
     """Measure latency, initiation interval and sustained rates in simulation."""
-    from ..tb.flows.characterize import characterize
+    from ..tb.regression.characterize import characterize
 
     result = characterize(
         blocks or (), output=output, sim=sim, full_size=full_size, rtl=rtl or (), top=top,
@@ -154,7 +154,7 @@ def show_timings(result: "BlocksFile") -> None:
 @app.command()
 def prove(blocks: Blocks = None, as_json: AsJson = False) -> None:
     """Prove the protocol blocks and the stream toolkit (`streams`) with SymbiYosys, on small parameters."""
-    from ..tb.flows.prove import prove
+    from ..tb.formal.api import prove
 
     result = prove(blocks or (), traces=WAVES_FOLDER, progress=progress)
     finish(result, as_json, _show_proofs, passed=not result.failed)

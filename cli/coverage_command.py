@@ -8,7 +8,7 @@ from .options import Blocks, Resume, Scheduler
 from .output import AsJson, finish, print_table, progress, say
 
 if TYPE_CHECKING:
-    from ..tb.flows.coverage.results import CoverageResult, Figure
+    from ..tb.coverage.results import CoverageResult, Figure
 
 app = typer.Typer()
 
@@ -24,7 +24,7 @@ def coverage(
     as_json: AsJson = False,
 ) -> None:
     """Measure planned bins, lines and port toggles under Verilator, against each block's test plan."""
-    from ..tb.flows.coverage.api import coverage
+    from ..tb.coverage.api import coverage
 
     result = coverage(blocks or (), seeds=seeds, resume=resume, scheduler=scheduler, progress=progress)
     finish(result, as_json, _show, passed=not result.failed)

@@ -28,9 +28,9 @@ def demo(
     """Generate, verify and measure every block, then compare Vera Rubin with GB200 on those cycles."""
     from ..system_model.api import estimate
     from ..tb.catalog import BENCHES
-    from ..tb.flows.characterize import characterize
-    from ..tb.flows.generate import generate
-    from ..tb.flows.verify import verify
+    from ..tb.ip.api import generate
+    from ..tb.regression.characterize import characterize
+    from ..tb.regression.verify import verify
     from .report.api import write_report
     from .report.study import Study
     from .report.verification_file import given_verification

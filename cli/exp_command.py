@@ -10,7 +10,7 @@ from .options import On, Preset, Settings
 from .output import AsJson, finish, print_table, progress
 
 if TYPE_CHECKING:
-    from ..tb.flows.exp import ExpResult
+    from ..tb.numerics.exp import ExpResult
 
 app = typer.Typer()
 
@@ -25,7 +25,7 @@ def exp(
     as_json: AsJson = False,
 ) -> None:
     """Run all 2^23 FP32 fractions through the exponential unit, and report its error and a hash."""
-    from ..tb.flows.exp import exp
+    from ..tb.numerics.exp import exp
 
     result = exp(table=table, on=on, stride=stride, preset=preset, overrides=settings or (), progress=progress)
     finish(result, as_json, _show, passed=result.passed)

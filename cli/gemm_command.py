@@ -11,7 +11,7 @@ from .options import FullSize, On, Preset, Settings
 from .output import AsJson, finish, print_table, progress, say
 
 if TYPE_CHECKING:
-    from ..tb.flows.gemm import GemmResult
+    from ..tb.numerics.gemm import GemmResult
 
 app = typer.Typer()
 
@@ -37,7 +37,7 @@ def gemm(
     as_json: AsJson = False,
 ) -> None:
     """Quantise A and B, compute A x B transposed as the tensor core does, and report the error."""
-    from ..tb.flows.gemm import gemm
+    from ..tb.numerics.gemm import gemm
 
     done = gemm(
         a, b, format=format, on=on, output=output, max_error=max_error, recipe=recipe, result=result,

@@ -9,7 +9,7 @@ from .options import Blocks, Preset, Resume, Scheduler, Settings
 from .output import AsJson, finish, print_table, progress, say
 
 if TYPE_CHECKING:
-    from ..tb.flows.mutate import MutateResult
+    from ..tb.mutation.api import MutateResult
 
 app = typer.Typer()
 
@@ -30,7 +30,7 @@ def mutate(
     as_json: AsJson = False,
 ) -> None:
     """Put random faults into blocks' netlists, and fail unless each bench catches 95% of them."""
-    from ..tb.flows.mutate import mutate
+    from ..tb.mutation.api import mutate
 
     result = mutate(
         blocks or (), count=count, seed=seed, only=only, test=test, sim=sim, prove_seconds=prove_seconds,

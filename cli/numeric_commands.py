@@ -10,7 +10,7 @@ from .options import On, Preset, Settings
 from .output import AsJson, finish, print_table, progress, say
 
 if TYPE_CHECKING:
-    from ..tb.flows.replay import ReplayResult
+    from ..tb.numerics.replay import ReplayResult
 
 app = typer.Typer()
 
@@ -25,7 +25,7 @@ def replay(
     as_json: AsJson = False,
 ) -> None:
     """Compare recorded GPU outputs with the golden model or the RTL, bit for bit."""
-    from ..tb.flows.replay import replay
+    from ..tb.numerics.replay import replay
 
     result = replay(paths, on=on, limit=limit, preset=preset, overrides=settings or (), progress=progress)
     finish(result, as_json, _show_replay, passed=result.passed)

@@ -9,7 +9,7 @@ from .options import Preset, Settings
 from .output import AsJson, finish, print_table, progress, say
 
 if TYPE_CHECKING:
-    from ..tb.flows.synth.api import SynthResult
+    from ..tb.synth.api import SynthResult
 
 app = typer.Typer()
 
@@ -25,7 +25,7 @@ def synth(
     as_json: AsJson = False,
 ) -> None:
     """Count a block's LUTs, flip-flops and gates with Yosys, and find its deepest stage."""
-    from ..tb.flows.synth.api import synth
+    from ..tb.synth.api import synth
 
     result = synth(
         block, flat=flat, full_size=full_size, place=place, preset=preset, overrides=settings or (), progress=progress

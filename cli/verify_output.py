@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 from .output import print_table, say
 
 if TYPE_CHECKING:
-    from ..tb.flows.verify import VerifyResult
-    from ..tb.flows.verify_run import Run
+    from ..tb.regression.run import Run
+    from ..tb.regression.verify import VerifyResult
 
 _MOST_LISTED = 10
 

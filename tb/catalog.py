@@ -4,17 +4,21 @@ from collections.abc import Iterable
 
 from ..common.errors import look_up
 from ..common.presets import Design
-from .benches.attention import AttentionBench
-from .benches.counted_write import CountedWriteBench
-from .benches.exp_unit import ExpUnitBench
-from .benches.nvfp4_mac import Nvfp4MacBench
-from .benches.softmax import SoftmaxBench
-from .benches.sparse_compressor import SparseCompressorBench
-from .benches.sparse_decompressor import SparseDecompressorBench
-from .benches.tensor_core import TensorCoreBench
-from .benches.tile_scheduler import TileSchedulerBench
-from .benches.tma import TmaBench
+from .benches import stream_proofs
+from .benches.attention.bench import AttentionBench
+from .benches.counted_write import proofs as counted_write_proofs
+from .benches.counted_write.bench import CountedWriteBench
+from .benches.exp_unit.bench import ExpUnitBench
+from .benches.nvfp4_mac.bench import Nvfp4MacBench
+from .benches.softmax.bench import SoftmaxBench
+from .benches.sparse_compressor.bench import SparseCompressorBench
+from .benches.sparse_decompressor.bench import SparseDecompressorBench
+from .benches.tensor_core.bench import TensorCoreBench
+from .benches.tile_scheduler import proofs as tile_scheduler_proofs
+from .benches.tile_scheduler.bench import TileSchedulerBench
+from .benches.tma.bench import TmaBench
 from .env.bench import Bench
+from .env.proof import Proof
 
 BENCHES: dict[str, type[Bench]] = {
     "nvfp4_mac": Nvfp4MacBench,
@@ -27,6 +31,11 @@ BENCHES: dict[str, type[Bench]] = {
     "counted_write": CountedWriteBench,
     "tma": TmaBench,
     "tile_scheduler": TileSchedulerBench,
+}
+PROOFS: dict[str, list[Proof]] = {
+    "streams": stream_proofs.PROOFS,
+    "counted_write": counted_write_proofs.PROOFS,
+    "tile_scheduler": tile_scheduler_proofs.PROOFS,
 }
 
 

@@ -16,7 +16,7 @@ from .study import Study
 from .verification_file import given_verification
 
 if TYPE_CHECKING:
-    from ...tb.flows.verify import VerifyResult
+    from ...tb.regression.verify import VerifyResult
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from ...common.files import PathLike, read_json_object
 from ...common.schema import validate
 
 if TYPE_CHECKING:
-    from ...tb.flows.verify import VerifyResult
+    from ...tb.regression.verify import VerifyResult
 
 
 class Run(BaseModel):

@@ -16,8 +16,8 @@ from amaranth.hdl import ClockDomain, Module
 
 from ...common.errors import ToolError
 from ...common.files import replacing
+from ..env.proof import Proof, Properties
 from ..sim.tools import find_tool
-from .proof import Proof, Properties
 
 _TIME_LIMIT_S = 600
 _MODES = {"pdr": ("prove", "abc pdr"), "induction": ("prove", "smtbmc z3"), "bounded": ("bmc", "abc bmc3")}

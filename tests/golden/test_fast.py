@@ -13,7 +13,7 @@ from bit2rack.golden.fast.kernels import TILE_COLUMNS, TILE_ROWS
 from bit2rack.golden.operands import Operand
 from bit2rack.golden.tensor_core import Product, compute, datapath_for
 from bit2rack.tb.benches.matrix_stimulus import FLAVOURS, directed_products, modes, random_product
-from bit2rack.tb.flows.vector_files import load_vectors
+from bit2rack.tb.numerics.vector_files import load_vectors
 
 NVFP4 = Mode(E2M1, E2M1, UE4M3)
 each_arithmetic = pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from bit2rack import generate
 from bit2rack.common.presets import Design
 from bit2rack.rtl.toolkit.export import to_rtlil
 from bit2rack.tb.catalog import bench_for
-from bit2rack.tb.flows.design_source import design_for
+from bit2rack.tb.regression.design_source import design_for
 from bit2rack.tb.sim.cocotb_run import run_cocotb
 
 

@@ -10,8 +10,8 @@ from bit2rack.common.parameters.matrix import TensorCoreParameters
 from bit2rack.common.profiles import Mode
 from bit2rack.golden.tensor_core import compute
 from bit2rack.tb.benches.matrix_stimulus import random_product
-from bit2rack.tb.benches.tiling import Tiling
-from bit2rack.tb.flows.products import on_tensor_core
+from bit2rack.tb.benches.tensor_core.tiling import Tiling
+from bit2rack.tb.numerics.products import on_tensor_core
 
 
 @pytest.mark.signoff

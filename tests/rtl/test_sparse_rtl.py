@@ -15,8 +15,8 @@ from bit2rack.golden.sparsity import valid_metadata
 from bit2rack.golden.tensor_core import Product
 from bit2rack.rtl.sparse_compressor import SparseCompressor
 from bit2rack.rtl.sparse_decompressor import SparseDecompressor
-from bit2rack.tb.benches.sparse_compressor import corner_codes
-from bit2rack.tb.flows.products import on_tensor_core
+from bit2rack.tb.benches.sparse_compressor.bench import corner_codes
+from bit2rack.tb.numerics.products import on_tensor_core
 from bit2rack.tb.sim.bulk import run_bulk
 from bit2rack.tb.sim.verilog import to_verilog
 

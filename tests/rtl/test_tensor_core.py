@@ -8,8 +8,8 @@ from bit2rack.common.parameters.matrix import TensorCoreParameters
 from bit2rack.golden.operands import Operand
 from bit2rack.golden.tensor_core import Product, compute
 from bit2rack.tb.benches.matrix_stimulus import FLAVOURS, modes, random_product
-from bit2rack.tb.benches.tiling import Tiling
-from bit2rack.tb.flows.products import on_tensor_core
+from bit2rack.tb.benches.tensor_core.tiling import Tiling
+from bit2rack.tb.numerics.products import on_tensor_core
 
 SMALL = TensorCoreParameters(rows=2, cols=2)
 

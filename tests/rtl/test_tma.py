@@ -7,7 +7,7 @@ from numpy.lib.stride_tricks import as_strided
 from bit2rack import characterize, verify
 from bit2rack.common.parameters.tma import TmaError, TmaParameters
 from bit2rack.golden.tma import Copy, Descriptor, Request, Shape, requests
-from bit2rack.tb.benches.tma_bulk import TmaWithMemory
+from bit2rack.tb.benches.tma.bulk import TmaWithMemory
 
 PARAMETERS = TmaParameters()
 MEMORY_CYCLES = 100

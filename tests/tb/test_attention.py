@@ -8,7 +8,7 @@ from bit2rack.golden.numbers import encode
 from bit2rack.golden.softmax import softmax
 from bit2rack.tb.catalog import bench_for
 from bit2rack.tb.env.checker import Mismatch
-from bit2rack.tb.flows.design_source import design_for
+from bit2rack.tb.regression.design_source import design_for
 from bit2rack.tb.sim.bulk import Traffic, run_bulk
 
 

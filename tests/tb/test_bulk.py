@@ -9,7 +9,7 @@ from bit2rack.golden.tensor_core import compute
 from bit2rack.rtl.toolkit.ports import Field, StreamPort
 from bit2rack.tb.benches.matrix_stimulus import FLAVOURS, random_product
 from bit2rack.tb.catalog import bench_for
-from bit2rack.tb.flows.design_source import design_for
+from bit2rack.tb.regression.design_source import design_for
 from bit2rack.tb.sim.bulk import Traffic, run_bulk
 from bit2rack.tb.sim.payload import pack, pack_beat, unpack, unpack_beat
 

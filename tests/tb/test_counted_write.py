@@ -8,11 +8,11 @@ from bit2rack import verify
 from bit2rack.common.errors import CheckFailed
 from bit2rack.common.parameters.counted_write import CountedWriteParameters
 from bit2rack.rtl.counted_write import CountedWrite
-from bit2rack.tb.benches.counted_write_bulk import run_packets
-from bit2rack.tb.benches.fabric.collectives import all_reduce
-from bit2rack.tb.benches.fabric.run import run_fabric
-from bit2rack.tb.formal.counted_write import counts_only_commits
-from bit2rack.tb.formal.proof import Proof
+from bit2rack.tb.benches.counted_write.bulk import run_packets
+from bit2rack.tb.benches.counted_write.fabric.collectives import all_reduce
+from bit2rack.tb.benches.counted_write.fabric.run import run_fabric
+from bit2rack.tb.benches.counted_write.proofs import counts_only_commits
+from bit2rack.tb.env.proof import Proof
 from bit2rack.tb.formal.sby import run_proof
 
 

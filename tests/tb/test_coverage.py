@@ -11,15 +11,15 @@ from bit2rack.cli.main import run
 from bit2rack.common.schema import validate
 from bit2rack.rtl.toolkit.ports import Field, StreamPort, stream_ports
 from bit2rack.tb.catalog import BENCHES
+from bit2rack.tb.coverage import api
+from bit2rack.tb.coverage.join import Measured, join
+from bit2rack.tb.coverage.plan import Plan, load_plan
+from bit2rack.tb.coverage.plan_check import TEST_NAMES, bins_by_build, plan_faults
+from bit2rack.tb.coverage.points import Point, line_points, read_line_counts, toggle_points
 from bit2rack.tb.env.bench import Stimulus
 from bit2rack.tb.env.ledger import Request, TestSpec
 from bit2rack.tb.env.run import run_bench
-from bit2rack.tb.flows.coverage import api
-from bit2rack.tb.flows.coverage.join import Measured, join
-from bit2rack.tb.flows.coverage.points import Point, line_points, read_line_counts, toggle_points
-from bit2rack.tb.flows.design_source import design_for
-from bit2rack.tb.plans.check import TEST_NAMES, bins_by_build, plan_faults
-from bit2rack.tb.plans.plan import Plan, load_plan
+from bit2rack.tb.regression.design_source import design_for
 from bit2rack.tb.sim.verilog import Verilog
 
 ROOT = Path(__file__).parents[2]

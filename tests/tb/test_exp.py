@@ -9,9 +9,9 @@ from bit2rack.common.formats import BF16, FP16, FP32
 from bit2rack.common.parameters.attention import ExpUnitParameters
 from bit2rack.common.presets import Design
 from bit2rack.golden.exp_unit import exp2
-from bit2rack.tb.benches.exp_unit import ExpUnitBench
+from bit2rack.tb.benches.exp_unit.bench import ExpUnitBench
 from bit2rack.tb.catalog import bench_for
-from bit2rack.tb.flows import exp as flow
+from bit2rack.tb.numerics import exp as flow
 
 RTX_4090_SHA256 = "b2a42c4a626469c986e33e43f16f41bde9d84de94347cd9ceaa1bd68d36bcdf0"
 # From issue 2263 of Dao-AILab/flash-attention.

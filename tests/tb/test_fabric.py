@@ -5,9 +5,9 @@ from bit2rack import characterize
 from bit2rack.common.errors import InputError
 from bit2rack.common.parameters.counted_write import CountedWriteParameters
 from bit2rack.system_model.costs.protocol import phase_time
-from bit2rack.tb.benches.fabric.collectives import all_reduce, moe_dispatch
-from bit2rack.tb.benches.fabric.network import Links
-from bit2rack.tb.benches.fabric.run import run_fabric
+from bit2rack.tb.benches.counted_write.fabric.collectives import all_reduce, moe_dispatch
+from bit2rack.tb.benches.counted_write.fabric.network import Links
+from bit2rack.tb.benches.counted_write.fabric.run import run_fabric
 
 
 @pytest.fixture(scope="module")

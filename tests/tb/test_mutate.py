@@ -7,7 +7,7 @@ import pytest
 import bit2rack
 from bit2rack.cli.main import run
 from bit2rack.common.presets import Design
-from bit2rack.tb.benches.sparse_decompressor import SparseDecompressorBench
+from bit2rack.tb.benches.sparse_decompressor.bench import SparseDecompressorBench
 from bit2rack.tb.catalog import BENCHES, bench_for
 from bit2rack.tb.env.ledger import Request, matching_tests
 from bit2rack.tb.mutation.equivalence import prove_in_block, prove_in_module, prove_in_pipeline

@@ -6,10 +6,10 @@ from amaranth.hdl import Mux
 from bit2rack import prove
 from bit2rack.rtl.toolkit.pipeline import new_signal
 from bit2rack.rtl.toolkit.streams import SkidBuffer
-from bit2rack.tb.formal.catalog import PROOFS
-from bit2rack.tb.formal.proof import Proof
+from bit2rack.tb.benches.stream_proofs import keeps_every_beat
+from bit2rack.tb.catalog import PROOFS
+from bit2rack.tb.env.proof import Proof
 from bit2rack.tb.formal.sby import run_proof
-from bit2rack.tb.formal.streams import keeps_every_beat
 
 
 @pytest.mark.parametrize("block", PROOFS)

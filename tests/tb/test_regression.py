@@ -12,9 +12,9 @@ import psutil
 import pytest
 
 from bit2rack import verify
-from bit2rack.tb.flows import verify as flow
-from bit2rack.tb.flows.triage import normalised
-from bit2rack.tb.flows.verify_run import Reply, _rerun_line
+from bit2rack.tb.regression import verify as flow
+from bit2rack.tb.regression.run import Reply, _rerun_line
+from bit2rack.tb.regression.triage import normalised
 
 QUICK = {"sim": "icarus", "test": "random_idle_none_stall_none", "transactions": 2}
 

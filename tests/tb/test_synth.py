@@ -5,11 +5,11 @@ import pytest
 
 from bit2rack import synth
 from bit2rack.common.errors import ToolError
-from bit2rack.tb.flows.synth import place
-from bit2rack.tb.flows.synth.netlists import GENERIC, Area, count_gates, longest_path, synthesise, total_cells
-from bit2rack.tb.flows.synth.targets import MXFP4_CELL, missed_targets
-from bit2rack.tb.flows.synth.units import Hierarchy
 from bit2rack.tb.sim.verilog import Verilog
+from bit2rack.tb.synth import place
+from bit2rack.tb.synth.netlists import GENERIC, Area, count_gates, longest_path, synthesise, total_cells
+from bit2rack.tb.synth.targets import MXFP4_CELL, missed_targets
+from bit2rack.tb.synth.units import Hierarchy
 
 TINY = ["sparse_decompressor.lanes=4", "sparse_decompressor.format=e4m3"]
 

@@ -12,12 +12,12 @@ from bit2rack.rtl.counted_write import CountedWrite
 from bit2rack.rtl.tile_scheduler import TileScheduler
 from bit2rack.rtl.toolkit.part import Part
 from bit2rack.rtl.toolkit.streams import Queue
-from bit2rack.tb.benches.tile_scheduler_checker import LaunchChecker, beat_of
-from bit2rack.tb.benches.tile_scheduler_pairs import Pair, makespans
+from bit2rack.tb.benches.tile_scheduler.checker import LaunchChecker, beat_of
+from bit2rack.tb.benches.tile_scheduler.pairs import Pair, makespans
+from bit2rack.tb.benches.tile_scheduler.proofs import launches_rightly
 from bit2rack.tb.env.checker import Mismatch, Observed
-from bit2rack.tb.formal.proof import Proof
+from bit2rack.tb.env.proof import Proof
 from bit2rack.tb.formal.sby import run_proof
-from bit2rack.tb.formal.tile_scheduler import launches_rightly
 from bit2rack.tb.sim.bulk import run_bulk
 from bit2rack.tb.sim.verilog import to_verilog
 

@@ -1,0 +1,1 @@
+"""The verification of `nvfp4_mac`."""

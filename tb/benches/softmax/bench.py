@@ -1,0 +1,198 @@
+"""The bench of `softmax`."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from ....common.blocks_file import BlockTiming
+from ....common.formats import BF16, FP32
+from ....common.presets import settings_of
+from ....golden.numbers import decode, encode
+from ....golden.softmax import DISCARD, OnlineSoftmax
+from ....rtl.softmax import Softmax
+from ...env.bench import (
+    Bench,
+    Cover,
+    Covers,
+    PairCover,
+    Stimulus,
+    Trace,
+    either,
+    interval_cycles,
+    latency_cycles,
+    shuffled_together,
+    turns,
+)
+from ...env.checker import Checker, InOrder
+from ...env.ulps import FLOATS, Floats
+from ...sim.payload import Beat, Beats, split_beats
+from ..bit_patterns import one_bit_off
+from ..matrix_stimulus import VALID_NIBBLES, VALUE_CLASSES, random_codes, value_classes
+from .near_ties import near_tie_product, near_tie_reciprocal, near_whole_tile_sum, steps_of_probability
+
+_ROUNDED = {FLOATS: {"p": Floats(BF16), "sum": Floats(FP32), "reciprocal": Floats(FP32)}}
+_LONGEST_TILES = 17
+"""Of a directed row."""
+_LARGEST = float(np.finfo(np.float32).max)
+
+
+class SoftmaxBench(Bench):
+    rtl = Softmax
+    rounds_floats = True
+    transactions = 18
+
+    def row_beats(self, scores: np.ndarray, masked: Any = False, *, normalise: bool = False, row: int = 0) -> Beats:
+        """One pass over a row of FP32 codes. The last tile is filled with masked NaNs, which must change nothing."""
+        tile = self.parameters.tile
+        padding = (0, -len(scores) % tile)
+        masked = np.pad(np.broadcast_to(masked, scores.shape), padding, constant_values=1).reshape(-1, tile)
+        scores = np.pad(scores, padding, constant_values=FP32.nan_code).reshape(-1, tile)
+        return {
+            "scores": scores,
+            "metadata": scores[:, : tile // 2] & 0xF,
+            "masked": masked,
+            "normalise": np.full(len(scores), normalise),
+            "id": np.full(len(scores), row),
+            "last": np.arange(len(scores)) == len(scores) - 1,
+        }
+
+    def _both_passes(self, scores: np.ndarray, masked: Any, row: int = 0) -> list[Beat]:
+        passes = (self.row_beats(scores, masked, normalise=second, row=row) for second in (False, True))
+        return [beat for beats in passes for beat in split_beats(beats)]
+
+    def directed(self) -> Stimulus:
+        tile = self.parameters.tile
+        ramp, steps = np.arange(2 * tile), np.repeat([0.0, 1, 1, 70, 324, 1000], tile)
+        rows: Iterable[tuple[Any, Any]] = [
+            (ramp, True),
+            (ramp - 1000.0, ramp < tile),
+            ([-_LARGEST, -_LARGEST], False),
+            ([-_LARGEST] * tile + [_LARGEST], False),
+            (steps, False),
+            ([-np.inf] * 3, False),
+            ([-0.0, 0.0, -0.5, 1e-40, -1e-40], False),
+            ([0.0, -20, -24.5, -126, -126.5, -200], False),
+            ([1.0, np.nan, *[0] * tile], False),
+            ([1.0, np.inf], False),
+            ([np.nan] * tile, False),
+            ([np.nan, -np.nan, np.inf, -np.inf] * (tile // 4), True),
+            (np.resize([0.0, -1e-45], tile), False),
+            (np.zeros(_LONGEST_TILES * tile), False),  # the sum grows into higher bits, or out of a few
+            ([2.0**23 - 0.5, 2.0**23 - 3], False),
+        ]
+        beats = [beat for scores, masked in rows for beat in self._both_passes(encode(scores, FP32), masked)]
+        return Stimulus({"i": beats}, len(beats))
+
+    def _random_scores(self, rng: np.random.Generator) -> np.ndarray:
+        length = int(rng.integers(1, 4 * self.parameters.tile))
+        if (choice := rng.random()) < 0.1:
+            return random_codes(rng, FP32, (length,), "wide")
+        if choice < 0.2:  # neighbours, for the comparisons and for cancellation
+            leader = random_codes(rng, FP32, (1,), str(rng.choice(["typical", "wide"])))
+            return one_bit_off(rng, leader.repeat(length), FP32.bits)
+        if choice < 0.27:
+            specials = encode([-np.inf, -np.inf, np.inf, 0], FP32)
+            return one_bit_off(rng, rng.choice(specials, int(rng.integers(1, 4))), FP32.bits)
+        if choice < 0.45:  # one score makes the sum, so that the low bits of all the others show in it
+            gaps = rng.uniform(0, 6, length) + rng.uniform(0, 26)
+            gaps[rng.integers(min(length, self.parameters.tile))] = rng.random()
+            return encode(rng.choice([0, int(rng.integers(-300, 300))]) - gaps, FP32)
+        spread, centre = 2.0 ** rng.integers(-3, 7), rng.choice([0, 1, -1]) * 2.0 ** rng.uniform(0, 26)
+        values = centre + spread * (rng.standard_normal(length) + rng.choice([0, 0.1]) * np.arange(length))
+        rare = rng.random(length) < 0.005
+        return encode(np.where(rare, rng.choice([np.nan, np.inf, -np.inf, -np.inf], length), values), FP32)
+
+    def _long_row(self, rng: np.random.Generator, transactions: int) -> np.ndarray:
+        """Its sum passes through every power of two on the way up, and is then shifted down as the maximum rises."""
+        tile = self.parameters.tile
+        tiles = min(transactions, 2**self.parameters.sum_bits * 5 // 4 // tile)
+        flat = -rng.random(tile * int(rng.integers(tiles // 2, tiles + 1))) * rng.choice([0.1, 1])
+        return encode(np.append(flat, 2 ** rng.uniform(0, 5.5)), FP32)
+
+    def random(self, rng: np.random.Generator, transactions: int) -> Stimulus:
+        queues: dict[int, list[Beat]] = defaultdict(list)
+        for _ in range(transactions):
+            row, scores = int(rng.integers(self.parameters.rows)), self._random_scores(rng)
+            beats = self._both_passes(scores, rng.random(len(scores)) < rng.choice([0, 0, 0.3, 0.95]), row)
+            queues[row] += beats if rng.random() < 0.7 else beats[: len(beats) // 2]
+        count, p = max(1, transactions // 5), self.parameters
+        edges = [*steps_of_probability(rng, p, count), *(near_tie_reciprocal(rng, p) for _ in range(count))]
+        edges += [near_whole_tile_sum(rng, p) for _ in range(count * (p.exp_format == "fp32"))]
+        for scores in edges + [self._long_row(rng, transactions) for _ in range(1 + count // 16)]:
+            row = int(rng.integers(p.rows))
+            queues[row] += split_beats(self.row_beats(scores, row=row))
+        for row in rng.integers(p.rows, size=count).tolist():
+            queues[row] += self._both_passes(near_tie_product(rng, p), False, row)
+        # The row's state alone spoils the second pass's first tile, and must outlast the gaps before it.
+        row, spoilt = int(rng.integers(p.rows)), encode([0.0] * p.tile + [np.nan], FP32)
+        queues[row] += self._both_passes(spoilt, False, row)
+        beats = shuffled_together(rng, queues)
+        return Stimulus({"i": beats}, len(beats))
+
+    def checker(self) -> Checker:
+        rows: dict[int, OnlineSoftmax] = {}
+        unfinished: set[int] = set()
+
+        def predict(_stream: str, beat: Beat) -> list[tuple[str, Beat]]:
+            row, scores, masked = beat.get("id", 0), beat["scores"], beat["masked"].astype(bool)
+            if beat["normalise"]:
+                p, rescale = rows[row].normalised(scores, masked), DISCARD * (rows[row].maximum == -np.inf)
+            else:
+                if row not in unfinished:
+                    rows[row] = OnlineSoftmax(self.parameters)
+                (unfinished.discard if beat["last"] else unfinished.add)(row)
+                tile = rows[row].add_tile(scores, masked)
+                p, rescale = tile.p, tile.rescale
+            state = {name: encode(getattr(rows[row], name), FP32) for name in ("maximum", "sum")}
+            return [("o", beat | state | _ROUNDED | {"p": p, "rescale": rescale, "reciprocal": rows[row].reciprocal})]
+
+        return InOrder(predict)
+
+    def covers(self) -> Covers:
+        def rescale(beat: Beat) -> list[str]:
+            return [{0: "none", DISCARD: "discard"}.get(beat["rescale"], "small" if beat["rescale"] < 64 else "large")]
+
+        def masked(beat: Beat) -> list[str]:
+            return ["all" if beat["masked"].all() else "some" if beat["masked"].any() else "none"]
+
+        def overflow(old: Beat, new: Beat) -> list[str]:
+            nearly_full = decode(old["sum"], FP32) >= 2**self.parameters.sum_bits - self.parameters.tile
+            return ["nan"] if nearly_full and old.get("id") == new.get("id") and new["sum"] == FP32.nan_code else []
+
+        outcomes = ("zero", "positive", "nan")
+        maxima = ("minus_infinity", "negative", "zero", "positive")
+        can_overflow = 2**self.parameters.sum_bits <= _LONGEST_TILES * self.parameters.tile
+        nibbles = [f"{n:x}" for n in VALID_NIBBLES]
+        metadata = Cover("metadata", "o", nibbles, lambda beat: [f"{n:x}" for n in beat["metadata"]])
+        return [
+            *[metadata] * self.parameters.sparse,
+            *[turns()] * (self.parameters.rows > 1),
+            *[PairCover("overflow", "o", ("nan",), overflow)] * can_overflow,
+            either("last", "i", ("more_to_come", "last"), lambda beat: beat["last"]),
+            Cover("maximum", "o", maxima, lambda beat: value_classes(beat["maximum"], FP32)),
+            Cover("reciprocal", "o", outcomes, lambda beat: value_classes(beat["reciprocal"], FP32)),
+            Cover("score", "i", VALUE_CLASSES, lambda beat: value_classes(beat["scores"], FP32)),
+            Cover("masked", "i", ("none", "some", "all"), masked),
+            Cover("pass", "i", ("first", "normalise"), lambda beat: ["normalise" if beat["normalise"] else "first"]),
+            Cover("rescale", "o", ("none", "small", "large", "discard"), rescale),
+            Cover("p", "o", outcomes, lambda beat: value_classes(beat["p"], BF16)),
+            Cover("sum", "o", outcomes, lambda beat: value_classes(beat["sum"], FP32)),
+        ]
+
+    def probes(self, rng: np.random.Generator) -> dict[str, Stimulus]:
+        def one_row(tiles: int) -> Stimulus:
+            scores = encode(rng.standard_normal(tiles * self.parameters.tile), FP32)
+            return Stimulus({"i": split_beats(self.row_beats(scores))}, tiles)
+
+        return {"lone": one_row(1), "sustained": one_row(24)}
+
+    def timing(self, target: Any, traces: list[dict[str, Trace]]) -> BlockTiming:
+        (probes,) = traces
+        return BlockTiming(
+            latency_cycles=latency_cycles(probes["lone"]),
+            initiation_interval_cycles=interval_cycles(probes["sustained"]["i"]),
+            rates={"scores_per_cycle": target.tile / interval_cycles(probes["sustained"]["o"])},
+            parameters=settings_of(target),
+        )

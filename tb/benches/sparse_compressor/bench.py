@@ -1,0 +1,147 @@
+"""The bench of `sparse_compressor`."""
+
+from typing import Any
+
+import numpy as np
+
+from ....common.blocks_file import BlockTiming
+from ....common.formats import FORMATS, Format
+from ....common.parameters.attention import COMPRESSION_MODES
+from ....common.presets import settings_of
+from ....golden.numbers import decode, encode, largest_code
+from ....golden.sparse_compressor import compress, row_maximum
+from ....rtl.sparse_compressor import SparseCompressor, lane_bits
+from ...env.bench import Bench, Cover, Covers, Stimulus, Trace, either, interval_cycles, latency_cycles
+from ...env.checker import Checker, InOrder
+from ...sim.payload import Beat, split_beats
+from ..bit_patterns import one_bit_off
+from ..matrix_stimulus import VALID_NIBBLES, value_classes
+
+
+def corner_codes(fmt: Format) -> np.ndarray:
+    """With both signs: zero, the smallest subnormal, one, the largest number, and any infinity and NaNs."""
+    magnitudes = [0, 1, int(encode(1.0, fmt)), largest_code(fmt)]
+    magnitudes += [fmt.infinity_code, fmt.infinity_code + 1] * (fmt.specials == "ieee")
+    magnitudes += [fmt.nan_code] * (fmt.specials != "none")
+    return np.array([sign << (fmt.bits - 1) | magnitude for magnitude in magnitudes for sign in (0, 1)])
+
+
+class SparseBench(Bench):
+    """What the compressor's and the decompressor's benches share."""
+
+    @property
+    def format(self) -> Format:
+        return FORMATS[self.parameters.format]
+
+    def codes(self, beat: Beat) -> np.ndarray:
+        """Without the spare bits of an FP6 byte, which the hardware ignores."""
+        return beat["values"].astype(np.int64) % (1 << self.format.bits)
+
+    def spare_bit_covers(self) -> Covers:
+        spare = either("spare_bits", "i", ("clear", "set"), lambda beat: (beat["values"] != self.codes(beat)).any())
+        return [spare] * (lane_bits(self.parameters) > self.format.bits)
+
+    def probes(self, rng: np.random.Generator) -> dict[str, Stimulus]:
+        return {"lone": self.random(rng, 1), "sustained": self.random(rng, 32)}
+
+    def timing(self, target: Any, traces: list[dict[str, Trace]]) -> BlockTiming:
+        lone, sustained = traces[0]["lone"], traces[0]["sustained"]
+        return BlockTiming(
+            latency_cycles=latency_cycles(lone),
+            initiation_interval_cycles=interval_cycles(sustained["i"]),
+            rates={"values_per_cycle": target.lanes / interval_cycles(sustained["o"])},
+            parameters=settings_of(target),
+        )
+
+
+class SparseCompressorBench(SparseBench):
+    rtl = SparseCompressor
+
+    def directed(self) -> Stimulus:
+        """Each corner as a row of ties, then the corners side by side in each mode under each mask of a group."""
+        lanes, corners = self.parameters.lanes, corner_codes(self.format)
+        beats = [{"values": np.full(lanes, code), "masked": 0, "mode": 0, "last": 1} for code in corners]
+        for mode in range(len(COMPRESSION_MODES)):
+            for mask in range(16):
+                values, masked = np.resize(np.roll(corners, mask), lanes), mask >> np.arange(lanes) % 4 & 1
+                beats.append({"values": values, "masked": masked, "mode": mode, "last": int(mask >= 14)})
+        return Stimulus({"i": beats}, len(beats))
+
+    def random(self, rng: np.random.Generator, transactions: int) -> Stimulus:
+        duels = [self._duel(rng) for _ in range(transactions // 4)]
+        return Stimulus({"i": duels + self._mixed_rows(rng, transactions - len(duels))}, transactions)
+
+    def _mixed_rows(self, rng: np.random.Generator, transactions: int) -> list[Beat]:
+        shape, bits = (transactions, self.parameters.lanes), self.format.bits
+
+        def sometimes(*chances: float) -> np.ndarray:
+            return rng.random(shape) < rng.choice(chances, (transactions, 1))
+
+        values = encode(rng.normal(size=shape), self.format)
+        values = np.where(sometimes(0, 0, 0.5), rng.integers(1 << lane_bits(self.parameters), size=shape), values)
+        # Rivals that differ in one bit, in a group and from beat to beat; and the neighbours of the corners.
+        leaders = values[:: len(values) // 8 + 1, :1].repeat(len(values) // 8 + 1, axis=0)[:transactions]
+        values = np.where(sometimes(0, 0, 1), one_bit_off(rng, np.broadcast_to(leaders, shape), bits), values)
+        near_corners = one_bit_off(rng, rng.choice(corner_codes(self.format), shape), bits)
+        values = np.where(sometimes(0, 0, 0, 0.5), near_corners, values)
+        beats = {
+            "values": np.where(sometimes(0, 0, 0, 0.7), rng.choice(corner_codes(self.format), shape), values),
+            "masked": sometimes(0, 0, 0.3, 0.8, 1).astype(np.uint8),
+            "mode": rng.integers(len(COMPRESSION_MODES), size=transactions),
+            "last": rng.choice([0, 0, 1], transactions),
+        }
+        return split_beats(beats)
+
+    def _duel(self, rng: np.random.Generator) -> Beat:
+        """A row of one beat, whose maximum wins by one code: one bit speaks for it, and all below that against."""
+        fmt, lanes = self.format, self.parameters.lanes
+        bit, sign = int(rng.integers(fmt.bits - 1)), int(rng.integers(2)) << fmt.bits - 1
+        larger = (int(rng.integers(1 << fmt.bits - 1)) >> bit | 1) << bit
+        winner, loser = (larger - 1, larger) if sign else (larger, larger - 1)
+        values = sign | np.where(np.arange(lanes) == rng.integers(lanes), winner, loser)
+        return {"values": values, "masked": 0, "mode": int(rng.integers(len(COMPRESSION_MODES))), "last": 1}
+
+    def checker(self) -> Checker:
+        row: list[int] = []
+
+        def predict(_stream: str, beat: Beat) -> list[tuple[str, Beat]]:
+            codes = self.codes(beat)
+            kept = compress(codes, self.format, COMPRESSION_MODES[beat["mode"]], beat["masked"])
+            row.extend(codes[beat["masked"] == 0])
+            maximum = row_maximum(np.array(row, np.int64), self.format)
+            if beat["last"]:
+                row.clear()
+            return [("o", vars(kept) | {"maximum": maximum, "last": beat["last"]})]
+
+        return InOrder(predict)
+
+    def covers(self) -> Covers:
+        fmt = self.format
+        classes = value_classes(corner_codes(fmt), fmt)
+
+        def masked_counts(beat: Beat) -> list[str]:
+            return [str(count) for count in beat["masked"].reshape(-1, 4).sum(axis=1)]
+
+        def contests(beat: Beat) -> list[str]:
+            codes, live = self.codes(beat).reshape(-1, 4), beat["masked"].reshape(-1, 4) == 0
+            nan, rivals = np.isnan(decode(codes, fmt)), live[:, :, None] & live[:, None] & ~np.eye(4, dtype=bool)
+            left, right = codes[:, :, None], codes[:, None]
+            found = {
+                "tie": rivals & (left == right),
+                "both_zeros": rivals & (left == 0) & (right == 1 << fmt.bits - 1),
+                "nan": nan & live,
+                "masked_nan": nan & ~live,
+            }
+            return [name for name, where in found.items() if where.any()]
+
+        return [
+            *self.spare_bit_covers(),
+            Cover("group", "i", ["tie", "both_zeros"] + ["nan", "masked_nan"] * ("nan" in classes), contests),
+            either("kept", "o", ("all_unmasked", "some_masked"), lambda beat: beat["masked"].any()),
+            Cover("mode", "i", COMPRESSION_MODES, lambda beat: [COMPRESSION_MODES[beat["mode"]]]),
+            Cover("value", "i", classes, lambda beat: value_classes(beat["values"], fmt)),
+            Cover("masked_in_group", "i", list("01234"), masked_counts),
+            Cover("metadata", "o", [f"{n:x}" for n in VALID_NIBBLES], lambda b: [f"{n:x}" for n in b["metadata"]]),
+            Cover("maximum", "o", classes, lambda beat: value_classes(beat["maximum"], fmt)),
+            Cover("last", "o", ("0", "1"), lambda beat: [str(beat["last"])]),
+        ]

@@ -1,0 +1,1 @@
+"""The verification of `sparse_decompressor`."""

@@ -1,0 +1,165 @@
+"""The bench of `tensor_core`."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ....common.blocks_file import BlockTiming
+from ....common.formats import FP32
+from ....common.presets import Setting, settings_of
+from ....golden.operands import Operand
+from ....golden.tensor_core import Product, compute
+from ....rtl.tensor_core import TensorCore
+from ....rtl.tensor_core.cell import accumulator_slots
+from ...env.bench import (
+    Bench,
+    Cover,
+    Covers,
+    Stimulus,
+    Trace,
+    interval_cycles,
+    latency_cycles,
+    shuffled_together,
+    turns,
+)
+from ...env.checker import Checker, InOrder
+from ...env.ulps import FLOATS, Floats
+from ...sim.payload import Beat, split_beats
+from ..matrix_stimulus import VALUE_CLASSES, classes_of, directed_products, random_product, valid_nibbles, value_classes
+from .tiling import Tiling, mode_of
+
+
+class TensorCoreBench(Bench):
+    rtl = TensorCore
+    rounds_floats = True
+    small: ClassVar[dict[str, Setting]] = {"rows": 2, "cols": 2}
+    transactions = 11
+
+    def variants(self) -> list[Bench]:
+        return [type(self)(parameters) for parameters in self.parameters.variants()]
+
+    def variant_settings(self) -> dict[str, Setting]:
+        return {"family": self.parameters.family, "sparse": self.parameters.sparse}
+
+    def variant_figures(self) -> list[str]:
+        return [f"{self.parameters.variant}_{figure}" for figure in ("macs_per_cycle", "latency", "accumulator_loop")]
+
+    def _beats(self, product: Product) -> list[Beat]:
+        return [beat for chunk in Tiling(product, self.parameters).chunks() for beat in split_beats(chunk)]
+
+    def _tiles(self, rng: np.random.Generator, tiles: int, steps: int, **options: Any) -> Product:
+        p = self.parameters
+        return random_product(
+            rng, p.datapath, (tiles * p.rows, p.cols, steps * p.datapath.k), sparse=p.sparse, **options
+        )
+
+    def _in_order(self, products: Iterable[Product]) -> Stimulus:
+        beats = [beat for product in products for beat in self._beats(product)]
+        return Stimulus({"i": beats}, sum(int(beat["last"]) for beat in beats))
+
+    def directed(self) -> Stimulus:
+        """Corner values; a lone tile, which must wait for its own accumulator; every id open at once."""
+        p, rng = self.parameters, np.random.default_rng(0)
+        schedules = [
+            self._tiles(rng, 1, 3, flavour="typical"),
+            self._tiles(rng, accumulator_slots(p.datapath), 2),
+        ]
+        return self._in_order([*directed_products(p.datapath, p.rows, p.cols, sparse=p.sparse), *schedules])
+
+    def random(self, rng: np.random.Generator, transactions: int) -> Stimulus:
+        """Tiles of different lengths and formats, under random ids, with their beats shuffled together."""
+        queues: dict[int, list[Beat]] = defaultdict(list)
+        for _ in range(transactions):
+            slot = int(rng.integers(accumulator_slots(self.parameters.datapath)))
+            tile = self._beats(self._tiles(rng, 1, int(rng.integers(1, 4))))
+            for beat in tile[1:]:
+                beat["c"] = rng.integers(0, 1 << 32, beat["c"].shape)  # only a tile's first c may count
+            if self.parameters.sparse and rng.random() < 0.3:
+                metadata = tile[rng.integers(len(tile))]["metadata"]
+                metadata.flat[rng.integers(metadata.size)] = rng.integers(16)
+            queues[slot] += [beat | {"id": slot} for beat in tile]
+        return Stimulus({"i": shuffled_together(rng, queues)}, transactions)
+
+    def checker(self) -> Checker:
+        datapath = self.parameters.datapath
+        open_tiles: dict[int, list[Beat]] = defaultdict(list)
+
+        def predict(_stream: str, beat: Beat) -> list[tuple[str, Beat]]:
+            open_tiles[beat["id"]].append(beat)
+            if not beat["last"]:
+                return []
+            product = self._product(open_tiles.pop(beat["id"]))
+            error = product.rows_with_bad_metadata(datapath.arithmetic)
+            floats = {"d": Floats(product.mode.result)}
+            return [("o", {"d": compute(product, datapath), "error": error, "id": beat["id"], FLOATS: floats})]
+
+        return InOrder(predict)
+
+    def _product(self, tile: list[Beat]) -> Product:
+        datapath = self.parameters.datapath
+        mode = mode_of(datapath.arithmetic, tile[0])
+
+        def joined(field: str, used: int | None = None) -> Any:
+            return np.concatenate([beat[field][:, :used] for beat in tile], axis=1) if field in tile[0] else None
+
+        def operand(side: str, metadata: Any = None) -> Operand:
+            fmt = getattr(mode, side)
+            scales = joined(f"scales_{side}", datapath.k // mode.scale.elements_per_scale) if mode.scale else None
+            return Operand(joined(side) & (1 << fmt.bits) - 1, fmt, scales, mode.scale, metadata)
+
+        c = tile[0]["c"] & (1 << mode.result.bits) - 1
+        return Product.of(operand("a", joined("metadata")), operand("b"), c, mode.result)
+
+    def covers(self) -> Covers:
+        p = self.parameters
+        arithmetic = p.datapath.arithmetic
+
+        def choice(field: str, options: Iterable[object], stream: str = "i") -> Cover:
+            names = [str(getattr(option, "name", option)) for option in options]
+            return Cover(field, stream, names, lambda beat: [names[n] for n in np.ravel(beat.get(field, 0))])
+
+        def classes(field: str, fmt: str) -> Callable[[Beat], list[str]]:
+            return lambda beat: value_classes(beat[field], getattr(mode_of(arithmetic, beat), fmt))
+
+        operand_classes = {name for fmt in arithmetic.formats for name in classes_of(fmt)}
+        nibbles = [f"{n:x}" for n in valid_nibbles(p.datapath)]
+        metadata = Cover("metadata", "i", nibbles, lambda beat: [f"{n:x}" for n in np.unique(beat["metadata"])])
+        covers = [
+            Cover("a", "i", sorted(operand_classes), classes("a", "a")),
+            Cover("c", "i", VALUE_CLASSES, classes("c", "result")),
+            turns(),
+            choice("a_format", arithmetic.formats),
+            choice("b_format", arithmetic.formats),
+            choice("scale_format", arithmetic.scale_formats),
+            choice("result_format", arithmetic.result_formats),
+            choice("id", range(accumulator_slots(p.datapath))),
+            choice("last", ("more_to_come", "last")),
+            Cover("d", "o", VALUE_CLASSES, lambda beat: value_classes(beat["d"], FP32)),
+        ]
+        return covers + [choice("error", ("clear", "set"), "o"), metadata] * p.sparse
+
+    def probes(self, rng: np.random.Generator) -> dict[str, Stimulus]:
+        slots = accumulator_slots(self.parameters.datapath)
+        shapes = {"lone": (1, 1), "one_accumulator": (1, 3), "sustained": (2 * slots, 2)}
+        return {name: self._in_order([self._tiles(rng, *shape, flavour="typical")]) for name, shape in shapes.items()}
+
+    def timing(self, target: Any, traces: list[dict[str, Trace]]) -> BlockTiming:
+        """A larger array does the same in each cell, and adds a cycle of skew for each row and column."""
+        p = self.parameters
+        more_skew = target.rows + target.cols - p.rows - p.cols
+        rates, cycles, intervals = {}, {}, []
+        for variant, probes in zip(p.variants(), traces, strict=True):
+            intervals.append(interval_cycles(probes["sustained"]["i"]))
+            rates[f"{variant.variant}_macs_per_cycle"] = target.rows * target.cols * variant.k / intervals[-1]
+            cycles[f"{variant.variant}_latency"] = latency_cycles(probes["lone"]) + more_skew
+            cycles[f"{variant.variant}_accumulator_loop"] = interval_cycles(probes["one_accumulator"]["i"])
+        return BlockTiming(
+            latency_cycles=cycles[f"{target.variant}_latency"],
+            initiation_interval_cycles=max(intervals),
+            rates=rates,
+            cycles=cycles,
+            parameters=settings_of(target),
+            scaled_from=None if p == target else {"rows": p.rows, "cols": p.cols},
+        )

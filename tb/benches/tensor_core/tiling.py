@@ -1,0 +1,104 @@
+"""A matrix product as the beats of a tensor core, and its tiles as a matrix again.
+
+This is the job of a GPU's instruction stream: it only orders and slices. All arithmetic is the core's.
+"""
+
+from collections.abc import Iterator
+from math import ceil
+
+import numpy as np
+
+from ....common.parameters.matrix import TensorCoreParameters
+from ....common.profiles import Arithmetic, Mode
+from ....golden.operands import pad_last_axis
+from ....golden.tensor_core import Product
+from ....rtl.tensor_core.cell import accumulator_slots
+from ...sim.payload import Beats
+
+_BEATS_PER_CHUNK = 4096
+
+
+def mode_fields(arithmetic: Arithmetic, mode: Mode) -> dict[str, int]:
+    return {
+        "a_format": arithmetic.formats.index(mode.a),
+        "b_format": arithmetic.formats.index(mode.b),
+        "scale_format": arithmetic.scale_formats.index(mode.scale),
+        "result_format": arithmetic.result_formats.index(mode.result),
+    }
+
+
+def mode_of(arithmetic: Arithmetic, beat: dict) -> Mode:
+    return Mode(
+        arithmetic.formats[beat.get("a_format", 0)],
+        arithmetic.formats[beat.get("b_format", 0)],
+        arithmetic.scale_formats[beat.get("scale_format", 0)],
+        arithmetic.result_formats[beat.get("result_format", 0)],
+    )
+
+
+def group_sizes(tiles: int, slots: int) -> list[int]:
+    """Tiles run in groups that take turns. Even groups avoid a last one too small to fill the accumulator loop."""
+    groups = ceil(tiles / slots)
+    return [tiles // groups + (n < tiles % groups) for n in range(groups)]
+
+
+class Tiling:
+    """Of a product [jobs, M, K] x [jobs, N, K]. Edges are filled with zeros, and cut off again by `assemble`."""
+
+    def __init__(self, product: Product, core: TensorCoreParameters) -> None:
+        self.core = core
+        self.product = product.padded(core.datapath)
+        jobs, m, n = product.c.shape
+        self.grid = (jobs, ceil(m / core.rows), ceil(n / core.cols))
+        self.tiles = jobs * self.grid[1] * self.grid[2]
+        self.steps = self.product.a.k // core.datapath.k
+
+    def chunks(self) -> Iterator[Beats]:
+        core, (jobs, tile_rows, tile_cols) = self.core, self.grid
+        a, b, c = self.product.a, self.product.b, self.product.c
+        of_a = {"a": a.codes, "scales_a": a.scales, "metadata": a.metadata}
+        of_b = {"b": b.codes, "scales_b": b.scales}
+        of_a = {name: self._cut(name, x, tile_rows, core.rows) for name, x in of_a.items() if x is not None}
+        of_b = {name: self._cut(name, x, tile_cols, core.cols) for name, x in of_b.items() if x is not None}
+        c = np.pad(c, ((0, 0), (0, -c.shape[1] % core.rows), (0, -c.shape[2] % core.cols)))
+        c = c.reshape(jobs, tile_rows, core.rows, tile_cols, core.cols)
+        constants = mode_fields(core.datapath.arithmetic, self.product.mode)
+
+        for tile, step, slot in self._schedule():
+            job, row, col = np.unravel_index(tile, self.grid)
+            yield (
+                {name: np.full(len(tile), value, np.uint8) for name, value in constants.items()}
+                | {name: np.zeros((len(tile), 1, 1), np.uint8) for name in ("scales_a", "scales_b")}
+                | {name: array[job, row, :, step] for name, array in of_a.items()}
+                | {name: array[job, col, :, step] for name, array in of_b.items()}
+                | {"c": c[job, row, :, col], "id": slot, "last": step == self.steps - 1}
+            )
+
+    def _cut(self, name: str, array: np.ndarray, tiles: int, rows: int) -> np.ndarray:
+        """[jobs, tiles, rows, steps, what one step takes]."""
+        fill = 0x4 if name == "metadata" else 0
+        array = np.pad(array, ((0, 0), (0, tiles * rows - array.shape[1]), (0, 0)), constant_values=fill)
+        array = array.reshape(len(array), tiles, rows, self.steps, -1)
+        return pad_last_axis(array, self.core.datapath.scales) if name.startswith("scales") else array
+
+    def _schedule(self) -> Iterator[np.ndarray]:
+        """The tile, K step and id of each beat, a chunk at a time."""
+        pending, beats, first = [], 0, 0
+        for size in group_sizes(self.tiles, accumulator_slots(self.core.datapath)):
+            step, slot = np.divmod(np.arange(self.steps * size), size)
+            pending.append(np.stack([first + slot, step, slot]))
+            beats, first = beats + len(step), first + size
+            if beats >= _BEATS_PER_CHUNK or first == self.tiles:
+                yield np.concatenate(pending, axis=1)
+                pending, beats = [], 0
+
+    def assemble(self, tiles: np.ndarray) -> np.ndarray:
+        """D [jobs, M, N] from the output beats' `d`."""
+        jobs, m, n = self.product.c.shape
+        d = tiles.reshape(*self.grid, self.core.rows, self.core.cols).swapaxes(2, 3)
+        return d.reshape(jobs, self.grid[1] * self.core.rows, -1)[:, :m, :n].astype(self.product.c.dtype)
+
+    def cycles(self, latency_cycles: int, loop_cycles: int) -> int:
+        """The cycle formula, from the first beat in to the last tile out."""
+        sizes = group_sizes(self.tiles, accumulator_slots(self.core.datapath))
+        return sum((self.steps - 1) * max(size, loop_cycles) + size for size in sizes) + latency_cycles

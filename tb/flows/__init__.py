@@ -1,1 +1,0 @@
-"""The commands on blocks, as Python functions."""

@@ -1,0 +1,89 @@
+"""`generate`: a block at the preset's full size, packed to drop into another design."""
+
+import re
+import textwrap
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from ...common.errors import InputError, require_counts, require_range
+from ...common.files import PathLike, write_text
+from ...common.presets import DEFAULT_PRESET, Design, Overrides, settings_of
+from ..catalog import bench_for
+from ..sim.verilog import to_verilog
+from .layout import field_lines
+from .vectors import golden_vectors
+
+MAX_VECTORS = 100_000
+
+
+@dataclass(frozen=True)
+class GenerateResult:
+    top: str
+    files: list[Path]
+    """The block's Verilog sources, and nothing else."""
+    file_list: Path
+    core: Path
+    waivers: Path
+    testbench: Path | None
+    vectors: list[Path]
+
+
+def generate(
+    block: str,
+    output: PathLike = "build/verilog",
+    *,
+    prefix: str = "bit2rack",
+    vectors: int | None = None,
+    seed: int = 1,
+    preset: str = DEFAULT_PRESET,
+    overrides: Overrides = (),
+) -> GenerateResult:
+    """Write the module `prefix`_`block` into the folder `output`, with a file list, a FuseSoC core and lint waivers.
+
+    With `vectors`, also that many random transactions, their golden results and a testbench that plays them.
+    """
+    if not re.fullmatch(r"[A-Za-z]\w{0,39}", prefix, re.ASCII):
+        raise InputError(f"--prefix must be a letter, then up to 39 letters, digits or underscores, not {prefix!r}")
+    require_counts(MAX_VECTORS, vectors=vectors)
+    require_range("--seed", seed, 0)
+    bench = bench_for(Design.of(preset, overrides), block, full_size=True)
+    streams = [] if vectors is None else golden_vectors(block, bench, int(vectors), seed)
+    design, top = to_verilog(bench.block(), block), f"{prefix}_{block}"
+    (verilog,) = design.files.values()
+    settings = ", ".join(f"{key}={value}" for key, value in settings_of(bench.parameters).items())
+    vector_files = {f"{top}_{stream.word.port.prefix}.hex": stream for stream in streams}
+    templates = Environment(
+        loader=FileSystemLoader(Path(__file__).parent / "templates"),
+        undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True,
+    )  # fmt: skip
+    shared = {"top": top, "block": block, "version": version("bit2rack"), "vectors": vector_files}
+
+    def write(name: str, template: str, **values: Any) -> Path:
+        write_text(Path(output) / name, templates.get_template(f"{template}.jinja").render(shared | values))
+        return Path(output) / name
+
+    signals = [signal for port in design.streams.values() for signal in port.signals]
+    source = write(
+        f"{top}.v",
+        "source.v",
+        settings=textwrap.wrap(f"Parameters: {settings}", 117),
+        layout=[line for signal in signals for line in field_lines(signal, signal.name)],
+        verilog=re.sub(rf"\b{design.top}", top, verilog),
+    )
+    bench_values = {"patience_cycles": bench.patience_cycles, "port_names": design.port_names}
+    return GenerateResult(
+        top,
+        [source],
+        file_list=write(f"{top}.f", "list.f"),
+        core=write(f"{top}.core", "fusesoc.core"),
+        waivers=write(f"{top}.vlt", "waivers.vlt"),
+        testbench=write(f"{top}_tb.v", "testbench.v", **bench_values) if streams else None,
+        vectors=[
+            write(name, "vectors.hex", stream=stream, transactions=vectors, seed=seed)
+            for name, stream in vector_files.items()
+        ],
+    )

@@ -1,0 +1,161 @@
+"""`attention`: real tensors through the attention block, with the error against float64."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from math import e, isfinite, log2, sqrt
+from pathlib import Path
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field
+
+from ...common.errors import InputError, require_choice
+from ...common.files import PathLike
+from ...common.formats import BF16, FP32
+from ...common.jobs import Progress, silent
+from ...common.parameters.attention import AttentionParameters
+from ...common.presets import DEFAULT_PRESET, Design, Overrides
+from ...golden.attention import Head, attend
+from ...golden.numbers import encode
+from ...golden.operands import pad_last_axis
+from ...golden.quantise.quantisers import cast, quantise_per_tensor
+from ...golden.quantise.tensors import row_chunks
+from ..benches.attention.bench import AttentionBench
+from ..sim.bulk import Traffic, run_bulk
+from ..sim.verilog import to_verilog
+from .arrays import load_arrays, save_array
+from .gemm import relative_error
+from .gemm_operands import require_floats
+from .products import ENGINES
+
+
+class AttentionResult(BaseModel):
+    model_config = ConfigDict(frozen=True, arbitrary_types_allowed=True)
+
+    out: np.ndarray = Field(exclude=True, repr=False)
+    """float32, with the leading axes of Q and the last of V."""
+    relative_error: list[float]
+    """For each head: Frobenius, against dense attention in float64."""
+    causal: bool
+    sparse: bool
+    on: str
+    cycles: int | None
+    """Of all heads, one after another, loading included."""
+    output: Path | None
+
+
+def attention(
+    tensors: PathLike | Mapping[str, np.ndarray],
+    *,
+    causal: bool = False,
+    sparse: bool = False,
+    scale: float | None = None,
+    on: str = "golden",
+    output: PathLike | None = None,
+    preset: str = DEFAULT_PRESET,
+    overrides: Overrides = (),
+    progress: Progress = silent,
+) -> AttentionResult:
+    """softmax(scale x Q K^T) V for `q`, `k` and `v` [..., tokens, head_dim]. `scale` defaults to head_dim^-1/2.
+
+    If `causal`, the last query sees every key. `sparse` keeps two of every four scores, which is lossy.
+    """
+    require_choice("--on", on, ENGINES)
+    design = Design.of(preset, overrides)
+    arrays = load_arrays(tensors) if isinstance(tensors, str | os.PathLike) else tensors
+    q, k, v = _checked_heads(arrays)
+    scale = 1 / sqrt(q.shape[-1]) if scale is None else scale
+    if not isfinite(scale):
+        raise InputError(f"--scale must be finite, not {scale}")
+    p = _fitted(design, max(q.shape[-1], v.shape[-1]), k.shape[1], sparse)
+    position = k.shape[1] - q.shape[1] if causal else None
+    heads = [_quantised(p, q[n], k[n], v[n], scale, position) for n in range(len(q))]
+
+    progress(f"running {len(heads)} heads on {on}")
+    codes, cycles = _on_golden(p, heads) if on == "golden" else _on_rtl(p, heads, on)
+    out = codes[..., : v.shape[-1]].view(np.float32)
+    errors = [relative_error(out[n], _reference(q[n], k[n], v[n], scale, position)) for n in range(len(q))]
+    out = out.reshape(*np.shape(arrays["q"])[:-1], -1)
+    if output is not None:
+        save_array(output, out)
+    path = None if output is None else Path(output)
+    return AttentionResult(
+        out=out, relative_error=errors, causal=causal, sparse=p.sparse, on=on, cycles=cycles, output=path
+    )
+
+
+def _checked_heads(arrays: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+    """Q, K and V as float64 [heads, tokens, head_dim]. Grouped heads share a K and a V."""
+    if missing := [name for name in "qkv" if name not in arrays]:
+        raise InputError(
+            f"the tensors must be named q, k and v, but there is no {missing[0]} among {', '.join(arrays)}"
+        )
+    q, k, v = (np.asarray(arrays[name]) for name in "qkv")
+    for name, array in zip("qkv", (q, k, v), strict=True):
+        require_floats(name, array.dtype)
+        if array.ndim < 2 or not array.size:
+            raise InputError(f"{name} must have the shape [..., tokens, head_dim], not {array.shape}")
+    shapes = f"q {q.shape}, k {k.shape} and v {v.shape}"
+    if q.shape[-1] != k.shape[-1] or k.shape[:-1] != v.shape[:-1]:
+        raise InputError(f"{shapes} do not agree: q and k need one head_dim, and k and v the same heads and tokens")
+    same_batch = q.ndim == k.ndim and q.shape[:-3] == k.shape[:-3]
+    q, k, v = (x.reshape(-1, *x.shape[-2:]).astype(np.float64) for x in (q, k, v))
+    if not same_batch or len(q) % len(k):
+        raise InputError(f"{shapes} do not agree: q needs the batch of k, and a multiple of its heads")
+    return [q, *(x.repeat(len(q) // len(k), axis=0) for x in (k, v))]
+
+
+def _fitted(design: Design, head_dim: int, keys: int, sparse: bool) -> AttentionParameters:
+    """The block, sized for these tensors. Sizes go up in steps, so that similar inputs share a build."""
+    step = design.parameters("attention").score_core.k
+    sizes = {"head_dim": -(-head_dim // step) * step, "max_keys": max(512, 1 << (keys - 1).bit_length())}
+    p = design.parameters("attention", **sizes)
+    if p.head_dim < head_dim or p.max_keys < keys:
+        raise InputError(
+            f"{keys} keys of {head_dim} do not fit attention.max_keys={p.max_keys} and head_dim={p.head_dim}"
+        )
+    return replace(p, sparse=sparse or p.sparse)
+
+
+def _quantised(
+    p: AttentionParameters, q: np.ndarray, k: np.ndarray, v: np.ndarray, scale: float, position: int | None
+) -> Head:
+    """FP8's two tensor scales join the softmax's, as does the change to base 2."""
+    q, k, v = (pad_last_axis(x, p.head_dim) for x in (q, k, v))
+    queries, keys = (cast(x, BF16) if p.format == "bf16" else quantise_per_tensor(x) for x in (q, k))
+    factor = encode(scale * log2(e) * queries.tensor_scale * keys.tensor_scale, FP32)
+    return Head(queries.operand.codes, keys.operand.codes, encode(v, BF16), int(factor), position)
+
+
+def _on_golden(p: AttentionParameters, heads: list[Head]) -> tuple[np.ndarray, None]:
+    from ...golden.fast import compute_fast
+
+    return np.stack([attend(head, p, compute_fast) for head in heads]), None
+
+
+def _on_rtl(p: AttentionParameters, heads: list[Head], simulator: str) -> tuple[np.ndarray, int]:
+    bench = AttentionBench(p)
+    beats = [bench.head_beats(head) for head in heads]
+    blocks, chunks = len(beats[0]["q"]["last"]), p.head_dim // p.cols
+    result = run_bulk(
+        to_verilog(bench.block(), "attention"),
+        {stream: [head[stream] for head in beats] for stream in ("kv", "q")},
+        {"o": len(heads) * blocks * chunks},
+        simulator=simulator,
+        traffic=Traffic(quiet_cycles=bench.patience_cycles),
+    )
+    tiles = result.outputs["o"]["o"].reshape(len(heads), blocks, chunks, p.rows, p.cols).swapaxes(2, 3)
+    return tiles.reshape(len(heads), blocks * p.rows, p.head_dim)[:, : len(heads[0].q)], result.cycles
+
+
+def _reference(q: np.ndarray, k: np.ndarray, v: np.ndarray, scale: float, position: int | None) -> np.ndarray:
+    out = np.empty((len(q), v.shape[1]))
+    with np.errstate(all="ignore"):
+        for rows in row_chunks((len(q), len(k))):
+            scores = scale * q[rows] @ k.T
+            if position is not None:
+                scores[np.arange(len(k)) > position + np.arange(len(q))[rows, None]] = -np.inf
+            largest = scores.max(axis=1, keepdims=True)
+            weights = np.exp(scores - np.where(largest == -np.inf, 0, largest))
+            out[rows] = weights @ v / np.maximum(weights.sum(axis=1, keepdims=True), 1)
+    return out

@@ -1,0 +1,68 @@
+"""Running a matrix product on the golden model or on RTL."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ...common.parameters.matrix import TensorCoreParameters
+from ...common.presets import PRESETS, Design
+from ...common.profiles import PROFILES, Mode, arithmetic_for
+from ...golden.tensor_core import Product
+from ..benches.nvfp4_mac.bench import Nvfp4MacBench
+from ..benches.tensor_core.bench import TensorCoreBench
+from ..benches.tensor_core.tiling import Tiling
+from ..sim.builds import SIMULATORS
+from ..sim.bulk import run_bulk
+from ..sim.verilog import to_verilog
+
+ENGINES = ("golden", *SIMULATORS)
+
+
+@dataclass(frozen=True)
+class RtlProduct:
+    d: np.ndarray
+    cycles: int
+    beats: int
+    utilisation: float
+    """Useful multiply-accumulates, as a share of what the array could do in those cycles."""
+
+
+def core_for(
+    design: Design, mode: Mode, profile: str | None = None, *, full_size: bool = False
+) -> TensorCoreParameters:
+    """The build of the design's tensor core that computes `mode`, as the generation `profile` would.
+
+    Another generation than the preset's takes one of its own blocks a cycle, unless the user set a K.
+    """
+    overrides = design.overrides_of("tensor_core")
+    own = PRESETS[design.preset]["tensor_core"]
+    profile = profile or str(overrides.get("profile", own.profile))
+    settings = {} if full_size else dict(TensorCoreBench.small)
+    if profile != own.profile:
+        for family, arithmetic in PROFILES[profile].items():
+            settings |= {f"k_{family}": arithmetic.block_k, f"k_{family}_sparse": 2 * arithmetic.block_k}
+    chosen = {"profile": profile, "family": arithmetic_for(profile, mode).family, "sparse": False}
+    return replace(own, **settings | overrides | chosen)
+
+
+def on_tensor_core(product: Product, core: TensorCoreParameters, simulator: str) -> RtlProduct:
+    core = replace(core, sparse=product.sparse)
+    tiling = Tiling(product, core)
+    design = to_verilog(TensorCoreBench(core).block(), "tensor_core")
+    beats = tiling.tiles * tiling.steps
+    result = run_bulk(design, {"i": tiling.chunks()}, {"o": tiling.tiles}, simulator=simulator, about_cycles=beats)
+    utilisation = product.c.size * product.b.k / (core.rows * core.cols * core.k * result.cycles)
+    return RtlProduct(
+        tiling.assemble(result.outputs["o"]["d"]), result.cycles, len(result.handshakes["i"]), utilisation
+    )
+
+
+def on_mac(product: Product, bench: Nvfp4MacBench, simulator: str) -> np.ndarray:
+    """The lone cell has no accumulator of its own, so each K step is a run whose results are the next one's c."""
+    datapath = bench.parameters.datapath
+    design = to_verilog(bench.block(), "nvfp4_mac")
+    product = product.padded(datapath)
+    for step in range(product.a.k // datapath.k):
+        result = run_bulk(design, {"i": [bench.beats(product, step)]}, {"o": product.c.size}, simulator=simulator)
+        product = replace(product, c=result.outputs["o"]["d"].reshape(product.c.shape))
+    return product.c

@@ -1,1 +1,0 @@
-"""A test plan for each block, as data."""

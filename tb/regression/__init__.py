@@ -1,0 +1,1 @@
+"""`verify` and `characterize`: the benches, run over simulators and seeds."""

@@ -1,0 +1,85 @@
+"""The `synth` function."""
+
+from dataclasses import dataclass
+
+from ...common.jobs import Progress, run_jobs, silent
+from ...common.presets import DEFAULT_PRESET, Design, Overrides, Setting, settings_of
+from ..catalog import bench_for
+from ..regression.design_source import design_for
+from .netlists import GENERIC, XILINX, Area, count_gates, longest_path, synthesise, total_cells
+from .place import Placement, nextpnr, place_and_route
+from .units import Hierarchy
+
+_ARRAYS = ("tensor_core", "attention")
+"""At the preset's size these have millions of gates or of memory bits."""
+_REPETITIVE = (*_ARRAYS, "exp_unit", "softmax")
+
+
+@dataclass(frozen=True)
+class SynthResult:
+    block: str
+    parameters: dict[str, Setting]
+    """Of what was synthesised."""
+    size: str
+    """`full`, or `everyday` if an array was made smaller than the preset's."""
+    method: str
+    """`flat`, or `by module`: each distinct module alone, counted once for every instance."""
+    luts: int
+    flip_flops: int
+    block_ram_kbits: int
+    gates: int
+    logic_depth: int
+    deepest_module: str
+    path_start: str
+    path_end: str
+    xilinx_cells: dict[str, int]
+    placement: Placement | None
+
+
+def synth(
+    block: str,
+    *,
+    flat: bool = False,
+    full_size: bool = False,
+    place: bool = False,
+    preset: str = DEFAULT_PRESET,
+    overrides: Overrides = (),
+    progress: Progress = silent,
+) -> SynthResult:
+    """A block that repeats a module many times goes by module unless `flat`; an array is small unless `full_size`."""
+    chosen = Design.of(preset, overrides)
+    full = bench_for(chosen, block, full_size=True)
+    bench = bench_for(chosen, block) if block in _ARRAYS and not full_size else full
+    if place:
+        nextpnr()  # missed now, and not after minutes of work
+    design = design_for(block, bench)
+    hierarchy, flat = Hierarchy(design), flat or block not in _REPETITIVE
+    units = [hierarchy.whole()] if flat else hierarchy.by_module()
+
+    jobs = [(unit, command) for unit in units for command in (XILINX, GENERIC)]
+    jobs.sort(key=lambda job: -len(job[0].text))
+    progress(f"{block}: {len(jobs)} runs of Yosys")
+    folders = dict(zip(jobs, run_jobs(synthesise, jobs), strict=True))
+    xilinx, generic = ({unit.top: folders[unit, command] for unit in units} for command in (XILINX, GENERIC))
+    top = units[-1].top
+    path = longest_path(generic, top)
+    cells = total_cells(xilinx, top)
+    area = Area.of(cells)
+    if place:
+        progress(f"{block}: placing and routing")
+    return SynthResult(
+        block=block,
+        parameters=settings_of(bench.parameters),
+        size="full" if bench.parameters == full.parameters else "everyday",
+        method="flat" if flat else "by module",
+        luts=area.luts,
+        flip_flops=area.flip_flops,
+        block_ram_kbits=area.block_ram_kbits,
+        gates=count_gates(total_cells(generic, top)),
+        logic_depth=path.gates,
+        deepest_module=hierarchy.module_of(path.end),
+        path_start=path.start,
+        path_end=path.end,
+        xilinx_cells=dict(sorted(cells.items())),
+        placement=place_and_route(design, area) if place else None,
+    )
