@@ -56,8 +56,8 @@ def bad_cell(path: PathLike, line: int, column: str, problem: object) -> InputEr
 
 
 def column_name(title: str) -> str:
-    """`Latency (us)` is latency_us."""
-    return re.sub(r"[\W_]+", "_", title.lower().replace("\u00b5", "u").replace("\u03bc", "u")).strip("_")
+    """`Latency (us)` is latency_us. U+FFFD stays, as it may stand for the µ of a unit."""
+    return re.sub(r"(?:[^\w\ufffd]|_)+", "_", title.lower().replace("\u00b5", "u").replace("\u03bc", "u")).strip("_")
 
 
 def read_csv(

@@ -1,6 +1,5 @@
 """Reading users' files as people save them, and writing ours without ever leaving half of one."""
 
-import codecs
 import io
 import json
 import os
@@ -13,19 +12,17 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
+from charset_normalizer import from_bytes
+
 from .errors import InputError
 
 PathLike = str | os.PathLike[str]
 
 MAX_DOCUMENT_BYTES = 16 << 20
 MAX_NESTING = 64
-_SNIFFED_BYTES = 4096
+_HEAD_BYTES = 4096
+_SAMPLE_BYTES = 8 << 20
 _ARCHIVES = {b"PK\3\4": "a workbook or a zip archive; save it as text", b"\x1f\x8b": "compressed; unpack it"}
-
-codecs.register_error(
-    "bit2rack-cp1252",
-    lambda error: (error.object[error.start : error.end].decode("cp1252", "replace"), error.end),  # pyright: ignore
-)
 
 
 class TooLarge(InputError):
@@ -34,7 +31,7 @@ class TooLarge(InputError):
 
 @contextmanager
 def open_text(path: PathLike, *, max_bytes: int | None) -> Iterator[IO[str]]:
-    """UTF-8 or UTF-16; bytes that are not UTF-8 are Windows-1252. Line ends become LF."""
+    """UTF-8, UTF-16, UTF-32 or Windows-1252. Line ends become LF, and a stray byte becomes U+FFFD."""
     try:
         status = Path(path).stat()
         if not stat.S_ISREG(status.st_mode):  # opening a pipe could wait for ever
@@ -43,23 +40,35 @@ def open_text(path: PathLike, *, max_bytes: int | None) -> Iterator[IO[str]]:
         if max_bytes is not None and status.st_size > max_bytes:
             raise TooLarge(f"{path} is larger than the limit of {max_bytes >> 20} MiB")
         with Path(path).open("rb") as file:
-            encoding = _encoding(file.read(_SNIFFED_BYTES), path)
+            encoding = _encoding(file.read(_SAMPLE_BYTES))
             file.seek(0)
-            yield io.TextIOWrapper(file, encoding, "bit2rack-cp1252" if encoding == "utf-8-sig" else "strict")
+            _require_text(file.read(_HEAD_BYTES), encoding, path)
+            file.seek(0)
+            # In UTF-16 and UTF-32, one stray byte would shift all the characters after it.
+            yield io.TextIOWrapper(file, encoding, "strict" if encoding.startswith(("utf_16", "utf_32")) else "replace")
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
     except UnicodeError as error:
         raise InputError(f"{path} is not a text file") from error
 
 
-def _encoding(head: bytes, path: PathLike) -> str:
+def _encoding(sample: bytes) -> str:
+    # The sample ends between two characters, just after the first that are not ASCII, so a later stray byte has no say.
+    if found := re.search(rb"[\x80-\xff][\0-\x7f]{7}", sample):
+        sample = sample[: found.end() // 4 * 4]
+    # With no chunks to score, the first candidate that fits wins. By its scores, the library would take UTF-8 with a
+    # euro sign for Windows-1252, and short ASCII for UTF-16.
+    candidates = [json.detect_encoding(sample).removesuffix("-sig"), "cp1252", "latin_1"]
+    match = from_bytes(sample, cp_isolation=candidates, steps=1, chunk_size=0, preemptive_behaviour=False)[0]
+    return "utf_8_sig" if match.encoding == "utf_8" else match.encoding
+
+
+def _require_text(head: bytes, encoding: str, path: PathLike) -> None:
     for magic, advice in _ARCHIVES.items():
         if head.startswith(magic):
             raise InputError(f"{path} is not a text file: it is {advice}")
-    encoding = json.detect_encoding(head)  # by the mark or, without one, by where ASCII's zero bytes fall
     if "\0" in head.decode(encoding, "ignore"):
         raise InputError(f"{path} is not a text file")
-    return "utf-8-sig" if encoding == "utf-8" else encoding
 
 
 def read_text(path: PathLike, *, max_bytes: int = MAX_DOCUMENT_BYTES) -> str:

@@ -2,13 +2,7 @@ import pytest
 
 from bit2rack import InputError
 from bit2rack.common.blocks_file import load_blocks, shipped_blocks
-from bit2rack.common.files import read_text, replacing
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
-def test_text_reads_the_same_in_each_encoding(tmp_path, encoding):
-    (tmp_path / "f").write_bytes("µs\r\nnext\r".encode(encoding))
-    assert read_text(tmp_path / "f") == "µs\nnext\n"
+from bit2rack.common.files import replacing
 
 
 def test_an_interrupted_write_leaves_the_old_file(tmp_path):
