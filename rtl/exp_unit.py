@@ -1,9 +1,9 @@
 """The base-2 exponential unit: lanes of a table-driven interpolator."""
 
 from dataclasses import dataclass
-from typing import Any
 
-from amaranth.hdl import Cat, Mux, Value, signed
+from amaranth.hdl import Cat, Module, Mux, Value, signed
+from amaranth.lib.data import View
 from amaranth.lib.wiring import In, Out
 
 from ..common.exp_table import COEFFICIENT_BITS, ROUNDING_BIAS, ExpTable, load_table
@@ -18,7 +18,7 @@ from .toolkit.streams import array, pipeline_into, sink, source, struct
 
 EXP_STAGES = 6
 
-_WHOLE_BITS = 7
+_INTEGER_BITS = 7
 _SEGMENT_BITS = 6
 _WIDE_FRACTION_BITS = 23
 _NARROW_FRACTION_BITS = 14
@@ -28,10 +28,10 @@ _NARROW_FRACTION_BITS = 14
 class _Reduced:
     """An operand after stage 2: 2^x is 2^exponent times the segment's polynomial at `offset`."""
 
-    exponent: Any
-    offset: Any
-    coefficients: Any
-    nan: Any
+    exponent: Value
+    offset: Value
+    coefficients: View
+    nan: Value
 
 
 class ExpLane(Part):
@@ -47,7 +47,7 @@ class ExpLane(Part):
         members = {"advance": In(1), "x": In(32), "format": In(range(len(EXP_FORMATS))), "y": Out(32)}
         super().__init__(members, key=(self.packed, self.table))
 
-    def build(self, m: Any) -> None:
+    def build(self, m: Module) -> None:
         pipe = Pipeline(m, self.advance)
         is_fp32, is_fp16 = (self.format == EXP_FORMATS.index(fmt.name) for fmt in (FP32, FP16))
         gives_fp32 = pipe.delay(is_fp32, EXP_STAGES - 1, "is_fp32")
@@ -75,7 +75,7 @@ class ExpUnit(Part):
         members = {"i": sink(struct(x=words, format=range(len(EXP_FORMATS)))), "o": source(struct(y=words))}
         super().__init__(members, key=(parameters.lanes, self.lanes[0].key))
 
-    def build(self, m: Any) -> None:
+    def build(self, m: Module) -> None:
         pipe, result = pipeline_into(m, self.o, start=self.i.valid, latency=EXP_STAGES)
         m.d.comb += self.i.ready.eq(pipe.advance)
         for index, lane in enumerate(self.lanes):
@@ -88,33 +88,33 @@ class ExpUnit(Part):
             ]
 
 
-def _to_fixed(m: Any, x: Fields, fraction_bits: int, name: str) -> Any:
+def _to_fixed(m: Module, x: Fields, fraction_bits: int, name: str) -> Value:
     """|x| truncated to fixed point. It means nothing from 128 on."""
-    width = _WHOLE_BITS + fraction_bits
-    distance = named(m, _WHOLE_BITS - 1 - x.exponent, f"{name}_distance", 8)
+    width = _INTEGER_BITS + fraction_bits
+    distance = named(m, _INTEGER_BITS - 1 - x.exponent, f"{name}_distance", 8)
     return named(m, x.significand.shift_left(width - len(x.significand)) >> distance, f"{name}_magnitude", width)
 
 
-def _reduce(pipe: Pipeline, x: Fields, fixed: Any, table: ExpTable, name: str) -> _Reduced:
+def _reduce(pipe: Pipeline, x: Fields, fixed: Value, table: ExpTable, name: str) -> _Reduced:
     """Stages 1 and 2: apply the sign, and read the table."""
     fixed = pipe.reg(fixed, f"{name}_fixed")
     negative = pipe.reg(x.negative, f"{name}_negative")
-    huge = pipe.reg(x.exponent >= _WHOLE_BITS, f"{name}_huge")
+    huge = pipe.reg(x.exponent >= _INTEGER_BITS, f"{name}_huge")
 
     # A huge operand becomes +-128, which overflows or vanishes in every format.
-    whole = Mux(huge, 1 << _WHOLE_BITS, fixed[-_WHOLE_BITS:])
-    fraction = fixed[:-_WHOLE_BITS]
+    integer = Mux(huge, 1 << _INTEGER_BITS, fixed[-_INTEGER_BITS:])
+    fraction = fixed[:-_INTEGER_BITS]
     borrow = negative & fraction.any()
     fraction = named(pipe.m, Mux(borrow, ~fraction, fraction), f"{name}_fraction")
     return _Reduced(
-        exponent=pipe.reg(Mux(borrow, -1 - whole, Mux(negative, -whole, whole)), f"{name}_exponent", signed(9)),
+        exponent=pipe.reg(Mux(borrow, -1 - integer, Mux(negative, -integer, integer)), f"{name}_exponent", signed(9)),
         offset=pipe.reg(fraction[:-_SEGMENT_BITS], f"{name}_offset"),
         coefficients=pipe.reg(_look_up(pipe.m, table, fraction[-_SEGMENT_BITS:], name), f"{name}_coefficients"),
         nan=pipe.delay(x.nan, 2, f"{name}_operand_nan"),
     )
 
 
-def _look_up(m: Any, table: ExpTable, segment: Any, name: str) -> Any:
+def _look_up(m: Module, table: ExpTable, segment: Value, name: str) -> View:
     layout = struct(**COEFFICIENT_BITS)
     options = [Value.cast(layout.const(dict(zip(COEFFICIENT_BITS, row, strict=True)))) for row in table.rows]
     # A tree, since a Switch exports as a one-hot case statement that is slow to simulate.
@@ -123,7 +123,7 @@ def _look_up(m: Any, table: ExpTable, segment: Any, name: str) -> Any:
     return named(m, options[0], f"{name}_entry", layout)
 
 
-def _quadratic(pipe: Pipeline, x: _Reduced) -> Any:
+def _quadratic(pipe: Pipeline, x: _Reduced) -> Value:
     """Stages 3 to 5, and the FP32 code that follows from them."""
     u, c = x.offset, x.coefficients
     # The squarer has only the partial products of weight 2^18 and above.
@@ -143,7 +143,7 @@ def _quadratic(pipe: Pipeline, x: _Reduced) -> Any:
     return Mux(pipe.delay(x.nan, 3, "fp32_nan"), FP32.nan_code, code)
 
 
-def _linear(pipe: Pipeline, x: _Reduced, gives_fp16: Any, name: str) -> Any:
+def _linear(pipe: Pipeline, x: _Reduced, gives_fp16: Value, name: str) -> Value:
     """Stages 3 to 5, and the 16-bit code that follows from them."""
     u, c = x.offset[_SEGMENT_BITS - _NARROW_FRACTION_BITS :], x.coefficients
     rise = pipe.reg((c.c1[6:] * u)[len(u) :], f"{name}_rise")

@@ -1,6 +1,6 @@
 """The block-scaled FP4 multiply-accumulate cell, as a stream."""
 
-from typing import Any
+from amaranth.hdl import Module
 
 from ..common.parameters.matrix import Nvfp4MacParameters
 from .arithmetic.chain import block_shapes, chain_blocks, chain_latency, decode_row
@@ -29,7 +29,7 @@ class Nvfp4Mac(Part):
         )
         super().__init__({"i": sink(operands), "o": source(struct(d=32))}, key=parameters)
 
-    def build(self, m: Any) -> None:
+    def build(self, m: Module) -> None:
         beat = self.i.payload
         pipe, result = pipeline_into(m, self.o, start=self.i.valid, latency=1 + chain_latency(self.datapath))
         a, b = (

@@ -1,9 +1,8 @@
 """The 2:4 compressor, with the running maximum of each row."""
 
 from itertools import combinations
-from typing import Any
 
-from amaranth.hdl import Cat, Const, Mux
+from amaranth.hdl import Cat, Const, Module, Mux, Value
 
 from ..common.formats import FORMATS, Format
 from ..common.parameters.attention import COMPRESSION_MODES, SparseParameters
@@ -43,7 +42,7 @@ class SparseCompressor(Part):
         )
         super().__init__({"i": sink(dense), "o": source(sparse)}, key=parameters)
 
-    def build(self, m: Any) -> None:
+    def build(self, m: Module) -> None:
         beat, fmt = self.i.payload, self.format
         pipe, result = pipeline_into(m, self.o, start=self.i.valid, latency=self.latency)
         codes = [value[: fmt.bits] for value in beat["values"]]
@@ -78,18 +77,18 @@ class SparseCompressor(Part):
         m.d.comb += [self.i.ready.eq(pipe.advance), result.maximum.eq(_code(maximum)), result.last.eq(last[-1])]
 
 
-def _is_nan(code: Any, fmt: Format) -> Any:
+def _is_nan(code: Value, fmt: Format) -> Value:
     if fmt.specials == "ieee":
         return code[fmt.fraction_bits : -1].all() & code[: fmt.fraction_bits].any()
     return code[:-1].all() if fmt.specials == "nan" else Const(0)
 
 
-def _key(code: Any) -> Any:
+def _key(code: Value) -> Value:
     """An unsigned number that orders as the value does. The canonical NaN's is all ones."""
     return Cat(code[:-1] ^ code[-1].replicate(len(code) - 1), ~code[-1])
 
 
-def _code(key: Any) -> Any:
+def _code(key: Value) -> Value:
     return Cat(key[:-1] ^ (~key[-1]).replicate(len(key) - 1), ~key[-1])
 
 
@@ -98,14 +97,14 @@ def _lowest_key(fmt: Format) -> int:
     return {"ieee": (1 << fmt.fraction_bits) - 1, "nan": 1, "none": 0}[fmt.specials]
 
 
-def _rank(code: Any, nan: Any, masked: Any, mode: Any) -> Any:
+def _rank(code: Value, nan: Value, masked: Value, mode: Value) -> Value:
     """The higher rank is kept. All NaNs share one, and so do all masked values."""
     by_magnitude, smallest = mode[0], mode[1]
     key = _key(Cat(code[:-1], code[-1] & ~by_magnitude)) ^ smallest.replicate(len(code))
     return Cat(Mux(nan | masked, 0, key), nan & ~masked, ~masked)
 
 
-def _best_two(pipe: Pipeline, ranks: list[Any], name: str) -> tuple[Any, Any]:
+def _best_two(pipe: Pipeline, ranks: list[Value], name: str) -> tuple[Value, Value]:
     """Their indices, ascending, a stage later. The six comparisons form a total order, so exactly two win twice."""
     beats = {}
     for low, high in combinations(range(4), 2):
@@ -119,8 +118,8 @@ def _best_two(pipe: Pipeline, ranks: list[Any], name: str) -> tuple[Any, Any]:
     return named(pipe.m, first, f"{name}_first", 2), named(pipe.m, second, f"{name}_second", 2)
 
 
-def _largest(pipe: Pipeline, keys: list[Any]) -> Any:
-    def larger(x: Any, y: Any) -> Any:
+def _largest(pipe: Pipeline, keys: list[Value]) -> Value:
+    def larger(x: Value, y: Value) -> Value:
         return named(pipe.m, Mux(x > y, x, y), "larger")
 
     while len(keys) > 1:
@@ -129,7 +128,7 @@ def _largest(pipe: Pipeline, keys: list[Any]) -> Any:
     return keys[0]
 
 
-def _running_maximum(pipe: Pipeline, key: Any, valid: Any, last: Any) -> Any:
+def _running_maximum(pipe: Pipeline, key: Value, valid: Value, last: Value) -> Value:
     m = pipe.m
     running, mid_row = new_signal(len(key), "running", reset_less=True), new_signal(1, "mid_row")
     with m.If(pipe.advance & valid):

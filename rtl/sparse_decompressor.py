@@ -1,8 +1,6 @@
 """The 2:4 decompressor."""
 
-from typing import Any
-
-from amaranth.hdl import Cat, Mux
+from amaranth.hdl import Cat, Module, Mux
 
 from ..common.formats import FORMATS
 from ..common.parameters.attention import SparseParameters
@@ -24,7 +22,7 @@ class SparseDecompressor(Part):
         dense = struct(values=array(bits, lanes), error=1, last=1)
         super().__init__({"i": sink(sparse), "o": source(dense)}, key=parameters)
 
-    def build(self, m: Any) -> None:
+    def build(self, m: Module) -> None:
         beat = self.i.payload
         pipe, result = pipeline_into(m, self.o, start=self.i.valid, latency=1)
         ascending = [nibble[:2] < nibble[2:] for nibble in beat.metadata]

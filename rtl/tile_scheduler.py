@@ -1,10 +1,11 @@
 """A dependency scoreboard that launches tiles on a limited number of slots."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from operator import or_
-from typing import Any
 
-from amaranth.hdl import Array, Cat, Mux
+from amaranth.hdl import Array, Cat, Module, Mux, Signal, Value, ValueLike
+from amaranth.lib.data import View
 
 from ..common.parameters.tile_scheduler import TileSchedulerParameters
 from .toolkit.part import Part
@@ -12,12 +13,12 @@ from .toolkit.pipeline import named, new_signal, tree
 from .toolkit.streams import array, sink, source, struct, transfers
 
 
-def _lowest(bits: Any) -> Any:
+def _lowest(bits: Value) -> Value:
     """The lowest set bit alone."""
     return Cat(bits[n] & ~bits[:n].any() for n in range(len(bits)))
 
 
-def _select(one_hot: Any, values: Any) -> Any:
+def _select(one_hot: Value, values: Iterable[ValueLike]) -> Value:
     return tree(or_, [Mux(one_hot[n], value, 0) for n, value in enumerate(values)])
 
 
@@ -25,7 +26,7 @@ class Entry:
     """One tile's row of the scoreboard. It means nothing unless the entry is live, so it has no reset."""
 
     def __init__(self, parameters: TileSchedulerParameters, index: int) -> None:
-        def register(shape: Any, name: str) -> Any:
+        def register(shape: int | range, name: str) -> Signal:
             return new_signal(shape, f"entry{index}_{name}", reset_less=True)
 
         self.number = register(parameters.tile_bits, "number")
@@ -66,7 +67,7 @@ class TileScheduler(Part):
         self.busy_slots = new_signal(p.slots, "busy_slots")
         self.wake_totals = [new_signal(p.wake_bits, f"wake_total{n}") for n in range(p.waiters)]
 
-    def build(self, m: Any) -> None:
+    def build(self, m: Module) -> None:
         admitted = named(m, Mux(transfers(self.tile), _lowest(~self.live), 0), "admitted")
         chosen, taken_slot = self._choose(m)
         freed_slot = self._finish(m)
@@ -83,14 +84,14 @@ class TileScheduler(Part):
             self.busy_slots.eq(self.busy_slots & ~freed_slot | taken_slot),
         ]
 
-    def _finish(self, m: Any) -> Any:
+    def _finish(self, m: Module) -> Value:
         """Find the entry that `done` ends, and return its slot, one-hot."""
         slot = self.done.payload.slot
         on_slot = Cat(entry.slot == slot for entry in self.entries)
         m.d.comb += [self.done.ready.eq(1), self.finishing.eq(Mux(self.done.valid, self.running & on_slot, 0))]
         return Mux(self.finishing.any(), Cat(slot == n for n in range(self.parameters.slots)), 0)
 
-    def _track_producers(self, m: Any, admitted: Any) -> None:
+    def _track_producers(self, m: Module, admitted: Value) -> None:
         tile = self.tile.payload
         spans = list(zip(tile.lowest, tile.highest, strict=True))
         in_span = Cat(Cat((low <= e.number) & (e.number <= high) for low, high in spans).any() for e in self.entries)
@@ -102,7 +103,7 @@ class TileScheduler(Part):
             with m.Else():
                 m.d.sync += [row.eq(row & staying) for row in (entry.producers, entry.elders)]
 
-    def _track_wakes(self, m: Any, admitted: Any) -> None:
+    def _track_wakes(self, m: Module, admitted: Value) -> None:
         tile, waiter, bits = self.tile.payload, self.wake.payload.waiter, self.parameters.wake_bits
         totals = Array(self.wake_totals)
         reached = named(m, totals[waiter] + 1, "reached", bits)
@@ -110,7 +111,7 @@ class TileScheduler(Part):
         with m.If(self.wake.valid):
             m.d.sync += totals[waiter].eq(reached)
 
-        def is_woken(sleeper: Any) -> Any:
+        def is_woken(sleeper: Entry | View) -> Value:
             return self.wake.valid & (sleeper.waiter == waiter) & (sleeper.wakes == reached)
 
         behind = named(m, totals[tile.waiter] - tile.wakes, "lead", bits)[-1]
@@ -121,7 +122,7 @@ class TileScheduler(Part):
             with m.Else():
                 m.d.sync += entry.asleep.eq(entry.asleep & ~is_woken(entry))
 
-    def _choose(self, m: Any) -> tuple[Any, Any]:
+    def _choose(self, m: Module) -> tuple[Value, Value]:
         """Load the next launch, and return its entry and its slot, both one-hot."""
         ready = named(m, self.queued & Cat(~(e.producers.any() | e.asleep) for e in self.entries), "ready")
         oldest = named(m, ready & Cat(~(entry.elders & ready).any() for entry in self.entries), "oldest")

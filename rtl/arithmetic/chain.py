@@ -1,8 +1,7 @@
 """An instruction as a chain of rounding blocks, and the staggered operands that feed it."""
 
-from typing import Any
-
-from amaranth.hdl import Cat, Value
+from amaranth.hdl import Cat, Value, ValueLike
+from amaranth.lib.data import View
 
 from ...common.profiles import Datapath
 from ..toolkit.pipeline import Pipeline
@@ -16,8 +15,8 @@ def block_shapes(datapath: Datapath, sparse: bool = False) -> list[BlockShape]:
 
 
 def chain_blocks(
-    pipe: Pipeline, shapes: list[BlockShape], a: list[Any], b: list[Any], c: Any, result_format: Any
-) -> Any:
+    pipe: Pipeline, shapes: list[BlockShape], a: list[View], b: list[View], c: Value, result_format: Value | int
+) -> Value:
     """Blocks in a row, each one's d the next one's c. Returns the last d.
 
     Block n takes its operands n x `ACCUMULATE_STAGES` advances after block 0, as `decode_row` delivers them.
@@ -26,7 +25,7 @@ def chain_blocks(
     for n, shape in enumerate(shapes):
         pipe.m.submodules[f"block{n}"] = block = DotBlock(shape)
         if n and len(block.result_format):
-            result_format = pipe.delay(result_format, ACCUMULATE_STAGES, f"block{n}_result_format")
+            result_format = pipe.delay(Value.cast(result_format), ACCUMULATE_STAGES, f"block{n}_result_format")
         pipe.m.d.comb += [
             block.advance.eq(pipe.advance),
             block.a.eq(a[n]),
@@ -50,8 +49,8 @@ def decode_row(
     *,
     sparse: bool = False,
     delay: int = 0,
-    **ports: Any,
-) -> tuple[list[Any], Any]:
+    **ports: ValueLike,
+) -> tuple[list[View], Value]:
     """A row's decoded operand for each block, staggered for `chain_blocks`, and whether its metadata is bad.
 
     `ports` are the inputs of `OperandDecoder`, with `codes` and `nibbles` for the whole instruction.

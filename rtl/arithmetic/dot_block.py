@@ -1,8 +1,6 @@
 """One rounding block of the fused dot product, for every format family."""
 
-from typing import Any
-
-from amaranth.hdl import Cat, Const, Mux, Shape
+from amaranth.hdl import Cat, Const, Module, Mux, Shape, Value
 from amaranth.lib.wiring import In, Out
 
 from ...common.formats import FP32
@@ -39,13 +37,13 @@ class DotBlock(Part):
         }
         super().__init__(members, key=shape)
 
-    def build(self, m: Any) -> None:
+    def build(self, m: Module) -> None:
         pipe = Pipeline(m, self.advance)
         terms = make_terms(pipe, self.shape, self.a, self.b)
         m.d.comb += self.d.eq(_accumulate(pipe, self.shape.arithmetic, terms, self.c, self.result_format))
 
 
-def _accumulate(pipe: Pipeline, arithmetic: Arithmetic, terms: Terms, c: Any, result_format: Any) -> Any:
+def _accumulate(pipe: Pipeline, arithmetic: Arithmetic, terms: Terms, c: Value, result_format: Value) -> Value:
     results = arithmetic.result_formats
     depth = ACCUMULATE_STAGES - 1
     format_at = pipe.taps(result_format, depth, "result_format") if len(results) > 1 else [0] * (depth + 1)
@@ -97,7 +95,7 @@ def _accumulate(pipe: Pipeline, arithmetic: Arithmetic, terms: Terms, c: Any, re
     return pipe.reg(choose(format_at[depth], codes), "result", 32)
 
 
-def _align(pipe: Pipeline, term: Term, largest: Any, extra_bits: int, name: str) -> Any:
+def _align(pipe: Pipeline, term: Term, largest: Value, extra_bits: int, name: str) -> Value:
     """The term's magnitude on the block's grid, an advance later. Bits that fall off are lost."""
     field = pipe.reg(term.magnitude, f"{name}_magnitude").shift_left(extra_bits)
     # An absent term may lie above `largest`, but its magnitude is zero whatever the distance.
@@ -106,7 +104,7 @@ def _align(pipe: Pipeline, term: Term, largest: Any, extra_bits: int, name: str)
     return named(pipe.m, Mux(distance[shift_bits:].any(), 0, field >> distance[:shift_bits]), f"{name}_aligned")
 
 
-def _signed_total(pipe: Pipeline, magnitudes: list[Any], signs: Any, width: int) -> Any:
+def _signed_total(pipe: Pipeline, magnitudes: list[Value], signs: Value, width: int) -> Value:
     """In two's complement, two advances later.
 
     Negating is inverting and adding 1, and the 1s ride in the free bits of the tree. Each row is offset to make it

@@ -5,9 +5,9 @@ An array decodes once at its edge, so its cells are the same for every format of
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
-from amaranth.hdl import Cat, Const, Shape
+from amaranth.hdl import Cat, Const, Module, Shape, Value
+from amaranth.lib.data import StructLayout, View
 from amaranth.lib.wiring import In, Out
 
 from ...common.formats import Format
@@ -60,7 +60,7 @@ class BlockShape:
         return exponent_sums(_exponents(list(self.arithmetic.formats)), self.scale_exponents)
 
     @cached_property
-    def element(self) -> Any:
+    def element(self) -> StructLayout:
         """FP4 stays encoded: each bit of a product is then a function of six, which is one LUT."""
         if self.grouped:
             return struct(fraction=1, field=2, negative=1)
@@ -71,7 +71,7 @@ class BlockShape:
             special=1,
         )
 
-    def operand(self, side: str) -> Any:
+    def operand(self, side: str) -> StructLayout:
         """The layout of a decoded row of A or B. `nan` covers its scales and its metadata."""
         scale = (
             struct(significand=1 + self.scale_fraction_bits, exponent=Shape.cast(self.scale_exponents))
@@ -97,8 +97,8 @@ def exponent_sums(x: range, y: range) -> range:
     return range(x[0] + y[0], x[-1] + y[-1] + 1)
 
 
-def _assign(view: Any, fields: Fields) -> list[Any]:
-    return [view[name].eq(vars(fields)[name]) for name in view.shape().members]
+def _assign(m: Module, view: View, fields: Fields) -> None:
+    m.d.comb += [view[name].eq(vars(fields)[name]) for name in view.shape().members]
 
 
 class ElementDecoder(Part):
@@ -114,11 +114,9 @@ class ElementDecoder(Part):
         }
         super().__init__(members, key=shape.arithmetic)
 
-    def build(self, m: Any) -> None:
+    def build(self, m: Module) -> None:
         x = unpack_any(self.code, self.arithmetic.formats, self.format)
-        m.d.comb += _assign(
-            self.element, Fields(x.negative, x.significand, x.exponent + self.scale_exponent, x.special)
-        )
+        _assign(m, self.element, Fields(x.negative, x.significand, x.exponent + self.scale_exponent, x.special))
 
 
 class OperandDecoder(Part):
@@ -141,7 +139,7 @@ class OperandDecoder(Part):
         }
         super().__init__(members, key=(shape, side if shape.sparse else "", start if scales else 0, scales))
 
-    def build(self, m: Any) -> None:
+    def build(self, m: Module) -> None:
         shape = self.shape
         stride = FP4_GROUP if shape.grouped else 32
         scales = [self._scale(self.start + offset) for offset in range(0, shape.products, stride)]
@@ -155,7 +153,8 @@ class OperandDecoder(Part):
             ]
         if shape.grouped:
             m.d.comb += self.operand.elements.eq(self.codes.as_value())
-            m.d.comb += [_assign(view, scale) for view, scale in zip(self.operand.scales, scales, strict=True)]
+            for view, scale in zip(self.operand.scales, scales, strict=True):
+                _assign(m, view, scale)
         if len(self.nibbles):
             m.d.comb += self.operand.metadata.eq(self.nibbles)
             m.d.comb += self.bad_metadata.eq(~Cat(map(self._is_valid, self.nibbles)).all())
@@ -171,5 +170,5 @@ class OperandDecoder(Part):
         ]
         return choose_fields(self.scale_format, options)
 
-    def _is_valid(self, nibble: Any) -> Any:
+    def _is_valid(self, nibble: Value) -> Value:
         return nibble.matches(0x4, 0xE) if self.shape.stored_per_nibble == 1 else nibble[:2] < nibble[2:]

@@ -1,9 +1,8 @@
 """From a wide magnitude to a code: normalise, round, pack."""
 
 from dataclasses import dataclass
-from typing import Any
 
-from amaranth.hdl import Cat, Const, Mux, signed
+from amaranth.hdl import Cat, Const, Module, Mux, Value, signed
 
 from ...common.formats import Format
 from ..toolkit.pipeline import Pipeline, named
@@ -14,13 +13,13 @@ NORMALISE_STAGES = 2
 
 @dataclass(frozen=True)
 class Normalised:
-    significand: Any
+    significand: Value
     """Its top bit is the hidden one, and is clear only for a subnormal or zero."""
-    excess_exponent: Any
+    excess_exponent: Value
     """Of that bit, above the format's lowest exponent."""
 
 
-def leading_zeros(value: Any) -> Any:
+def leading_zeros(value: Value) -> Value:
     """For a value that is not zero; each level of the tree decides one bit of the count."""
     if len(value) <= 2:
         return ~value[-1] if len(value) == 2 else Const(0, 0)
@@ -30,7 +29,7 @@ def leading_zeros(value: Any) -> Any:
     return Cat(Mux(upper_is_zero, leading_zeros(lower), leading_zeros(upper)) if half > 1 else [], upper_is_zero)
 
 
-def normalise(pipe: Pipeline, magnitude: Any, excess_exponent: Any, name: str = "") -> Normalised:
+def normalise(pipe: Pipeline, magnitude: Value, excess_exponent: Value, name: str = "") -> Normalised:
     """Shift left until the top bit is set or the exponent reaches its lowest, in `NORMALISE_STAGES` stages.
 
     `excess_exponent` belongs to the top bit of `magnitude` and is unsigned, so no right shift is ever needed.
@@ -48,7 +47,9 @@ def normalise(pipe: Pipeline, magnitude: Any, excess_exponent: Any, name: str = 
     )
 
 
-def round_magnitude(m: Any, value: Normalised, fmt: Format, *, nearest_even: bool, kept_bits: int | None = None) -> Any:
+def round_magnitude(
+    m: Module, value: Normalised, fmt: Format, *, nearest_even: bool, kept_bits: int | None = None
+) -> Value:
     """The code without its sign, keeping `kept_bits` of the fraction. Overflow gives infinity."""
     kept_bits = fmt.fraction_bits if kept_bits is None else kept_bits
     significand = value.significand.shift_left(max(0, kept_bits + 3 - len(value.significand)))
@@ -62,17 +63,19 @@ def round_magnitude(m: Any, value: Normalised, fmt: Format, *, nearest_even: boo
     return Mux(overflow, fmt.infinity_code, code.shift_left(fmt.fraction_bits - kept_bits))[: fmt.magnitude_bits]
 
 
-def shift_right_sticky(value: Any, distance: Any) -> Any:
+def shift_right_sticky(value: Value, distance: Value) -> Value:
     """As wide as `value`. Any bit that falls off sets bit 0, which is all that rounding needs to know of it."""
     lost = (value & ~(Const(-1, signed(len(value) + 1)) << _capped(distance, len(value)))).any()
     return (value >> _capped(distance, len(value))) | lost
 
 
-def _capped(distance: Any, limit: int) -> Any:
+def _capped(distance: Value, limit: int) -> Value:
     return Mux(distance > limit, limit, distance)[: limit.bit_length()]
 
 
-def round_normalised(pipe: Pipeline, significand: Any, exponent: Any, fmt: Format, name: str, *, flush: bool) -> Any:
+def round_normalised(
+    pipe: Pipeline, significand: Value, exponent: Value, fmt: Format, name: str, *, flush: bool
+) -> Value:
     """The magnitude code, to nearest even, of a significand whose top bit is set and has the signed `exponent`.
 
     It follows one advance later. Below the normal range it is subnormal, or with `flush`, zero.

@@ -1,8 +1,6 @@
 """Pipelined scalar floating point, for the attention path. All of it rounds to nearest even."""
 
-from typing import Any
-
-from amaranth.hdl import Cat, Const, Mux
+from amaranth.hdl import Cat, Const, Module, Mux, Value, ValueLike
 from amaranth.lib.wiring import In, Out
 
 from ...common.formats import FP32, Format
@@ -21,7 +19,7 @@ class Subtractor(Part):
     def __init__(self) -> None:
         super().__init__({"advance": In(1), "x": In(32), "y": In(32), "z": Out(32)}, key=())
 
-    def build(self, m: Any) -> None:
+    def build(self, m: Module) -> None:
         pipe = Pipeline(m, self.advance)
         minus_y, y_is_larger = self.y ^ 1 << 31, self.y[:31] > self.x[:31]
         big = unpack(pipe.reg(Mux(y_is_larger, minus_y, self.x), "big", 32), FP32)
@@ -51,7 +49,7 @@ class Multiplier(Part):
         self.format = fmt
         super().__init__({"advance": In(1), "x": In(fmt.bits), "y": In(32), "z": Out(fmt.bits)}, key=fmt)
 
-    def build(self, m: Any) -> None:
+    def build(self, m: Module) -> None:
         pipe, fmt = Pipeline(m, self.advance), self.format
         x, y = unpack(self.x, fmt), unpack(self.y, FP32)
         width = len(x.significand) + len(y.significand)
@@ -80,7 +78,7 @@ class Converter(Part):
         self.source, self.target = source, target
         super().__init__({"advance": In(1), "x": In(source.bits), "z": Out(target.bits)}, key=(source, target))
 
-    def build(self, m: Any) -> None:
+    def build(self, m: Module) -> None:
         pipe, target = Pipeline(m, self.advance), self.target
         x = unpack(self.x, self.source)
         if target.min_exponent < self.source.min_exponent:  # the source's subnormals become normal
@@ -92,14 +90,14 @@ class Converter(Part):
         m.d.comb += self.z.eq(pipe.reg(Cat(size, pipe.delay(x.negative, 2, "negative")), "result"))
 
 
-def apply(pipe: Pipeline, part: Part, name: str, **inputs: Any) -> Any:
+def apply(pipe: Pipeline, part: Part, name: str, **inputs: ValueLike) -> Value:
     """The output `z` of one of the parts above, placed in `pipe`."""
     pipe.m.submodules[name] = part
     pipe.m.d.comb += [getattr(part, port).eq(value) for port, value in (inputs | {"advance": pipe.advance}).items()]
     return part.z
 
 
-def ceiling(m: Any, x: Any) -> Any:
+def ceiling(m: Module, x: Value) -> Value:
     """The least integer that is not below the FP32 x, and never -0. Combinational."""
     field, negative = x[23:31], x[31]
     mask = Mux(field >= FP32.bias + 23, 0, Const((1 << 23) - 1) >> (field - FP32.bias)[:5])
@@ -110,7 +108,7 @@ def ceiling(m: Any, x: Any) -> Any:
     return Mux(field < FP32.bias, below_one, rounded)[:32]
 
 
-def scale_down(x: Any, shift: Any) -> Any:
+def scale_down(x: Value, shift: Value) -> Value:
     """The FP32 x times 2^-shift, and +0 where that is not normal. A shift of 255 discards anything. Combinational."""
     field = x[23:31]
     return Mux(shift.all() | (field <= shift), 0, Mux(field.all(), x, Cat(x[:23], (field - shift)[:8], x[31])))
@@ -119,7 +117,7 @@ def scale_down(x: Any, shift: Any) -> Any:
 RECIPROCAL_STAGES = 14
 
 
-def reciprocal(pipe: Pipeline, x: Any) -> Any:
+def reciprocal(pipe: Pipeline, x: Value) -> Value:
     """1 / x for a positive FP32 x well inside the normal range, by restoring division at two bits a stage.
 
     A reciprocal is never half-way between two values, so one extra bit rounds it. The dividend is all ones,

@@ -3,11 +3,12 @@
 Nothing here depends on the accumulator, so these stages lie outside its loop.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import isqrt
-from typing import Any
 
-from amaranth.hdl import Cat, Const, Mux, Shape
+from amaranth.hdl import Cat, Const, Module, Mux, Shape, Value
+from amaranth.lib.data import View
 
 from ...common.profiles import FP4_GROUP
 from ..toolkit.pipeline import Pipeline, named, tree
@@ -22,24 +23,24 @@ _FP4_PRODUCT = Shape(9, signed=True)
 
 @dataclass(frozen=True)
 class Term:
-    negative: Any
-    magnitude: Any
-    exponent: Any
+    negative: Value
+    magnitude: Value
+    exponent: Value
 
 
 @dataclass(frozen=True)
 class Terms:
     terms: list[Term]
     fraction_bits: int
-    largest_exponent: Any
+    largest_exponent: Value
     """Of the terms that are present; meaningless if there is none."""
-    any_present: Any
-    nan: Any
-    plus_infinity: Any
-    minus_infinity: Any
+    any_present: Value
+    nan: Value
+    plus_infinity: Value
+    minus_infinity: Value
 
 
-def make_terms(pipe: Pipeline, shape: BlockShape, a: Any, b: Any) -> Terms:
+def make_terms(pipe: Pipeline, shape: BlockShape, a: View, b: View) -> Terms:
     """The terms, `TERM_STAGES` advances after `a` and `b`."""
     pairs = [
         (named(pipe.m, x, f"a{index}"), named(pipe.m, y, f"b{index}", shape.element))
@@ -48,7 +49,7 @@ def make_terms(pipe: Pipeline, shape: BlockShape, a: Any, b: Any) -> Terms:
     return (_group_terms if shape.grouped else _element_terms)(pipe, shape, pairs, a, b)
 
 
-def _partners(shape: BlockShape, a: Any, b: Any) -> list[Any]:
+def _partners(shape: BlockShape, a: View, b: View) -> list[Value]:
     """The element of B that each stored element of A multiplies."""
     dense = [element.as_value() for element in b.elements]
     if not shape.sparse:
@@ -66,13 +67,13 @@ def _partners(shape: BlockShape, a: Any, b: Any) -> list[Any]:
     return partners
 
 
-def _largest(pipe: Pipeline, exponents: list[Any], present: list[Any]) -> tuple[Any, Any]:
+def _largest(pipe: Pipeline, exponents: Sequence[Value], present: list[Value]) -> tuple[Value, Value]:
     """The largest present exponent and whether there is any, two advances later."""
     shape = exponents[0].shape()
     lowest = Const(-(1 << shape.width - 1), shape)
     candidates = [Mux(is_present, exponent, lowest) for exponent, is_present in zip(exponents, present, strict=True)]
 
-    def maximum(values: list[Any]) -> Any:
+    def maximum(values: list[Value]) -> Value:
         return tree(lambda x, y: Mux(x > y, x, y), values)
 
     size = isqrt(len(candidates))
@@ -83,7 +84,7 @@ def _largest(pipe: Pipeline, exponents: list[Any], present: list[Any]) -> tuple[
     return pipe.reg(maximum(partial), "largest"), pipe.delay(Cat(present).any(), 2, "any_present")
 
 
-def _element_terms(pipe: Pipeline, shape: BlockShape, pairs: list[tuple[Any, Any]], a: Any, b: Any) -> Terms:
+def _element_terms(pipe: Pipeline, shape: BlockShape, pairs: list[tuple[View, View]], a: View, b: View) -> Terms:
     exponent_shape = Shape.cast(exponent_sums(shape.element_exponents, shape.element_exponents))
     negative = pipe.reg(Cat(x.negative ^ y.negative for x, y in pairs), "negative")
     special = pipe.reg(Cat(x.special | y.special for x, y in pairs), "special")
@@ -110,7 +111,7 @@ def _element_terms(pipe: Pipeline, shape: BlockShape, pairs: list[tuple[Any, Any
     )
 
 
-def _group_terms(pipe: Pipeline, shape: BlockShape, pairs: list[tuple[Any, Any]], a: Any, b: Any) -> Terms:
+def _group_terms(pipe: Pipeline, shape: BlockShape, pairs: list[tuple[View, View]], a: View, b: View) -> Terms:
     """FP4 sums 16 products as small integers first, so it scales and aligns 16 times fewer terms."""
     exponent_shape = Shape.cast(exponent_sums(shape.scale_exponents, shape.scale_exponents))
     largest_sum = FP4_GROUP * _LARGEST_FP4_PRODUCT
@@ -128,21 +129,21 @@ def _group_terms(pipe: Pipeline, shape: BlockShape, pairs: list[tuple[Any, Any]]
             _Signed(pipe.reg(half.negated, f"{name}_negated{index}"), pipe.reg(half.value, f"{name}_half{index}"))
             for index, half in enumerate(_sum_in_pairs(pipe.m, products, name, until=2))
         ]
-        (whole,) = _sum_in_pairs(pipe.m, halves, name, until=1)
+        (group_sum,) = _sum_in_pairs(pipe.m, halves, name, until=1)
         any_product = Cat(x.as_value()[:3].any() & y.as_value()[:3].any() for x, y in group).any()
         scale = pipe.reg(scale_a.significand * scale_b.significand, f"{name}_scale")
         exponents.append(pipe.reg(scale_a.exponent + scale_b.exponent, f"{name}_exponent", exponent_shape))
 
         present.append(pipe.reg(any_product, f"{name}_any_product") & scale.any())
-        below_zero = whole.value[-1]
-        size = pipe.reg(invert_if(below_zero, whole.value) + below_zero, f"{name}_size", range(largest_sum + 1))
+        below_zero = group_sum.value[-1]
+        size = pipe.reg(invert_if(below_zero, group_sum.value) + below_zero, f"{name}_size", range(largest_sum + 1))
 
         largest_scale = (2 << shape.scale_fraction_bits) - 1
         if largest_scale > 1:
             size = size * pipe.reg(scale, f"{name}_scale_d1")
         terms.append(
             Term(
-                negative=pipe.delay(whole.negated ^ below_zero, 2, f"{name}_negative"),
+                negative=pipe.delay(group_sum.negated ^ below_zero, 2, f"{name}_negative"),
                 magnitude=pipe.reg(size, f"{name}_term", range(largest_sum * largest_scale**2 + 1)),
                 exponent=pipe.delay(exponents[-1], 2, f"{name}_exponent"),
             )
@@ -157,7 +158,7 @@ def _group_terms(pipe: Pipeline, shape: BlockShape, pairs: list[tuple[Any, Any]]
     )
 
 
-def _fp4_product(x: Any, y: Any) -> Any:
+def _fp4_product(x: View, y: View) -> Value:
     """The magnitude, in quarters. Of the significands 0 to 3, only 3 x 3 has a carry, so it needs no adder."""
     p, q = (Cat(z.fraction, z.field.any()) for z in (x, y))
     product = Mux(Cat(p, q).all(), 9, Mux(p[0], q, 0) | Mux(p[1], q, 0).shift_left(1))
@@ -168,12 +169,12 @@ def _fp4_product(x: Any, y: Any) -> Any:
 
 @dataclass(frozen=True)
 class _Signed:
-    negated: Any
+    negated: Value
     """The number is minus `value`, which may itself be below zero."""
-    value: Any
+    value: Value
 
 
-def _sum_in_pairs(m: Any, values: list[_Signed], name: str, *, until: int) -> list[_Signed]:
+def _sum_in_pairs(m: Module, values: list[_Signed], name: str, *, until: int) -> list[_Signed]:
     """Each pair keeps the sign of its first, and adds or subtracts its second: one LUT a bit, on a carry chain."""
     while len(values) > until:
         largest = _LARGEST_FP4_PRODUCT * 2 * FP4_GROUP // len(values)

@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from amaranth.hdl import Cat, Const, Mux
+from amaranth.hdl import Cat, Const, Mux, Value
 
 from ...common.formats import Format
 
@@ -17,17 +16,17 @@ class Fields:
     then needs no further cases: infinity times zero comes out as NaN by itself.
     """
 
-    negative: Any
-    significand: Any
-    exponent: Any
-    special: Any
+    negative: Value
+    significand: Value
+    exponent: Value
+    special: Value
 
     @property
-    def nan(self) -> Any:
+    def nan(self) -> Value:
         return self.special & (self.significand == 0)
 
 
-def unpack(code: Any, fmt: Format, fraction_bits: int | None = None) -> Fields:
+def unpack(code: Value, fmt: Format, fraction_bits: int | None = None) -> Fields:
     """The significand is widened to `fraction_bits`, if given."""
     magnitude = code[fmt.ignored_low_bits :][: fmt.magnitude_bits]
     fraction, field = magnitude[: fmt.fraction_bits], magnitude[fmt.fraction_bits :]
@@ -46,7 +45,7 @@ def unpack(code: Any, fmt: Format, fraction_bits: int | None = None) -> Fields:
     )
 
 
-def choose(index: Any, options: Sequence[Any]) -> Any:
+def choose(index: Value | int, options: Sequence[Value]) -> Value:
     """`options[index]`; an index past the end gives the last."""
     chosen = options[-1]
     for position in reversed(range(len(options) - 1)):
@@ -54,11 +53,11 @@ def choose(index: Any, options: Sequence[Any]) -> Any:
     return chosen
 
 
-def choose_fields(index: Any, options: Sequence[Fields]) -> Fields:
+def choose_fields(index: Value | int, options: Sequence[Fields]) -> Fields:
     return Fields(**{name: choose(index, [vars(o)[name] for o in options]) for name in vars(options[0])})
 
 
-def unpack_any(code: Any, formats: Sequence[Format], index: Any) -> Fields:
+def unpack_any(code: Value, formats: Sequence[Format], index: Value | int) -> Fields:
     """`code` read as `formats[index]`, with as many fraction bits as the widest of them has."""
     fraction_bits = max(fmt.fraction_bits for fmt in formats)
     return choose_fields(index, [unpack(code, fmt, fraction_bits) for fmt in formats])

@@ -1,8 +1,6 @@
 """The head's keys and values, banked so that a tensor core's whole B operand is one read."""
 
-from typing import Any
-
-from amaranth.hdl import Mux
+from amaranth.hdl import Module, Mux
 from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
@@ -30,7 +28,7 @@ class BankedRows(Part):
         }
         super().__init__(members, key=(rows, banks, slices, slice_bits))
 
-    def build(self, m: Any) -> None:
+    def build(self, m: Module) -> None:
         pipe = Pipeline(m, self.read)
         which, bank_bits = pipe.reg(self.slice, "which"), (self.banks - 1).bit_length()
         for bank in range(self.banks):

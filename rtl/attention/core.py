@@ -1,7 +1,7 @@
 """The attention block."""
 
-from typing import Any
-
+from amaranth.hdl import Module, ValueLike
+from amaranth.lib import stream
 from amaranth.lib.wiring import connect, flipped
 
 from ...common.exp_table import load_table
@@ -16,7 +16,7 @@ from .scores import TILES_IN_FLIGHT, ScoreStage, query_layout, tile_note_layout
 from .values import ValueStage, output_layout, weights_layout
 
 
-def _forward(m: Any, sender: Any, receiver: Any, **fields: Any) -> None:
+def _forward(m: Module, sender: stream.Interface, receiver: stream.Interface, **fields: ValueLike) -> None:
     """Join two streams whose payloads differ."""
     m.d.comb += [receiver.valid.eq(sender.valid), sender.ready.eq(receiver.ready)]
     m.d.comb += [receiver.payload[name].eq(value) for name, value in fields.items()]
@@ -41,7 +41,7 @@ class Attention(Part):
         }
         super().__init__(members, key=(p, load_table(p.softmax.exp_unit.table)))
 
-    def build(self, m: Any) -> None:
+    def build(self, m: Module) -> None:
         p = self.parameters
         m.submodules.scores = scores = ScoreStage(p)
         m.submodules.notes = notes = Queue(tile_note_layout(p), TILES_IN_FLIGHT)
@@ -79,7 +79,7 @@ class Attention(Part):
         connect(m, notes.o, values.notes)
         connect(m, values.o, flipped(self.o))
 
-    def _load(self, m: Any, scores: Any, values: Any) -> None:
+    def _load(self, m: Module, scores: ScoreStage, values: ValueStage) -> None:
         """The cache is filled, then queried, then drained: the last queries still need V after `q` has let go."""
         length = new_signal(range(self.parameters.max_keys + 1), "length")
         overflow, loaded, closing = (new_signal(1, name) for name in ("overflow", "loaded", "closing"))

@@ -1,8 +1,8 @@
 """From a block of queries to tiles of scaled, masked scores."""
 
-from typing import Any
-
-from amaranth.hdl import Cat, Mux, signed
+from amaranth.hdl import Cat, Module, Mux, signed
+from amaranth.lib import stream
+from amaranth.lib.data import StructLayout
 from amaranth.lib.wiring import In
 
 from ...common.formats import FORMATS, FP32
@@ -19,7 +19,7 @@ TILES_IN_FLIGHT = 16
 """Enough for the shortest tile to cover the latency from the first product to the second."""
 
 
-def query_layout(p: AttentionParameters) -> Any:
+def query_layout(p: AttentionParameters) -> StructLayout:
     return struct(q=array(FORMATS[p.format].bits, p.rows, p.head_dim), scale=32, position=signed(32), causal=1, last=1)
 
 
@@ -27,7 +27,7 @@ def _tile_index(p: AttentionParameters) -> range:
     return range(max(2, p.most_tiles))
 
 
-def tile_note_layout(p: AttentionParameters) -> Any:
+def tile_note_layout(p: AttentionParameters) -> StructLayout:
     """What the value stage must know of each tile: which it is, and whether it ends the head."""
     return struct(index=_tile_index(p), closes_head=1)
 
@@ -50,7 +50,7 @@ class ScoreStage(Part):
         }
         super().__init__(members, key=p)
 
-    def build(self, m: Any) -> None:
+    def build(self, m: Module) -> None:
         p = self.parameters
         m.submodules.core = core = TensorCore(p.score_core)
         m.submodules.tiles = tiles = Queue(
@@ -71,7 +71,7 @@ class ScoreStage(Part):
             self.o.payload.last.eq(pieces[0].final),
         ]
 
-    def _issue(self, m: Any, core: Any, tiles: Any) -> None:
+    def _issue(self, m: Module, core: TensorCore, tiles: stream.Interface) -> None:
         p, query, beat = self.parameters, self.q.payload, core.i.payload
         step_bits, steps = p.score_core.k * FORMATS[p.format].bits, p.head_dim // p.score_core.k
         pieces = p.tile_keys // p.cols
@@ -113,7 +113,9 @@ class ScoreStage(Part):
         choice = p.score_core.datapath.arithmetic.formats.index(FORMATS[p.format])
         m.d.comb += [beat.a_format.eq(choice), beat.b_format.eq(choice)]
 
-    def _scale_and_mask(self, m: Any, dots: Any, tiles: Any, output: Any) -> None:
+    def _scale_and_mask(
+        self, m: Module, dots: stream.Interface, tiles: stream.Interface, output: stream.Interface
+    ) -> None:
         p, tile = self.parameters, tiles.payload
         pipe, result = pipeline_into(m, output, start=dots.valid, latency=Multiplier.STAGES)
         piece, last_piece = counter(m, p.tile_keys // p.cols, transfers(dots), "piece")

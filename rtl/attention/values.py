@@ -1,9 +1,9 @@
 """From tiles of probabilities to the normalised output."""
 
-from typing import Any
-
-from amaranth.hdl import Cat
-from amaranth.lib.memory import Memory
+from amaranth.hdl import Cat, Module
+from amaranth.lib import stream
+from amaranth.lib.data import StructLayout
+from amaranth.lib.memory import Memory, ReadPort, WritePort
 from amaranth.lib.wiring import In, Out
 
 from ...common.formats import BF16, FP32
@@ -17,13 +17,14 @@ from .cache import BankedRows
 from .scores import tile_note_layout
 
 
-def weights_layout(p: AttentionParameters) -> Any:
+def weights_layout(p: AttentionParameters) -> StructLayout:
     """Of one row."""
     tile = p.own_softmax.tile
-    return struct(p=array(16, tile), metadata=array(4, tile // 2 * p.sparse), rescale=8, reciprocal=32, final=1)
+    metadata = array(4, tile // 2 if p.sparse else 0)
+    return struct(p=array(16, tile), metadata=metadata, rescale=8, reciprocal=32, final=1)
 
 
-def output_layout(p: AttentionParameters) -> Any:
+def output_layout(p: AttentionParameters) -> StructLayout:
     return struct(o=array(32, p.rows, p.cols), overflow=1, last=1)
 
 
@@ -48,7 +49,7 @@ class ValueStage(Part):
         }
         super().__init__(members, key=p)
 
-    def build(self, m: Any) -> None:
+    def build(self, m: Module) -> None:
         p = self.parameters
         m.submodules.core = core = TensorCore(p.value_core)
         m.submodules.accumulators = accumulators = Memory(shape=array(32, p.rows, p.cols), depth=self.chunks, init=[])
@@ -56,7 +57,7 @@ class ValueStage(Part):
         self._issue(m, core, accumulators.read_port(domain="comb"), tiles.i)
         self._retire(m, core.o, accumulators.write_port(), tiles.o)
 
-    def _issue(self, m: Any, core: Any, read: Any, tiles: Any) -> None:
+    def _issue(self, m: Module, core: TensorCore, read: ReadPort, tiles: stream.Interface) -> None:
         p, rows, beat = self.parameters, list(self.i.payload), core.i.payload
         pipe = Pipeline(m, ~core.i.valid | core.i.ready)
         go = new_signal(1, "go")
@@ -94,7 +95,7 @@ class ValueStage(Part):
         if p.sparse:
             m.d.comb += beat.metadata.eq(pipe.reg(Cat(row.metadata for row in rows), "metadata"))
 
-    def _retire(self, m: Any, sums: Any, write: Any, tiles: Any) -> None:
+    def _retire(self, m: Module, sums: stream.Interface, write: WritePort, tiles: stream.Interface) -> None:
         p, tile = self.parameters, tiles.payload
         pipe, result = pipeline_into(m, self.o, start=sums.valid & tile.final, latency=Multiplier.STAGES)
         chunk, last_chunk = counter(m, self.chunks, transfers(sums), "retired_chunk")

@@ -1,8 +1,8 @@
 """The input buffer, its credits, and the check of each flit."""
 
-from typing import Any
-
-from amaranth.hdl import Mux, Value
+from amaranth.hdl import Module, Mux, Value
+from amaranth.lib import stream
+from amaranth.lib.data import StructLayout, View
 from amaranth.lib.fifo import SyncFIFO
 
 from ...common.parameters.counted_write import (
@@ -20,7 +20,7 @@ _GRANULE_BITS = GRANULE_BYTES.bit_length() - 1
 _STRIDE_BITS = COUNTER_STRIDE_BYTES.bit_length() - 1
 
 
-def effect_layout(parameters: CountedWriteParameters) -> Any:
+def effect_layout(parameters: CountedWriteParameters) -> StructLayout:
     """What a flit does when it retires. `value` is the amount if it `counts`, and the offset if it `replies`."""
     return struct(
         counts=1,
@@ -35,7 +35,14 @@ def effect_layout(parameters: CountedWriteParameters) -> Any:
 class Admission:
     """Holds one checked flit, until `taken`: its `effect`, and if it `writes`, the payload of the write."""
 
-    def __init__(self, m: Any, parameters: CountedWriteParameters, flits: Any, credit: Any, write: Any) -> None:
+    def __init__(
+        self,
+        m: Module,
+        parameters: CountedWriteParameters,
+        flits: stream.Interface,
+        credit: stream.Interface,
+        write: View,
+    ) -> None:
         self.valid, self.taken = new_signal(1, "checked"), new_signal(1, "dispatched")
         self.writes = new_signal(1, "writes", reset_less=True)
         self.effect = new_signal(effect_layout(parameters), "effect", reset_less=True)
@@ -57,7 +64,13 @@ class Admission:
         self._check(m, parameters, self.next_flit, advance, credit, write)
 
     def _check(
-        self, m: Any, parameters: CountedWriteParameters, flit: Any, advance: Any, credit: Any, write: Any
+        self,
+        m: Module,
+        parameters: CountedWriteParameters,
+        flit: View,
+        advance: Value,
+        credit: stream.Interface,
+        write: View,
     ) -> None:
         has_data = (flit.kind == Kind.COUNTED) | (flit.kind == Kind.PLAIN)
         has_counter = (flit.kind == Kind.COUNTED) | (flit.kind == Kind.FLAG)

@@ -1,9 +1,8 @@
 """The receiver of remote writes."""
 
 from dataclasses import replace
-from typing import Any
 
-from amaranth.hdl import Mux
+from amaranth.hdl import Module, Mux, Value
 from amaranth.lib.memory import Memory
 
 from ...common.parameters.counted_write import CountedWriteParameters
@@ -38,7 +37,7 @@ class CountedWrite(Part):
         }
         super().__init__(members, key=replace(parameters, counted=True))
 
-    def build(self, m: Any) -> None:
+    def build(self, m: Module) -> None:
         parameters = self.parameters
         self.admission = Admission(m, parameters, self.flit, self.credit, self.write.payload)
         # One bit more than a tag, to tell a full ring from an empty one.
@@ -49,10 +48,10 @@ class CountedWrite(Part):
         self._retire(m)
         self.waiters = Waiters(m, parameters, self.counters, self.wait, self.wake)
 
-    def is_committed(self, tag: Any) -> Any:
+    def is_committed(self, tag: Value) -> Value:
         return ~self.uncommitted.bit_select(tag, 1)
 
-    def _dispatch(self, m: Any) -> None:
+    def _dispatch(self, m: Module) -> None:
         checked, tag = self.admission, self.tail[:-1]
         may_go = named(m, checked.valid & ((self.head ^ self.tail) != self.parameters.slots), "may_go")
         port = self.ring.write_port()
@@ -72,7 +71,7 @@ class CountedWrite(Part):
             self.uncommitted.eq((self.uncommitted | issued) & ~committed),
         ]
 
-    def _retire(self, m: Any) -> None:
+    def _retire(self, m: Module) -> None:
         port, reply = self.ring.read_port(domain="comb"), self.reply
         m.d.comb += port.addr.eq(self.head[:-1])
         effect = port.data

@@ -1,8 +1,7 @@
 """The counters, and the waiters that watch them."""
 
-from typing import Any
-
-from amaranth.hdl import Cat, Mux
+from amaranth.hdl import Cat, Module, Mux, Value
+from amaranth.lib import stream
 from amaranth.lib.memory import Memory
 
 from ...common.parameters.counted_write import CountedWriteParameters
@@ -14,7 +13,9 @@ from ..toolkit.streams import transfers
 class Counters:
     """Takes an addition every cycle. Reading, adding and writing share a cycle, so no update needs forwarding."""
 
-    def __init__(self, m: Any, parameters: CountedWriteParameters, valid: Any, counter: Any, amount: Any) -> None:
+    def __init__(
+        self, m: Module, parameters: CountedWriteParameters, valid: Value, counter: Value, amount: Value
+    ) -> None:
         bits, pipe = parameters.counter_bits, Pipeline(m, 1)
         m.submodules.counters = self._memory = Memory(shape=bits, depth=parameters.counters, init=[])
         self._used = new_signal(parameters.counters, "counter_used")  # a memory has no reset
@@ -32,13 +33,13 @@ class Counters:
         self.changed_counter = pipe.reg(self.adding_to, "changed_counter")
         self.changed_value = pipe.reg(total, "changed_value")
 
-    def read(self, m: Any, counter: Any) -> Any:
+    def read(self, m: Module, counter: Value) -> Value:
         port = self._memory.read_port(domain="comb")
         m.d.comb += port.addr.eq(counter)
         return Mux(self._used.bit_select(counter, 1), port.data, 0)
 
 
-def _has_reached(value: Any, expected: Any) -> Any:
+def _has_reached(value: Value, expected: Value) -> Value:
     return ~(value - expected)[len(expected) - 1]
 
 
@@ -48,7 +49,14 @@ class Waiters:
     It reads its counter in the cycle after it is armed, and from that cycle on it follows every change.
     """
 
-    def __init__(self, m: Any, parameters: CountedWriteParameters, counters: Counters, wait: Any, wake: Any) -> None:
+    def __init__(
+        self,
+        m: Module,
+        parameters: CountedWriteParameters,
+        counters: Counters,
+        wait: stream.Interface,
+        wake: stream.Interface,
+    ) -> None:
         count, pipe = parameters.waiters, Pipeline(m, 1)
         self.busy, self.watching, self.due = (new_signal(count, name) for name in ("busy", "watching", "due"))
         m.d.comb += wait.ready.eq(~self.busy.bit_select(wait.payload.waiter, 1))
@@ -75,7 +83,7 @@ class Waiters:
             self.busy.eq(self.busy & ~left | armed),
         ]
 
-    def _take_turns(self, m: Any, wake: Any) -> Any:
+    def _take_turns(self, m: Module, wake: stream.Interface) -> Value:
         """Offer the first due waiter after the last one offered, so that none starves. Returns it one-hot."""
         count = len(self.due)
         later = named(m, self.due & Cat(wake.payload.waiter < n for n in range(count)), "due_later")

@@ -1,8 +1,7 @@
 """The softmax block."""
 
-from typing import Any
-
-from amaranth.hdl import Cat, Mux
+from amaranth.hdl import Cat, Module, Mux, Value
+from amaranth.lib.data import View
 
 from ...common.exp_table import load_table
 from ...common.formats import BF16, FP32
@@ -26,12 +25,13 @@ class Softmax(Part):
 
     def __init__(self, parameters: SoftmaxParameters) -> None:
         self.parameters = p = parameters
-        metadata, row = array(4, p.tile // 2 * p.sparse), {"id": range(p.rows), "last": 1}
+        metadata = array(4, p.tile // 2 if p.sparse else 0)
+        row = {"id": range(p.rows), "last": 1}
         scores = struct(scores=array(32, p.tile), metadata=metadata, masked=array(1, p.tile), normalise=1, **row)
         weights = struct(p=array(16, p.tile), metadata=metadata, rescale=8, maximum=32, sum=32, reciprocal=32, **row)
         super().__init__({"i": sink(scores), "o": source(weights)}, key=(p, load_table(p.exp_unit.table)))
 
-    def build(self, m: Any) -> None:
+    def build(self, m: Module) -> None:
         p, beat = self.parameters, self.i.payload
         at_p = MAXIMUM_STAGES + exponential_stages(p) + 1
         at_sum = at_p + SUM_STAGES
@@ -47,23 +47,26 @@ class Softmax(Part):
         maximum = running_maximum(pipe, beat.scores, live, control, p.rows)
         scores = pipe.delay(beat.scores.as_value(), MAXIMUM_STAGES, "scores")
         powers = exponentials(pipe, p, control[MAXIMUM_STAGES].valid, scores, maximum.value)
-        live_then = pipe.delay(live, at_p - 1, "live")
+        live_later = pipe.delay(live, at_p - 1, "live")
         weights = pipe.reg(
-            Cat(Mux(live_then[n], power, 0) for n, power in enumerate(powers)), "weights", array(WEIGHT_BITS, p.tile)
+            Cat(Mux(live_later[n], power, 0) for n, power in enumerate(powers)), "weights", array(WEIGHT_BITS, p.tile)
         )
 
         rescale = pipe.taps(maximum.rescale, latency - RESCALE_STAGES, "rescale")
-        total, overflowed = running_sum(pipe, p, list(weights), rescale[at_p - RESCALE_STAGES], control[at_p:])
+        total, overflowed = running_sum(
+            pipe, p, [weights[n] for n in range(p.tile)], rescale[at_p - RESCALE_STAGES], control[at_p:]
+        )
         totals = pipe.taps(total, latency - at_sum, "sum")
         poisons = pipe.taps(poison, at_factor, "poison")
-        spoilt = poisons[-2].any() | pipe.delay(overflowed, RECIPROCAL_STAGES, "overflowed")
-        poisoned = self._sticky(pipe, control[at_factor - 1], spoilt)
+        newly_poisoned = poisons[-2].any() | pipe.delay(overflowed, RECIPROCAL_STAGES, "overflowed")
+        poisoned = self._sticky(pipe, control[at_factor - 1], newly_poisoned)
         inverse = Mux(totals[RECIPROCAL_STAGES].any(), reciprocal(pipe, total), 0)
         inverse = pipe.reg(Mux(poisoned, FP32.nan_code, inverse), "inverse")
 
         factor = named(m, Mux(control[at_factor].normalise, inverse, FP32.bias << 23), "factor")
-        for n, weight in enumerate(pipe.delay(weights, at_factor - at_p, "weights")):
-            x = Mux(poisons[-1][n], BF16.nan_code, weight)
+        weights = pipe.delay(weights, at_factor - at_p, "weights")
+        for n in range(p.tile):
+            x = Mux(poisons[-1][n], BF16.nan_code, weights[n])
             m.d.comb += result.p[n].eq(apply(pipe, Multiplier(BF16), f"normalise{n}", x=x, y=factor))
         m.d.comb += [
             result.rescale.eq(rescale[-1]),
@@ -77,7 +80,7 @@ class Softmax(Part):
         if p.sparse:
             m.d.comb += result.metadata.eq(pipe.delay(beat.metadata, latency, "metadata"))
 
-    def _admit(self, pipe: Pipeline, taken: Any) -> Any:
+    def _admit(self, pipe: Pipeline, taken: Value) -> View:
         """Space the tiles by the exp unit's passes, and make each one's control word."""
         m, p, beat = pipe.m, self.parameters, self.i.payload
         lanes_busy = Cat(pipe.taps(taken, passes(p) - 1, "recent", reset=True)[1:]).any()
@@ -98,7 +101,7 @@ class Softmax(Part):
         ]
         return control
 
-    def _sticky(self, pipe: Pipeline, control: Any, now: Any) -> Any:
+    def _sticky(self, pipe: Pipeline, control: View, now: Value) -> Value:
         """Whether `now` has held in any tile of this row so far."""
         so_far = new_signal(array(1, self.parameters.rows), "poisoned_rows", reset_less=True)
         poisoned = named(pipe.m, now | Mux(control.first, 0, so_far[control.id]), "poisoned")

@@ -1,8 +1,6 @@
 """2^(score - maximum) for a whole tile, through however many lanes the exp unit has."""
 
-from typing import Any
-
-from amaranth.hdl import Cat, Mux
+from amaranth.hdl import Cat, Mux, Value
 
 from ...common.formats import BF16, FORMATS, FP32
 from ...common.parameters.attention import EXP_FORMATS, SoftmaxParameters
@@ -28,7 +26,7 @@ def exponential_stages(p: SoftmaxParameters) -> int:
     return passes(p) + Subtractor.STAGES + EXP_STAGES + conversions * Converter.STAGES
 
 
-def exponentials(pipe: Pipeline, p: SoftmaxParameters, load: Any, scores: Any, maximum: Any) -> list[Any]:
+def exponentials(pipe: Pipeline, p: SoftmaxParameters, load: Value, scores: Value, maximum: Value) -> list[Value]:
     """The results, `exponential_stages` advances after `load`. Loads must be `passes` advances apart."""
     m, fmt, width = pipe.m, FORMATS[p.exp_format], p.tile // passes(p)
     waiting = new_signal(32 * p.tile, "waiting", reset_less=True)

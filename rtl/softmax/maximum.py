@@ -1,10 +1,11 @@
 """The running maximum of each row, and how far each tile raises it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from math import isqrt
-from typing import Any
 
-from amaranth.hdl import Cat, Mux
+from amaranth.hdl import Cat, Mux, Value
+from amaranth.lib.data import View
 
 from ...common.formats import FP32
 from ..arithmetic.scalar import Subtractor, apply, ceiling
@@ -18,22 +19,24 @@ MINUS_INFINITY = 1 << 31 | FP32.infinity_code
 
 @dataclass(frozen=True)
 class RunningMaximum:
-    value: Any
+    value: Value
     """With this tile in it, `MAXIMUM_STAGES` advances after the tile."""
-    rescale: Any
+    rescale: Value
     """`RESCALE_STAGES` advances after the tile."""
 
 
-def _order(x: Any) -> Any:
+def _order(x: Value) -> Value:
     """Between an FP32 code and a signed integer that sorts as its value does; it is its own inverse."""
     return Cat(Mux(x[31], ~x[:31], x[:31]), x[31]).as_signed()
 
 
-def _larger(x: Any, y: Any) -> Any:
+def _larger(x: Value, y: Value) -> Value:
     return Mux(x > y, x, y)
 
 
-def running_maximum(pipe: Pipeline, scores: Any, live: Any, control: list[Any], rows: int) -> RunningMaximum:
+def running_maximum(
+    pipe: Pipeline, scores: Iterable[Value], live: Value, control: list[View], rows: int
+) -> RunningMaximum:
     """`control[n]` is the tile's control word n advances on."""
     m = pipe.m
     keys = [pipe.reg(_order(Mux(live[n], score, MINUS_INFINITY)), f"key{n}") for n, score in enumerate(scores)]
@@ -53,6 +56,6 @@ def running_maximum(pipe: Pipeline, scores: Any, live: Any, control: list[Any], 
 
     rise = apply(pipe, Subtractor(), "rise", x=new, y=old)
     field = rise[23:31]
-    whole = Mux(field.any(), Cat(rise[16:23], 1) >> (FP32.bias + 7 - field)[:3], 0)
+    rise_as_integer = Mux(field.any(), Cat(rise[16:23], 1) >> (FP32.bias + 7 - field)[:3], 0)
     discard = pipe.delay(old == MINUS_INFINITY, Subtractor.STAGES, "no_maximum") | (field > FP32.bias + 7)
-    return RunningMaximum(new, pipe.reg(Mux(discard, 255, whole), "rescale"))
+    return RunningMaximum(new, pipe.reg(Mux(discard, 255, rise_as_integer), "rescale"))

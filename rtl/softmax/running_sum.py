@@ -1,8 +1,7 @@
 """The running sum of each row."""
 
-from typing import Any
-
-from amaranth.hdl import Cat, Const, Mux
+from amaranth.hdl import Cat, Const, Mux, Value
+from amaranth.lib.data import View
 
 from ...common.formats import BF16, FP32
 from ...common.parameters.attention import SoftmaxParameters
@@ -18,8 +17,8 @@ _FRACTION_BITS = 24
 
 
 def running_sum(
-    pipe: Pipeline, p: SoftmaxParameters, weights: list[Any], rescale: Any, control: list[Any]
-) -> tuple[Any, Any]:
+    pipe: Pipeline, p: SoftmaxParameters, weights: list[Value], rescale: Value, control: list[View]
+) -> tuple[Value, Value]:
     """The FP32 sum with a tile of `weights` in it, and whether it has just overflowed, `SUM_STAGES` advances later.
 
     `control[n]` is n advances after `weights`. A sum is 0 or at least 1/2, so fixed point holds every value that it
@@ -34,8 +33,8 @@ def running_sum(
         distance = (BF16.bias - code[BF16.fraction_bits :])[:7]
         fixed = Cat(code[: BF16.fraction_bits], 1).shift_left(term_bits - BF16.fraction_bits) >> distance[:6]
         terms.append(pipe.reg(Mux(distance[6], 0, fixed), f"term{n}"))
-    whole = add_all(m, terms, "terms", len(terms[0]) + (len(terms) - 1).bit_length())
-    tile_sum = pipe.reg(whole.shift_right(term_bits - _FRACTION_BITS), "tile_sum")
+    all_terms = add_all(m, terms, "terms", len(terms[0]) + (len(terms) - 1).bit_length())
+    tile_sum = pipe.reg(all_terms.shift_right(term_bits - _FRACTION_BITS), "tile_sum")
 
     now, shift = control[2], pipe.delay(rescale, 2, "sum_rescale")
     sums = new_signal(array(sum_bits, p.rows), "sums", reset_less=True)

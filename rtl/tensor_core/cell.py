@@ -1,8 +1,7 @@
 """One cell of the array: a dot product each cycle, into one of several accumulators."""
 
-from typing import Any
-
-from amaranth.hdl import Mux
+from amaranth.hdl import Module, Mux
+from amaranth.lib.data import StructLayout
 from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
@@ -24,7 +23,7 @@ def accumulator_slots(datapath: Datapath) -> int:
     return 1 << (accumulator_loop_cycles(datapath) - 1).bit_length()
 
 
-def control_layout(datapath: Datapath) -> Any:
+def control_layout(datapath: Datapath) -> StructLayout:
     return struct(
         valid=1,
         first=1,
@@ -33,7 +32,7 @@ def control_layout(datapath: Datapath) -> Any:
     )
 
 
-def operand_layout(datapath: Datapath, sparse: bool, side: str) -> Any:
+def operand_layout(datapath: Datapath, sparse: bool, side: str) -> StructLayout:
     return struct(**{f"block{n}": s.operand(side) for n, s in enumerate(block_shapes(datapath, sparse))})
 
 
@@ -61,7 +60,7 @@ class Cell(Part):
         }
         super().__init__(members, key=(datapath, sparse))
 
-    def build(self, m: Any) -> None:
+    def build(self, m: Module) -> None:
         pipe = Pipeline(m, self.advance)
         a, b = pipe.reg(self.west, "a"), pipe.reg(self.north, "b")
         control = pipe.taps(self.west_control, 1 + chain_latency(self.datapath), "control", reset=True)

@@ -1,8 +1,7 @@
 """The tensor core as a stream: issue, decoding, skew and drain around the mesh."""
 
-from typing import Any
-
-from amaranth.hdl import Cat, Mux
+from amaranth.hdl import Cat, Module, Mux, Value
+from amaranth.lib.data import View
 
 from ...common.parameters.matrix import TensorCoreParameters
 from ..arithmetic.chain import chain_latency, decode_row
@@ -46,10 +45,10 @@ class TensorCore(Part):
             id=range(self.slots),
             last=1,
         )
-        tile = struct(d=array(32, p.rows, p.cols), error=array(1, p.rows * p.sparse), id=range(self.slots))
+        tile = struct(d=array(32, p.rows, p.cols), error=array(1, p.rows if p.sparse else 0), id=range(self.slots))
         super().__init__({"i": sink(step), "o": source(tile)}, key=(datapath, p.sparse, p.rows, p.cols))
 
-    def build(self, m: Any) -> None:
+    def build(self, m: Module) -> None:
         p, beat = self.parameters, self.i.payload
         widest_skew = p.rows + p.cols - 2
         latency = widest_skew + 1 + chain_latency(self.datapath)
@@ -80,7 +79,7 @@ class TensorCore(Part):
             errors = self._sticky_errors(m, Cat(bad_metadata), control.first, issued)
             m.d.comb += tile.error.eq(pipe.delay(errors, latency, "error"))
 
-    def _issue(self, pipe: Pipeline, issued: Any) -> Any:
+    def _issue(self, pipe: Pipeline, issued: Value) -> View:
         """Hold a beat back while its accumulator is in flight, and tell a tile's first beat from the rest."""
         m, beat = pipe.m, self.i.payload
         is_open = new_signal(self.slots, "is_open")
@@ -104,7 +103,7 @@ class TensorCore(Part):
         m.d.comb += self.i.ready.eq(pipe.advance & ~(self.i.valid & too_soon))
         return control
 
-    def _feed(self, pipe: Pipeline, side: str, index: int, edge: Any) -> Any:
+    def _feed(self, pipe: Pipeline, side: str, index: int, edge: View) -> Value:
         """Decode a row of A or B and skew it by its index. Returns whether its metadata is bad."""
         beat = self.i.payload
         ports = {"codes": beat[side][index], "format": optional(beat, f"{side}_format")}
@@ -118,7 +117,7 @@ class TensorCore(Part):
         pipe.m.d.comb += edge.eq(Cat(operands))
         return bad_metadata
 
-    def _sticky_errors(self, m: Any, bad_now: Any, first: Any, issued: Any) -> Any:
+    def _sticky_errors(self, m: Module, bad_now: Value, first: Value, issued: Value) -> Value:
         """The rows that have had bad metadata in any beat of this tile."""
         so_far = new_signal(array(len(bad_now), self.slots), "bad_so_far", reset_less=True)
         errors = named(m, bad_now | Mux(first, 0, so_far[self.i.payload.id]), "bad_rows")

@@ -1,7 +1,6 @@
 """The grid of cells. No operand reaches a cell except through its neighbour's register."""
 
-from typing import Any
-
+from amaranth.hdl import Module
 from amaranth.lib.wiring import In, Out
 
 from ...common.profiles import Datapath
@@ -24,7 +23,7 @@ class Mesh(Part):
         }
         super().__init__(members, key=(datapath, sparse, rows, cols))
 
-    def build(self, m: Any) -> None:
+    def build(self, m: Module) -> None:
         from_north = list(self.b)
         for row in range(self.rows):
             from_west, control = self.a[row], self.control[row]

@@ -1,9 +1,7 @@
 """The descriptor cache."""
 
-from typing import Any
-
-from amaranth.hdl import Cat, Mux
-from amaranth.lib import wiring
+from amaranth.hdl import Cat, Module, Mux
+from amaranth.lib import stream, wiring
 from amaranth.lib.memory import Memory
 
 from ..toolkit.part import Part
@@ -29,7 +27,7 @@ class DescriptorCache(Part):
         }
         super().__init__(members, key=(entries, lookahead))
 
-    def build(self, m: Any) -> None:
+    def build(self, m: Module) -> None:
         looked_up = struct(instruction=INSTRUCTION, entry=range(max(2, self.entries)), missed=1)
         m.submodules.waiting = waiting = Queue(looked_up, self.lookahead)
         m.submodules.fetches = fetches = Queue(FETCH, 2)
@@ -39,7 +37,7 @@ class DescriptorCache(Part):
         self._look_up(m, waiting.i, fetches.i)
         self._read(m, waiting.o, arrivals.o)
 
-    def _look_up(self, m: Any, waiting: Any, fetches: Any) -> None:
+    def _look_up(self, m: Module, waiting: stream.Interface, fetches: stream.Interface) -> None:
         pipe = Pipeline(m, self.i.ready)
         valid, instruction = pipe.reg(self.i.valid, "valid", reset=True), pipe.reg(self.i.payload, "instruction")
         address = instruction.descriptor_address
@@ -64,7 +62,7 @@ class DescriptorCache(Part):
         with m.If(transfers(self.i) & self.i.payload.invalidate):
             m.d.sync += filled.eq(0)
 
-    def _read(self, m: Any, waiting: Any, arrivals: Any) -> None:
+    def _read(self, m: Module, waiting: stream.Interface, arrivals: stream.Interface) -> None:
         m.submodules.descriptors = descriptors = Memory(shape=DESCRIPTOR.size, depth=max(2, self.entries), init=[])
         write, read = descriptors.write_port(), descriptors.read_port(domain="comb")
         head = waiting.payload

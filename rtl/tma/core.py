@@ -1,8 +1,8 @@
 """The tensor copy unit's address generator."""
 
 from dataclasses import replace
-from typing import Any
 
+from amaranth.hdl import Module
 from amaranth.lib import wiring
 
 from ...common.parameters.tma import TmaParameters
@@ -30,7 +30,7 @@ class Tma(Part):
         }
         super().__init__(members, key=replace(parameters, override=True))
 
-    def build(self, m: Any) -> None:
+    def build(self, m: Module) -> None:
         m.submodules.cache = cache = DescriptorCache(self.parameters.cache_entries, self.parameters.lookahead)
         m.submodules.setup = setup = TileSetup()
         m.submodules.walker = walker = TileWalker(self.parameters.request_bytes)

@@ -1,6 +1,6 @@
 """The payloads of the tensor copy unit. Dimension 0 is contiguous, so `strides` starts at dimension 1."""
 
-from typing import Any
+from amaranth.lib.data import StructLayout
 
 from ...common.parameters.tma import ALIGNMENT_BYTES, MAX_BOX, MAX_RANK, STRIDE_BITS
 from ..toolkit.streams import array, struct
@@ -36,6 +36,6 @@ _OUTER = struct(stride_units=STRIDE_BITS, last=range(MAX_BOX), low=range(MAX_BOX
 TILE = struct(origin=64, row=_ROW, outer=array(_OUTER, MAX_RANK - 1), error=_ERROR_BITS)
 
 
-def request_layout(request_bytes: int) -> Any:
+def request_layout(request_bytes: int) -> StructLayout:
     count = range(request_bytes + 1)
     return struct(address=64, fill_before=count, read_bytes=count, fill_after=count, error=_ERROR_BITS, last=1)

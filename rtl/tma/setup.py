@@ -1,8 +1,7 @@
 """From an instruction and its descriptor to what the walk needs: an origin, steps and bounds."""
 
-from typing import Any
-
-from amaranth.hdl import Cat, Const, Mux, signed
+from amaranth.hdl import Cat, Const, Module, Mux, Value, signed
+from amaranth.lib.data import View
 
 from ...common.parameters.tma import MAX_BOX, MAX_RANK, OVERRIDE_SIZE_BITS, STRIDE_BITS, TmaError
 from ..arithmetic.adders import add_all, carry_save, partial_products, subtract
@@ -14,7 +13,7 @@ from .layouts import ALIGNMENT_BITS, DESCRIBED, TILE
 _STAGES = 4
 
 
-def clamp(value: Any, highest: Any) -> Any:
+def clamp(value: Value, highest: int) -> Value:
     return Mux(value < 0, 0, Mux(value > highest, highest, value))
 
 
@@ -24,11 +23,11 @@ class TileSetup(Part):
     def __init__(self) -> None:
         super().__init__({"i": sink(DESCRIBED), "o": source(TILE)}, key=())
 
-    def build(self, m: Any) -> None:
+    def build(self, m: Module) -> None:
         instruction, descriptor, tile = self.i.payload.instruction, self.i.payload.descriptor, self.o.payload
         pipe = Pipeline(m, self.i.ready)
         used = [named(m, descriptor.rank > d, f"used{d}") for d in range(MAX_RANK)]
-        error = named(m, _refusal(instruction, descriptor.rank, used), "error")
+        error = named(m, _error_code(instruction, descriptor.rank, used), "error")
         m.d.comb += [
             self.i.ready.eq(~self.o.valid | self.o.ready),
             self.o.valid.eq(pipe.delay(self.i.valid, _STAGES, "valid", reset=True)),
@@ -66,7 +65,7 @@ class TileSetup(Part):
         m.d.comb += tile.origin.eq(pipe.reg(add_all(m, terms, "origin", 64), "origin"))
 
 
-def _product(pipe: Pipeline, start: Any, stride: Any, name: str) -> Any:
+def _product(pipe: Pipeline, start: Value, stride: Value, name: str) -> Value:
     """In two stages, and cut to the bits that reach an address. The top bit of `start` has a negative weight."""
     width = 64 - ALIGNMENT_BITS
     *rows, top = partial_products(stride, start)
@@ -76,8 +75,8 @@ def _product(pipe: Pipeline, start: Any, stride: Any, name: str) -> Any:
     )
 
 
-def _refusal(instruction: Any, rank: Any, used: list[Any]) -> Any:
-    def in_shape(field: str, bits: slice) -> Any:
+def _error_code(instruction: View, rank: Value, used: list[Value]) -> Value:
+    def in_shape(field: str, bits: slice) -> Value:
         """Whether a shape override has any of these bits set, in a dimension that the tensor has."""
         values = instruction[field]
         flags = [use & values[n][bits].any() for n, use in enumerate(used[-len(values) :])]
@@ -92,7 +91,7 @@ def _refusal(instruction: Any, rank: Any, used: list[Any]) -> Any:
         TmaError.STRIDE_MISALIGNED: in_shape("strides", slice(ALIGNMENT_BITS)),
         TmaError.STRIDE_TOO_LARGE: in_shape("strides", slice(ALIGNMENT_BITS + STRIDE_BITS, None)),
     }
-    error: Any = TmaError.NONE.value
+    error = Const(TmaError.NONE.value)
     for code, broken in reversed(rules.items()):
         error = Mux(broken, code.value, error)
     return error

@@ -1,8 +1,7 @@
 """The walk over a tile."""
 
-from typing import Any
-
-from amaranth.hdl import Cat, Mux
+from amaranth.hdl import Cat, Module, Mux, Signal, Value
+from amaranth.lib.data import View
 
 from ...common.parameters.tma import MAX_BOX, MAX_RANK
 from ..arithmetic.adders import add
@@ -20,7 +19,7 @@ class TileWalker(Part):
         self.request_bytes = request_bytes
         super().__init__({"i": sink(TILE), "o": source(request_layout(request_bytes))}, key=request_bytes)
 
-    def build(self, m: Any) -> None:
+    def build(self, m: Module) -> None:
         busy = new_signal(1, "busy")
         tile = new_signal(TILE, "tile", reset_less=True)
         pipe, request = pipeline_into(m, self.o, start=busy, latency=2)
@@ -51,7 +50,7 @@ class TileWalker(Part):
         ]
         self._split(pipe, tile, position, pointer[0], request)
 
-    def _split(self, pipe: Pipeline, tile: Any, position: list[Any], address: Any, request: Any) -> None:
+    def _split(self, pipe: Pipeline, tile: View, position: list[Signal], address: Value, request: View) -> None:
         """Divide the request's bytes into fill, data and fill."""
         column, *indices = position
         count = range(self.request_bytes + 1)

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from amaranth.hdl import Module
+from amaranth.hdl import Instance, Module
 from amaranth.lib import wiring
 
 
@@ -12,7 +12,7 @@ class Library(ABC):
     """An Amaranth platform that collects parts and hands back instances of them."""
 
     @abstractmethod
-    def instantiate(self, part: "Part") -> Any: ...
+    def instantiate(self, part: "Part") -> Instance: ...
 
 
 class Part(wiring.Component):
@@ -23,16 +23,16 @@ class Part(wiring.Component):
     Modules are kept between designs, so a key must cover all that lies inside, such as a table's contents.
     """
 
-    def __init__(self, members: Mapping[str, Any], *, key: Hashable) -> None:
+    def __init__(self, members: Mapping[str, wiring.Member], *, key: Hashable) -> None:
         self.key = key
         self._MustUse__silence = True  # a block may be built only to read its ports
         super().__init__(dict(members))
 
     @abstractmethod
-    def build(self, m: Any) -> None:
+    def build(self, m: Module) -> None:
         """Add the logic to the module `m`."""
 
-    def elaborate(self, platform: Any) -> Any:
+    def elaborate(self, platform: object) -> Module | Instance:
         if isinstance(platform, Library):
             return platform.instantiate(self)
         m = Module()

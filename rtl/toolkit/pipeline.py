@@ -1,28 +1,46 @@
-"""Pipeline registers that all stand still together."""
+"""Pipeline registers that all stand still together.
+
+The overloads tell a type checker what Amaranth does: a signal with a layout is a `View`, and any other a `Signal`.
+"""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar, overload
 
-from amaranth.hdl import Signal, Value
+from amaranth.hdl import Module, Shape, Signal, Value, ValueCastable, ValueLike
+from amaranth.lib.data import Layout, View
+
+_PlainShape = Shape | int | range
+_Wire = TypeVar("_Wire", Value, View)
 
 
-def new_signal(shape: Any, name: str, **options: Any) -> Any:
+@overload
+def new_signal(shape: _PlainShape, name: str, **options: Any) -> Signal: ...
+@overload
+def new_signal(shape: Layout, name: str, **options: Any) -> View: ...
+def new_signal(shape: _PlainShape | Layout, name: str, **options: Any) -> Signal | View:
     return Signal(shape, name=name, **options)
 
 
-def _like(value: Any, name: str, **options: Any) -> Any:
-    shape = value.shape() if hasattr(value, "shape") else Value.cast(value).shape()
-    return new_signal(shape, name, **options)
+def _shape_of(value: ValueLike) -> Any:
+    return value.shape() if isinstance(value, ValueCastable) else Value.cast(value).shape()
 
 
-def named(m: Any, value: Any, name: str, shape: Any = None) -> Any:
+@overload
+def named(m: Module, value: Value | int, name: str) -> Signal: ...
+@overload
+def named(m: Module, value: View, name: str) -> View: ...
+@overload
+def named(m: Module, value: ValueLike, name: str, shape: _PlainShape) -> Signal: ...
+@overload
+def named(m: Module, value: ValueLike, name: str, shape: Layout) -> View: ...
+def named(m: Module, value: ValueLike, name: str, shape: _PlainShape | Layout | None = None) -> Signal | View:
     """A wire with a name in the Verilog, cut or extended to `shape` if one is given."""
-    wire = _like(value, name) if shape is None else new_signal(shape, name)
+    wire = new_signal(_shape_of(value) if shape is None else shape, name)
     m.d.comb += wire.eq(value)
     return wire
 
 
-def tree(combine: Callable[[Any, Any], Any], values: Sequence[Any]) -> Any:
+def tree(combine: Callable[[Value, Value], Value], values: Sequence[Value]) -> Value:
     """A balanced reduction, whose depth grows with the logarithm of the count."""
     if len(values) == 1:
         return values[0]
@@ -30,7 +48,7 @@ def tree(combine: Callable[[Any, Any], Any], values: Sequence[Any]) -> Any:
     return combine(tree(combine, values[:half]), tree(combine, values[half:]))
 
 
-def total(values: Sequence[Any]) -> Any:
+def total(values: Sequence[Value]) -> Value:
     return tree(lambda x, y: x + y, values)
 
 
@@ -41,23 +59,30 @@ class Pipeline:
     Whatever says that data is valid must ask for `reset=True`.
     """
 
-    def __init__(self, m: Any, advance: Any) -> None:
+    def __init__(self, m: Module, advance: Value | int) -> None:
         self.m = m
         self.advance = advance
 
-    def reg(self, value: Any, name: str, shape: Any = None, *, reset: bool = False) -> Any:
-        options = {"reset_less": not reset}
-        register = _like(value, name, **options) if shape is None else new_signal(shape, name, **options)
+    @overload
+    def reg(self, value: _Wire, name: str, *, reset: bool = False) -> _Wire: ...
+    @overload
+    def reg(self, value: ValueLike, name: str, shape: _PlainShape, *, reset: bool = False) -> Signal: ...
+    @overload
+    def reg(self, value: ValueLike, name: str, shape: Layout, *, reset: bool = False) -> View: ...
+    def reg(
+        self, value: ValueLike, name: str, shape: _PlainShape | Layout | None = None, *, reset: bool = False
+    ) -> Value | View:
+        register = new_signal(_shape_of(value) if shape is None else shape, name, reset_less=not reset)
         with self.m.If(self.advance):
             self.m.d.sync += register.eq(value)
         return register
 
-    def taps(self, value: Any, cycles: int, name: str, *, reset: bool = False) -> list[Any]:
+    def taps(self, value: _Wire, cycles: int, name: str, *, reset: bool = False) -> list[_Wire]:
         """`value` as it was 0, 1, ... `cycles` advances ago."""
         history = [value]
         for age in range(1, cycles + 1):
             history.append(self.reg(history[-1], f"{name}_d{age}", reset=reset))
         return history
 
-    def delay(self, value: Any, cycles: int, name: str, *, reset: bool = False) -> Any:
+    def delay(self, value: _Wire, cycles: int, name: str, *, reset: bool = False) -> _Wire:
         return self.taps(value, cycles, name, reset=reset)[-1]

@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
-from amaranth.hdl import Shape
+from amaranth.hdl import Shape, ShapeLike
 from amaranth.lib import data, wiring
 
 _SIDEBANDS = {"id": "tid", "last": "tlast"}
@@ -82,7 +81,7 @@ class StreamPort:
         return sum(signal.bytes for signal in self.signals)
 
 
-def stream_ports(block: Any) -> dict[str, StreamPort]:
+def stream_ports(block: wiring.Component) -> dict[str, StreamPort]:
     ports = {}
     for name, member in block.signature.members.items():
         layout = getattr(block, name).payload.shape()
@@ -91,7 +90,7 @@ def stream_ports(block: Any) -> dict[str, StreamPort]:
     return ports
 
 
-def _describe(name: str, offset: int, element: Any) -> Field:
+def _describe(name: str, offset: int, element: ShapeLike) -> Field:
     shape = []
     while isinstance(element, data.ArrayLayout):
         shape.append(element.length)

@@ -1,48 +1,45 @@
 """Ready/valid plumbing."""
 
-from typing import Any
-
-from amaranth.hdl import Cat, Mux, Shape
-from amaranth.lib import data, stream
+from amaranth.hdl import Cat, Module, Mux, Shape, ShapeLike, Signal, Value
+from amaranth.lib import stream
+from amaranth.lib.data import ArrayLayout, StructLayout, View
 from amaranth.lib.fifo import SyncFIFO
-from amaranth.lib.wiring import In, Out
+from amaranth.lib.wiring import In, Member, Out
 
 from .part import Part
 from .pipeline import Pipeline, new_signal
 
 
-def struct(**fields: Any) -> Any:
+def struct(**fields: ShapeLike) -> StructLayout:
     """A payload, lowest field first. A field with no bits in this configuration is left out."""
-    return data.StructLayout({name: shape for name, shape in fields.items() if Shape.cast(shape).width})
+    return StructLayout({name: shape for name, shape in fields.items() if Shape.cast(shape).width})
 
 
-def array(element: Any, *lengths: int) -> Any:
+def array(element: ShapeLike, length: int, *inner_lengths: int) -> ArrayLayout:
     """Row-major, with element 0 in the lowest bits."""
-    for length in reversed(lengths):
-        element = data.ArrayLayout(element, length)
-    return element
+    return ArrayLayout(array(element, *inner_lengths) if inner_lengths else element, length)
 
 
-def optional(view: Any, field: str, default: Any = 0) -> Any:
+def optional(view: View, field: str, default: int = 0) -> Value | int:
     """A field that `struct` may have left out."""
     return view[field] if field in view.shape().members else default
 
 
-def sink(payload: Any) -> Any:
+def sink(payload: ShapeLike) -> Member:
     return In(stream.Signature(payload))
 
 
-def source(payload: Any) -> Any:
+def source(payload: ShapeLike) -> Member:
     return Out(stream.Signature(payload))
 
 
 class SkidBuffer(Part):
     """Passes a stream on with no latency, and gives its sender a `ready` that comes from a register."""
 
-    def __init__(self, payload: Any) -> None:
+    def __init__(self, payload: ShapeLike) -> None:
         super().__init__({"i": sink(payload), "o": source(payload)}, key=Shape.cast(payload).width)
 
-    def build(self, m: Any) -> None:
+    def build(self, m: Module) -> None:
         held = new_signal(self.i.payload.shape(), "held", reset_less=True)
         full = new_signal(1, "full")
         with m.If(~full):
@@ -55,7 +52,7 @@ class SkidBuffer(Part):
         ]
 
 
-def pipeline_into(m: Any, output: Any, *, start: Any, latency: int) -> tuple[Pipeline, Any]:
+def pipeline_into(m: Module, output: stream.Interface, *, start: Value, latency: int) -> tuple[Pipeline, View]:
     """A pipeline that feeds the stream `output`, and the payload that its last stage must drive.
 
     A result is offered `latency` advances after `start`. Backpressure stops all stages through a skid buffer,
@@ -68,11 +65,11 @@ def pipeline_into(m: Any, output: Any, *, start: Any, latency: int) -> tuple[Pip
     return pipe, skid.i.payload
 
 
-def transfers(interface: Any) -> Any:
+def transfers(interface: stream.Interface) -> Value:
     return interface.valid & interface.ready
 
 
-def counter(m: Any, length: int, step: Any, name: str) -> tuple[Any, Any]:
+def counter(m: Module, length: int, step: Value, name: str) -> tuple[Signal, Value]:
     """A count from 0 to `length` - 1 that moves on each `step` and wraps, and whether it is at its end."""
     count = new_signal(range(max(2, length)), name)
     at_end = count == length - 1
@@ -84,11 +81,11 @@ def counter(m: Any, length: int, step: Any, name: str) -> tuple[Any, Any]:
 class Queue(Part):
     """A first-in, first-out stream buffer with a latency of one cycle."""
 
-    def __init__(self, payload: Any, depth: int) -> None:
+    def __init__(self, payload: ShapeLike, depth: int) -> None:
         self.width, self.depth = Shape.cast(payload).width, depth
         super().__init__({"i": sink(payload), "o": source(payload)}, key=(self.width, depth))
 
-    def build(self, m: Any) -> None:
+    def build(self, m: Module) -> None:
         m.submodules.fifo = fifo = SyncFIFO(width=self.width, depth=self.depth)
         m.d.comb += [
             fifo.w_data.eq(self.i.payload),
@@ -103,11 +100,11 @@ class Queue(Part):
 class Gather(Part):
     """Joins every `count` beats into one array, the first in element 0."""
 
-    def __init__(self, payload: Any, count: int) -> None:
+    def __init__(self, payload: ShapeLike, count: int) -> None:
         self.width, self.count = Shape.cast(payload).width, count
         super().__init__({"i": sink(payload), "o": source(array(payload, count))}, key=(self.width, count))
 
-    def build(self, m: Any) -> None:
+    def build(self, m: Module) -> None:
         held = new_signal(self.width * self.count, "held", reset_less=True)
         _, completes = counter(m, self.count, transfers(self.i), "filled")
         with m.If(transfers(self.i)):
