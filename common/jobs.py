@@ -7,6 +7,8 @@ import signal
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, as_completed
 from contextlib import closing
+from multiprocessing.connection import wait
+from multiprocessing.process import BaseProcess
 from typing import NoReturn, TypeVar
 
 from .errors import ToolError
@@ -17,6 +19,7 @@ ResultT = TypeVar("ResultT")
 Progress = Callable[[str], None]
 
 _PR_SET_PDEATHSIG = 1
+_TIDY_UP_S = 5
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
@@ -73,33 +76,50 @@ def _on_processes(
         indices = {executor.submit(_work_until_stopped, work, job): index for index, job in enumerate(jobs)}
         for future in as_completed(indices):
             yield indices[future], future.result()
-    except BrokenExecutor as error:
-        raise ToolError("a worker process died in mid-job: it was killed, or memory ran out") from error
-    except BaseException:
-        for worker in set(multiprocessing.active_children()) - others:
-            worker.terminate()
+    except BaseException as error:
+        _stop(set(multiprocessing.active_children()) - others)
+        if isinstance(error, BrokenExecutor):
+            raise ToolError("a worker process died in mid-job: it was killed, or memory ran out") from error
         raise
     finally:
         executor.shutdown()
+
+
+def _stop(workers: set[BaseProcess]) -> None:
+    """Python can miss a signal that comes just before it blocks, so a worker that doesn't tidy up in time is killed."""
+    for worker in workers:
+        worker.terminate()
+    for worker in workers:
+        if not wait([worker.sentinel], _TIDY_UP_S):
+            worker.kill()
 
 
 class _Stopped(SystemExit):
     """Unwinds a job, which ends its programs and removes its temporary folders."""
 
 
-def _start_worker(parent_pid: int) -> None:
-    def stop(*_: object) -> NoReturn:
-        for number in _STOP_SIGNALS:
-            signal.signal(number, lambda *_: None)
-        raise _Stopped(1)
-
+def _on_stop_signals(handler: Callable[..., None] | signal.Handlers) -> None:
     for number in _STOP_SIGNALS:
-        signal.signal(number, stop)
+        signal.signal(number, handler)
+
+
+def _unwind_job(*_: object) -> NoReturn:
+    _on_stop_signals(lambda *_: None)
+    raise _Stopped(1)
+
+
+def _start_worker(parent_pid: int) -> None:
+    _on_stop_signals(signal.SIG_DFL)
     end_with_parent(parent_pid, signal.SIGTERM)
 
 
 def _work_until_stopped(work: Callable[[JobT], ResultT], job: JobT) -> ResultT:
+    """Only a job is unwound. The pool would catch an exception between jobs, perhaps with its queue's lock held."""
     try:
-        return work(job)
+        try:
+            _on_stop_signals(_unwind_job)
+            return work(job)
+        finally:
+            _on_stop_signals(signal.SIG_DFL)
     except _Stopped:
-        os._exit(1)  # the pool would catch it, and start the next job
+        os._exit(1)

@@ -85,6 +85,22 @@ def test_a_dead_worker_is_named(monkeypatch):
         jobs.run_jobs(signal.raise_signal, [signal.SIGKILL] * 2)
 
 
+def test_workers_that_fail_together_never_hang_the_pool():
+    """The first failure stops the other worker, at times while that one is sending its own."""
+    program = """
+from bit2rack.common import jobs
+jobs.usable_cores = lambda: 2
+for _ in range(100):
+    try:
+        jobs.run_jobs(int, ["no number"] * 2)
+    except ValueError:
+        print(end=".")
+"""
+    assert (
+        subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=60).stdout == "." * 100
+    )
+
+
 BUILDER = """
 import sys
 from bit2rack.tb.sim.cache import cached_build
