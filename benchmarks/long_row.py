@@ -8,7 +8,6 @@ from bit2rack.golden.numbers import encode
 from bit2rack.golden.softmax import softmax
 from bit2rack.tb.benches.softmax.bench import SoftmaxBench
 from bit2rack.tb.catalog import bench_for
-from bit2rack.tb.regression.design_source import design_for
 from bit2rack.tb.sim.bulk import run_bulk
 
 SCORES = 131_072
@@ -19,7 +18,7 @@ def compressed(scores: np.ndarray) -> np.ndarray:
     bench = bench_for(Design.of(), "sparse_compressor")
     values = scores.reshape(-1, bench.parameters.lanes)
     beats = {"values": values, "masked": 0, "mode": 0, "last": np.arange(len(values)) == len(values) - 1}
-    result = run_bulk(design_for("sparse_compressor", bench), {"i": [beats]}, {"o": len(values)})
+    result = run_bulk(bench.verilog(), {"i": [beats]}, {"o": len(values)})
     print(f"compressor: {result.cycles:,} cycles")
     return result.outputs["o"]["values"].reshape(-1)
 
@@ -27,7 +26,7 @@ def compressed(scores: np.ndarray) -> np.ndarray:
 def first_pass_cycles(bench: SoftmaxBench, scores: np.ndarray) -> int:
     passes = [bench.row_beats(scores, normalise=second) for second in (False, True)]
     tiles = len(passes[0]["last"])
-    result = run_bulk(design_for("softmax", bench), {"i": passes}, {"o": 2 * tiles})
+    result = run_bulk(bench.verilog(), {"i": passes}, {"o": 2 * tiles})
     if not np.array_equal(result.outputs["o"]["p"][tiles:].reshape(-1), softmax(scores, False, bench.parameters)):
         raise SystemExit("the probabilities differ from golden")
     return int(result.handshakes["o"][tiles - 1] - result.handshakes["i"][0]) + 1

@@ -7,28 +7,14 @@ from pydantic_core import to_json
 
 from bit2rack import synth
 from bit2rack.common.files import write_text
-from bit2rack.common.presets import Design
-from bit2rack.tb.catalog import bench_for
+from bit2rack.common.presets import Design, overrides_for
+from bit2rack.tb.catalog import BENCHES
+from bit2rack.tb.env.sizes import Settings
 from bit2rack.tb.synth.api import SynthResult
-from bit2rack.tb.synth.targets import MXFP4_CELL, missed_targets
-
-Build = tuple[str, dict]
-
-PLACED: list[Build] = [("nvfp4_mac", MXFP4_CELL), ("sparse_decompressor", {}), ("exp_unit", {"lanes": 1})]
-FP8_CELL = {"family": "fp8", "rows": 1, "cols": 1}
-DOUBLED_K = {
-    "FP4, `nvfp4_mac`, 64 to 128": ("nvfp4_mac", {"k": 64}, {}),
-    "FP8, 1 x 1 `tensor_core`, 32 to 64": ("tensor_core", FP8_CELL | {"k_fp8": 32}, FP8_CELL),
-}
+from bit2rack.tb.synth.targets import SynthesisSignoff, missed_targets
 
 
-def every_variant() -> list[Build]:
-    design = Design.of()
-    benches = {block: bench_for(design, block, full_size=True) for block in design.blocks}
-    return [(block, variant.variant_settings()) for block, bench in benches.items() for variant in bench.variants()]
-
-
-def name_of(block: str, settings: dict) -> str:
+def name_of(block: str, settings: Settings) -> str:
     return " ".join([block, *(key if value is True else f"{key}={value}" for key, value in settings.items() if value)])
 
 
@@ -42,32 +28,32 @@ def row(name: str, result: SynthResult) -> str:
 def main(output: Path) -> int:
     results: dict[str, SynthResult] = {}
 
-    def measure(block: str, settings: dict, *, place: bool = False) -> SynthResult:
+    def measure(block: str, settings: Settings, *, place: bool = False) -> SynthResult:
         if (name := name_of(block, settings)) not in results:
-            results[name] = synth(block, overrides={f"{block}.{k}": v for k, v in settings.items()}, place=place)
+            results[name] = synth(block, overrides=overrides_for(block, settings), place=place)
             print(row(name, results[name]), flush=True)
         return results[name]
 
-    print(
-        "| Build | Size, method | LUTs | Flip-flops | Block RAM, Kb | Gates | Depth | ECP5, MHz |"
-        + "\n"
-        + "|---" * 8
-        + "|"
-    )
-    for build in PLACED:
-        measure(*build, place=True)
-    for build in every_variant():
-        measure(*build)
+    print("| Build | Size, method | LUTs | Flip-flops | Block RAM, Kb | Gates | Depth | ECP5, MHz |")
+    print("|---" * 8 + "|")
+    for block, bench in BENCHES.items():
+        for settings in bench.synthesis.placed:
+            measure(block, settings, place=True)
+    for block, bench in BENCHES.items():
+        for variant in bench.of(Design.of(), full_size=True).variants():
+            measure(block, variant.variant_settings())
     lines = ["", "| K doubled | Rounding | LUTs | Flip-flops | Gates |", "|---" * 5 + "|"]
-    for label, (block, single, double) in DOUBLED_K.items():
-        before = measure(block, single)
-        for rounding, settings in (("chained", double), ("fused", double | {"fused": True})):
+    for block, bench in BENCHES.items():
+        if (pair := bench.synthesis.doubled_k) is None:
+            continue
+        before = measure(block, pair.single)
+        for rounding, settings in (("chained", pair.double), ("fused", {**pair.double, "fused": True})):
             after = measure(block, settings)
             ratios = (getattr(after, key) / getattr(before, key) for key in ("luts", "flip_flops", "gates"))
-            lines.append(f"| {label} | {rounding} | {' | '.join(f'{ratio:.2f}x' for ratio in ratios)} |")
+            lines.append(f"| {pair.label} | {rounding} | {' | '.join(f'{ratio:.2f}x' for ratio in ratios)} |")
 
     missed = missed_targets(results)
-    write_text(output, to_json({"builds": results, "missed": missed}, indent=2).decode() + "\n")
+    write_text(output, to_json(SynthesisSignoff(results, missed), indent=2).decode() + "\n")
     print("\n".join([*lines, "", *(f"MISSED: {miss}" for miss in missed)]))
     return bool(missed)
 

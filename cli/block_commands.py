@@ -6,7 +6,20 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ..common.presets import DEFAULT_PRESET
-from .options import Blocks, FullSize, MaxLatency, PortMap, Preset, Resume, RtlFiles, Scheduler, Settings, Top, Ulps
+from .options import (
+    Block,
+    Blocks,
+    FullSize,
+    MaxLatency,
+    PortMap,
+    Preset,
+    Resume,
+    RtlFiles,
+    Scheduler,
+    Settings,
+    Top,
+    Ulps,
+)
 from .output import AsJson, finish, print_table, progress, say
 from .verify_output import show_verification
 
@@ -31,7 +44,7 @@ def setup(as_json: AsJson = False) -> None:
 
 @app.command()
 def generate(
-    block: str,
+    block: Block,
     output: Annotated[Path, typer.Option("--output", "-o", help="The folder to write.")] = Path("build/verilog"),
     prefix: Annotated[str, typer.Option(help="Starts the name of every module and file.")] = "bit2rack",
     vectors: Annotated[int | None, typer.Option(help="Add this many random transactions and a testbench.")] = None,

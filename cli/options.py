@@ -11,7 +11,9 @@ Settings = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="BLOCK.KEY=VALUE", help="Override a parameter; may be repeated."),
 ]
-Blocks = Annotated[list[str] | None, typer.Argument(metavar="[BLOCK]...", help="All blocks, if none is named.")]
+_BLOCK_HELP = "A block's name, or the .py file of a block of your own."
+Block = Annotated[str, typer.Argument(metavar="BLOCK", help=_BLOCK_HELP)]
+Blocks = Annotated[list[str] | None, typer.Argument(metavar="[BLOCK]...", help=f"{_BLOCK_HELP} Default: all blocks.")]
 On = Annotated[str, typer.Option(help="golden, icarus or verilator.")]
 FullSize = Annotated[bool, typer.Option("--full-size", help="Simulate arrays at the preset's size; slow to build.")]
 RtlFiles = Annotated[list[Path] | None, typer.Option("--rtl", help="A file of your own design; may be repeated.")]

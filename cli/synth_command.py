@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ..common.presets import DEFAULT_PRESET
-from .options import Preset, Settings
+from .options import Block, Preset, Settings
 from .output import AsJson, finish, print_table, progress, say
 
 if TYPE_CHECKING:
@@ -16,7 +16,7 @@ app = typer.Typer()
 
 @app.command()
 def synth(
-    block: str,
+    block: Block,
     place: Annotated[bool, typer.Option("--place", help="Also place and route on an ECP5, for a clock rate.")] = False,
     flat: Annotated[bool, typer.Option("--flat", help="Synthesise the block whole, never by module; slow.")] = False,
     full_size: Annotated[bool, typer.Option("--full-size", help="Take arrays at the preset's size; slow.")] = False,

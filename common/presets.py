@@ -1,63 +1,41 @@
 """Presets, and the `BLOCK.KEY=VALUE` overrides on top of them."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, is_dataclass, replace
+from pkgutil import resolve_name
 from typing import Any
 
 from .errors import InputError, look_up
-from .parameters.attention import AttentionParameters, ExpUnitParameters, SoftmaxParameters, SparseParameters
-from .parameters.counted_write import CountedWriteParameters
-from .parameters.matrix import Nvfp4MacParameters, TensorCoreParameters
-from .parameters.tile_scheduler import TileSchedulerParameters
-from .parameters.tma import TmaParameters
+from .parameters.generations import PRESET_NAMES, Presets
+from .parameters.generations import Setting as Setting
 
-Setting = bool | int | str
 Overrides = Mapping[str, Setting] | Iterable[str]
 """`{"tensor_core.k_fp4": 64}`, or as on the command line, `["tensor_core.k_fp4=64"]`."""
 
 DEFAULT_PRESET = "rubin"
 
-_RUBIN: dict[str, Any] = {
-    "nvfp4_mac": Nvfp4MacParameters(),
-    "tensor_core": TensorCoreParameters(),
-    "sparse_compressor": SparseParameters(),
-    "sparse_decompressor": SparseParameters(),
-    "exp_unit": ExpUnitParameters(),
-    "softmax": SoftmaxParameters(),
-    "attention": AttentionParameters(),
-    "counted_write": CountedWriteParameters(),
-    "tma": TmaParameters(),
-    "tile_scheduler": TileSchedulerParameters(),
+# The one table of built-in blocks. A line says where in `parameters` the block's presets are, and the catalog finds
+# everything else in tb/benches/NAME/bench.py.
+_BUILT_IN = {
+    "nvfp4_mac": "matrix:NVFP4_MAC",
+    "tensor_core": "matrix:TENSOR_CORE",
+    "sparse_compressor": "attention:SPARSE",
+    "sparse_decompressor": "attention:SPARSE",
+    "exp_unit": "attention:EXP_UNIT",
+    "softmax": "attention:SOFTMAX",
+    "attention": "attention:ATTENTION",
+    "counted_write": "counted_write:COUNTED_WRITE",
+    "tma": "tma:TMA",
+    "tile_scheduler": "tile_scheduler:TILE_SCHEDULER",
 }
 
-
-def _derive(parent: dict[str, Any], **changes: dict[str, Setting] | None) -> dict[str, Any]:
-    """`parent` with some parameters changed, and without the blocks given as None."""
-    kept = {block: changes.get(block, {}) for block in parent}
-    return {block: replace(parent[block], **change) for block, change in kept.items() if change is not None}
-
-
-_BLACKWELL_ULTRA = _derive(
-    _RUBIN,
-    nvfp4_mac={"k": 96},
-    tensor_core={"k_fp4": 96, "k_fp4_sparse": 128, "k_fp8": 32, "k_fp8_sparse": 64},
-    sparse_compressor=None,
-    sparse_decompressor=None,
-    exp_unit={"packed": False},
-    softmax={"exp_format": "fp32"},
-    counted_write={"counted": False},
-    tma={"override": False},
-    tile_scheduler={"tile_launch": False},
-)
-_BLACKWELL = _derive(_BLACKWELL_ULTRA, nvfp4_mac={"k": 64}, tensor_core={"k_fp4": 64}, exp_unit={"lanes": 4})
-_HOPPER = _derive(
-    _BLACKWELL,
-    nvfp4_mac=None,
-    tensor_core={"cols": 4, "profile": "hopper", "family": "fp8"},
-    attention={"profile": "hopper"},
-)
-
-PRESETS = {"rubin": _RUBIN, "blackwell-ultra": _BLACKWELL_ULTRA, "blackwell": _BLACKWELL, "hopper": _HOPPER}
+BUILT_IN_BLOCKS: dict[str, Presets] = {
+    block: resolve_name(f"{__package__}.parameters.{place}") for block, place in _BUILT_IN.items()
+}
+PRESETS = {
+    preset: {block: presets[preset] for block, presets in BUILT_IN_BLOCKS.items() if preset in presets}
+    for preset in PRESET_NAMES
+}
 
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
@@ -68,21 +46,26 @@ class Design:
 
     preset: str
     overrides: Mapping[str, Setting]
+    more_blocks: Mapping[str, Presets] = field(default_factory=dict, repr=False)
+    """The presets of blocks that are not built in."""
 
     @classmethod
-    def of(cls, preset: str = DEFAULT_PRESET, overrides: Overrides = ()) -> "Design":
+    def of(
+        cls, preset: str = DEFAULT_PRESET, overrides: Overrides = (), more_blocks: Mapping[str, Presets] = {}
+    ) -> "Design":
         look_up("preset", preset, PRESETS)
         if isinstance(overrides, str):
             overrides = [overrides]
         pairs = overrides.items() if isinstance(overrides, Mapping) else map(_split, overrides)
-        design = cls(preset, {name: _parse(preset, name, str(value)) for name, value in pairs})
+        plain = cls(preset, {}, dict(more_blocks))
+        design = replace(plain, overrides={name: plain._parse(name, str(value)) for name, value in pairs})
         for block in design.blocks:
             design.parameters(block)
         return design
 
     @property
     def blocks(self) -> list[str]:
-        return list(PRESETS[self.preset])
+        return [block for block, presets in self._all_blocks.items() if self.preset in presets]
 
     def overrides_of(self, block: str) -> dict[str, Setting]:
         prefix = f"{block}."
@@ -90,27 +73,59 @@ class Design:
 
     def parameters(self, block: str, **defaults: Setting) -> Any:
         """`defaults` take the place of the preset's values, but never of the user's."""
-        own = _preset_parameters(self.preset, block)
-        inner = {field.name: self.parameters(field.name) for field in fields(own) if field.name in _RUBIN}
+        own = self._preset_parameters(block)
+        inner = {name: self.parameters(name) for name in inner_blocks(own)}
         return replace(own, **inner | defaults | self.overrides_of(block))
+
+    @property
+    def _all_blocks(self) -> dict[str, Presets]:
+        return {**BUILT_IN_BLOCKS, **self.more_blocks}
+
+    def _preset_parameters(self, block: str) -> Any:
+        presets = look_up("block", block, self._all_blocks)
+        if self.preset not in presets:
+            raise InputError(f"the {self.preset} preset has no {block}")
+        return presets[self.preset]
+
+    def _parse(self, name: str, text: str) -> Setting:
+        block, dot, key = name.partition(".")
+        if not dot:
+            raise InputError(f"an override names BLOCK.KEY, not {name!r}")
+        own = self._preset_parameters(block)
+        settable = {each: value for each, value in _values(own).items() if each not in inner_blocks(own)}
+        value = look_up(f"{block} parameter", key, settable)
+        try:
+            if isinstance(value, bool):
+                return _BOOLEANS[text.lower()]
+            return int(text) if isinstance(value, int) else text
+        except (KeyError, ValueError):
+            wanted = "true or false" if isinstance(value, bool) else "a whole number"
+            raise InputError(f"{name} must be {wanted}, not {text!r}") from None
+
+
+def inner_blocks(parameters: Any) -> list[str]:
+    """The built-in blocks inside this one. Each has its parameters in a field that is named after it."""
+    return [name for name, value in _values(parameters).items() if name in BUILT_IN_BLOCKS and is_dataclass(value)]
 
 
 def settings_of(parameters: Any) -> dict[str, Setting]:
     """A block's parameters in one flat table; those of a block inside it are named `block.key`."""
-    settings = {}
-    for name, value in vars(parameters).items():
-        if name in _RUBIN:
+    settings, inner = {}, inner_blocks(parameters)
+    for name, value in _values(parameters).items():
+        if name in inner:
             settings |= {key if "." in key else f"{name}.{key}": v for key, v in settings_of(value).items()}
         else:
             settings[name] = value
     return settings
 
 
-def _preset_parameters(preset: str, block: str) -> Any:
-    look_up("block", block, _RUBIN)
-    if block not in PRESETS[preset]:
-        raise InputError(f"the {preset} preset has no {block}")
-    return PRESETS[preset][block]
+def overrides_for(block: str, settings: Mapping[str, Setting]) -> dict[str, Setting]:
+    """Name each of a block's own settings `block.key`. Those of a block inside it already have such a name."""
+    return {key if "." in key else f"{block}.{key}": value for key, value in settings.items()}
+
+
+def _values(parameters: Any) -> dict[str, Any]:
+    return {each.name: getattr(parameters, each.name) for each in fields(parameters)}
 
 
 def _split(assignment: str) -> tuple[str, str]:
@@ -118,16 +133,3 @@ def _split(assignment: str) -> tuple[str, str]:
     if not equals:
         raise InputError(f"an override is written BLOCK.KEY=VALUE, not {assignment!r}")
     return name.strip(), value.strip()
-
-
-def _parse(preset: str, name: str, text: str) -> Setting:
-    block, dot, key = name.partition(".")
-    if not dot:
-        raise InputError(f"an override names BLOCK.KEY, not {name!r}")
-    types = {field.name: field.type for field in fields(_preset_parameters(preset, block)) if field.name not in _RUBIN}
-    kind = look_up(f"{block} parameter", key, types)
-    try:
-        return _BOOLEANS[text.lower()] if kind is bool else int(text) if kind is int else text
-    except (KeyError, ValueError):
-        wanted = "true or false" if kind is bool else "a whole number"
-        raise InputError(f"{name} must be {wanted}, not {text!r}") from None

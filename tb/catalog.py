@@ -1,50 +1,153 @@
-"""The table of blocks that every command reads. A new block adds a line here and one in the presets."""
+"""The blocks that a command can name: built in, installed by another package, or in a user's file."""
 
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib import import_module
+from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
 
-from ..common.errors import look_up
-from ..common.presets import Design
+from ..common.errors import InputError, look_up, unknown_name
+from ..common.files import PathLike
+from ..common.jobs import Progress
+from ..common.presets import BUILT_IN_BLOCKS, DEFAULT_PRESET, Design, Overrides
 from .benches import stream_proofs
-from .benches.attention.bench import AttentionBench
-from .benches.counted_write import proofs as counted_write_proofs
-from .benches.counted_write.bench import CountedWriteBench
-from .benches.exp_unit.bench import ExpUnitBench
-from .benches.nvfp4_mac.bench import Nvfp4MacBench
-from .benches.softmax.bench import SoftmaxBench
-from .benches.sparse_compressor.bench import SparseCompressorBench
-from .benches.sparse_decompressor.bench import SparseDecompressorBench
-from .benches.tensor_core.bench import TensorCoreBench
-from .benches.tile_scheduler import proofs as tile_scheduler_proofs
-from .benches.tile_scheduler.bench import TileSchedulerBench
-from .benches.tma.bench import TmaBench
 from .env.bench import Bench
 from .env.proof import Proof
+from .user_rtl.python_code import UserCode
+from .user_rtl.user_blocks import bench_in, require_whole_block
+
+ENTRY_POINT_GROUP = "bit2rack.blocks"
+STREAM_TOOLKIT = "streams"
+"""What `prove` and the test plans call the stream toolkit, which has proofs but is no block."""
+
+BlockArguments = PathLike | Iterable[PathLike]
+"""Each is the name of a block, or the Python file that defines one."""
 
 BENCHES: dict[str, type[Bench]] = {
-    "nvfp4_mac": Nvfp4MacBench,
-    "tensor_core": TensorCoreBench,
-    "sparse_compressor": SparseCompressorBench,
-    "sparse_decompressor": SparseDecompressorBench,
-    "exp_unit": ExpUnitBench,
-    "softmax": SoftmaxBench,
-    "attention": AttentionBench,
-    "counted_write": CountedWriteBench,
-    "tma": TmaBench,
-    "tile_scheduler": TileSchedulerBench,
+    name: bench_in(import_module(f".benches.{name}.bench", __package__)) for name in BUILT_IN_BLOCKS
 }
-PROOFS: dict[str, list[Proof]] = {
-    "streams": stream_proofs.PROOFS,
-    "counted_write": counted_write_proofs.PROOFS,
-    "tile_scheduler": tile_scheduler_proofs.PROOFS,
+PROOFS: dict[str, Sequence[Proof]] = {
+    STREAM_TOOLKIT: stream_proofs.PROOFS,
+    **{name: bench.proofs for name, bench in BENCHES.items() if bench.proofs},
 }
-
-
-def chosen_blocks(design: Design, blocks: str | Iterable[str]) -> list[str]:
-    """The blocks named, or with none named, all that the preset has."""
-    return list(dict.fromkeys([blocks] if isinstance(blocks, str) else blocks)) or design.blocks
 
 
 def bench_for(design: Design, block: str, *, full_size: bool = False) -> Bench:
-    """At the everyday size unless `full_size`; a size that the user set holds either way."""
-    bench = look_up("block", block, BENCHES)
-    return bench(design.parameters(block, **({} if full_size else bench.small)))
+    """The bench of a built-in block."""
+    return look_up("block", block, BENCHES).of(design, full_size=full_size)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The blocks of one command."""
+
+    benches: dict[str, type[Bench]]
+    arguments: dict[str, str]
+    """What names each block on a command line. It is empty if the command named none, and so takes them all."""
+
+    def design(self, preset: str = DEFAULT_PRESET, overrides: Overrides = ()) -> Design:
+        more = {name: bench.presets for name, bench in self.benches.items() if not bench.is_built_in()}
+        return Design.of(preset, overrides, more)
+
+    def benches_of(self, design: Design) -> list[type[Bench]]:
+        """A block that was named stays even if the preset lacks it, so that it is refused by name."""
+        return [bench for name, bench in self.benches.items() if self.arguments or name in design.blocks]
+
+    def argument(self, block: str) -> str:
+        return self.arguments.get(block, block)
+
+    @property
+    def only(self) -> type[Bench]:
+        (bench,) = self.benches.values()
+        return bench
+
+    def is_built_in(self, block: str) -> bool:
+        return self.benches[block].is_built_in()
+
+    def check_job_options(self, scheduler: str | None, resume: bool, progress: Progress) -> None:
+        """Both options rest on a hash of all the code and data behind a result, and we have that only for our own."""
+        if names := ", ".join(name for name in self.benches if not self.is_built_in(name)):
+            if scheduler is not None:
+                raise InputError(f"--scheduler runs only built-in blocks: its workers may have other code for {names}")
+            if resume:
+                progress(f"--resume keeps only the results of built-in blocks, so all of {names} is run again")
+
+
+@contextmanager
+def selected(blocks: BlockArguments, *, also: Sequence[str] = ()) -> Iterator[Selection]:
+    """The blocks named, or with none named, all that are built in or installed. A user's are valid only inside.
+
+    `also` are the names, other than those of blocks, that the command takes.
+    """
+    arguments, installed = listed(blocks), _installed()
+    benches: dict[str, type[Bench]] = {}
+    named: dict[str, str] = {}
+    with UserCode() as code:
+        for argument in arguments or [*BENCHES, *installed]:
+            if argument in also:
+                continue
+            if argument.endswith(".py") or os.sep in argument:
+                bench = _from_file(code, argument, taken=[*BENCHES, STREAM_TOOLKIT, *installed])
+            elif argument in installed:
+                bench = _from_entry_point(code, installed[argument])
+            elif argument in BENCHES:
+                bench = BENCHES[argument]
+            else:
+                raise unknown_name("block", argument, [*BENCHES, *installed, *also])
+            if benches.setdefault(bench.name, bench) is not bench:
+                raise InputError(f"{named[bench.name]} and {argument} both define a block named {bench.name}")
+            named[bench.name] = argument
+        yield Selection(benches, named if arguments else {})
+
+
+def listed(blocks: BlockArguments) -> list[str]:
+    """One argument or several, without repeats."""
+    arguments = list(blocks) if isinstance(blocks, Iterable) and not isinstance(blocks, str) else [blocks]
+    for argument in arguments:
+        if not isinstance(argument, str | os.PathLike):
+            raise InputError(f"a block is given by its name or by its .py file, not as {argument!r:.60}")
+    return list(dict.fromkeys(os.fspath(argument) for argument in arguments))
+
+
+def _installed() -> dict[str, EntryPoint]:
+    """Nothing is imported yet, so a broken package stops only the commands that use its block."""
+    found: dict[str, EntryPoint] = {}
+    for entry in sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda entry: entry.name):
+        if entry.name in (*BENCHES, STREAM_TOOLKIT):
+            raise InputError(f"{_origin(entry)}: the name {entry.name} is taken by a built-in block")
+        if found.setdefault(entry.name, entry) != entry:
+            raise InputError(f"{_origin(entry)}: the name {entry.name} is taken by {_origin(found[entry.name])}")
+    return found
+
+
+def _origin(entry: EntryPoint) -> str:
+    return f"the entry point `{entry.name} = {entry.value}`"
+
+
+def _from_file(code: UserCode, path: str, taken: Sequence[str]) -> type[Bench]:
+    module = code.import_file(Path(path))
+    with _naming(path):
+        bench = bench_in(module)
+        if bench.name in taken:
+            kind = "a built-in" if bench.name in (*BENCHES, STREAM_TOOLKIT) else "an installed"
+            raise InputError(f"the name {bench.name} is taken by {kind} block")
+        return require_whole_block(bench)
+
+
+def _from_entry_point(code: UserCode, entry: EntryPoint) -> type[Bench]:
+    module = code.import_installed(entry.module, _origin(entry))
+    with _naming(_origin(entry)):
+        bench = require_whole_block(look_up("class", entry.attr, vars(module)) if entry.attr else bench_in(module))
+        if bench.name != entry.name:
+            raise InputError(f"its block is named {bench.name}, and the two names must be the same")
+        return bench
+
+
+@contextmanager
+def _naming(origin: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{origin}: {error}") from error

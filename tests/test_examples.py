@@ -6,12 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from bit2rack import estimate
+from bit2rack import coverage, estimate, mutate, synth, verify
 from bit2rack.common.blocks_file import load_blocks
 from bit2rack.tb.sim.tools import find_tool
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 FOLDER = EXAMPLES / "compressor"
+AMAX = EXAMPLES / "amax" / "bench.py"
 
 
 def options(source="compressor.sv"):
@@ -61,3 +62,17 @@ def test_the_what_if_goes_from_lanes_to_tokens():
     few, many = ([float(word) for word in line.split()] for line in done.stdout.splitlines()[1:])
     assert (few[:2], many[:2]) == ([1, 2], [8, 16])
     assert few[2] > many[2] and few[3] < many[3]
+
+
+def test_the_example_block_passes_on_both_simulators_with_every_bin_hit():
+    icarus, verilator = verify(AMAX).runs
+    assert (icarus.failure, verilator.failure) == (None, None)
+    assert all(hits for bins in icarus.coverage.values() for hits in bins.values())
+
+
+@pytest.mark.signoff
+def test_the_example_block_meets_the_goals_of_coverage_and_mutation_and_is_synthesised():
+    assert coverage(AMAX).passed == 1
+    mutated = mutate(AMAX)
+    assert mutated.passed and mutated.killed > 80
+    assert synth(AMAX).flip_flops >= 3 * 15  # the running maximum, the result and the skid buffer's copy

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ..errors import InputError, require_choice, require_range
+from .generations import by_preset
 from .matrix import TensorCoreParameters
 
 COMPRESSIBLE_FORMATS = ("fp32", "fp16", "bf16", "e4m3", "e5m2", "e2m3", "e3m2")
@@ -13,7 +14,7 @@ EXP_FORMATS = ("fp32", "fp16", "bf16")
 
 @dataclass(frozen=True, kw_only=True)
 class SparseParameters:
-    """Of the compressor and of the decompressor."""
+    """The compressor and the decompressor have the same parameters."""
 
     lanes: int = 32
     """Dense values a beat."""
@@ -67,7 +68,7 @@ class AttentionParameters:
     max_keys: int = 512
     sparse: bool = False
     format: str = "bf16"
-    """Of Q and K. Probabilities and V are always BF16."""
+    """The format of Q and K. Probabilities and V are always BF16."""
     profile: str = "blackwell"
     softmax: SoftmaxParameters = field(default_factory=SoftmaxParameters)
 
@@ -83,7 +84,7 @@ class AttentionParameters:
 
     @property
     def score_core(self) -> TensorCoreParameters:
-        """For Q x K, at one rounding block a cycle."""
+        """The core that computes Q x K, at one rounding block a cycle."""
         family = "16bit" if self.format == "bf16" else "fp8"
         return TensorCoreParameters(rows=self.rows, cols=self.cols, profile=self.profile, family=family, k_fp8=32)
 
@@ -106,3 +107,9 @@ class AttentionParameters:
     @property
     def most_tiles(self) -> int:
         return -(-self.max_keys // self.tile_keys)
+
+
+SPARSE = by_preset(SparseParameters(), {"blackwell-ultra": None})
+EXP_UNIT = by_preset(ExpUnitParameters(), {"blackwell-ultra": {"packed": False}, "blackwell": {"lanes": 4}})
+SOFTMAX = by_preset(SoftmaxParameters(), {"blackwell-ultra": {"exp_format": "fp32"}})
+ATTENTION = by_preset(AttentionParameters(), {"hopper": {"profile": "hopper"}})

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 from ..errors import require_choice, require_range
+from .generations import by_preset
 
 GRANULE_BYTES = 16
 """Offsets and sizes are multiples of it."""
@@ -53,3 +54,6 @@ class CountedWriteParameters:
     def data_start(self) -> int:
         """The first offset beyond the counters."""
         return self.counters * COUNTER_STRIDE_BYTES
+
+
+COUNTED_WRITE = by_preset(CountedWriteParameters(), {"blackwell-ultra": {"counted": False}})

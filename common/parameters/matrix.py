@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from ..errors import InputError, require_choice, require_range
 from ..formats import FORMATS
 from ..profiles import FAMILIES, PROFILES, Datapath
+from .generations import by_preset
 
 SPARSE_UNIT_BITS = {"fp4": 8, "fp8": 8, "16bit": 16, "tf32": 16}
 """A metadata nibble keeps two of four units: pairs for FP4, half words for TF32, else elements."""
@@ -68,7 +69,7 @@ class TensorCoreParameters:
     @property
     def variant(self) -> str:
         """The name of this build in `blocks.json` and among the K parameters."""
-        return self.family + "_sparse" * self.sparse
+        return f"{self.family}_sparse" if self.sparse else self.family
 
     @property
     def k(self) -> int:
@@ -91,3 +92,14 @@ class TensorCoreParameters:
     def variants(self) -> list["TensorCoreParameters"]:
         """Every build that this core's profile allows, dense and sparse."""
         return [replace(self, family=f, sparse=s) for f in PROFILES[self.profile] for s in (False, True)]
+
+
+NVFP4_MAC = by_preset(Nvfp4MacParameters(), {"blackwell-ultra": {"k": 96}, "blackwell": {"k": 64}, "hopper": None})
+TENSOR_CORE = by_preset(
+    TensorCoreParameters(),
+    {
+        "blackwell-ultra": {"k_fp4": 96, "k_fp4_sparse": 128, "k_fp8": 32, "k_fp8_sparse": 64},
+        "blackwell": {"k_fp4": 64},
+        "hopper": {"cols": 4, "profile": "hopper", "family": "fp8"},
+    },
+)

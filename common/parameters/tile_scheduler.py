@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from ..errors import require_choice, require_range
+from .generations import by_preset
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,7 +17,7 @@ class TileSchedulerParameters:
     waiters: int = 8
     tile_bits: int = 16
     wake_bits: int = 16
-    """Of the running total of each waiter's wake-ups."""
+    """The width of the running total of each waiter's wake-ups."""
     tile_launch: bool = True
     """This GPU starts a tile once its own producers are done. The logic has both ways whatever this says."""
 
@@ -27,3 +28,6 @@ class TileSchedulerParameters:
         require_choice("tile_scheduler.waiters", self.waiters, (2, 4, 8, 16, 32, 64))
         require_range("tile_scheduler.tile_bits", self.tile_bits, 2, 32)
         require_range("tile_scheduler.wake_bits", self.wake_bits, 2, 32)
+
+
+TILE_SCHEDULER = by_preset(TileSchedulerParameters(), {"blackwell-ultra": {"tile_launch": False}})

@@ -4,14 +4,15 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 from ..errors import require_choice, require_range
+from .generations import by_preset
 
 MAX_RANK = 5
 MAX_BOX = 256
 ALIGNMENT_BYTES = 16
-"""Of base addresses and strides."""
+"""Base addresses and strides are multiples of it."""
 OVERRIDE_SIZE_BITS = 8
 STRIDE_BITS = 36
-"""Of a count of `ALIGNMENT_BYTES`."""
+"""The width of a stride, which is counted in units of `ALIGNMENT_BYTES`."""
 
 
 class TmaError(IntEnum):
@@ -40,3 +41,6 @@ class TmaParameters:
         require_range("tma.cache_entries", self.cache_entries, 1, 256)
         require_range("tma.lookahead", self.lookahead, 2, 64)
         require_choice("tma.request_bytes", self.request_bytes, (16, 32, 64, 128, 256))
+
+
+TMA = by_preset(TmaParameters(), {"blackwell-ultra": {"override": False}})

@@ -3,16 +3,18 @@
 import gc
 import hashlib
 import re
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypedDict
 
 from amaranth.back import rtlil
-from amaranth.hdl import ClockDomain, ClockSignal, Instance, ResetSignal, Signal, Value
+from amaranth.hdl import ClockDomain, ClockSignal, Instance, ResetSignal, Signal, UnusedElaboratable, Value
 from amaranth.hdl._ir import PortDirection
 from amaranth.lib import wiring
 
+from ...common.identity import defined_in
 from .part import Library, Part
 from .ports import StreamPort, stream_ports
 
@@ -63,10 +65,15 @@ def fingerprint(part: Part) -> str:
     return "part_" + hashlib.sha256(repr(identity).encode()).hexdigest()[:20]
 
 
+def is_built_in(part: Part) -> bool:
+    """Only such a part may be cached. Any other could import or read anything, so it is elaborated every time."""
+    return defined_in(type(part), "rtl")
+
+
 def to_rtlil(block: Part, top: str, memo: Memo) -> str:
     """Every module's name starts with `top`, so that several blocks can share a design."""
     library = _ModuleLibrary(memo)
-    with _no_garbage_collection():
+    with _no_garbage_collection(), _quiet_after_an_error():
         m = block.elaborate(None)
         ports = [wire for port in stream_ports(block).values() for wire in _attach(m, block, port)]
         library.write(top, block, m, ports)
@@ -98,6 +105,16 @@ def _no_garbage_collection() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+@contextmanager
+def _quiet_after_an_error() -> Iterator[None]:
+    """Amaranth would follow the error with a warning for each module that it left unfinished."""
+    try:
+        yield
+    except Exception:
+        warnings.simplefilter("ignore", UnusedElaboratable)
+        raise
 
 
 def _attach(m: Any, block: Part, port: StreamPort) -> Ports:
@@ -138,7 +155,8 @@ class _ModuleLibrary(Library):
 
         if mark not in self.modules["kinds"]:
             # Equal parts may name their fields differently, and the text must not depend on what was kept before.
-            modules = self._memo(f"{mark} {part.signature!r}", elaborate)
+            identity = f"{mark} {part.signature!r}"
+            modules = self._memo(identity, elaborate) if is_built_in(part) else elaborate()
             self.modules["kinds"] |= modules["kinds"]
             for name, text in modules["rtlil"].items():
                 self.modules["rtlil"].setdefault(name, text)

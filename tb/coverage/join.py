@@ -20,15 +20,20 @@ class Measured:
     seed: int
     failure: str | None
     bins: dict[str, dict[str, int]]
-    """For each test that passed, by `point.bin`."""
+    """The hits of each `point.bin`, for each test that passed."""
     toggles: Toggles
     line_counts: LineCounts
 
 
 def join(
-    plan: Plan, bins: dict[str, list[str]], runs: list[Measured], lines: list[Point], toggles: list[Point]
+    plan: Plan,
+    bins: dict[str, list[str]],
+    proofs: list[str],
+    runs: list[Measured],
+    lines: list[Point],
+    toggles: list[Point],
 ) -> BlockCoverage:
-    errors = [*plan_faults(plan, bins), *(f"{r.build}, seed {r.seed}: {r.failure}" for r in runs if r.failure)]
+    errors = [*plan_faults(plan, bins, proofs), *(f"{r.build}, seed {r.seed}: {r.failure}" for r in runs if r.failure)]
     planned = planned_bins(plan, bins)
     features = [
         _feature(name, feature, matching(plan.builds, feature.builds), planned[name], runs)

@@ -1,7 +1,6 @@
 """The format of a test plan. Wherever a plan refers to tests, bins, builds or ports, it may use globs."""
 
 import re
-import tomllib
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -9,15 +8,14 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from ...common.errors import look_up
-from ...common.files import read_text
-from ...common.presets import DEFAULT_PRESET, Design, Setting
+from ...common.errors import InputError
+from ...common.presets import DEFAULT_PRESET, Design, Setting, overrides_for
 from ...common.schema import Document, require_version, validate
-from ..catalog import BENCHES, bench_for
+from ...common.toml_file import read_toml
 from ..env.bench import Bench
 
 VERSION = 1
-_FOLDER = Path(__file__).parent
+_EVERY_BLOCK = Path(__file__).with_name("every_block.toml")
 
 Text = Annotated[str, Field(min_length=1)]
 Globs = Annotated[list[str], Field(min_length=1)]
@@ -32,11 +30,8 @@ class Build(Document):
     set: dict[str, Setting] = Field(default_factory=dict)
     """The block's own parameters, on top of the preset at its everyday size."""
 
-    def design(self, block: str) -> Design:
-        return Design.of(self.preset, {f"{block}.{key}": value for key, value in self.set.items()})
-
-    def bench(self, block: str) -> Bench:
-        return bench_for(self.design(block), block)
+    def bench(self, block: type[Bench]) -> Bench:
+        return block.of(Design.of(self.preset, overrides_for(block.name, self.set), {block.name: block.presets}))
 
 
 class Feature(Document):
@@ -61,7 +56,7 @@ class Exclusion(Document):
     ports: list[str] = Field(default_factory=list)
     """Each is a wire, or `wire.field`."""
     bits: list[int] = Field(default_factory=list)
-    """Of each element of those fields; all, if empty."""
+    """The bits of each element of those fields. An empty list means all of them."""
     lines: list[str] = Field(default_factory=list)
     """Regular expressions, sought in `module: text`."""
 
@@ -88,18 +83,20 @@ class Exclusion(Document):
 class Plan(Document):
     version: int
     builds: Annotated[dict[str, Build], Field(min_length=1)]
-    features: dict[str, Feature]
+    features: dict[str, Feature] = Field(default_factory=dict)
     exclusions: list[Exclusion] = Field(default_factory=list)
 
 
-def load_plan(block: str) -> Plan:
-    """The block's own features, then those that every block has."""
-    look_up("block", block, BENCHES)
-    own, shared = _read(_FOLDER.parent / "benches" / block / "plan.toml"), _read(_FOLDER / "every_block.toml")
-    return validate(Plan, own | {"features": own["features"] | shared["features"]}, f"the test plan of {block}")
+def load_plan(block: type[Bench]) -> Plan:
+    """The plan holds the block's own features, and then those that every block has."""
+    own, shared = _read(block.plan), _read(_EVERY_BLOCK)
+    plan = validate(Plan, own, block.plan)
+    if taken := plan.features.keys() & shared["features"].keys():
+        raise InputError(f"{block.plan}: every block has the feature {min(taken)} already; choose another name")
+    return validate(Plan, own | {"features": own.get("features", {}) | shared["features"]}, _EVERY_BLOCK)
 
 
 def _read(path: Path) -> dict:
-    document = tomllib.loads(read_text(path))
+    document = read_toml(path)
     require_version(document, VERSION, path)
     return document

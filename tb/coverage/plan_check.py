@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from ...rtl.toolkit.ports import stream_ports
 from ..catalog import PROOFS
+from ..env.bench import Bench
 from ..env.coverage import cover_points
 from ..env.ledger import REGRESSION
 from .plan import Plan, matching
@@ -11,23 +12,27 @@ from .plan import Plan, matching
 TEST_NAMES = [spec.name for spec in REGRESSION]
 
 
-def bins_by_build(block: str, plan: Plan) -> dict[str, list[str]]:
+def bins_by_build(block: type[Bench], plan: Plan) -> dict[str, list[str]]:
     benches = {name: build.bench(block) for name, build in plan.builds.items()}
     points = {name: cover_points(bench, stream_ports(bench.block())) for name, bench in benches.items()}
     return {name: [f"{point}.{label}" for point in own for label in own[point]] for name, own in points.items()}
 
 
+def proof_names(block: type[Bench]) -> list[str]:
+    """The proofs that the block's plan may name."""
+    return [f"{group}.{proof.name}" for group, each in (PROOFS | {block.name: block.proofs}).items() for proof in each]
+
+
 def planned_bins(plan: Plan, bins: dict[str, list[str]]) -> dict[str, list[str]]:
-    """For each feature."""
+    """The bins of each feature."""
     return {
         name: matching(dict.fromkeys(b for build in matching(bins, feature.builds) for b in bins[build]), feature.bins)
         for name, feature in plan.features.items()
     }
 
 
-def plan_faults(plan: Plan, bins: dict[str, list[str]]) -> Iterator[str]:
+def plan_faults(plan: Plan, bins: dict[str, list[str]], proofs: list[str]) -> Iterator[str]:
     """Names that match nothing, and bins that no feature owns. pytest's ids are left to the project's own tests."""
-    proofs = [f"{group}.{proof.name}" for group, each in PROOFS.items() for proof in each]
     planned = planned_bins(plan, bins)
     for name, feature in plan.features.items():
         for kind, globs, known in (

@@ -4,25 +4,33 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from math import ceil
+from pathlib import Path
 from random import Random
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from ...common.blocks_file import BlockTiming
-from ...common.presets import Setting
+from ...common.identity import defined_in
+from ...common.parameters.generations import Presets
+from ...common.presets import Design, Setting
 from ...rtl.toolkit.part import Part
 from ..sim.payload import Beat
+from ..sim.verilog import Verilog, to_verilog
 from .checker import Checker, Peer
+from .proof import Proof
+from .sizes import MutationSizes, Settings, SynthesisSizes
 
 Trace = dict[str, list[int]]
 """For each stream, the cycle of each handshake."""
+
+_PIPELINE_FILLS = 3
 
 
 @dataclass(frozen=True)
 class Stimulus:
     beats: dict[str, list[Beat]]
-    """For each input stream."""
+    """The beats of each input stream."""
     results: int
     """How many output beats they must cause. It is counted apart from the model, so neither can hide a loss."""
 
@@ -56,11 +64,21 @@ Covers = Sequence[Cover | PairCover]
 
 
 class Bench(ABC):
+    """The one place where a block is registered. The class attributes describe it, and the methods test it."""
+
+    name: ClassVar[str]
+    presets: ClassVar[Presets]
     rtl: ClassVar[Callable[[Any], Part]]
-    small: ClassVar[dict[str, Setting]] = {}
+    """Makes the hardware from the parameters."""
+    plan: ClassVar[Path]
+    """The test plan."""
+    small: ClassVar[Settings] = {}
     """The size for everyday simulation, where the preset's would be slow."""
+    mutation: ClassVar[MutationSizes] = MutationSizes()
+    synthesis: ClassVar[SynthesisSizes] = SynthesisSizes()
+    proofs: ClassVar[Sequence[Proof]] = ()
     transactions: ClassVar[int] = 36
-    """Of one random test, by default."""
+    """The default length of one random test."""
     always_ready: ClassVar[tuple[str, ...]] = ()
     """Input streams that never make a beat wait, and so have no cover bin for it."""
     read_in_place: ClassVar[tuple[str, ...]] = ()
@@ -70,6 +88,16 @@ class Bench(ABC):
 
     def __init__(self, parameters: Any) -> None:
         self.parameters = parameters
+
+    @classmethod
+    def of(cls, design: Design, *, full_size: bool = False) -> Self:
+        """The bench has the everyday size unless `full_size`. A size that the user set holds either way."""
+        return cls(design.parameters(cls.name, **({} if full_size else cls.small)))
+
+    @classmethod
+    def is_built_in(cls) -> bool:
+        """No result of any other bench is cached, since its code may import or read anything."""
+        return defined_in(cls, "tb")
 
     @property
     def patience_cycles(self) -> int:
@@ -83,6 +111,9 @@ class Bench(ABC):
 
     def block(self) -> Part:
         return type(self).rtl(self.parameters)
+
+    def verilog(self) -> Verilog:
+        return to_verilog(self.block(), self.name)
 
     def variants(self) -> Sequence["Bench"]:
         """The builds that make up the whole block; `characterize` measures each."""
@@ -100,7 +131,7 @@ class Bench(ABC):
         return [key if value is True else str(value) for key, value in self.variant_settings().items() if value]
 
     def shrunk(self) -> Self:
-        """No larger than the everyday size."""
+        """The bench that `characterize` simulates, which is no larger than the everyday size."""
         sizes = {key: min(size, getattr(self.parameters, key)) for key, size in self.small.items()}
         return type(self)(replace(self.parameters, **sizes))
 
@@ -142,7 +173,7 @@ def shuffled_together(rng: np.random.Generator, queues: dict[int, list[Beat]]) -
 
 
 def either(name: str, stream: str, bins: tuple[str, str], test: Callable[[Beat], Any]) -> Cover:
-    """The second bin where `test` holds, and else the first."""
+    """A cover point that hits its second bin where `test` holds, and its first elsewhere."""
     return Cover(name, stream, bins, lambda beat: [bins[bool(test(beat))]])
 
 
@@ -152,14 +183,14 @@ def change_of(field: str) -> PairCover:
     return PairCover(f"{field}_change", "i", bins, lambda old, new: [bins[old[field] != new[field]]])
 
 
-def turns() -> PairCover:
+def interleaving() -> PairCover:
     """What follows a beat of the input that leaves its packet open."""
     bins = ("same_id", "other_id")
     return PairCover("turn", "i", bins, lambda old, new: [] if old["last"] else [bins[old["id"] != new["id"]]])
 
 
 def latency_cycles(trace: Trace) -> int:
-    """From the last beat in to the last beat out."""
+    """The cycles from the last beat in to the last beat out."""
     return trace["o"][-1] - trace["i"][-1]
 
 
@@ -171,8 +202,9 @@ def repeats_to_fill(trace: Trace) -> int:
     if trace.keys() != {"i", "o"} or not trace["o"]:
         return 1
     depth_cycles, span_cycles = trace["o"][0] - trace["i"][0], trace["i"][-1] - trace["i"][0] + 1
-    return max(1, ceil(3 * depth_cycles / span_cycles))
+    return max(1, ceil(_PIPELINE_FILLS * depth_cycles / span_cycles))
 
 
 def interval_cycles(handshakes: list[int]) -> float:
+    """The mean number of cycles from one handshake to the next."""
     return (handshakes[-1] - handshakes[0]) / (len(handshakes) - 1)

@@ -78,17 +78,19 @@ class StreamEnv(uvm_env):
         return self._replies[stream]
 
     async def step(self) -> None:
-        """One cycle, under the watchdog."""
-        ledger, patience = self.context.ledger, self.context.request.bench.patience_cycles
-        leeway = self.context.request.leeway
-        patience += leeway.latency_cycles if leeway else 0
-        patience += self.context.request.bench.fill_cycles * (self.context.spec.backpressure == "long")
+        """Wait for one cycle, under the watchdog."""
+        ledger, bench, tolerance = self.context.ledger, self.context.request.bench, self.context.request.tolerance
+        patience = bench.patience_cycles
+        if tolerance:
+            patience += tolerance.latency_cycles
+        if self.context.spec.backpressure == "long":
+            patience += bench.fill_cycles
         await RisingEdge(self.context.dut.clk)
         for seen in self.scoreboard.settle():
             for reply in self._peer(seen):
                 self._replies_on(reply.stream).add(seen.cycle + reply.delay_cycles, reply.beat)
         latest = max([self._started_cycle, *(cycles[-1] for cycles in ledger.handshakes.values() if cycles)])
-        if self.busy and leeway:
+        if self.busy and tolerance:
             outputs = [
                 ledger.handshakes[name] for name, port in self.context.request.streams.items() if not port.is_input
             ]
@@ -96,11 +98,10 @@ class StreamEnv(uvm_env):
             self._longest_silence_cycles = max(self._longest_silence_cycles, current_cycle() - answered)
         if self.busy and current_cycle() - latest > patience:
             state = "the design takes no more input" if self.sending else "all input was taken"
+            hint = " (if it is just slow, raise --max-latency)" if tolerance else ""
             ledger.fail(
                 f"cycle {current_cycle()}: time-out after {patience} cycles with no handshake; "
-                f"{state}, and {ledger.sent - ledger.compared} of {ledger.sent} results never came"
-                + " (if it is just slow, raise --max-latency)"
-                * bool(leeway)
+                f"{state}, and {ledger.sent - ledger.compared} of {ledger.sent} results never came{hint}"
             )
 
     async def drain(self) -> None:
@@ -111,7 +112,7 @@ class StreamEnv(uvm_env):
             await self.step()
 
     async def reset(self) -> None:
-        """A single cycle of reset. Whatever was on its way is abandoned, and must never appear."""
+        """Reset for a single cycle. Whatever was on its way is abandoned, and must never appear."""
         context, clock = self.context, self.context.dut.clk
         if not context.in_reset:
             await FallingEdge(clock)

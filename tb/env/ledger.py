@@ -22,7 +22,7 @@ class TestSpec:
     idle: str = "none"
     backpressure: str = "none"
     repeats: int = 1
-    """Of a probe's stimulus, back to back."""
+    """How many times a probe's stimulus is sent, back to back."""
 
 
 REGRESSION = [
@@ -39,13 +39,13 @@ def matching_tests(globs: str) -> list[TestSpec]:
 
 
 @dataclass(frozen=True)
-class Leeway:
+class Tolerance:
     """How far a user's design may differ from ours."""
 
     ulps: int | None = None
-    """In floating-point results; None compares their bits."""
+    """The error that is accepted in floating-point results. None compares their bits."""
     latency_cycles: int = 0
-    """Added to the watchdog's patience."""
+    """The watchdog waits this much longer."""
 
 
 @dataclass(frozen=True)
@@ -55,8 +55,8 @@ class Request:
     tests: list[TestSpec]
     seed: int
     transactions: int
-    leeway: Leeway | None = None
-    """None for our own designs."""
+    tolerance: Tolerance | None = None
+    """It is None for our own designs."""
     code_coverage: bool = False
     """Count lines and port toggles. Idle inputs then keep their last beat, so that noise covers nothing."""
     functional_coverage: bool = True

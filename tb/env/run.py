@@ -21,6 +21,11 @@ class BenchOutcome:
     """Verilator's coverage file, if it was asked for."""
 
     @property
+    def named_failure(self) -> str | None:
+        """The failure, after the name of its test if it has one."""
+        return f"{self.failed_test}: {self.failure}" if self.failed_test else self.failure
+
+    @property
     def worst_ulps(self) -> int | None:
         return max((ledger.worst_ulps for ledger in self.ledgers if ledger.worst_ulps is not None), default=None)
 

@@ -17,7 +17,7 @@ class Scoreboard(uvm_subscriber):
     def reset(self) -> None:
         request = self.context.request
         self.checker = request.bench.checker()
-        self.checker.ulps = request.leeway.ulps if request.leeway else None
+        self.checker.ulps = request.tolerance.ulps if request.tolerance else None
         self._arrived: list[Observed] = []
 
     def write(self, tt: Observed) -> None:

@@ -49,7 +49,7 @@ class StreamTest(uvm_test):
 class RandomTest(StreamTest):
     async def follow_up(self) -> None:
         """A user's pipeline may be too deep for the stimulus to fill, and would then never be stalled while full."""
-        if self.context.request.leeway and (repeats := repeats_to_fill(self.context.ledger.handshakes)) > 1:
+        if self.context.request.tolerance and (repeats := repeats_to_fill(self.context.ledger.handshakes)) > 1:
             self.env.send(Stimulus.joined([self.stimulus() for _ in range(repeats)]))
             await self.env.drain()
 

@@ -1,14 +1,13 @@
 """`prove`: the formal properties of the blocks that have any, and of the stream toolkit."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from ...common.errors import InputError, look_up
+from ...common.errors import InputError
 from ...common.files import PathLike
 from ...common.jobs import Progress, run_jobs, silent
-from ..catalog import BENCHES, PROOFS
+from ..catalog import PROOFS, STREAM_TOOLKIT, BlockArguments, listed, selected
 from .sby import ProofResult, run_proof
 
 
@@ -19,18 +18,20 @@ class ProveResult:
     proofs: list[ProofResult]
 
 
-def prove(
-    blocks: str | Iterable[str] = (), *, traces: PathLike | None = None, progress: Progress = silent
-) -> ProveResult:
+def prove(blocks: BlockArguments = (), *, traces: PathLike | None = None, progress: Progress = silent) -> ProveResult:
     """Run the proofs of `blocks`, or all. A counterexample's waves go into the folder `traces`."""
-    names = list(dict.fromkeys([blocks] if isinstance(blocks, str) else blocks)) or list(PROOFS)
-    for name in names:
-        if name in BENCHES and name not in PROOFS:
-            raise InputError(f"{name} has no proofs; those with proofs are {', '.join(PROOFS)}")
-    results = run_jobs(
-        partial(run_proof, traces=None if traces is None else Path(traces)),
-        [proof for name in names for proof in look_up("block", name, PROOFS)],
-        lambda result: progress(f"{result.name}: {'proved' if result.passed else 'FAILED'}"),
-    )
+    arguments = listed(blocks)
+    with selected(arguments, also=[STREAM_TOOLKIT]) as selection:
+        groups = {STREAM_TOOLKIT: PROOFS[STREAM_TOOLKIT]}
+        groups |= {selection.argument(name): bench.proofs for name, bench in selection.benches.items()}
+        for argument in arguments:
+            if argument in groups and not groups[argument]:
+                raise InputError(f"{argument} has no proofs; those with proofs are {', '.join(PROOFS)}")
+        proofs = [proof for argument in arguments or groups for proof in groups.get(argument, ())]
+        results = run_jobs(
+            partial(run_proof, traces=None if traces is None else Path(traces)),
+            proofs,
+            lambda result: progress(f"{result.name}: {'proved' if result.passed else 'FAILED'}"),
+        )
     proved = sum(result.passed for result in results)
     return ProveResult(proved, len(results) - proved, results)

@@ -11,13 +11,13 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from ...common.errors import InputError, require_counts, require_range
 from ...common.files import PathLike, write_text
-from ...common.presets import DEFAULT_PRESET, Design, Overrides, settings_of
-from ..catalog import bench_for
-from ..sim.verilog import to_verilog
+from ...common.presets import DEFAULT_PRESET, Overrides, settings_of
+from ..catalog import selected
 from .layout import field_lines
 from .vectors import golden_vectors
 
 MAX_VECTORS = 100_000
+_COMMENT_COLUMNS = 117
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class GenerateResult:
 
 
 def generate(
-    block: str,
+    block: PathLike,
     output: PathLike = "build/verilog",
     *,
     prefix: str = "bit2rack",
@@ -50,9 +50,11 @@ def generate(
         raise InputError(f"--prefix must be a letter, then up to 39 letters, digits or underscores, not {prefix!r}")
     require_counts(MAX_VECTORS, vectors=vectors)
     require_range("--seed", seed, 0)
-    bench = bench_for(Design.of(preset, overrides), block, full_size=True)
-    streams = [] if vectors is None else golden_vectors(block, bench, int(vectors), seed)
-    design, top = to_verilog(bench.block(), block), f"{prefix}_{block}"
+    with selected([block]) as selection:
+        bench = selection.only.of(selection.design(preset, overrides), full_size=True)
+        streams = [] if vectors is None else golden_vectors(selection.argument(bench.name), bench, int(vectors), seed)
+        design, patience_cycles = bench.verilog(), bench.patience_cycles
+    top = f"{prefix}_{bench.name}"
     (verilog,) = design.files.values()
     settings = ", ".join(f"{key}={value}" for key, value in settings_of(bench.parameters).items())
     vector_files = {f"{top}_{stream.word.port.prefix}.hex": stream for stream in streams}
@@ -60,7 +62,8 @@ def generate(
         loader=FileSystemLoader(Path(__file__).parent / "templates"),
         undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True,
     )  # fmt: skip
-    shared = {"top": top, "block": block, "version": version("bit2rack"), "vectors": vector_files}
+    shared = {"top": top, "block": bench.name, "built_in": bench.is_built_in(), "vectors": vector_files}
+    shared["version"] = version("bit2rack")
 
     def write(name: str, template: str, **values: Any) -> Path:
         write_text(Path(output) / name, templates.get_template(f"{template}.jinja").render(shared | values))
@@ -70,11 +73,11 @@ def generate(
     source = write(
         f"{top}.v",
         "source.v",
-        settings=textwrap.wrap(f"Parameters: {settings}", 117),
+        settings=textwrap.wrap(f"Parameters: {settings}", _COMMENT_COLUMNS),
         layout=[line for signal in signals for line in field_lines(signal, signal.name)],
         verilog=re.sub(rf"\b{design.top}", top, verilog),
     )
-    bench_values = {"patience_cycles": bench.patience_cycles, "port_names": design.port_names}
+    bench_values = {"patience_cycles": patience_cycles, "port_names": design.port_names}
     return GenerateResult(
         top,
         [source],

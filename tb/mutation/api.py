@@ -1,19 +1,20 @@
 """`mutate`: how many random faults in a block's netlist its bench catches."""
 
-import shlex
-from collections import Counter
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ...common.errors import InputError, require_choice, require_range
 from ...common.jobs import Progress, silent
-from ...common.presets import DEFAULT_PRESET, Design, Overrides, Setting, settings_of
-from ..catalog import chosen_blocks
+from ...common.presets import DEFAULT_PRESET, Overrides, Setting, settings_of
+from ..catalog import BlockArguments, selected
+from ..env.bench import Bench
 from ..env.ledger import matching_tests
+from ..regression.rerun import command_line, design_options
 from ..sim.builds import SIMULATORS
 from ..sim.resume import run_resumable
-from .campaign import Campaign, Fate, run_campaign
-from .sizes import builds_of
+from .builds import builds_of
+from .campaign import Campaign, MutantResult, run_campaign
 
 REQUIRED_KILL_RATE = 0.95
 PROVE_SECONDS = 12.0
@@ -39,12 +40,12 @@ class BlockMutation:
     survived: int
     equivalent: int
     killed_by_regression: int
-    """Those that `verify` with this seed catches; the other kills needed the longer run."""
+    """The kills that `verify` makes with this seed. The others needed the longer run."""
     kill_rate: float | None
-    """Of the mutants that are not proved equivalent; None if all are."""
+    """The share killed of the mutants that are not proved equivalent. It is None if all are."""
     passed: bool
     parameters: list[dict[str, Setting]]
-    """Of each build."""
+    """The parameters of each build."""
     survivors: list[Mutant]
     equivalents: list[Mutant]
     kills: list[Mutant]
@@ -62,7 +63,7 @@ class MutateResult:
 
 
 def mutate(
-    blocks: str | Iterable[str] = (),
+    blocks: BlockArguments = (),
     *,
     count: int = 100,
     seed: int = 1,
@@ -80,7 +81,6 @@ def mutate(
 
     `only` tries just the mutant with that number. `prove_seconds` is the CPU time for proving one equivalent.
     """
-    design = Design.of(preset, overrides)
     require_range("--count", count, 1, _MOST_MUTANTS)
     require_range("--seed", seed, 0)
     require_range("--only", 1 if only is None else only, 1, count)
@@ -89,42 +89,82 @@ def mutate(
     if not (tests := matching_tests(test)):
         raise InputError(f"no test matches {test!r}")
 
-    jobs: list[Campaign] = []
-    for block in chosen_blocks(design, blocks):
-        benches = builds_of(design, block)
-        for index, bench in enumerate(benches):
-            share = range(index * count // len(benches) + 1, (index + 1) * count // len(benches) + 1)
-            parts = [share[start : start + _MUTANTS_PER_BUILD] for start in range(0, len(share), _MUTANTS_PER_BUILD)]
-            if only is not None:
-                parts = [range(only, only + 1)] * (only in share)
-            jobs += [Campaign(block, bench, share, part, seed, sim, tests, prove_seconds) for part in parts]
-    fates = run_resumable(run_campaign, jobs, lambda f: progress(_one_line(f)), resume=resume, scheduler=scheduler)
+    with selected(blocks) as selection:
+        selection.check_job_options(scheduler, resume, progress)
+        design = selection.design(preset, overrides)
+        jobs = []
+        for block in selection.benches_of(design):
+            builds = builds_of(design, block)
+            for index, bench in enumerate(builds):
+                sample = range(index * count // len(builds) + 1, (index + 1) * count // len(builds) + 1)
+                jobs += [
+                    Campaign(
+                        bench=bench, sample=sample, numbers=numbers,
+                        seed=seed, sim=sim, tests=tests, prove_seconds=prove_seconds,
+                    )
+                    for numbers in _batches(sample, only)
+                ]  # fmt: skip
+        finished = run_resumable(
+            run_campaign, jobs, lambda results: progress(_one_line(results)), resume=resume, scheduler=scheduler,
+            keep=lambda results: selection.is_built_in(results[0].block),
+        )  # fmt: skip
 
-    options = ["--count", count, "--seed", seed, "--preset", preset]
-    options += [word for name, value in design.overrides.items() for word in ("--set", f"{name}={value}")]
-    options += ["--test", test] * (test != "*") + ["--sim", sim] * (sim != "verilator")
-    options += ["--prove-seconds", prove_seconds] * (prove_seconds != PROVE_SECONDS)
-    results = {
-        block: _summarise([pair for pair in zip(jobs, fates, strict=True) if pair[0].block == block], options)
-        for block in dict.fromkeys(job.block for job in jobs)
-    }
-    each = results.values()
-    totals = (sum(getattr(result, name) for result in each) for name in ("killed", "survived", "equivalent"))
-    return MutateResult(*totals, passed=all(result.passed for result in each), seed=seed, blocks=results)
+        options = ["--count", count, "--seed", seed, *design_options(preset, design.overrides)]
+        if test != "*":
+            options += ["--test", test]
+        if sim != "verilator":
+            options += ["--sim", sim]
+        if prove_seconds != PROVE_SECONDS:
+            options += ["--prove-seconds", prove_seconds]
+        campaigns = defaultdict(list)
+        for job, results in zip(jobs, finished, strict=True):
+            campaigns[job.bench.name].append((job.bench, results))
+        summaries = {name: _summarise(each, selection.argument(name), options) for name, each in campaigns.items()}
+    return MutateResult(
+        killed=sum(block.killed for block in summaries.values()),
+        survived=sum(block.survived for block in summaries.values()),
+        equivalent=sum(block.equivalent for block in summaries.values()),
+        passed=all(block.passed for block in summaries.values()),
+        seed=seed,
+        blocks=summaries,
+    )
 
 
-def _one_line(fates: list[Fate]) -> str:
-    counts = Counter(fate.outcome for fate in fates)
-    return f"{fates[0].block}: " + ", ".join(f"{n} {outcome.replace('_', ' ')}" for outcome, n in counts.items())
+def _batches(sample: range, only: int | None) -> Iterator[range]:
+    """The numbers of the mutants that go into each simulator build."""
+    if only is None:
+        yield from (sample[start : start + _MUTANTS_PER_BUILD] for start in range(0, len(sample), _MUTANTS_PER_BUILD))
+    elif only in sample:
+        yield range(only, only + 1)
 
 
-def _summarise(campaigns: list[tuple[Campaign, list[Fate]]], options: list[object]) -> BlockMutation:
+def _one_line(results: list[MutantResult]) -> str:
+    counts = Counter(result.outcome for result in results)
+    return f"{results[0].block}: " + ", ".join(f"{n} {outcome.replace('_', ' ')}" for outcome, n in counts.items())
+
+
+def _summarise(
+    campaigns: list[tuple[Bench, list[MutantResult]]], argument: str, options: list[object]
+) -> BlockMutation:
     def mutants(*outcomes: str) -> list[Mutant]:
-        return [_mutant(job, fate, options) for job, fates in campaigns for fate in fates if fate.outcome in outcomes]
+        return [
+            Mutant(
+                number=result.mutation.number,
+                variant=" ".join(bench.variant_words()),
+                mutation=result.mutation.description,
+                module=result.mutation.module,
+                net=result.mutation.net,
+                evidence=result.evidence,
+                rerun=command_line("mutate", argument, [*options, "--only", result.mutation.number]),
+            )
+            for bench, results in campaigns
+            for result in results
+            if result.outcome in outcomes
+        ]
 
     kills, survivors, equivalents = mutants("killed", "killed_later"), mutants("survived"), mutants("equivalent")
     rate = len(kills) / (len(kills) + len(survivors)) if kills or survivors else None
-    builds = dict.fromkeys(job.bench.parameters for job, _ in campaigns)
+    builds = dict.fromkeys(bench.parameters for bench, _ in campaigns)
     return BlockMutation(
         killed=len(kills),
         survived=len(survivors),
@@ -137,10 +177,3 @@ def _summarise(campaigns: list[tuple[Campaign, list[Fate]]], options: list[objec
         equivalents=equivalents,
         kills=kills,
     )
-
-
-def _mutant(job: Campaign, fate: Fate, options: list[object]) -> Mutant:
-    mutation = fate.mutation
-    rerun = shlex.join(map(str, ["bit2rack", "mutate", job.block, *options, "--only", mutation.number]))
-    variant = " ".join(job.bench.variant_words())
-    return Mutant(mutation.number, variant, mutation.description, mutation.module, mutation.net, fate.evidence, rerun)

@@ -20,7 +20,7 @@ from .netlist import Mutated
 class Trial:
     kill: str | None = None
     """The test, and the mismatch, protocol error or time-out that it reported."""
-    trouble: str | None = None
+    inconclusive: str | None = None
     """Any other failure, such as a crash. It says nothing of the bench's checks, so it is no kill."""
 
 
@@ -30,7 +30,7 @@ def run_trials(simulator: str, design: Mutated, request: Request, numbers: Itera
     with tempfile.TemporaryDirectory(prefix="bit2rack-") as temporary:
         unmutated, mutated = Path(temporary, "unmutated"), Path(temporary, "mutated")
         for trial in _simulate(simulator, design, [(0, replace(request, tests=[test])) for test in tests], unmutated):
-            if failure := trial.kill or trial.trouble:
+            if failure := trial.kill or trial.inconclusive:
                 raise CheckFailed(f"{design.top} fails with no mutation, with seed {request.seed}: {failure}")
         starts = _screen(design, request, numbers, unmutated) if simulator == "verilator" else dict.fromkeys(numbers, 0)
         runs = [(number, replace(request, tests=tests[start:])) for number, start in starts.items()]
@@ -68,6 +68,7 @@ def _judge(folder: Path, request: Request) -> Trial:
         return Trial()
     test, reason = found
     ledger = ledgers.get(test or "")
-    text = ": ".join(filter(None, [test, reason.partition("\n")[0]]))
+    first_line = reason.partition("\n")[0]
+    text = f"{test}: {first_line}" if test else first_line
     reported = ledger is not None and (ledger.failure or (ledger.finished and ledger.compared != ledger.sent))
-    return Trial(kill=text) if reported else Trial(trouble=text)
+    return Trial(kill=text) if reported else Trial(inconclusive=text)

@@ -22,7 +22,6 @@ from ...golden.quantise.quantisers import cast, quantise_per_tensor
 from ...golden.quantise.tensors import row_chunks
 from ..benches.attention.bench import AttentionBench
 from ..sim.bulk import Traffic, run_bulk
-from ..sim.verilog import to_verilog
 from .arrays import load_arrays, save_array
 from .gemm import relative_error
 from .gemm_operands import require_floats
@@ -138,7 +137,7 @@ def _on_rtl(p: AttentionParameters, heads: list[Head], simulator: str) -> tuple[
     beats = [bench.head_beats(head) for head in heads]
     blocks, chunks = len(beats[0]["q"]["last"]), p.head_dim // p.cols
     result = run_bulk(
-        to_verilog(bench.block(), "attention"),
+        bench.verilog(),
         {stream: [head[stream] for head in beats] for stream in ("kv", "q")},
         {"o": len(heads) * blocks * chunks},
         simulator=simulator,

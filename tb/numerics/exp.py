@@ -12,7 +12,6 @@ from ...common.jobs import Progress, silent
 from ...common.presets import DEFAULT_PRESET, Design, Overrides
 from ...golden.exp_unit import exp2
 from ..benches.exp_unit.bench import ExpUnitBench
-from ..regression.design_source import design_for
 from ..sim.bulk import run_bulk
 from .products import ENGINES
 
@@ -81,5 +80,5 @@ def exp(
 def on_exp_unit(codes: np.ndarray, fmt: Format, bench: ExpUnitBench, simulator: str) -> np.ndarray:
     """The RTL's results for a row of codes."""
     beats = bench.beats(codes, fmt)
-    result = run_bulk(design_for("exp_unit", bench), {"i": [beats]}, {"o": len(beats["x"])}, simulator=simulator)
+    result = run_bulk(bench.verilog(), {"i": [beats]}, {"o": len(beats["x"])}, simulator=simulator)
     return bench.codes(result.outputs["o"]["y"], fmt)[: len(codes)]

@@ -13,7 +13,6 @@ from ..benches.tensor_core.bench import TensorCoreBench
 from ..benches.tensor_core.tiling import Tiling
 from ..sim.builds import SIMULATORS
 from ..sim.bulk import run_bulk
-from ..sim.verilog import to_verilog
 
 ENGINES = ("golden", *SIMULATORS)
 
@@ -48,7 +47,7 @@ def core_for(
 def on_tensor_core(product: Product, core: TensorCoreParameters, simulator: str) -> RtlProduct:
     core = replace(core, sparse=product.sparse)
     tiling = Tiling(product, core)
-    design = to_verilog(TensorCoreBench(core).block(), "tensor_core")
+    design = TensorCoreBench(core).verilog()
     beats = tiling.tiles * tiling.steps
     result = run_bulk(design, {"i": tiling.chunks()}, {"o": tiling.tiles}, simulator=simulator, about_cycles=beats)
     utilisation = product.c.size * product.b.k / (core.rows * core.cols * core.k * result.cycles)
@@ -60,7 +59,7 @@ def on_tensor_core(product: Product, core: TensorCoreParameters, simulator: str)
 def on_mac(product: Product, bench: Nvfp4MacBench, simulator: str) -> np.ndarray:
     """The lone cell has no accumulator of its own, so each K step is a run whose results are the next one's c."""
     datapath = bench.parameters.datapath
-    design = to_verilog(bench.block(), "nvfp4_mac")
+    design = bench.verilog()
     product = product.padded(datapath)
     for step in range(product.a.k // datapath.k):
         result = run_bulk(design, {"i": [bench.beats(product, step)]}, {"o": product.c.size}, simulator=simulator)

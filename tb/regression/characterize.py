@@ -1,9 +1,6 @@
 """`characterize`: count each block's cycles in simulation, for the rack model."""
 
-import json
-from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 import numpy as np
 
@@ -11,30 +8,35 @@ from ...common.blocks_file import BlocksFile, BlockTiming, UserDesign, shipped_b
 from ...common.errors import CheckFailed, require_choice
 from ...common.files import PathLike
 from ...common.jobs import Progress, run_jobs, silent
-from ...common.presets import DEFAULT_PRESET, Design, Overrides
-from ..catalog import bench_for, chosen_blocks
+from ...common.presets import DEFAULT_PRESET, Overrides
+from ..catalog import BlockArguments, selected
 from ..env.bench import Bench, Trace, repeats_to_fill
 from ..env.ledger import Request, TestSpec
 from ..env.run import run_bench
 from ..sim.builds import SIMULATORS
-from ..sim.cache import cached_build, source_digest
+from ..sim.cache import cached_json, source_digest
 from ..sim.tools import find_tool
-from .design_source import RtlFiles, UserRtl, design_for, leeway_for
+from ..user_rtl.design import RtlFiles, UserRtl, tolerance_for, verilog_for
 
 _BURST_BEATS = 4  # a probe with fewer results times a latency, not a rate
 
 
 @dataclass(frozen=True)
 class _Job:
-    block: str
     bench: Bench
     user_rtl: UserRtl | None
     sim: str
     repeats: dict[str, int] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class _Measurement:
+    label: str
+    probes: dict[str, Trace]
+
+
 def characterize(
-    blocks: str | Iterable[str] = (),
+    blocks: BlockArguments = (),
     *,
     output: PathLike | None = None,
     sim: str = "icarus",
@@ -53,51 +55,52 @@ def characterize(
     Arrays are simulated small and scaled to their real size, unless `full_size`. `rtl` is never scaled.
     """
     require_choice("--sim", sim, SIMULATORS)
-    design = Design.of(preset, overrides)
-    names = chosen_blocks(design, blocks)
-    user_rtl = UserRtl.of(rtl, top, design, names, [sim], port_map=port_map, ulps=ulps, max_latency=max_latency)
-    targets = {name: bench_for(design, name, full_size=True) for name in names}
-    if user_rtl is None:
-        timings = _our_timings(targets, sim, full_size, progress)
-    else:
-        ((name, bench),) = targets.items()
-        timings = {name: _user_timing(_Job(name, bench, user_rtl, sim), user_rtl, preset, full_size, progress)}
+    with selected(blocks) as selection:
+        design = selection.design(preset, overrides)
+        benches = selection.benches_of(design)
+        user_rtl = UserRtl.of(rtl, top, design, benches, [sim], port_map=port_map, ulps=ulps, max_latency=max_latency)
+        targets = [bench.of(design, full_size=True) for bench in benches]
+        if user_rtl is None:
+            timings = _generated_timings(targets, sim, full_size, progress)
+        else:
+            (target,) = targets
+            timings = {target.name: _user_timing(_Job(target, user_rtl, sim), user_rtl, preset, full_size, progress)}
     result = BlocksFile(preset=preset, overrides=dict(design.overrides), blocks=timings)
     if output is not None:
         result.save(output)
     return result
 
 
-def _our_timings(targets: dict[str, Bench], sim: str, full_size: bool, progress: Progress) -> dict[str, BlockTiming]:
-    benches = {name: bench if full_size else bench.shrunk() for name, bench in targets.items()}
-    jobs = [_Job(name, variant, None, sim) for name, bench in benches.items() for variant in bench.variants()]
-    measured = run_jobs(_measure, jobs, lambda result: progress(f"measured {result[0]}"))
+def _generated_timings(targets: list[Bench], sim: str, full_size: bool, progress: Progress) -> dict[str, BlockTiming]:
+    """Measure the Verilog that the benches themselves generate."""
+    benches = [target if full_size else target.shrunk() for target in targets]
+    jobs = [_Job(variant, None, sim) for bench in benches for variant in bench.variants()]
+    measured = run_jobs(_measure, jobs, lambda result: progress(f"measured {result.label}"))
     timings = {}
-    for name, bench in benches.items():
-        traces = [probes for job, (_, probes) in zip(jobs, measured, strict=True) if job.block == name]
-        timings[name] = bench.timing(targets[name].parameters, traces)
+    for target, bench in zip(targets, benches, strict=True):
+        traces = [result.probes for job, result in zip(jobs, measured, strict=True) if job.bench.name == bench.name]
+        timings[bench.name] = bench.timing(target.parameters, traces)
     return timings
 
 
 def _user_timing(job: _Job, user_rtl: UserRtl, preset: str, full_size: bool, progress: Progress) -> BlockTiming:
     """The user's design is the one build that the parameters choose. Any others keep our figures."""
     bench, builds = job.bench, len(job.bench.variants())
-    label, probes = _measure(job)
+    measured = _measure(job)
     # A burst that fits inside a deep pipeline says nothing of the rate that it sustains.
-    repeats = {
-        name: repeats_to_fill(trace) for name, trace in probes.items() if len(trace.get("o", ())) >= _BURST_BEATS
-    }
+    bursts = {name: trace for name, trace in measured.probes.items() if len(trace.get("o", ())) >= _BURST_BEATS}
+    repeats = {name: repeats_to_fill(trace) for name, trace in bursts.items()}
     if any(count > 1 for count in repeats.values()):
-        label, probes = _measure(replace(job, repeats=repeats))
-    progress(f"measured {user_rtl.top} as {label}")
-    timing = bench.timing(bench.parameters, [probes] * builds)
+        measured = _measure(replace(job, repeats=repeats))
+    progress(f"measured {user_rtl.top} as {measured.label}")
+    timing = bench.timing(bench.parameters, [measured.probes] * builds)
     changes: dict[str, object] = {
-        "user_rtl": UserDesign(top=user_rtl.top, build=bench.variant_settings(), ulps=user_rtl.leeway.ulps)
+        "user_rtl": UserDesign(top=user_rtl.top, build=bench.variant_settings(), ulps=user_rtl.tolerance.ulps)
     }
     if builds > 1:
-        ours = shipped_blocks(preset).blocks[job.block]
-        if full_size or ours.parameters | bench.variant_settings() != timing.parameters:
-            ours = _our_timings({job.block: bench}, job.sim, full_size, progress)[job.block]
+        ours = shipped_blocks(preset).blocks.get(bench.name)
+        if ours is None or full_size or ours.parameters | bench.variant_settings() != timing.parameters:
+            ours = _generated_timings([bench], job.sim, full_size, progress)[bench.name]
         for table in ("rates", "cycles"):
             own = {key: value for key, value in getattr(timing, table).items() if key in bench.variant_figures()}
             changes[table] = getattr(ours, table) | own
@@ -105,27 +108,23 @@ def _user_timing(job: _Job, user_rtl: UserRtl, preset: str, full_size: bool, pro
     return timing.model_copy(update=changes)
 
 
-def _measure(job: _Job) -> tuple[str, dict[str, Trace]]:
-    """Simulation is deterministic, so a build that several presets share is measured once."""
-    label = " ".join([job.block, *job.bench.variant_words()])
-    verilog = design_for(job.block, job.bench, job.user_rtl)
+def _measure(job: _Job) -> _Measurement:
+    """Simulation is deterministic, so a built-in block's build is measured once, whichever presets share it."""
+    bench, tolerance = job.bench, tolerance_for(job.user_rtl)
+    label = " ".join([bench.name, *bench.variant_words()])
+    verilog = verilog_for(bench, job.user_rtl)
 
-    def simulate(folder: Path) -> None:
-        probes = job.bench.probes(np.random.default_rng(0))
+    def simulate() -> dict[str, Trace]:
+        probes = bench.probes(np.random.default_rng(0))
         tests = [TestSpec(name, "probe", repeats=job.repeats.get(name, 1)) for name in probes]
-        request = Request(job.bench, verilog.streams, tests, seed=1, transactions=0, leeway=leeway_for(job.user_rtl))
+        request = Request(bench, verilog.streams, tests, seed=1, transactions=0, tolerance=tolerance)
         outcome = run_bench(job.sim, verilog, request)
         if outcome.failure:
             raise CheckFailed(f"{label} failed while it was measured: {outcome.failure}")
-        (folder / "traces.json").write_text(json.dumps({ledger.test: ledger.handshakes for ledger in outcome.ledgers}))
+        return {ledger.test: ledger.handshakes for ledger in outcome.ledgers}
 
-    inputs = (
-        verilog.top,
-        verilog.files,
-        job.bench.block().key,
-        leeway_for(job.user_rtl),
-        job.repeats,
-        find_tool(job.sim),
-        source_digest("common", "golden", "tb"),
-    )
-    return label, json.loads((cached_build(f"traces-{job.block}", inputs, simulate) / "traces.json").read_text())
+    if not bench.is_built_in():
+        return _Measurement(label, simulate())
+    code = source_digest("common", "golden", "tb")
+    inputs = (verilog.top, verilog.files, bench.block().key, tolerance, job.repeats, find_tool(job.sim), code)
+    return _Measurement(label, cached_json(f"traces-{bench.name}", inputs, simulate))

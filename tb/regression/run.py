@@ -1,19 +1,19 @@
 """One run of `verify`: a block, a simulator and a seed. It takes and yields only data, so it can run anywhere."""
 
 import gzip
-import shlex
 import tempfile
 import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...common.presets import Design
+from ...common.presets import Design, overrides_for
 from ..env.bench import Bench
 from ..env.ledger import Request, TestSpec
 from ..env.run import run_bench
 from ..sim.cache import digest
-from .design_source import UserRtl, design_for, leeway_for
+from ..user_rtl.design import UserRtl, tolerance_for, verilog_for
+from .rerun import command_line, design_options
 
 
 @dataclass(frozen=True)
@@ -27,23 +27,24 @@ class Run:
     tests: int
     compared: int
     cycles: int
-    """Of all tests, each up to its last handshake."""
+    """The sum over all tests, each counted up to its last handshake."""
     handshakes: str
     """A hash of the cycle of every handshake."""
     coverage: dict[str, dict[str, int]]
     failure: str | None
     rerun: str
     seconds: float
-    """With any build that the run waited for."""
+    """The time includes any build that the run waited for."""
     worst_ulps: int | None = None
     """The largest error that was let through, if `ulps` was given."""
     waves: Path | None = None
     repeated: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Job:
-    block: str
+    argument: str
+    """What names the block on a command line."""
     bench: Bench
     design: Design
     user_rtl: UserRtl | None
@@ -59,7 +60,9 @@ class Job:
 
 
 @dataclass
-class Reply:
+class RunReport:
+    """What a worker sends back."""
+
     run: Run
     is_repeat: bool
     conclusive: bool
@@ -67,11 +70,11 @@ class Reply:
     gzipped_waves: bytes | None
 
 
-def simulate(job: Job) -> Reply:
+def simulate(job: Job) -> RunReport:
     started = time.perf_counter()
-    verilog = design_for(job.block, job.bench, job.user_rtl)
+    verilog = verilog_for(job.bench, job.user_rtl)
     transactions = job.transactions or job.bench.transactions
-    request = Request(job.bench, verilog.streams, job.tests, job.seed, transactions, leeway_for(job.user_rtl))
+    request = Request(job.bench, verilog.streams, job.tests, job.seed, transactions, tolerance_for(job.user_rtl))
     with tempfile.TemporaryDirectory(prefix="bit2rack-") as folder:
         dump = Path(folder) / "waves.vcd"
         outcome = run_bench(job.sim, verilog, request, dump if job.waves else None)
@@ -83,7 +86,7 @@ def simulate(job: Job) -> Reply:
             coverage[point].update(bins)
     ends = [max((c[-1] for c in ledger.handshakes.values() if c), default=0) for ledger in outcome.ledgers]
     run = Run(
-        block=job.block,
+        block=job.bench.name,
         preset=job.design.preset,
         variant=" ".join(job.bench.variant_words()),
         sim=job.sim,
@@ -94,21 +97,23 @@ def simulate(job: Job) -> Reply:
         cycles=sum(ends),
         handshakes=digest([sorted(ledger.handshakes.items()) for ledger in outcome.ledgers]),
         coverage={point: dict(bins) for point, bins in coverage.items()},
-        failure=outcome.failure and ": ".join(filter(None, [outcome.failed_test, outcome.failure])),
+        failure=outcome.named_failure,
         rerun=_rerun_line(job, outcome.failed_test or job.globs),
         seconds=round(time.perf_counter() - started, 3),
         worst_ulps=outcome.worst_ulps,
     )
-    return Reply(run, job.is_repeat, run.passed or any(ledger.failure for ledger in outcome.ledgers), waves)
+    conclusive = run.passed or any(ledger.failure for ledger in outcome.ledgers)
+    return RunReport(run, job.is_repeat, conclusive, waves)
 
 
 def _rerun_line(job: Job, test: str) -> str:
-    words = ["bit2rack", "verify", job.block, "--sim", job.sim, "--seed", job.seed, "--test", test]
-    words += ["--preset", job.design.preset]
-    variant = {f"{job.block}.{key}": value for key, value in job.bench.variant_settings().items()}
-    for name, value in {**job.design.overrides, **variant}.items():
-        words += ["--set", f"{name}={value}"]
-    words += ["--transactions", job.transactions] * bool(job.transactions) + ["--full-size"] * job.full_size
+    variant = overrides_for(job.bench.name, job.bench.variant_settings())
+    options: list[object] = ["--sim", job.sim, "--seed", job.seed, "--test", test]
+    options += design_options(job.design.preset, {**job.design.overrides, **variant})
+    if job.transactions:
+        options += ["--transactions", job.transactions]
+    if job.full_size:
+        options.append("--full-size")
     if job.user_rtl:
-        words += job.user_rtl.words
-    return shlex.join(map(str, [*words, "--waves"]))
+        options += job.user_rtl.options
+    return command_line("verify", job.argument, [*options, "--waves"])

@@ -17,16 +17,16 @@ _AS_FLOAT = re.compile(r" \(as \w+, [^)]*\)")
 class Cause:
     block: str
     message: str
-    """With N in place of each number."""
+    """The failure, with N in place of each number."""
     runs: list[int]
-    """Positions in the result's `runs`."""
+    """The positions of its runs in the result's `runs`."""
     example: str
     rerun: str
-    """These two are of the run that failed after the fewest results."""
+    """The example and the rerun line come from the run that failed after the fewest results."""
 
 
 def causes_of(runs: list[Run]) -> list[Cause]:
-    """The commonest first."""
+    """Group the failed runs by their cause, the commonest first."""
     groups: dict[tuple[str, str], list[int]] = defaultdict(list)
     for position, run in enumerate(runs):
         if run.failure:

@@ -1,6 +1,7 @@
 """The user's cache folder: installed tools, and builds named by a hash of all that went into them."""
 
 import hashlib
+import json
 import os
 import re
 import shutil
@@ -8,6 +9,7 @@ import tempfile
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 
@@ -49,7 +51,7 @@ def digest(*inputs: object) -> str:
 
 @cache
 def source_digest(*layers: str) -> str:
-    """Of our own code, so that an edit to it is never answered from the cache."""
+    """A hash of our own code, so that an edit to it is never answered from the cache."""
     folders = [Path(__file__).parents[2] / layer for layer in layers]
     paths = [path for folder in folders for path in sorted(folder.rglob("*.py"))]
     return digest([path.read_bytes() for path in paths if f"{path.parent.name}/{path.stem}" not in _PLUMBING])
@@ -72,3 +74,12 @@ def cached_build(name: str, inputs: tuple[object, ...], build: Callable[[Path], 
             finally:
                 shutil.rmtree(partial, ignore_errors=True)
     return folder
+
+
+def cached_json(name: str, inputs: tuple[object, ...], compute: Callable[[], object]) -> Any:
+    """What `compute` returns for these inputs, as it reads back from JSON."""
+
+    def build(folder: Path) -> None:
+        (folder / "result.json").write_text(json.dumps(compute()))
+
+    return json.loads((cached_build(f"json-{name}", inputs, build) / "result.json").read_text())

@@ -4,6 +4,7 @@ import gzip
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import ClassVar
@@ -27,7 +28,7 @@ class Verilog:
     files: dict[str, str]
     streams: dict[str, StreamPort]
     optimise: ClassVar[str] = "-O0"
-    """Under cocotb, where Python takes most of the time."""
+    """The C++ compiler's flag under cocotb, where Python takes most of the time."""
 
     @property
     def port_names(self) -> list[str]:
@@ -48,16 +49,21 @@ class Verilog:
 
 
 def to_verilog(block: Part, name: str) -> Verilog:
+    """A built-in block is cached by our source. Any other is elaborated first, and cached by the RTLIL that results."""
     top, yosys = f"bit2rack_{name}", find_tool("yosys")
 
+    @cache
+    def rtlil() -> str:
+        return export.to_rtlil(block, top, _cached_part)
+
     def build(folder: Path) -> None:
-        rtlil = export.to_rtlil(block, top, _cached_part)
-        (folder / "design.il").write_text(rtlil)
-        (folder / "comments.json").write_text(json.dumps(export.module_comments(rtlil)))
+        (folder / "design.il").write_text(rtlil())
+        (folder / "comments.json").write_text(json.dumps(export.module_comments(rtlil())))
         yosys.run([yosys.path, "-q", "-p", export.YOSYS_SCRIPT.format(top=top)], cwd=folder, what="Yosys")
         (folder / "design.il").unlink()
 
-    inputs = (export.fingerprint(block), *_generator(), yosys.version)
+    logic = export.fingerprint(block) if export.is_built_in(block) else rtlil()
+    inputs = (logic, *_generator(), yosys.version)
 
     def rewrite(folder: Path) -> None:
         netlist = cached_build(f"netlist-{name}", inputs, build)

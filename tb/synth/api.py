@@ -2,24 +2,20 @@
 
 from dataclasses import dataclass
 
+from ...common.files import PathLike
 from ...common.jobs import Progress, run_jobs, silent
-from ...common.presets import DEFAULT_PRESET, Design, Overrides, Setting, settings_of
-from ..catalog import bench_for
-from ..regression.design_source import design_for
+from ...common.presets import DEFAULT_PRESET, Overrides, Setting, settings_of
+from ..catalog import selected
 from .netlists import GENERIC, XILINX, Area, count_gates, longest_path, synthesise, total_cells
 from .place import Placement, nextpnr, place_and_route
 from .units import Hierarchy
-
-_ARRAYS = ("tensor_core", "attention")
-"""At the preset's size these have millions of gates or of memory bits."""
-_REPETITIVE = (*_ARRAYS, "exp_unit", "softmax")
 
 
 @dataclass(frozen=True)
 class SynthResult:
     block: str
     parameters: dict[str, Setting]
-    """Of what was synthesised."""
+    """The parameters that were synthesised."""
     size: str
     """`full`, or `everyday` if an array was made smaller than the preset's."""
     method: str
@@ -37,7 +33,7 @@ class SynthResult:
 
 
 def synth(
-    block: str,
+    block: PathLike,
     *,
     flat: bool = False,
     full_size: bool = False,
@@ -47,18 +43,20 @@ def synth(
     progress: Progress = silent,
 ) -> SynthResult:
     """A block that repeats a module many times goes by module unless `flat`; an array is small unless `full_size`."""
-    chosen = Design.of(preset, overrides)
-    full = bench_for(chosen, block, full_size=True)
-    bench = bench_for(chosen, block) if block in _ARRAYS and not full_size else full
-    if place:
-        nextpnr()  # missed now, and not after minutes of work
-    design = design_for(block, bench)
-    hierarchy, flat = Hierarchy(design), flat or block not in _REPETITIVE
-    units = [hierarchy.whole()] if flat else hierarchy.by_module()
+    with selected([block]) as selection:
+        chosen, sizes = selection.design(preset, overrides), selection.only.synthesis
+        full = selection.only.of(chosen, full_size=True)
+        bench = selection.only.of(chosen) if sizes.everyday_size and not full_size else full
+        if place:
+            nextpnr()  # missed now, and not after minutes of work
+        name, design, parameters = bench.name, bench.verilog(), settings_of(bench.parameters)
+        size = "full" if bench.parameters == full.parameters else "everyday"
+    hierarchy, flat = Hierarchy(design), flat or not sizes.by_module
+    units = [hierarchy.flat()] if flat else hierarchy.by_module()
 
     jobs = [(unit, command) for unit in units for command in (XILINX, GENERIC)]
     jobs.sort(key=lambda job: -len(job[0].text))
-    progress(f"{block}: {len(jobs)} runs of Yosys")
+    progress(f"{name}: {len(jobs)} runs of Yosys")
     folders = dict(zip(jobs, run_jobs(synthesise, jobs), strict=True))
     xilinx, generic = ({unit.top: folders[unit, command] for unit in units} for command in (XILINX, GENERIC))
     top = units[-1].top
@@ -66,11 +64,11 @@ def synth(
     cells = total_cells(xilinx, top)
     area = Area.of(cells)
     if place:
-        progress(f"{block}: placing and routing")
+        progress(f"{name}: placing and routing")
     return SynthResult(
-        block=block,
-        parameters=settings_of(bench.parameters),
-        size="full" if bench.parameters == full.parameters else "everyday",
+        block=name,
+        parameters=parameters,
+        size=size,
         method="flat" if flat else "by module",
         luts=area.luts,
         flip_flops=area.flip_flops,

@@ -24,7 +24,7 @@ class Hierarchy:
             module: {name: kind for kind, name in instance.findall(text)} for module, text in self._texts.items()
         }
 
-    def whole(self) -> Unit:
+    def flat(self) -> Unit:
         return Unit(self.top, self.text)
 
     def by_module(self) -> list[Unit]:

@@ -1,1 +1,1 @@
-"""Fitting a user's Verilog to a block's bench: its sources, its ports and the map between them and ours."""
+"""What a user brings: Verilog that is fitted to a block's bench, or a whole block of their own in Python."""

@@ -1,27 +1,22 @@
 """The ports of a user's top module, as the simulator that is to run it elaborates them."""
 
-import json
 import re
 import tempfile
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from ...common.errors import InputError, ToolError
-from ..sim.cache import cached_build, source_digest
+from ..sim.cache import cached_json, source_digest
 from ..sim.tools import Tool, find_tool
 from ..sim.verilog import Verilog
 from .sources import Sources
 
 
-@dataclass(frozen=True)
-class Port:
+class Port(NamedTuple):
     direction: str
     """`input`, `output` or `inout`."""
     bits: int
-
-
-_Found = dict[str, tuple[str, int]]
 
 
 def module_ports(simulator: str, sources: Sources, top: str, parameters: Mapping[str, str]) -> dict[str, Port]:
@@ -29,18 +24,18 @@ def module_ports(simulator: str, sources: Sources, top: str, parameters: Mapping
     tool, design = find_tool(simulator), Verilog(top, sources.files, {})
     elaborate = _with_icarus if simulator == "icarus" else _with_verilator
 
-    def build(folder: Path) -> None:
+    def read_ports() -> dict[str, Port]:
         with tempfile.TemporaryDirectory(prefix="bit2rack-") as work:
-            (folder / "ports.json").write_text(json.dumps(elaborate(tool, design, parameters, Path(work))))
+            return elaborate(tool, design, parameters, Path(work))
 
     try:
-        folder = cached_build("ports", (top, sources.files, parameters, tool, source_digest("tb/user_rtl")), build)
+        found = cached_json("ports", (top, sources.files, parameters, tool, source_digest("tb/user_rtl")), read_ports)
     except ToolError as error:
         raise ToolError(sources.with_own_names(str(error))) from error
-    return {name: Port(*port) for name, port in json.loads((folder / "ports.json").read_text()).items()}
+    return {name: Port(*port) for name, port in found.items()}
 
 
-def _with_icarus(tool: Tool, design: Verilog, parameters: Mapping[str, str], work: Path) -> _Found:
+def _with_icarus(tool: Tool, design: Verilog, parameters: Mapping[str, str], work: Path) -> dict[str, Port]:
     overrides = [f"-P{design.top}.{name}={value}" for name, value in parameters.items()]
     command = [tool.path, "-g2012", "-o", "ports.vvp", "-s", design.top, *overrides, *design.write(work)]
     log = tool.run(command, cwd=work, what=f"compiling {design.top} with Icarus")
@@ -51,10 +46,10 @@ def _with_icarus(tool: Tool, design: Verilog, parameters: Mapping[str, str], wor
     root = rf'\.scope module, "{design.top}" "{design.top}" \d+ \d+;\n((?:\s+\..*\n)*)'
     header = "".join(re.findall(root, program))
     found = re.findall(r'\.port_info \d+ /(\w+) (\d+) "(.*)"', header)
-    return {name: (direction.lower(), int(bits)) for direction, bits, name in found}
+    return {name: Port(direction.lower(), int(bits)) for direction, bits, name in found}
 
 
-def _with_verilator(tool: Tool, design: Verilog, parameters: Mapping[str, str], work: Path) -> _Found:
+def _with_verilator(tool: Tool, design: Verilog, parameters: Mapping[str, str], work: Path) -> dict[str, Port]:
     flags = ["--cc", "--prefix", "Vtop", "--Mdir", "obj", "--top-module", design.top, "--timescale", "1ns/1ps"]
     flags += ["-Wno-fatal", "-Wno-lint", "-Wno-style", "--no-timing"]
     flags += [f"-G{name}={value}" for name, value in parameters.items()]
@@ -64,7 +59,7 @@ def _with_verilator(tool: Tool, design: Verilog, parameters: Mapping[str, str], 
         raise InputError(f"port {array[1] or array[2]} of {design.top} is an unpacked array; only packed ones can join")
     found = re.findall(r"VL_(INOUT|IN|OUT)(?:\d*|W)\(&(\w+),(-?\d+),(-?\d+)", header)
     directions = {"IN": "input", "OUT": "output", "INOUT": "inout"}
-    return {_verilog_name(name): (directions[way], abs(int(high) - int(low)) + 1) for way, name, high, low in found}
+    return {_verilog_name(name): Port(directions[way], abs(int(high) - int(low)) + 1) for way, name, high, low in found}
 
 
 def _verilog_name(c_name: str) -> str:

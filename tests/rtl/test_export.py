@@ -5,7 +5,6 @@ from bit2rack import generate
 from bit2rack.common.presets import Design
 from bit2rack.rtl.toolkit.export import to_rtlil
 from bit2rack.tb.catalog import bench_for
-from bit2rack.tb.regression.design_source import design_for
 from bit2rack.tb.sim.cocotb_run import run_cocotb
 
 
@@ -39,6 +38,6 @@ def test_parts_kept_from_another_design_change_nothing():
 
 def test_a_stock_axi_stream_bench_drives_the_mac(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parent)
-    design = design_for("nvfp4_mac", bench_for(Design.of(), "nvfp4_mac"))
+    design = bench_for(Design.of(), "nvfp4_mac").verilog()
     outcome = run_cocotb("icarus", design, "axi_client", None, tmp_path)
     assert outcome.tests == {"documented_layout": None}, outcome.log

@@ -8,7 +8,6 @@ from bit2rack.golden.numbers import encode
 from bit2rack.golden.softmax import softmax
 from bit2rack.tb.catalog import bench_for
 from bit2rack.tb.env.checker import Mismatch
-from bit2rack.tb.regression.design_source import design_for
 from bit2rack.tb.sim.bulk import Traffic, run_bulk
 
 
@@ -93,9 +92,7 @@ def test_softmax_rtl_on_a_long_row_under_backpressure():
     masked = rng.random(len(scores)) < 0.1
     passes = [bench.row_beats(scores, masked, normalise=second) for second in (False, True)]
     tiles = len(passes[0]["last"])
-    result = run_bulk(
-        design_for("softmax", bench), {"i": passes}, {"o": 2 * tiles}, traffic=Traffic(idle=0.2, stall=0.3)
-    )
+    result = run_bulk(bench.verilog(), {"i": passes}, {"o": 2 * tiles}, traffic=Traffic(idle=0.2, stall=0.3))
     assert np.array_equal(result.outputs["o"]["p"][tiles:].reshape(-1)[: len(scores)], softmax(scores, masked))
 
 

@@ -9,7 +9,6 @@ from bit2rack.golden.tensor_core import compute
 from bit2rack.rtl.toolkit.ports import Field, StreamPort
 from bit2rack.tb.benches.matrix_stimulus import FLAVOURS, random_product
 from bit2rack.tb.catalog import bench_for
-from bit2rack.tb.regression.design_source import design_for
 from bit2rack.tb.sim.bulk import Traffic, run_bulk
 from bit2rack.tb.sim.payload import pack, pack_beat, unpack, unpack_beat
 
@@ -41,7 +40,7 @@ def test_every_flavour_survives_gaps_and_backpressure(simulator, side):
     products = [random_product(rng, datapath, (side, side, 128), flavour=f) for f in FLAVOURS * (2 * side)]
     expected = np.concatenate([compute(product, datapath).reshape(-1) for product in products])
     result = run_bulk(
-        design_for("nvfp4_mac", BENCH), {"i": map(BENCH.beats, products)}, {"o": len(expected)},
+        BENCH.verilog(), {"i": map(BENCH.beats, products)}, {"o": len(expected)},
         simulator=simulator, traffic=Traffic(idle=0.3, stall=0.5, seed=5),
     )  # fmt: skip
     assert np.array_equal(result.outputs["o"]["d"], expected)
@@ -50,4 +49,4 @@ def test_every_flavour_survives_gaps_and_backpressure(simulator, side):
 
 def test_a_missing_result_is_an_error():
     with pytest.raises(CheckFailed, match="moved 0 beats on m_axis, not 1"):
-        run_bulk(design_for("nvfp4_mac", BENCH), {}, {"o": 1})
+        run_bulk(BENCH.verilog(), {}, {"o": 1})

@@ -14,21 +14,20 @@ from bit2rack.tb.catalog import BENCHES
 from bit2rack.tb.coverage import api
 from bit2rack.tb.coverage.join import Measured, join
 from bit2rack.tb.coverage.plan import Plan, load_plan
-from bit2rack.tb.coverage.plan_check import TEST_NAMES, bins_by_build, plan_faults
+from bit2rack.tb.coverage.plan_check import TEST_NAMES, bins_by_build, plan_faults, proof_names
 from bit2rack.tb.coverage.points import Point, line_points, read_line_counts, toggle_points
 from bit2rack.tb.env.bench import Stimulus
 from bit2rack.tb.env.ledger import Request, TestSpec
 from bit2rack.tb.env.run import run_bench
-from bit2rack.tb.regression.design_source import design_for
 from bit2rack.tb.sim.verilog import Verilog
 
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.mark.parametrize("block", BENCHES)
+@pytest.mark.parametrize("block", BENCHES.values(), ids=BENCHES)
 def test_every_name_in_a_plan_exists_and_every_bin_has_a_feature(block):
     plan = load_plan(block)
-    assert list(plan_faults(plan, bins_by_build(block, plan))) == []
+    assert list(plan_faults(plan, bins_by_build(block, plan), proof_names(block))) == []
     for check in (check for feature in plan.features.values() for check in feature.checks):
         file, name = check.split("::")
         assert re.search(rf"^def {name}\(", (ROOT / file).read_text(), re.MULTILINE), check
@@ -53,7 +52,7 @@ def points(hit, missed):
 
 
 def joined(plan=None, runs=(GOOD,), lines=(20, 0), toggles=(20, 0)):
-    return join(plan or small_plan(), BINS, list(runs), points(*lines), points(*toggles))
+    return join(plan or small_plan(), BINS, [], list(runs), points(*lines), points(*toggles))
 
 
 @pytest.mark.parametrize(
@@ -136,10 +135,11 @@ def test_each_port_bit_is_two_points_named_by_its_field():
 
 
 def test_only_transferred_beats_toggle_the_payload():
-    bench = load_plan("sparse_decompressor").builds["fp6"].bench("sparse_decompressor")
+    block = BENCHES["sparse_decompressor"]
+    bench = load_plan(block).builds["fp6"].bench(block)
     beats = [{"values": 0, "metadata": 4, "last": n >= 10} for n in range(20)]
     bench.directed = partial(Stimulus, {"i": beats}, len(beats))
-    design, tests = design_for("sparse_decompressor", bench), [TestSpec("gaps", "directed", "random", "random")]
+    design, tests = bench.verilog(), [TestSpec("gaps", "directed", "random", "random")]
     outcome = run_bench("icarus", design, Request(bench, design.streams, tests, 1, 1, code_coverage=True))
     assert outcome.failure is None
     each = {"tvalid": (1, 1), "tready": (1, 1), "tdata": (0, 0), "tlast": (1, 0)}

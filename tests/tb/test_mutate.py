@@ -8,11 +8,12 @@ import bit2rack
 from bit2rack.cli.main import run
 from bit2rack.common.presets import Design
 from bit2rack.tb.benches.sparse_decompressor.bench import SparseDecompressorBench
+from bit2rack.tb.benches.tensor_core.bench import TensorCoreBench
 from bit2rack.tb.catalog import BENCHES, bench_for
 from bit2rack.tb.env.ledger import Request, matching_tests
+from bit2rack.tb.mutation.builds import builds_of
 from bit2rack.tb.mutation.equivalence import prove_in_block, prove_in_module, prove_in_pipeline
 from bit2rack.tb.mutation.netlist import apply, draw
-from bit2rack.tb.mutation.sizes import builds_of
 from bit2rack.tb.mutation.trial import run_trials
 from bit2rack.tb.sim.verilog import Verilog, to_verilog
 
@@ -75,8 +76,8 @@ def test_a_simulator_that_stops_is_no_kill(trial_parts):
         "endmodule", "always @(posedge clk) if (mutant == 99) $finish;\nendmodule", 1
     )
     trials = run_trials("icarus", replace(design, files={"mutants.v": text}), request, [99, 98])
-    assert trials[99].trouble and not trials[99].kill
-    assert not trials[98].trouble and not trials[98].kill
+    assert trials[99].inconclusive and not trials[99].kill
+    assert not trials[98].inconclusive and not trials[98].kill
 
 
 def one_mutant(trial_parts, verilog, module, cell, port, bit, mode):
@@ -170,11 +171,11 @@ def test_a_proof_through_the_pipeline_follows_each_beat(trial_parts, cell, port,
 
 
 def test_builds_follow_the_preset_and_the_user():
-    assert {b.parameters.family for b in builds_of(Design.of(), "tensor_core")} == {"fp4", "fp8", "16bit", "tf32"}
-    assert "fp4" not in {b.parameters.family for b in builds_of(Design.of("hopper"), "tensor_core")}
-    chosen = builds_of(Design.of(overrides=["tensor_core.family=fp8", "tensor_core.rows=3"]), "tensor_core")
+    assert {b.parameters.family for b in builds_of(Design.of(), TensorCoreBench)} == {"fp4", "fp8", "16bit", "tf32"}
+    assert "fp4" not in {b.parameters.family for b in builds_of(Design.of("hopper"), TensorCoreBench)}
+    chosen = builds_of(Design.of(overrides=["tensor_core.family=fp8", "tensor_core.rows=3"]), TensorCoreBench)
     assert {(b.parameters.family, b.parameters.rows) for b in chosen} == {("fp8", 3)}
-    assert all(builds_of(Design.of(), block) for block in BENCHES)
+    assert all(builds_of(Design.of(), block) for block in BENCHES.values())
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ import pytest
 
 from bit2rack import verify
 from bit2rack.tb.regression import verify as flow
-from bit2rack.tb.regression.run import Reply, _rerun_line
+from bit2rack.tb.regression.run import RunReport, _rerun_line
 from bit2rack.tb.regression.triage import normalised
 
 QUICK = {"sim": "icarus", "test": "random_idle_none_stall_none", "transactions": 2}
@@ -36,9 +36,9 @@ def pretend(real_run, monkeypatch):
         def run_each(_work, jobs, on_result, **_):
             replies = []
             for job in jobs:
-                own = {"block": job.block, "preset": job.design.preset, "sim": job.sim, "seed": job.seed}
+                own = {"block": job.bench.name, "preset": job.design.preset, "sim": job.sim, "seed": job.seed}
                 run = replace(real_run, **own, rerun=_rerun_line(job, job.globs), **changes(job))
-                replies.append(Reply(replace(run, passed=not run.failure), job.is_repeat, True, None))
+                replies.append(RunReport(replace(run, passed=not run.failure), job.is_repeat, True, None))
                 on_result(replies[-1])
             seen.extend(jobs)
             return replies

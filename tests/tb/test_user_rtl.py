@@ -245,7 +245,7 @@ def test_a_design_replaces_only_the_build_that_is_chosen(monkeypatch):
     overrides = ["tensor_core.rows=1", "tensor_core.cols=1", "tensor_core.k_fp4=64"]
     ours = shipped_blocks("rubin")
     # Measuring the other builds is the drift test's work, and slow.
-    monkeypatch.setattr("bit2rack.tb.regression.characterize._our_timings", lambda *_: ours.blocks)
+    monkeypatch.setattr("bit2rack.tb.regression.characterize._generated_timings", lambda *_: ours.blocks)
     top, files = verilog_of("tensor_core", overrides)
     timing = characterize("tensor_core", rtl=files, top=top, ulps=0, overrides=overrides).blocks["tensor_core"]
     assert timing.rates == ours.blocks["tensor_core"].rates | {"fp4_macs_per_cycle": 64}

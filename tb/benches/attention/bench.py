@@ -2,18 +2,21 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from ....common.blocks_file import BlockTiming
 from ....common.formats import BF16, FORMATS, FP32
+from ....common.parameters.attention import ATTENTION
 from ....common.presets import Setting, settings_of
 from ....golden.attention import Head, attend
 from ....golden.numbers import encode
 from ....rtl.attention import Attention
 from ...env.bench import Bench, Cover, Covers, PairCover, Stimulus, Trace, either, interval_cycles
 from ...env.checker import Checker, InOrder, Mismatch
+from ...env.sizes import MutationSizes, Settings, SynthesisSizes
 from ...env.ulps import FLOATS, Floats
 from ...sim.payload import Beat, Beats, split_beats
 from ..bit_patterns import near_tie_factor, one_bit_off
@@ -24,9 +27,14 @@ _FLOOD_BLOCKS = 12
 
 
 class AttentionBench(Bench):
+    name = "attention"
+    presets = ATTENTION
     rtl = Attention
+    plan = Path(__file__).with_name("plan.toml")
+    small: ClassVar[Settings] = {"head_dim": 32, "max_keys": 70}
+    mutation = MutationSizes(builds=[{"sparse": True, "exp_unit.lanes": 2}], too_large_to_flatten=True)
+    synthesis = SynthesisSizes(everyday_size=True, by_module=True)
     rounds_floats = True
-    small: ClassVar[dict[str, Setting]] = {"head_dim": 32, "max_keys": 70}
     transactions = 1
     read_in_place = ("q",)
 

@@ -1,20 +1,23 @@
 """The bench of `counted_write`."""
 
 from collections.abc import Iterable
+from pathlib import Path
 from random import Random
 from typing import Any, ClassVar
 
 import numpy as np
 
 from ....common.blocks_file import BlockTiming
-from ....common.parameters.counted_write import COUNTER_STRIDE_BYTES, GRANULE_BYTES, Kind, Status
-from ....common.presets import Setting, settings_of
+from ....common.parameters.counted_write import COUNTED_WRITE, COUNTER_STRIDE_BYTES, GRANULE_BYTES, Kind, Status
+from ....common.presets import settings_of
 from ....rtl.counted_write import CountedWrite
 from ...env.bench import Bench, Cover, Covers, PairCover, Stimulus, Trace, either, interval_cycles
 from ...env.checker import Checker, Observed, Peer, Reply
+from ...env.sizes import Settings
 from ...sim.payload import Beat
 from ..bit_patterns import one_bit_off, run_word
 from .checker import CountedWriteChecker
+from .proofs import PROOFS
 
 _PROBE_MEMORY_CYCLES = 1
 
@@ -147,8 +150,12 @@ class _Script:
 
 
 class CountedWriteBench(Bench):
+    name = "counted_write"
+    presets = COUNTED_WRITE
     rtl = CountedWrite
-    small: ClassVar[dict[str, Setting]] = {"credits": 8, "slots": 8}
+    plan = Path(__file__).with_name("plan.toml")
+    small: ClassVar[Settings] = {"credits": 8, "slots": 8}
+    proofs = PROOFS
     transactions = 22
     always_ready = ("commit",)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from ....common.blocks_file import BlockTiming
 from ....common.exp_table import SEGMENTS, ExpTable, load_table
 from ....common.formats import FORMATS, FP16, FP32, Format
-from ....common.parameters.attention import EXP_FORMATS, ExpUnitParameters
+from ....common.parameters.attention import EXP_FORMATS, EXP_UNIT, ExpUnitParameters
 from ....common.presets import settings_of
 from ....golden.exp_unit import DROPPED_BITS, exp2, polynomial, unrounded
 from ....golden.numbers import code_dtype, decode, encode, largest_code
@@ -27,6 +28,7 @@ from ...env.bench import (
     shuffled_together,
 )
 from ...env.checker import Checker, InOrder
+from ...env.sizes import MutationSizes, SynthesisSizes
 from ...env.ulps import FLOATS, Floats
 from ...sim.payload import Beat, Beats, split_beats
 from ..bit_patterns import one_bit_off, runs
@@ -39,7 +41,12 @@ _OUTCOMES = ("underflow", "below_normal", "integer", "positive_fraction", "negat
 
 
 class ExpUnitBench(Bench):
+    name = "exp_unit"
+    presets = EXP_UNIT
     rtl = ExpUnit
+    plan = Path(__file__).with_name("plan.toml")
+    mutation = MutationSizes(builds=[{"lanes": 2}], shared_modules=["exp_lane"])
+    synthesis = SynthesisSizes(by_module=True, placed=[{"lanes": 1}])
     rounds_floats = True
     transactions = 48
 

@@ -1,12 +1,14 @@
 """The bench of `nvfp4_mac`."""
 
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ....common.blocks_file import BlockTiming
 from ....common.formats import FP32
+from ....common.parameters.matrix import NVFP4_MAC
 from ....common.presets import settings_of
 from ....golden.numbers import largest_code
 from ....golden.nvfp4_mac import nvfp4_mac
@@ -15,14 +17,23 @@ from ....golden.tensor_core import Product
 from ....rtl.nvfp4_mac import Nvfp4Mac
 from ...env.bench import Bench, Cover, Covers, Stimulus, Trace, change_of, interval_cycles, latency_cycles
 from ...env.checker import Checker, InOrder
+from ...env.sizes import DoubledK, SynthesisSizes
 from ...env.ulps import FLOATS, Floats
 from ...sim.payload import Beat, Beats, split_beats
 from ..matrix_stimulus import VALUE_CLASSES, directed_products, random_product, value_classes
 from ..tensor_core.tiling import mode_fields, mode_of
 
+MXFP4_CELL = {"k": 64, "scale": "ue8m0"}
+
 
 class Nvfp4MacBench(Bench):
+    name = "nvfp4_mac"
+    presets = NVFP4_MAC
     rtl = Nvfp4Mac
+    plan = Path(__file__).with_name("plan.toml")
+    synthesis = SynthesisSizes(
+        placed=[MXFP4_CELL], doubled_k=DoubledK(label="FP4, `nvfp4_mac`, 64 to 128", single={"k": 64}, double={})
+    )
     rounds_floats = True
 
     def beats(self, product: Product, step: int = 0) -> Beats:

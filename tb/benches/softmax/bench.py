@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ....common.blocks_file import BlockTiming
 from ....common.formats import BF16, FP32
+from ....common.parameters.attention import SOFTMAX
 from ....common.presets import settings_of
 from ....golden.numbers import decode, encode
 from ....golden.softmax import DISCARD, OnlineSoftmax
@@ -20,12 +22,13 @@ from ...env.bench import (
     Stimulus,
     Trace,
     either,
+    interleaving,
     interval_cycles,
     latency_cycles,
     shuffled_together,
-    turns,
 )
 from ...env.checker import Checker, InOrder
+from ...env.sizes import MutationSizes, SynthesisSizes
 from ...env.ulps import FLOATS, Floats
 from ...sim.payload import Beat, Beats, split_beats
 from ..bit_patterns import one_bit_off
@@ -39,7 +42,17 @@ _LARGEST = float(np.finfo(np.float32).max)
 
 
 class SoftmaxBench(Bench):
+    name = "softmax"
+    presets = SOFTMAX
     rtl = Softmax
+    plan = Path(__file__).with_name("plan.toml")
+    mutation = MutationSizes(
+        builds=[
+            {"tile": 4, "sum_bits": 6, "sparse": True, "exp_unit.lanes": 1},
+            {"tile": 4, "sum_bits": 6, "exp_format": "fp32", "exp_unit.lanes": 2},
+        ]
+    )
+    synthesis = SynthesisSizes(by_module=True)
     rounds_floats = True
     transactions = 18
 
@@ -168,7 +181,7 @@ class SoftmaxBench(Bench):
         metadata = Cover("metadata", "o", nibbles, lambda beat: [f"{n:x}" for n in beat["metadata"]])
         return [
             *[metadata] * self.parameters.sparse,
-            *[turns()] * (self.parameters.rows > 1),
+            *[interleaving()] * (self.parameters.rows > 1),
             *[PairCover("overflow", "o", ("nan",), overflow)] * can_overflow,
             either("last", "i", ("more_to_come", "last"), lambda beat: beat["last"]),
             Cover("maximum", "o", maxima, lambda beat: value_classes(beat["maximum"], FP32)),

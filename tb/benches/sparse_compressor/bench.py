@@ -1,18 +1,20 @@
 """The bench of `sparse_compressor`."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ....common.blocks_file import BlockTiming
 from ....common.formats import FORMATS, Format
-from ....common.parameters.attention import COMPRESSION_MODES
+from ....common.parameters.attention import COMPRESSION_MODES, SPARSE
 from ....common.presets import settings_of
 from ....golden.numbers import decode, encode, largest_code
 from ....golden.sparse_compressor import compress, row_maximum
 from ....rtl.sparse_compressor import SparseCompressor, lane_bits
 from ...env.bench import Bench, Cover, Covers, Stimulus, Trace, either, interval_cycles, latency_cycles
 from ...env.checker import Checker, InOrder
+from ...env.sizes import MutationSizes
 from ...sim.payload import Beat, split_beats
 from ..bit_patterns import one_bit_off
 from ..matrix_stimulus import VALID_NIBBLES, value_classes
@@ -55,7 +57,11 @@ class SparseBench(Bench):
 
 
 class SparseCompressorBench(SparseBench):
+    name = "sparse_compressor"
+    presets = SPARSE
     rtl = SparseCompressor
+    plan = Path(__file__).with_name("plan.toml")
+    mutation = MutationSizes(builds=[{"lanes": 8}])
 
     def directed(self) -> Stimulus:
         """Each corner as a row of ties, then the corners side by side in each mode under each mask of a group."""

@@ -1,20 +1,29 @@
 """The bench of `sparse_decompressor`."""
 
+from pathlib import Path
+
 import numpy as np
 
+from ....common.parameters.attention import SPARSE
 from ....golden.sparse_decompressor import decompress
 from ....golden.sparsity import valid_metadata
 from ....rtl.sparse_compressor import lane_bits
 from ....rtl.sparse_decompressor import SparseDecompressor
 from ...env.bench import Cover, Covers, Stimulus
 from ...env.checker import Checker, InOrder
+from ...env.sizes import MutationSizes, SynthesisSizes
 from ...sim.payload import Beat, split_beats
 from ..matrix_stimulus import VALID_NIBBLES
 from ..sparse_compressor.bench import SparseBench, corner_codes
 
 
 class SparseDecompressorBench(SparseBench):
+    name = "sparse_decompressor"
+    presets = SPARSE
     rtl = SparseDecompressor
+    plan = Path(__file__).with_name("plan.toml")
+    mutation = MutationSizes(builds=[{"lanes": 8}])
+    synthesis = SynthesisSizes(placed=[{}])
 
     def directed(self) -> Stimulus:
         """Every nibble, valid or not, in every group."""

@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 
 from ....common.blocks_file import BlockTiming
 from ....common.formats import FP32
+from ....common.parameters.matrix import TENSOR_CORE
 from ....common.presets import Setting, settings_of
 from ....golden.operands import Operand
 from ....golden.tensor_core import Product, compute
@@ -19,22 +21,45 @@ from ...env.bench import (
     Covers,
     Stimulus,
     Trace,
+    interleaving,
     interval_cycles,
     latency_cycles,
     shuffled_together,
-    turns,
 )
 from ...env.checker import Checker, InOrder
+from ...env.sizes import DoubledK, MutationSizes, Settings, SynthesisSizes
 from ...env.ulps import FLOATS, Floats
 from ...sim.payload import Beat, split_beats
 from ..matrix_stimulus import VALUE_CLASSES, classes_of, directed_products, random_product, valid_nibbles, value_classes
 from .tiling import Tiling, mode_of
 
+_ONE_CELL = {"rows": 1, "cols": 1}
+
 
 class TensorCoreBench(Bench):
+    name = "tensor_core"
+    presets = TENSOR_CORE
     rtl = TensorCore
+    plan = Path(__file__).with_name("plan.toml")
+    small: ClassVar[Settings] = {"rows": 2, "cols": 2}
+    mutation = MutationSizes(
+        builds=[
+            {"family": "fp4", "sparse": True, "k_fp4_sparse": 128},
+            {"family": "fp8", "k_fp8": 32, **_ONE_CELL},
+            {"family": "16bit", **_ONE_CELL},
+            {"family": "tf32", "sparse": True, **_ONE_CELL},
+        ]
+    )
+    synthesis = SynthesisSizes(
+        everyday_size=True,
+        by_module=True,
+        doubled_k=DoubledK(
+            label="FP8, 1 x 1 `tensor_core`, 32 to 64",
+            single={"family": "fp8", **_ONE_CELL, "k_fp8": 32},
+            double={"family": "fp8", **_ONE_CELL},
+        ),
+    )
     rounds_floats = True
-    small: ClassVar[dict[str, Setting]] = {"rows": 2, "cols": 2}
     transactions = 11
 
     def variants(self) -> list[Bench]:
@@ -129,7 +154,7 @@ class TensorCoreBench(Bench):
         covers = [
             Cover("a", "i", sorted(operand_classes), classes("a", "a")),
             Cover("c", "i", VALUE_CLASSES, classes("c", "result")),
-            turns(),
+            interleaving(),
             choice("a_format", arithmetic.formats),
             choice("b_format", arithmetic.formats),
             choice("scale_format", arithmetic.scale_formats),

@@ -2,19 +2,23 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from random import Random
 from typing import Any, ClassVar
 
 import numpy as np
 
 from ....common.blocks_file import BlockTiming
-from ....common.presets import Setting, settings_of
+from ....common.parameters.tile_scheduler import TILE_SCHEDULER
+from ....common.presets import settings_of
 from ....golden.tile_scheduler import Tile
 from ....rtl.tile_scheduler import TileScheduler
 from ...env.bench import Bench, Cover, Covers, PairCover, Stimulus, Trace, interval_cycles
 from ...env.checker import Checker, Observed, Peer, Reply
+from ...env.sizes import Settings
 from ...sim.payload import Beat
 from .checker import LaunchChecker, beat_of, tile_of
+from .proofs import PROOFS
 
 _PROBE_TILE_CYCLES = 12
 _DIRECTED_WAKES = 20
@@ -48,8 +52,12 @@ class _Surroundings:
 
 
 class TileSchedulerBench(Bench):
+    name = "tile_scheduler"
+    presets = TILE_SCHEDULER
     rtl = TileScheduler
-    small: ClassVar[dict[str, Setting]] = {"slots": 4, "entries": 8, "waiters": 2, "wake_bits": 4}
+    plan = Path(__file__).with_name("plan.toml")
+    small: ClassVar[Settings] = {"slots": 4, "entries": 8, "waiters": 2, "wake_bits": 4}
+    proofs = PROOFS
     transactions = 54
     always_ready = ("done", "wake")
 

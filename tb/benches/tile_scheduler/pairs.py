@@ -13,7 +13,6 @@ from ...env.bench import Stimulus
 from ...env.checker import Peer, Reply
 from ...env.ledger import Request, TestSpec
 from ...env.run import run_bench
-from ...sim.verilog import to_verilog
 from .bench import TileSchedulerBench
 
 
@@ -57,7 +56,7 @@ class _PairBench(TileSchedulerBench):
 def makespans(parameters: TileSchedulerParameters, pairs: Sequence[Pair], simulator: str) -> list[tuple[int, int]]:
     """For each pair, the cycles from its first tile's arrival to its last `done`: by whole grid, and by tile."""
     bench = _PairBench(parameters, pairs)
-    design = to_verilog(bench.block(), "tile_scheduler")
+    design = bench.verilog()
     tests = [TestSpec(name, "probe") for name in bench.runs]
     outcome = run_bench(simulator, design, Request(bench, design.streams, tests, seed=1, transactions=0))
     if outcome.failure:

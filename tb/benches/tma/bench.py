@@ -3,18 +3,20 @@
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 from random import Random
 from typing import Any, ClassVar
 
 import numpy as np
 
 from ....common.blocks_file import BlockTiming
-from ....common.parameters.tma import ALIGNMENT_BYTES, MAX_BOX, MAX_RANK, STRIDE_BITS, TmaError, TmaParameters
-from ....common.presets import Setting, settings_of
+from ....common.parameters.tma import ALIGNMENT_BYTES, MAX_BOX, MAX_RANK, STRIDE_BITS, TMA, TmaError, TmaParameters
+from ....common.presets import settings_of
 from ....golden.tma import Copy, Descriptor, DescriptorCache, Shape, requests
 from ....rtl.tma import Tma
 from ...env.bench import Bench, Cover, Covers, PairCover, Stimulus, Trace, either, interval_cycles
 from ...env.checker import Checker, InOrder, Observed, Peer, Reply
+from ...env.sizes import Settings
 from ...sim.payload import Beat
 from ..bit_patterns import run_word
 from .beats import copy_beat, copy_of, descriptor_beat, descriptor_of
@@ -95,8 +97,11 @@ def _broken(random: Random, copy: Copy) -> Copy:
 
 
 class TmaBench(Bench):
+    name = "tma"
+    presets = TMA
     rtl = Tma
-    small: ClassVar[dict[str, Setting]] = {"cache_entries": 4}
+    plan = Path(__file__).with_name("plan.toml")
+    small: ClassVar[Settings] = {"cache_entries": 4}
 
     def _directed_descriptors(self) -> list[Descriptor]:
         row_elements = self.parameters.request_bytes // 2

@@ -1,6 +1,6 @@
-"""The Verilog that a bench runs on: ours, or a user's."""
+"""A user's Verilog, fitted to the bench of the block that it implements."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,15 +8,14 @@ from ...common.errors import InputError, require_choice, require_range
 from ...common.files import PathLike
 from ...common.presets import Design
 from ...rtl.toolkit.ports import stream_ports
-from ..catalog import BENCHES, bench_for
 from ..env.bench import Bench
-from ..env.ledger import Leeway
+from ..env.ledger import Tolerance
 from ..sim.builds import SIMULATORS
-from ..sim.verilog import Verilog, to_verilog
-from ..user_rtl.module_ports import module_ports
-from ..user_rtl.port_map import IDENTIFIER, PortMap, load_port_map
-from ..user_rtl.sources import WRAPPER_FILE, Sources
-from ..user_rtl.wrapper import WRAPPER_TOP, wrapper_for
+from ..sim.verilog import Verilog
+from .module_ports import module_ports
+from .port_map import IDENTIFIER, PortMap, load_port_map
+from .sources import WRAPPER_FILE, Sources
+from .wrapper import WRAPPER_TOP, wrapper_for
 
 RtlFiles = PathLike | Iterable[PathLike]
 
@@ -27,11 +26,11 @@ _DEFAULT_MAX_LATENCY_CYCLES = 1000
 class UserRtl:
     """It stands for the build that `generate` writes for the same parameters, never for a smaller one."""
 
-    words: list[str]
+    options: list[str]
     """The options that name this design on a command line."""
     top: str
     verilog: Verilog
-    leeway: Leeway
+    tolerance: Tolerance
 
     @classmethod
     def of(
@@ -39,7 +38,7 @@ class UserRtl:
         rtl: RtlFiles,
         top: str | None,
         design: Design,
-        blocks: list[str],
+        benches: Sequence[type[Bench]],
         simulators: Iterable[str],
         *,
         port_map: PathLike | None = None,
@@ -54,26 +53,25 @@ class UserRtl:
             if given:
                 raise InputError(f"{given[0][0]} is for your own design, and needs --rtl and --top")
             return None
-        if not paths or top is None or len(blocks) != 1:
+        if not paths or top is None or len(benches) != 1:
             raise InputError("--rtl and --top go together, with the one block that they implement")
         if not IDENTIFIER.fullmatch(top) or "$" in top:
             raise InputError(f"--top must be a Verilog module name, not {top!r}")
-        bench = bench_for(design, blocks[0], full_size=True)
-        leeway = _leeway(blocks[0], ulps, max_latency)
+        bench = benches[0].of(design, full_size=True)
+        tolerance = _tolerance(bench, ulps, max_latency)
         mapping = PortMap() if port_map is None else load_port_map(port_map)
         words = [str(word) for pair in [*(("--rtl", path) for path in paths), *given] for word in pair]
-        return cls(words, top, _fitted(Sources.read(paths), top, mapping, bench, simulators), leeway)
+        return cls(words, top, _fitted(Sources.read(paths), top, mapping, bench, simulators), tolerance)
 
 
-def _leeway(block: str, ulps: int | None, max_latency: int | None) -> Leeway:
+def _tolerance(bench: Bench, ulps: int | None, max_latency: int | None) -> Tolerance:
     if ulps is not None:
         require_range("--ulps", ulps, 0)
-        if not BENCHES[block].rounds_floats:
-            others = ", ".join(name for name, bench in BENCHES.items() if bench.rounds_floats)
-            raise InputError(f"--ulps has no meaning for {block}, which rounds nothing; it is for {others}")
+        if not bench.rounds_floats:
+            raise InputError(f"--ulps has no meaning for {bench.name}, which rounds nothing")
     cycles = _DEFAULT_MAX_LATENCY_CYCLES if max_latency is None else max_latency
     require_range("--max-latency", cycles, 0)
-    return Leeway(ulps, cycles)
+    return Tolerance(ulps, cycles)
 
 
 def _fitted(sources: Sources, top: str, port_map: PortMap, bench: Bench, simulators: Iterable[str]) -> Verilog:
@@ -87,9 +85,9 @@ def _fitted(sources: Sources, top: str, port_map: PortMap, bench: Bench, simulat
     return Verilog(WRAPPER_TOP, sources.files | {WRAPPER_FILE: wrapper}, streams)
 
 
-def leeway_for(user_rtl: UserRtl | None) -> Leeway | None:
-    return user_rtl.leeway if user_rtl else None
+def tolerance_for(user_rtl: UserRtl | None) -> Tolerance | None:
+    return user_rtl.tolerance if user_rtl else None
 
 
-def design_for(block: str, bench: Bench, user_rtl: UserRtl | None = None) -> Verilog:
-    return user_rtl.verilog if user_rtl else to_verilog(bench.block(), block)
+def verilog_for(bench: Bench, user_rtl: UserRtl | None) -> Verilog:
+    return user_rtl.verilog if user_rtl else bench.verilog()

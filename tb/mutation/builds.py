@@ -1,0 +1,26 @@
+"""The builds that a block's mutants are spread over, and the modules that get none."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+from ...common.errors import InputError
+from ...common.presets import Design, overrides_for
+from ..catalog import BENCHES
+from ..env.bench import Bench
+
+
+def modules_of_other_blocks(bench: Bench) -> list[str]:
+    """What belongs to another block is mutated under that block's bench, which alone can reach all of it."""
+    others = [other for other in BENCHES.values() if not isinstance(bench, other)]
+    return [name for other in others for name in (other.name, *other.mutation.shared_modules)]
+
+
+def builds_of(design: Design, block: type[Bench]) -> list[Bench]:
+    """What the user has set holds in each, and a build that the preset or those settings rule out is dropped."""
+    benches = {}
+    for settings in block.mutation.builds:
+        overrides = overrides_for(block.name, settings) | dict(design.overrides)
+        with suppress(InputError):
+            bench = block.of(replace(design, overrides=overrides))
+            benches.setdefault(bench.parameters, bench)
+    return list(benches.values()) or [block.of(design)]

@@ -1,0 +1,141 @@
+"""Importing a user's Python for the length of one command.
+
+Each command imports it afresh and forgets it afterwards. Otherwise a notebook would go on building the design that it
+first imported, while the simulator, which is a new process, ran the edited bench.
+"""
+
+import importlib
+import re
+import sys
+import sysconfig
+import traceback
+from functools import cached_property
+from importlib.util import find_spec
+from pathlib import Path
+from types import ModuleType, TracebackType
+from typing import Self
+
+from ...common.errors import CheckFailed, InputError
+
+_OUR_LAYERS = ("bit2rack", "cli", "common", "golden", "rtl", "system_model", "tb")
+_FRAME = re.compile(r'^ *File "(.+)", line (\d+)', re.MULTILINE)
+
+
+class UserCode:
+    """A context manager. An exception from the user's code leaves it as an `InputError` that names the line."""
+
+    def __init__(self) -> None:
+        self._places: list[Path] = []
+        """The folders and the single modules that hold the user's code."""
+        self._set_aside: dict[str, ModuleType] = {}
+
+    def __enter__(self) -> Self:
+        self._old_modules, self._old_path = set(sys.modules), list(sys.path)
+        return self
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: TracebackType | None) -> None:
+        if not self._places:
+            return
+        for name, file in _source_files().items():
+            if self._is_new(name) and self._is_users(file):
+                del sys.modules[name]
+        sys.modules.update(self._set_aside)
+        sys.path[:] = self._old_path
+        if not isinstance(error, Exception) or isinstance(error, InputError | CheckFailed):
+            return
+        if place := self._place_of(error):
+            raise InputError(f"{place}: {_describe(error)}") from error
+
+    def import_file(self, path: Path) -> ModuleType:
+        """The file can import its neighbours, as it could if it were run. In a package, it is imported as a part."""
+        if path.suffix != ".py" or "." in path.stem:
+            raise InputError(f"{path} cannot be imported: a block's file is named NAME.py, with no other dot")
+        if not path.is_file():
+            raise InputError(f"cannot read {path}: there is no such file")
+        file = path.resolve()
+        folder = file.parent
+        while (folder / "__init__.py").is_file() and folder != folder.parent:
+            folder = folder.parent
+        parts = [part for part in file.relative_to(folder).with_suffix("").parts if part != "__init__"]
+        if folder not in self._places:
+            sys.path.insert(0, str(folder))  # simulators inherit the path
+            self._add_place(folder)
+        module = self._import(".".join(parts), str(path))
+        self._refuse_shared_names()
+        if module.__file__ is None or Path(module.__file__).resolve() != file:
+            raise InputError(f"{path} has the name of another Python module, {parts[0]}; rename it")
+        return module
+
+    def import_installed(self, name: str, origin: str) -> ModuleType:
+        spec = find_spec(name.partition(".")[0])
+        if spec is None:
+            raise InputError(f"{origin}: there is no module {name}")
+        for place in spec.submodule_search_locations or filter(None, [spec.origin]):
+            if Path(place).resolve() not in self._places:
+                self._add_place(Path(place).resolve())
+        return self._import(name, origin)
+
+    def _is_new(self, module: str) -> bool:
+        return module not in self._old_modules or module in self._set_aside
+
+    def _add_place(self, place: Path) -> None:
+        """Set aside what the caller had imported from there, since it may have been edited since."""
+        self._places.append(place)
+        for name, file in _source_files().items():
+            if not self._is_new(name) and file.is_relative_to(place) and self._is_users(file):
+                self._set_aside[name] = sys.modules.pop(name)
+
+    def _import(self, name: str, origin: str) -> ModuleType:
+        importlib.invalidate_caches()
+        # Bytecode is dated to the second, so it could hide an edit that a script makes.
+        old, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+        try:
+            return importlib.import_module(name)
+        except (Exception, SystemExit) as error:
+            raise InputError(f"{self._place_of(error) or origin}: {_describe(error)}") from error
+        finally:
+            sys.dont_write_bytecode = old
+
+    def _refuse_shared_names(self) -> None:
+        """One process has one module of a name, so a block could be given another block's helper."""
+        for name, file in _source_files().items():
+            if not self._is_new(name):
+                continue
+            choices = [place / each for place in self._places for each in (f"{name}.py", f"{name}/__init__.py")]
+            if len(found := [path for path in choices if path.is_file()]) > 1 and file in found:
+                raise InputError(f"{found[0]} and {found[1]} are both the module {name}; give each its own command")
+
+    @cached_property
+    def _libraries(self) -> list[Path]:
+        """The standard library, the folders of installed packages, and bit2rack itself."""
+        packages = [Path(entry) for entry in self._old_path if any(Path(entry).glob("*.dist-info"))]
+        ours = [Path(__file__).parents[2] / layer for layer in _OUR_LAYERS]
+        return [folder.resolve() for folder in (Path(sysconfig.get_path("stdlib")), *packages, *ours)]
+
+    def _is_users(self, file: Path) -> bool:
+        """A virtual environment may lie in the user's folder, and their package in one, so the nearest decides."""
+        around = [folder for folder in (*self._places, *self._libraries) if file.is_relative_to(folder)]
+        return not around or max(around, key=lambda folder: len(folder.parts)) not in self._libraries
+
+    def _place_of(self, error: BaseException) -> str | None:
+        """The last line of the user's that the error passed. A worker's traceback arrives only as text."""
+        for file, line in reversed(_FRAME.findall("".join(traceback.format_exception(error)))):
+            if Path(file).is_file() and self._is_users(Path(file).resolve()):
+                return f"{file}, line {line}"
+        return None
+
+
+def _source_files() -> dict[str, Path]:
+    """The file of each module that could be imported again."""
+    modules = {name: module for name, module in list(sys.modules.items()) if isinstance(module, ModuleType)}
+    files = {name: vars(module).get("__file__") for name, module in modules.items()}
+    return {
+        name: Path(file).resolve()
+        for name, file in files.items()
+        if file and file.endswith(".py") and name not in ("__main__", "__mp_main__")
+    }
+
+
+def _describe(error: BaseException) -> str:
+    message = error.msg if isinstance(error, SyntaxError) else str(error)
+    return " ".join([f"{type(error).__name__}:", *message.split()]).removesuffix(":")
