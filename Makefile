@@ -65,7 +65,7 @@ claims: $(INSTALLED) ## The tables of docs/claims.md
 	$(BIN)/python benchmarks/claims.py
 
 calibration: $(INSTALLED) ## Fit the shipped constants again after a change to the rack model or to the blocks
-	$(BIN)/bit2rack calibrate $(DATA)/measured --models $(DATA)/models -o system_model/calibration/shipped.json
+	$(BIN)/bit2rack calibrate $(DATA)/measured --models $(DATA)/models -o system_model/constants/shipped.json
 
 SIGNOFF := build/signoff
 SIGNOFF_REPORT = $(BIN)/bit2rack report --signoff $(SIGNOFF) -o $(SIGNOFF)/report.html

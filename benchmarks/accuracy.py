@@ -13,11 +13,11 @@ from functools import partial
 import numpy as np
 
 from bit2rack.common.jobs import run_jobs
-from bit2rack.system_model.calibration.calibrate import read_samples, without
 from bit2rack.system_model.calibration.fit import Sample, cross_validate, fit_stage, stages
-from bit2rack.system_model.calibration.store import Calibration, CalibrationFile
-from bit2rack.system_model.tables.kind import Context, Row
-from bit2rack.system_model.tables.predict import context_for
+from bit2rack.system_model.calibration.predict import context_for
+from bit2rack.system_model.calibration.stages import read_samples, without
+from bit2rack.system_model.calibration.tables.kind import Context, Row
+from bit2rack.system_model.constants.calibration_file import Calibration, CalibrationFile
 
 Errors = dict[tuple[str, str], list[float]]
 """By the table's measured column, and by group."""
@@ -36,7 +36,7 @@ def collect(errors: Errors, sample: Sample, predicted: np.ndarray, group: Callab
 
 def fitted_on(samples: list[Sample], context: Context) -> Context:
     for stage in stages([sample for sample in samples if sample.rows]):
-        context = context.under(Calibration(fit_stage(stage, context)))
+        context = context.with_calibration(Calibration(fit_stage(stage, context)))
     return context
 
 
@@ -58,7 +58,7 @@ def held_out(samples: list[Sample], context: Context, way: str, name: str) -> Er
 
 
 def in_folds(context: Context, stage: list[Sample]) -> Errors:
-    blind = context.under(Calibration(without(context.calibration.file, stage)))
+    blind = context.with_calibration(Calibration(without(context.calibration.file, stage)))
     errors: Errors = defaultdict(list)
     for sample, predicted in zip(stage, cross_validate(stage, blind, 5), strict=True):
         collect(errors, sample, predicted, lambda row: row.gpu)

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 from bit2rack import ablate, estimate, serve_trace, sweep, system
 from bit2rack.common.blocks_file import shipped_blocks
+from bit2rack.system_model.commands.sweep import estimate_options
 from bit2rack.system_model.hardware.catalog import load_system
 from bit2rack.system_model.power.draw import rated_w
-from bit2rack.system_model.search.sweep import estimate_options
 
 RUBIN, REVISED, CPX, GB200, GB300 = "vr-nvl72", "vr-nvl72-revised", "vr-nvl144-cpx", "gb200-nvl72", "gb300-nvl72"
 MLA_MOE, DENSE_GQA, HUGE_MOE = "deepseek-r1", "llama-3.1-70b", "hypothetical-2t-moe"

@@ -1,40 +1,31 @@
 """The commands that hold the rack model to measurements: `predict` and `calibrate`."""
 
 from collections.abc import Mapping
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Any
 
 import typer
 
-from .options import BlocksPath, CalibrationPath
-from .output import AsJson, finish, print_table, progress, say
+from ..system_model.commands.options import CalibrateOptions, PredictOptions
+from .flags import command
+from .output import finish, print_table, progress, say
 
 if TYPE_CHECKING:
-    from ..system_model.calibration.calibrate import CalibrateResult
-    from ..system_model.calibration.store import Errors
-    from ..system_model.tables.predict import Prediction
+    from ..system_model.commands.calibrate import CalibrateResult
+    from ..system_model.commands.predict import Prediction
+    from ..system_model.constants.calibration_file import Errors
 
 app = typer.Typer()
 
-Models = Annotated[Path | None, typer.Option(metavar="DIR", help="The folder in which a row's model is found.")]
-Output = Annotated[Path | None, typer.Option("--output", "-o", help="The file to write.")]
 
 _SHOWN_REASONS = 10
 
 
-@app.command()
-def predict(
-    table: Annotated[Path, typer.Argument(metavar="TABLE.csv")],
-    models: Models = None,
-    output: Output = None,
-    blocks: BlocksPath = None,
-    calibration: CalibrationPath = None,
-    as_json: AsJson = False,
-) -> None:
+@command(app, PredictOptions)
+def predict(arguments: dict[str, Any], as_json: bool) -> None:
     """Predict each row of a table of kernels, collectives, serving runs or training steps."""
-    from ..system_model.tables.predict import predict
+    from ..system_model.commands.predict import predict
 
-    result = predict(table, models=models, output=output, blocks=blocks, calibration=calibration)
+    result = predict(**arguments)
     finish(result, as_json, _show_prediction, passed=not result.unanswered)
 
 
@@ -49,23 +40,12 @@ def _show_prediction(result: "Prediction") -> None:
     say(f"Answered {result.answered:,} of {result.rows:,} rows of {result.kind}; {where}.")
 
 
-@app.command()
-def calibrate(
-    tables: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Folders of CSV tables, or the tables.")],
-    models: Models = None,
-    output: Output = None,
-    folds: Annotated[int, typer.Option(help="Of the cross-validation; 1 skips it.")] = 5,
-    blocks: BlocksPath = None,
-    calibration: CalibrationPath = None,
-    as_json: AsJson = False,
-) -> None:
+@command(app, CalibrateOptions)
+def calibrate(arguments: dict[str, Any], as_json: bool) -> None:
     """Fit the rack model's constants to measured tables. What they leave open stays as shipped."""
-    from ..system_model.calibration.calibrate import calibrate
+    from ..system_model.commands.calibrate import calibrate
 
-    result = calibrate(
-        tables, models=models, output=output, folds=folds, blocks=blocks, calibration=calibration, progress=progress
-    )
-    finish(result, as_json, _show_calibration)
+    finish(calibrate(**arguments, progress=progress), as_json, _show_calibration)
 
 
 def _show_calibration(result: "CalibrateResult") -> None:

@@ -26,7 +26,7 @@ def demo(
     as_json: AsJson = False,
 ) -> None:
     """Generate, verify and measure every block, then compare Vera Rubin with GB200 on those cycles."""
-    from ..system_model.api import estimate
+    from ..system_model.commands.estimate import estimate
     from ..tb.catalog import BENCHES
     from ..tb.ip.api import generate
     from ..tb.regression.characterize import characterize

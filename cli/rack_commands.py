@@ -1,90 +1,47 @@
 """The commands of the rack model: `system`, `model` and `estimate`."""
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Any
 
 import typer
 
-from ..system_model import defaults
-from . import options
-from .options import BlocksPath, CalibrationPath
-from .output import AsJson, finish, print_table, say
+from ..system_model.commands.options import EstimateOptions, ModelOptions, SystemOptions
+from .flags import command
+from .output import finish, print_table, say
 
 if TYPE_CHECKING:
-    from ..system_model.hardware.summary import SystemSummary
-    from ..system_model.inference.summary import Estimate
-    from ..system_model.models.summary import ModelSummary
+    from ..system_model.commands.estimate import Estimate
+    from ..system_model.commands.model import ModelSummary
+    from ..system_model.commands.system import SystemSummary
 
 app = typer.Typer()
 
 
-@app.command()
-def system(
-    name: Annotated[str, typer.Argument(help=options.SYSTEM_HELP)] = defaults.SYSTEM,
-    blocks: BlocksPath = None,
-    calibration: CalibrationPath = None,
-    as_json: AsJson = False,
-) -> None:
+@command(app, SystemOptions)
+def system(arguments: dict[str, Any], as_json: bool) -> None:
     """Show a system's figures, and its derived totals beside the published ones."""
-    from ..system_model import api
+    from ..system_model.commands.system import system
 
-    finish(api.system(name, blocks=blocks, calibration=calibration), as_json, _show_system)
+    finish(system(**arguments), as_json, _show_system)
 
 
-@app.command()
-def model(
-    name: Annotated[str, typer.Argument(metavar="MODEL", help=options.MODEL_HELP)],
-    context: Annotated[int, typer.Option(help="Tokens in the sequence.")] = defaults.CONTEXT,
-    kv_dtype: Annotated[str, typer.Option(help="bf16 or fp8.")] = defaults.KV_DTYPE,
-    blocks: BlocksPath = None,
-    calibration: CalibrationPath = None,
-    as_json: AsJson = False,
-) -> None:
+@command(app, ModelOptions)
+def model(arguments: dict[str, Any], as_json: bool) -> None:
     """Count a model's parameters and its KV cache."""
-    from ..system_model import api
+    from ..system_model.commands.model import model
 
-    result = api.model(name, context=context, kv_dtype=kv_dtype, blocks=blocks, calibration=calibration)
-    finish(result, as_json, _show_model)
+    finish(model(**arguments), as_json, _show_model)
 
 
-@app.command()
-def estimate(
-    model: options.Model = defaults.MODEL,
-    system: options.System = defaults.SYSTEM,
-    dtype: options.Dtype = None,
-    moe_dtype: options.MoeDtype = None,
-    kv_dtype: options.KvDtype = None,
-    isl: options.Isl = defaults.ISL,
-    osl: options.Osl = defaults.OSL,
-    concurrency: Annotated[int, typer.Option(help="Requests in flight.")] = defaults.CONCURRENCY,
-    length_spread: Annotated[float, typer.Option(help="Lengths are uniform from 1 - this to 1 times isl and osl.")] = 0,
-    queue: Annotated[bool, typer.Option("--queue", help="Let requests wait when the KV cache is full.")] = False,
-    tp: options.Tp = None,
-    pp: options.Pp = None,
-    attn_dp: options.AttnDp = None,
-    ep: options.Ep = None,
-    prefill_workers: Annotated[int | None, typer.Option(help="Workers that only prefill.")] = None,
-    decode_workers: Annotated[int | None, typer.Option(help="Workers that only decode, laid out by --tp.")] = None,
-    prefill_tp: options.PrefillWays = None,
-    prefill_pp: options.PrefillWays = None,
-    prefill_attn_dp: options.PrefillWays = None,
-    prefill_ep: options.PrefillWays = None,
-    draft_tokens: options.DraftTokens = 0,
-    acceptance: options.Acceptance = defaults.ACCEPTANCE,
-    engine: options.Engine = defaults.ENGINE,
-    sparse_attention: options.SparseAttention = False,
-    blocks: BlocksPath = None,
-    calibration: CalibrationPath = None,
-    as_json: AsJson = False,
-) -> None:
+@command(app, EstimateOptions)
+def estimate(arguments: dict[str, Any], as_json: bool) -> None:
     """Estimate TTFT, TPOT, tokens/s and memory.
 
     The worker has tp x attn-dp x pp GPUs. With none of them given, the fewest GPUs that fit are chosen.
     """
-    given = options.passed_on(locals())
-    from ..system_model import api
+    from ..system_model.commands.estimate import estimate
 
-    finish(api.estimate(**given), as_json, _show_estimate)
+    finish(estimate(**arguments), as_json, _show_estimate)
 
 
 def show_comparison(estimates: Sequence["Estimate"]) -> None:

@@ -1,55 +1,31 @@
 """The commands that take many estimates: `sweep` and `ablate`."""
 
-from functools import wraps
-from math import ceil, inf
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from math import ceil
+from typing import TYPE_CHECKING, Any
 
 import typer
 
-from ..system_model import defaults
-from . import options, rack_commands
-from .options import BlocksPath, CalibrationPath
-from .output import AsJson, finish, print_table, say
+from ..system_model.commands.options import EstimateOptions, SweepOptions
+from . import rack_commands
+from .flags import command
+from .output import finish, print_table, say
 
 if TYPE_CHECKING:
-    from ..system_model.search.ablate import Ablation
-    from ..system_model.search.deployments import Point
-    from ..system_model.search.sweep import SweepResult
+    from ..system_model.commands.ablate import Ablation
+    from ..system_model.commands.sweep import SweepResult
+    from ..system_model.inference.deployments import Point
 
 app = typer.Typer()
 
 _SHOWN_POINTS = 24
 
 
-@app.command()
-def sweep(
-    model: options.Model = defaults.MODEL,
-    system: options.System = defaults.SYSTEM,
-    dtype: options.Dtype = None,
-    moe_dtype: options.MoeDtype = None,
-    kv_dtype: options.KvDtype = None,
-    isl: options.Isl = defaults.ISL,
-    osl: options.Osl = defaults.OSL,
-    gpus: Annotated[int | None, typer.Option(help="Default: one rack or server.")] = None,
-    max_ttft_ms: Annotated[float, typer.Option(show_default="none")] = inf,
-    max_tpot_ms: Annotated[float, typer.Option(show_default="none")] = inf,
-    mode: Annotated[str, typer.Option(help="aggregated, disaggregated or both.")] = "both",
-    draft_tokens: options.DraftTokens = 0,
-    acceptance: options.Acceptance = defaults.ACCEPTANCE,
-    engine: options.Engine = defaults.ENGINE,
-    sparse_attention: options.SparseAttention = False,
-    output: Annotated[Path | None, typer.Option("--output", "--csv", "-o", help="Write the frontier as CSV.")] = None,
-    blocks: BlocksPath = None,
-    calibration: CalibrationPath = None,
-    scheduler: options.Scheduler = None,
-    as_json: AsJson = False,
-) -> None:
+@command(app, SweepOptions)
+def sweep(arguments: dict[str, Any], as_json: bool) -> None:
     """Search layouts, batch sizes and pool splits for the most tokens/s per GPU at each speed per user."""
-    given = options.passed_on(locals())
-    from ..system_model.search.sweep import sweep
+    from ..system_model.commands.sweep import sweep
 
-    result = sweep(**given)
+    result = sweep(**arguments)
     finish(result, as_json, _show_sweep, passed=result.best is not None)
 
 
@@ -59,12 +35,14 @@ def _deployment(point: "Point") -> str:
 
 
 def _show_sweep(result: "SweepResult") -> None:
-    from ..system_model.search.sweep import estimate_options
+    from ..system_model.commands.sweep import estimate_options
 
     if result.best is None or result.best_estimate is None:
         say(f"None of the {result.evaluated:,} deployments meets the latency limits.")
         return
-    shown = result.frontier[:: -ceil(len(result.frontier) / _SHOWN_POINTS)][::-1]  # thinned, keeping the best
+    # Counting from the end keeps the best point.
+    stride = ceil(len(result.frontier) / _SHOWN_POINTS)
+    shown = list(reversed(result.frontier[::-stride]))
     rows = [
         (_deployment(p), f"{p.tokens_per_s_per_user:,.1f}", f"{p.tokens_per_s_per_gpu:,.0f}", f"{p.ttft_ms:,.0f}")
         for p in shown
@@ -82,13 +60,12 @@ def _show_sweep(result: "SweepResult") -> None:
         say(f"Wrote {result.output}")
 
 
-@app.command("ablate")
-@wraps(rack_commands.estimate, assigned=("__annotations__",))
-def ablate(*, as_json: bool, **given: Any) -> None:
+@command(app, EstimateOptions)
+def ablate(arguments: dict[str, Any], as_json: bool) -> None:
     """Put back Blackwell's mechanisms one at a time, and show what each of Rubin's is worth."""
-    from ..system_model.search.ablate import ablate
+    from ..system_model.commands.ablate import ablate
 
-    finish(ablate(**given), as_json, _show_ablation)
+    finish(ablate(**arguments), as_json, _show_ablation)
 
 
 def _show_ablation(result: "Ablation") -> None:

@@ -1,79 +1,25 @@
 """The `serve-trace` command."""
 
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
 import typer
 
-from ..system_model import defaults
-from . import options
-from .output import AsJson, finish, print_table, progress, say
+from ..system_model.commands.options import ServeOptions
+from .flags import command
+from .output import finish, print_table, progress, say
 
 if TYPE_CHECKING:
-    from ..system_model.serving.results import Served
+    from ..system_model.commands.serve_trace import Served
 
 app = typer.Typer()
 
-_TRACE_HELP = "A trace file, or a generator: poisson, closed-loop or agentic, as in poisson:rate=20,requests=1000."
-Count = int | None
-Amount = float | None
 
-
-def _option(text: str, *names: str) -> Any:
-    return typer.Option(*names, help=text)
-
-
-@app.command("serve-trace")
-def serve_trace(
-    trace: Annotated[str, typer.Argument(help=_TRACE_HELP)],
-    model: options.Model = defaults.MODEL,
-    system: options.System = defaults.SYSTEM,
-    dtype: options.Dtype = None,
-    moe_dtype: options.MoeDtype = None,
-    kv_dtype: options.KvDtype = None,
-    engine: options.Engine = defaults.ENGINE,
-    gpus: Annotated[Count, _option("Of the one pool, or of both together. Default: one rack.")] = None,
-    prefill_gpus: Annotated[Count, _option("A pool that only prefills.")] = None,
-    decode_gpus: Annotated[Count, _option("A pool that only decodes, laid out by --tp and so on.")] = None,
-    prefill_system: Annotated[str | None, _option("Take the prefill pool's GPUs from this system.")] = None,
-    tp: options.Tp = None,
-    pp: options.Pp = None,
-    attn_dp: options.AttnDp = None,
-    ep: options.Ep = None,
-    prefill_tp: options.PrefillWays = None,
-    prefill_pp: options.PrefillWays = None,
-    prefill_attn_dp: options.PrefillWays = None,
-    prefill_ep: options.PrefillWays = None,
-    draft_tokens: options.DraftTokens = 0,
-    acceptance: options.Acceptance = defaults.ACCEPTANCE,
-    sparse_attention: options.SparseAttention = False,
-    max_batch: Annotated[int, _option("The most sequences on one attention-DP rank.")] = defaults.MAX_BATCH,
-    max_context: Annotated[Count, _option("Longer requests are rejected. Default: the model's.")] = None,
-    router: Annotated[str, _option("prefix, least-loaded, round-robin or random.")] = "prefix",
-    prefix_reuse: Annotated[bool, _option("Keep and share the cache of common prefixes.")] = True,
-    kv_link: Annotated[str, _option("Between the pools: auto, nvlink, pcie or network.")] = "auto",
-    kv_link_gb_per_s: Annotated[Amount, _option("That link's rate for each GPU, in place of the system's.")] = None,
-    host_kv_gb: Annotated[Amount, _option("CPU memory for spilled KV, for each GPU. Default: half of Vera's.")] = None,
-    storage_kv_gb: Annotated[float, _option("Storage for spilled KV, for each GPU.")] = 0,
-    power_cap_w: Annotated[Amount, _option("Each GPU lowers its clock to stay under this.")] = None,
-    power_budget_kw: Annotated[Amount, _option("Count the GPUs that fit this. Default: these GPUs' rating.")] = None,
-    max_ttft_ms: Annotated[float, _option("For goodput.")] = defaults.MAX_TTFT_MS,
-    max_tpot_ms: Annotated[float, _option("For goodput.")] = defaults.MAX_TPOT_MS,
-    speedup: Annotated[float, _option("Divides the arrival times.")] = 1,
-    limit: Annotated[Count, _option("Take only the first rows of a trace, or sessions of a generator.")] = None,
-    seed: Annotated[int, _option("Of the generators and the random router.")] = 0,
-    output: Annotated[Path | None, _option("Write a CSV row for each request.", "--output", "--csv", "-o")] = None,
-    timeline: Annotated[Path | None, _option("Write a JSON timeline that Perfetto opens.")] = None,
-    power_csv: Annotated[Path | None, _option("Write the power trace.")] = None,
-    blocks: options.BlocksPath = None,
-    calibration: options.CalibrationPath = None,
-    as_json: AsJson = False,
-) -> None:
+@command(app, ServeOptions)
+def serve_trace(arguments: dict[str, Any], as_json: bool) -> None:
     """Serve a trace of requests, and show latency, goodput and power."""
-    given = options.passed_on(locals())
-    from ..system_model.serving.api import serve_trace
+    from ..system_model.commands.serve_trace import serve_trace
 
-    finish(serve_trace(**given, progress=progress), as_json, show_served)
+    finish(serve_trace(**arguments, progress=progress), as_json, show_served)
 
 
 def show_served(result: "Served") -> None:

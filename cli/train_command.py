@@ -1,54 +1,28 @@
 """The `train` command."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Any
 
 import typer
 
-from ..system_model import defaults
-from . import options
-from .options import BlocksPath, CalibrationPath
-from .output import AsJson, finish, print_table, say
+from ..system_model.commands.options import TrainOptions
+from .flags import command
+from .output import finish, print_table, say
 
 if TYPE_CHECKING:
-    from ..system_model.training.api import TrainingStep
+    from ..system_model.commands.train import TrainingStep
 
 app = typer.Typer()
 
 
-@app.command()
-def train(
-    model: options.Model = defaults.MODEL,
-    system: options.System = defaults.SYSTEM,
-    gpus: Annotated[int | None, typer.Option(help="Default: one rack.")] = None,
-    dtype: Annotated[str | None, typer.Option(help="bf16, fp8, fp8_block, mxfp8 or nvfp4. Default: fp8.")] = None,
-    global_batch: Annotated[int | None, typer.Option(help="Sequences in a step. Default: 8 for each GPU.")] = None,
-    seq: Annotated[int, typer.Option(help="Tokens in a sequence.")] = defaults.TRAINING_SEQ,
-    tp: options.Tp = None,
-    pp: options.Pp = None,
-    cp: Annotated[int | None, typer.Option(help="Context parallelism.")] = None,
-    ep: Annotated[int | None, typer.Option(help="Expert parallelism; divides gpus / pp.")] = None,
-    vp: Annotated[int | None, typer.Option(help="Chunks of layers that each stage interleaves.")] = None,
-    fsdp: Annotated[int | None, typer.Option(help="GPUs that share one copy of the weights; 0 or 1 is off.")] = None,
-    micro_batch: Annotated[int | None, typer.Option(help="Sequences in one pass.")] = None,
-    recompute: Annotated[
-        str | None, typer.Option(help="none, selective or full. Default: the least that fits.")
-    ] = None,
-    blocks: BlocksPath = None,
-    calibration: CalibrationPath = None,
-    as_json: AsJson = False,
-) -> None:
+@command(app, TrainOptions)
+def train(arguments: dict[str, Any], as_json: bool) -> None:
     """Estimate a pre-training step's time, MFU and memory.
 
     With no parallelism given, the fastest layout that fits is chosen. Otherwise tp, pp, cp and fsdp default to 1.
     """
-    from ..system_model.training import api
+    from ..system_model.commands.train import train
 
-    result = api.train(
-        model=model, system=system, gpus=gpus, dtype=dtype, global_batch=global_batch, seq=seq,
-        tp=tp, pp=pp, cp=cp, ep=ep, vp=vp, fsdp=fsdp, micro_batch=micro_batch, recompute=recompute,
-        blocks=blocks, calibration=calibration,
-    )  # fmt: skip
-    finish(result, as_json, _show)
+    finish(train(**arguments), as_json, _show)
 
 
 def _show(result: "TrainingStep") -> None:

@@ -50,5 +50,9 @@ def require_counts(highest: int, **counts: int | None) -> None:
     for name, count in counts.items():
         if count is not None:
             require_range(name, count, 1, highest)
-            if count % 1:
-                raise InputError(f"{name} must be a whole number, not {count!r}")
+            require_whole(name, count)
+
+
+def require_whole(name: str, value: float) -> None:
+    if value % 1:
+        raise InputError(f"{name} must be a whole number, not {value!r}")

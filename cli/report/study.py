@@ -7,17 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from ...common.blocks_file import BlocksFile
-from ...common.errors import InputError, require_counts
+from ...common.errors import InputError
 from ...common.files import PathLike
-from ...system_model import defaults
-from ...system_model.calibration.store import Calibration, CalibrationFile, shipped_calibration
+from ...system_model.commands.options import Lengths, ModelAndSystem
+from ...system_model.commands.sweep import SweepResult, sweep
+from ...system_model.constants.calibration_file import Calibration, CalibrationFile, shipped_calibration
 from ...system_model.costs.device import Device
+from ...system_model.forward.precision import choose_precision
 from ...system_model.hardware.catalog import load_system
 from ...system_model.hardware.measured import replacement_notes
 from ...system_model.hardware.schema import System
 from ...system_model.models.catalog import load_model
-from ...system_model.models.precision import choose_precision
-from ...system_model.search.sweep import SweepResult, sweep
 from .content import without_folders
 from .signoff_files import Signoff
 from .verification_file import Verification
@@ -37,11 +37,11 @@ class Contender:
 
 @dataclass(frozen=True)
 class Study:
-    model: PathLike = defaults.MODEL
-    system: PathLike = defaults.SYSTEM
+    model: PathLike = ModelAndSystem.model
+    system: PathLike | System = ModelAndSystem.system
     dtype: str | None = None
-    isl: int = defaults.ISL
-    osl: int = defaults.OSL
+    isl: int = Lengths.isl
+    osl: int = Lengths.osl
     trace: PathLike | None = None
     measured: Path | None = None
     models: Path | None = None
@@ -53,7 +53,6 @@ class Study:
 
     def __post_init__(self) -> None:
         """Refuses bad input here, so that what fails later is only a section that does not apply."""
-        require_counts(10**9, isl=self.isl, osl=self.osl)
         device = Device(self.hardware, self.blocks, Calibration(self.calibration))
         choose_precision(load_model(self.model), device, self.dtype, None, None)
         if self.measured is not None and not self.measured.is_dir():
@@ -89,7 +88,7 @@ class Study:
         repeated = replacement_notes(self.hardware, self.blocks)
         return [note for note in notes if note not in repeated]
 
-    def _contender(self, name: str, system: PathLike, blocks: BlocksFile | None) -> Contender:
+    def _contender(self, name: str, system: PathLike | System, blocks: BlocksFile | None) -> Contender:
         options: dict[str, Any] = {"model": self.model, "system": system, "dtype": self.dtype, "blocks": blocks}
         options |= {"isl": self.isl, "osl": self.osl, "calibration": self.calibration}
         try:

@@ -1,1 +1,1 @@
-"""Fitted constants: how they are declared, stored, inherited and fitted."""
+"""Measured tables, the predictions for their rows, and the fit of the constants to them."""

@@ -7,15 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.optimize import least_squares
 
-from ..tables.kind import Context, Row, TableKind
-from .constants import Fitted
-from .store import Calibration, CalibrationFile, Slot
-
-# Beyond this log error a row counts linearly and not squared, so that a few faulty rows cannot pull a fit.
-_ROBUST_SCALE = 0.1
-# Moving a constant by a factor of e costs as much as one row that is off by this much. It settles those
-# that the rows leave open.
-_PRIOR_WEIGHT = 0.05
+from ..constants.calibration_file import Calibration, CalibrationFile, Slot
+from ..constants.fitted import Fitted
+from ..constants.fitting import PRIOR_WEIGHT, ROBUST_SCALE
+from .tables.kind import Context, Row, TableKind
 
 
 @dataclass(frozen=True)
@@ -101,10 +96,10 @@ def _solve(samples: Sequence[Sample], context: Context) -> dict[Slot, Fitted]:
     def residuals(logs: np.ndarray) -> np.ndarray:
         trial = Calibration(file, unpack(logs))
         errors = np.log(np.concatenate([predict(trial).ravel() for predict in predictors])) - targets
-        return np.concatenate([weights * errors, _PRIOR_WEIGHT * (logs - start)])
+        return np.concatenate([weights * errors, PRIOR_WEIGHT * (logs - start)])
 
     solution = least_squares(
-        residuals, start, bounds=tuple(limits), loss="soft_l1", f_scale=_ROBUST_SCALE, ftol=1e-4, xtol=1e-4, max_nfev=40
+        residuals, start, bounds=tuple(limits), loss="soft_l1", f_scale=ROBUST_SCALE, ftol=1e-4, xtol=1e-4, max_nfev=40
     )
     return unpack(solution.x)
 
@@ -118,10 +113,9 @@ def cross_validate(samples: Sequence[Sample], context: Context, folds: int) -> l
     predictions = [np.full(sample.measured.shape, np.nan) for sample in samples]
     for fold in range(folds):
         training = [s.where(lambda row, s=s, fold=fold: fold_of(s, row) != fold) for s in samples]
-        fitted = context.under(Calibration(fit_stage(training, context)))
+        fitted = context.with_calibration(Calibration(fit_stage(training, context)))
         for sample, predicted in zip(samples, predictions, strict=True):
             if held_out := [index for index, row in enumerate(sample.rows) if fold_of(sample, row) == fold]:
-                predicted[held_out] = sample.kind.prepare([sample.rows[n] for n in held_out], fitted)(
-                    fitted.calibration
-                )
+                predict = sample.kind.prepare([sample.rows[n] for n in held_out], fitted)
+                predicted[held_out] = predict(fitted.calibration)
     return predictions

@@ -2,7 +2,7 @@
 
 from ...common.errors import InputError
 from ..hardware.measured import MeasuredChip
-from .numbers import Number, larger
+from .numbers import Number, maximum
 
 
 class AttentionPath:
@@ -35,15 +35,16 @@ class AttentionPath:
             self.latencies_s["sparse_compressor_latency"] = measured.latency_s("sparse_compressor")
         self._slowest = max(self._score_s.items(), key=lambda unit: unit[1])
 
-    def pace(self, key_dim: Number, value_dim: Number, mode: str) -> tuple[Number, str]:
+    def score_time(self, key_dim: Number, value_dim: Number, mode: str) -> tuple[Number, str]:
         """The seconds that a dense score takes in the slowest unit at its peak, and that unit. Ties name the first."""
         if mode not in self._mac_s:
-            rates = (f"{mode}_macs_per_cycle", f"{mode}{'_sparse' * self.sparse}_macs_per_cycle")
-            key_rate, value_rate = (self._measured.per_s("tensor_core", rate) for rate in rates)
+            value_mode = f"{mode}_sparse" if self.sparse else mode
+            key_rate = self._measured.per_s("tensor_core", f"{mode}_macs_per_cycle")
+            value_rate = self._measured.per_s("tensor_core", f"{value_mode}_macs_per_cycle")
             self._mac_s[mode] = 1 / key_rate, 1 / value_rate
         key_mac_s, value_mac_s = self._mac_s[mode]
         tensor_s = key_dim * key_mac_s + value_dim * value_mac_s
         unit, unit_s = self._slowest
         if isinstance(tensor_s, float):
             return (tensor_s, "tensor") if tensor_s >= unit_s else (unit_s, unit)
-        return larger(tensor_s, unit_s), ""
+        return maximum(tensor_s, unit_s), ""

@@ -1,9 +1,7 @@
 """What a GPU waits for between kernels, for descriptors and for remote writes, from the measured blocks."""
 
-from math import ceil
-
 from ..hardware.measured import MeasuredChip
-from .numbers import Number, larger, smaller
+from .numbers import Number, maximum, minimum
 from .protocol import phase_time
 
 
@@ -21,9 +19,8 @@ class DataMovement:
             measured.cycles("counted_write", "handshake_extra")  # a clear error now, if the file lacks it
 
         self.tile_launch = bool(measured.block("tile_scheduler").parameters.get("tile_launch"))
-        grid_extra = measured.cycles("tile_scheduler", "grid_latency") - measured.cycles(
-            "tile_scheduler", "tile_latency"
-        )
+        grid_cycles = measured.cycles("tile_scheduler", "grid_latency")
+        grid_extra = grid_cycles - measured.cycles("tile_scheduler", "tile_latency")
         scheduling_s = measured.latency_s("tile_scheduler") + (0 if self.tile_launch else grid_extra * cycle_s)
         self.kernel_gap_s = self._memory_s + scheduling_s
         """From a producer's last write leaving its SM to the consumer's launch."""
@@ -35,11 +32,11 @@ class DataMovement:
 
     def synchronisation_s(self, link_latency_s: float) -> float:
         """What a phase of remote writes takes beyond sending its bytes and their one crossing of the link."""
-        whole = phase_time(
+        phase_s = phase_time(
             self._receiver, counted=self._counted, serialisation=0,
             link_latency=link_latency_s, memory_latency=self._memory_s, cycle=self._cycle_s,
         )  # fmt: skip
-        return whole - link_latency_s
+        return phase_s - link_latency_s
 
     def expert_descriptors_s(self, experts: Number, tiles: Number, busy_s: Number) -> Number:
         """Stalls of a grouped GEMM. A kernel's one descriptor is taken as prefetched, so the override has none.
@@ -49,13 +46,5 @@ class DataMovement:
         """
         if self._override:
             return 0.0
-        later_visits = larger(0.0, smaller(experts, tiles / self._sms) - 1)
-        return self._miss_s + larger(0.0, later_visits * self._miss_s / self._lookahead - busy_s)
-
-    def idle_share(self, tiles: float) -> float:
-        """The time that SMs stand idle in a grid's last wave, over its busy time.
-
-        Tile-level launch fills them with the consumer's tiles, whose producers finished in earlier waves.
-        """
-        waves = tiles / self._sms
-        return 0.0 if self.tile_launch or waves <= 1 else ceil(waves) / waves - 1
+        later_visits = maximum(0.0, minimum(experts, tiles / self._sms) - 1)
+        return self._miss_s + maximum(0.0, later_visits * self._miss_s / self._lookahead - busy_s)

@@ -6,19 +6,23 @@ from functools import wraps
 from typing import Any, Concatenate, NamedTuple, ParamSpec, Self, TypeVar
 
 from ...common.blocks_file import BlocksFile
-from ..calibration.store import Calibration, FittedT
-from ..dtypes import DTYPES
+from ..constants.assumed_serving import USABLE_MEMORY_SHARE
+from ..constants.calibration_file import Calibration, FittedT
 from ..hardware.measured import MeasuredChip
 from ..hardware.schema import System
+from ..models.dtypes import DTYPES
 from .attention_path import AttentionPath
-from .constants import Constants
 from .data_movement import DataMovement
+from .settings import DEFAULT_SETTINGS, KernelSettings
 
 Waits = tuple[tuple[str, float], ...]
 Shape = ParamSpec("Shape")
 PriceT = TypeVar("PriceT")
 
-_MOST_PRICES = 50_000
+LAUNCH = "kernel_launch"
+"""The name of the wait that every kernel has."""
+
+_MOST_CACHED_COSTS = 50_000
 
 
 class Cost(NamedTuple):
@@ -45,15 +49,20 @@ class Link(NamedTuple):
 
 class Device:
     def __init__(
-        self, system: System, blocks: BlocksFile | None, calibration: Calibration, *, sparse_attention: bool = False
+        self,
+        system: System,
+        blocks: BlocksFile | None,
+        calibration: Calibration,
+        settings: KernelSettings = DEFAULT_SETTINGS,
     ) -> None:
         gpu, rack = system.parts.gpu, system.parts.rack
         measured = MeasuredChip(gpu, blocks)
         self.name = gpu.name
         self.architecture = gpu.preset
         self.calibration = calibration
-        self.constants = constants = Constants()
-        self.prices: dict[Any, Any] | None = None
+        self.settings = settings
+        self.cache: dict[Any, Any] | None = None
+        self._fitted: dict[tuple[type, str], Any] = {}
 
         peaks = {dtype.mode: measured.peak_flops(dtype.mode) for dtype in DTYPES.values()}
         self.peak_flops = {mode: flops for mode, flops in peaks.items() if flops is not None}
@@ -61,7 +70,7 @@ class Device:
         self.clock_hz = gpu.clock_ghz * 1e9
         self.operand_feed_factor = gpu.operand_feed_factor
         self.peak_memory_bytes_per_s = gpu.reachable_memory_tb_per_s * 1e12
-        self.usable_memory_bytes = gpu.memory_gb * 1e9 * constants.usable_memory_share
+        self.usable_memory_bytes = gpu.memory_gb * 1e9 * USABLE_MEMORY_SHARE
 
         self.domain_gpus = min(rack.nvlink_domain_gpus, rack.gpus)
         self.nvlink = Link("nvlink", gpu.nvlink_gb_per_s * 1e9, rack.nvlink_latency_us * 1e-6)
@@ -69,50 +78,56 @@ class Device:
         self.host = Link("host", system.parts.host_gb_per_s * 1e9, rack.host_latency_us * 1e-6)
         self.cluster = system.parts.cluster
 
-        # Tiles run back to back, so a matmul fills and drains the array once.
-        fill_s = measured.latency_s("tensor_core")
         self.movement = movement = DataMovement(measured)
-        self.kernel_waits: Waits = (("kernel_launch", constants.kernel_launch_s), ("kernel_gap", movement.kernel_gap_s))
+        self.attention_path = AttentionPath(measured, sparse=settings.sparse_attention)
+
+        # These are the blocks' latencies that each kind of kernel waits for, on top of its launch.
+        self.kernel_waits: Waits = (("kernel_gap", movement.kernel_gap_s),)
         copying_waits = (*self.kernel_waits, ("tma_latency", movement.first_copy_s))
-        self.gemm_waits: Waits = (*copying_waits, ("tensor_core_latency", fill_s))
-        self.attention_path = AttentionPath(measured, sparse=sparse_attention)
+        # Tiles run back to back, so a matmul fills and drains the array once.
+        self.gemm_waits: Waits = (*copying_waits, ("tensor_core_latency", measured.latency_s("tensor_core")))
         self.attention_waits: Waits = (*copying_waits, *self.attention_path.latencies_s.items())
 
     def network_spanning(self, gpus: int) -> Link:
         """The network between the two ends of a run of this many GPUs."""
-        cluster, (name, bytes_per_s, latency_s) = self.cluster, self.network
-        tiers = (gpus > cluster.scalable_unit_gpus) + (gpus > cluster.superpod_gpus)
-        share = cluster.hall_bandwidth_share if tiers == 2 else 1
-        return Link(name, bytes_per_s * share, latency_s + tiers * cluster.tier_latency_us * 1e-6)
+        cluster, network = self.cluster, self.network
+        if gpus <= cluster.scalable_unit_gpus:
+            return network
+        tiers, share = (1, 1) if gpus <= cluster.superpod_gpus else (2, cluster.hall_bandwidth_share)
+        return Link(
+            network.name, network.bytes_per_s * share, network.latency_s + tiers * cluster.tier_latency_us * 1e-6
+        )
 
-    def tuned(self, kind: type[FittedT], variant: str = "") -> FittedT:
+    def fitted(self, kind: type[FittedT], variant: str = "") -> FittedT:
         """The constants of a kernel family on this GPU's architecture."""
-        return self.calibration.get(kind, self.architecture, variant)
+        if (constants := self._fitted.get((kind, variant))) is None:
+            constants = self._fitted[kind, variant] = self.calibration.get(kind, self.architecture, variant)
+        return constants
 
-    def under(self, calibration: Calibration) -> Self:
+    def with_calibration(self, calibration: Calibration) -> Self:
         other = copy(self)
-        other.calibration, other.prices = calibration, None
+        other.calibration, other.cache, other._fitted = calibration, None, {}
         return other
 
-    def remembering(self) -> Self:
-        """For a search or a simulation, which prices the same kernels again and again. It takes no arrays."""
+    def cached(self) -> Self:
+        """A copy that keeps its costs, for a search that prices the same kernels often. It takes no arrays."""
         other = copy(self)
-        other.prices = {}
+        other.cache = {}
         return other
 
 
-def remembered(price: Callable[Concatenate[Device, Shape], PriceT]) -> Callable[Concatenate[Device, Shape], PriceT]:
-    """On a `remembering` device, each shape is priced once."""
+def cached_cost(price: Callable[Concatenate[Device, Shape], PriceT]) -> Callable[Concatenate[Device, Shape], PriceT]:
+    """On a `cached` device, each shape is priced once."""
 
     @wraps(price)
     def look_up(device: Device, /, *args: Shape.args, **options: Shape.kwargs) -> PriceT:
-        if (prices := device.prices) is None:
+        if (cache := device.cache) is None:
             return price(device, *args, **options)
         key = (price, args, *options.items())
-        if (found := prices.get(key)) is None:
-            if len(prices) >= _MOST_PRICES:
-                prices.clear()
-            found = prices[key] = price(device, *args, **options)
+        if (found := cache.get(key)) is None:
+            if len(cache) >= _MOST_CACHED_COSTS:
+                cache.clear()
+            found = cache[key] = price(device, *args, **options)
         return found
 
     return look_up

@@ -9,23 +9,29 @@ from typing import Any
 Number = Any
 """A float, an int, or an array of floats."""
 
-
-def _is_plain(x: Number, y: Number = 0) -> bool:
-    return isinstance(x, (int, float)) and isinstance(y, (int, float))
+_PLAIN = (float, int)
 
 
-def larger(x: Number, y: Number) -> Number:
-    return max(x, y) if _is_plain(x, y) else (x + y).__array_namespace__().maximum(x, y)
+def maximum(x: Number, y: Number) -> Number:
+    if isinstance(x, _PLAIN) and isinstance(y, _PLAIN):
+        return y if y > x else x
+    return _numpy_of(x + y).maximum(x, y)
 
 
-def smaller(x: Number, y: Number) -> Number:
-    return min(x, y) if _is_plain(x, y) else (x + y).__array_namespace__().minimum(x, y)
+def minimum(x: Number, y: Number) -> Number:
+    if isinstance(x, _PLAIN) and isinstance(y, _PLAIN):
+        return y if y < x else x
+    return _numpy_of(x + y).minimum(x, y)
 
 
 def log(x: Number) -> Number:
-    return math.log(x) if _is_plain(x) else x.__array_namespace__().log(x)
+    return math.log(x) if isinstance(x, _PLAIN) else _numpy_of(x).log(x)
 
 
-def whole(x: Number, unit: Number = 1) -> Number:
-    """How many `unit`s it takes to hold x."""
-    return -(-x // unit)
+def ceil_div(x: Number, divisor: Number) -> Number:
+    return -(-x // divisor)
+
+
+def _numpy_of(array: Any) -> Any:
+    """An estimate never needs numpy, and starts faster without importing it."""
+    return array.__array_namespace__()

@@ -12,6 +12,7 @@ from ...common.toml_file import read_toml
 from .schema import VERSION, Figure, Parts, System
 
 _FOLDER = Path(__file__).with_name("systems")
+_DEFAULTS = Path(__file__).parents[1] / "constants" / "system_defaults.toml"
 _HEADER_KEYS = ("version", "extends", "description")
 _LABEL_KEYS = ("name", "preset")
 _MAX_EXTENDS = 16
@@ -23,13 +24,17 @@ def system_names() -> list[str]:
     return sorted(path.stem for path in _FOLDER.glob("*.toml"))
 
 
-def load_system(name: PathLike) -> System:
+def load_system(name: PathLike | System) -> System:
+    if isinstance(name, System):
+        return name
     path = _locate(str(name), Path())
     description, tables = _read(path, ())
     values = {
         title: {key: entry.value if isinstance(entry, Figure) else entry for key, entry in table.items()}
         for title, table in tables.items()
     }
+    for title, assumed in _defaults().items():
+        values[title] = assumed | values.get(title, {})
     figures = {
         f"{title}.{key}": entry
         for title, table in tables.items()
@@ -90,3 +95,8 @@ def _figure(entry: Any, path: Path, key: str) -> Figure:
 @cache
 def _sources() -> Tables:
     return read_toml(Path(__file__).with_name("sources.toml"))["sources"]
+
+
+@cache
+def _defaults() -> Tables:
+    return read_toml(_DEFAULTS)

@@ -64,9 +64,8 @@ def replacement_notes(system: System, replacements: BlocksFile | None) -> list[s
         notes.append(f"The given blocks file replaces the shipped {', '.join(used)}.")
     for name in used:
         if mine := replacements.blocks[name].user_rtl:
-            notes.append(
-                f"Its {name} is your own design, {mine.top}" + ", in one of its builds" * bool(mine.build) + "."
-            )
+            extent = ", in one of its builds" if mine.build else ""
+            notes.append(f"Its {name} is your own design, {mine.top}{extent}.")
     if unused := [name for name in replacements.blocks if name not in shipped]:
         notes.append(f"The {preset} preset has no {', '.join(unused)}; the blocks file's entry is unused.")
     if replacements.preset not in (None, preset):

@@ -1,6 +1,9 @@
-"""What a system file holds. Each key ends in its unit; link rates are each way."""
+"""What a system file holds. Each key ends in its unit; link rates are each way.
 
-from dataclasses import dataclass
+`constants/system_defaults.toml` has the assumed values of the keys that a file may leave out.
+"""
+
+from dataclasses import dataclass, replace
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
@@ -8,7 +11,6 @@ from pydantic import Field, model_validator
 from ...common.schema import Document
 
 VERSION = 1
-ASSUMED_CORES_PER_GPU = 32
 
 Count = Annotated[int, Field(ge=1, le=10**9, strict=True)]
 Amount = Annotated[float, Field(ge=1e-9, le=1e9, strict=True)]
@@ -78,12 +80,12 @@ class Rack(Document):
     nvlink_domain_gpus: Count
     nvlink_latency_us: Delay
     network_latency_us: Delay
-    host_latency_us: Delay = 1.0
-    host_gb_per_s: Amount = 64.0
+    host_latency_us: Delay
+    host_gb_per_s: Amount
     """From one GPU to its CPU. A [cpu] table's C2C link takes its place."""
-    storage_gb_per_s: Amount = 50.0
+    storage_gb_per_s: Amount
     """From one GPU to a KV store."""
-    storage_latency_us: Delay = 200.0
+    storage_latency_us: Delay
     cpus: Count | None = None
     prefill_gpus: Count | None = None
 
@@ -91,12 +93,12 @@ class Rack(Document):
 class Cluster(Document):
     """The network's three tiers of switches. `rack.network_latency_us` is that of the first."""
 
-    scalable_unit_gpus: Count = 576
-    superpod_gpus: Count = 9216
-    hall_gpus: Count = 60000
-    tier_latency_us: Delay = 1.0
+    scalable_unit_gpus: Count
+    superpod_gpus: Count
+    hall_gpus: Count
+    tier_latency_us: Delay
     """What each further tier adds."""
-    hall_bandwidth_share: Annotated[float, Field(ge=1e-9, le=1, strict=True)] = 0.5
+    hall_bandwidth_share: Annotated[float, Field(ge=1e-9, le=1, strict=True)]
     """Of a GPU's network rate, between SuperPODs. Within one, nothing blocks."""
 
     @model_validator(mode="after")
@@ -107,34 +109,34 @@ class Cluster(Document):
 
 
 class Power(Document):
-    """All assumed: no measured power is public. The shares are of a GPU's `power_w`, at its full clock."""
+    """The shares are of a GPU's `power_w`, at its full clock."""
 
-    idle_share: Share = 0.15
-    cores_share: Share = 0.3
+    idle_share: Share
+    cores_share: Share
     """While any kernel runs."""
-    tensor_share: Annotated[float, Field(ge=0, le=10, strict=True)] = 1.2
-    memory_share: Share = 0.35
-    links_share: Share = 0.05
+    tensor_share: Annotated[float, Field(ge=0, le=10, strict=True)]
+    memory_share: Share
+    links_share: Share
     """These three are at the part's peak rate. No GPU can afford them all at once."""
-    voltage_floor_share: Share = 0.6
+    voltage_floor_share: Share
     """The voltage falls in a straight line with the clock, to this share at a clock of zero."""
-    host_w_per_gpu: Delay = 60.0
-    busy_core_w: Delay = 2.0
-    fabric_w_per_gpu: Delay = 200.0
+    host_w_per_gpu: Delay
+    busy_core_w: Delay
+    fabric_w_per_gpu: Delay
     """Switches and network cards."""
-    supply_efficiency: Annotated[float, Field(ge=0.1, le=1, strict=True)] = 0.93
-    stored_j_per_gpu: Delay = 400.0
-    smoothing_s: Amount = 2.0
+    supply_efficiency: Annotated[float, Field(ge=0.1, le=1, strict=True)]
+    stored_j_per_gpu: Delay
+    smoothing_s: Amount
     """The time over which the supplies follow the load."""
-    coolant_kj_per_litre_k: Amount = 4.0
-    coolant_rise_k: Amount = 10.0
+    coolant_kj_per_litre_k: Amount
+    coolant_rise_k: Amount
 
 
 class Parts(Document):
     gpu: Gpu
     rack: Rack
-    cluster: Cluster = Cluster()
-    power: Power = Power()
+    cluster: Cluster
+    power: Power
     cpu: Cpu | None = None
     prefill_gpu: PrefillGpu | None = None
     published: dict[str, Amount] = Field(default_factory=dict)
@@ -163,12 +165,6 @@ class Parts(Document):
             and self.rack.nvlink_domain_gpus == 1
         )
 
-    @property
-    def cores_per_gpu(self) -> float:
-        return (
-            self.cpu.cores * self.rack.cpus / self.rack.gpus if self.cpu and self.rack.cpus else ASSUMED_CORES_PER_GPU
-        )
-
 
 @dataclass(frozen=True)
 class System:
@@ -177,3 +173,8 @@ class System:
     parts: Parts
     figures: dict[str, Figure]
     """The provenance of each number in `parts`, by "table.key"."""
+
+    def with_gpu(self, **figures: float) -> "System":
+        """The same system with some of its GPU's figures changed."""
+        gpu = self.parts.gpu.model_copy(update=figures)
+        return replace(self, parts=self.parts.model_copy(update={"gpu": gpu}))

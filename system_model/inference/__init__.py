@@ -1,1 +1,1 @@
-"""A model laid out on GPUs: its memory, its steps, and its latency under load."""
+"""The steady state of serving, in closed form, and the search of deployments."""

@@ -3,12 +3,13 @@
 from math import ceil
 from typing import NamedTuple
 
-from ..costs.numbers import Number, larger, log, smaller
-from .engine import Arrivals, Engine
+from ..constants.fitted_engines import Arrivals, Engine
+from ..costs.numbers import Number, log, maximum, minimum
+from ..forward.worker import Worker
+from ..workloads.workload import Workload
 from .phases import (
     NO_SPECULATION,
     Decode,
-    Kernels,
     Phase,
     Prefill,
     Speculation,
@@ -17,8 +18,7 @@ from .phases import (
     price_decode,
     price_prefill,
 )
-from .step_time import decode_scales, prefill_scales
-from .worker import Worker, Workload
+from .step_time import PricedStep, decode_scales, prefill_scales
 
 _LN2 = log(2)
 
@@ -31,6 +31,13 @@ class Loop(NamedTuple):
     osl: Number
     waiting_share: Number
     """Requests that wait for the KV cache, for each that runs."""
+
+
+class PricedLoop(NamedTuple):
+    loop: Loop
+    running: int
+    prefill_step: PricedStep
+    decode_step: PricedStep
 
 
 class Latency(NamedTuple):
@@ -76,14 +83,13 @@ def steady_state(
 
 def price_loop(
     worker: Worker, workload: Workload, engine: str, length_spread: float, speculation: Speculation = NO_SPECULATION
-) -> tuple[Loop, int, Kernels, Kernels]:
-    """Also how many requests run, and the kernels of a prefill step and of a decode step."""
+) -> PricedLoop:
     isl, osl = mean_lengths(workload, length_spread)
     running, ranks = admitted(worker, isl, osl, workload.concurrency, engine), worker.layout.attn_dp
-    prefill, prefill_kernels = price_prefill(worker, isl, min(running, ranks), ceil(running / ranks))
-    decode, decode_kernels = price_decode(worker, running, isl + osl / 2 - 1, speculation)
+    prefill, prefill_step = price_prefill(worker, isl, min(running, ranks), ceil(running / ranks))
+    decode, decode_step = price_decode(worker, running, isl + osl / 2 - 1, speculation)
     loop = Loop(prefill, decode, osl, workload.concurrency / running - 1)
-    return loop, running, prefill_kernels, decode_kernels
+    return PricedLoop(loop, running, prefill_step, decode_step)
 
 
 def loop_latency(loop: Loop, engine: Engine, arrivals: Arrivals) -> Latency:
@@ -95,19 +101,18 @@ def loop_latency(loop: Loop, engine: Engine, arrivals: Arrivals) -> Latency:
     # Prompts that arrive within one step share it, up to its budget of tokens. A burst fills its steps.
     companions = (users - 1) / (steps + 1) + arrivals.companions * log(users) / _LN2
     most = prefill.most_prompts
-    prompts = smaller(1 + companions, most)
+    prompts = minimum(1 + companions, most)
     mixed_s, full_s = times.step_s(prompts), times.step_s(most)
     idle_s = (1 - bursts) * times.idle_s(prompts) + bursts * times.idle_s(most)
 
     # Of a burst's other steps, half come before the request's own and half after.
     burst_s = bursts / 2 * (users / most - 1) * prefill.occupied_steps * full_s
     mixed_steps = (1 - bursts) * (users / prompts - 1) * prefill.occupied_steps
-    shareable_s = decode.sums._replace(attention=0, collectives=0).seconds(decode_scales(engine))
-    saved_s = engine.piggyback_share * smaller(mixed_steps, steps) * smaller(shareable_s, mixed_s)
+    saved_s = engine.piggyback_share * minimum(mixed_steps, steps) * minimum(decode.shareable_s(engine), mixed_s)
 
     # The stalls fall evenly on the steps that the request waits for and those that make its later tokens.
-    waited_steps = smaller(arrivals.waited_steps, smaller(users - 1, steps))
-    early_tokens = larger(waited_steps * per_step, 1)
+    waited_steps = minimum(arrivals.waited_steps, minimum(users - 1, steps))
+    early_tokens = maximum(waited_steps * per_step, 1)
     stall_s = (mixed_steps * mixed_s + burst_s - saved_s) / (early_tokens + osl - 1)
     tpot_s = decode_s / per_step + stall_s
 

@@ -6,17 +6,16 @@ The fields of `Prefill` and `Decode` are plain numbers in an estimate, and array
 from math import ceil
 from typing import NamedTuple
 
-from ...common.errors import require_counts, require_range
-from ..costs.device import Device, remembered
-from ..costs.numbers import Number, larger
-from .batch import Batch
-from .engine import Engine
-from .roofline import add_rooflines
-from .step import Operation, draft_step, step
-from .step_time import StepSums, decode_scales, named_seconds, prefill_scales, sum_step
-from .worker import Worker, Workload
-
-_MAX_DRAFT_TOKENS = 64
+from ..constants.assumed_serving import PREFILL_CHUNK_TOKENS
+from ..constants.fitted_engines import Engine
+from ..costs.device import Device, cached_cost
+from ..costs.numbers import Number, maximum
+from ..forward.roofline import add_rooflines
+from ..forward.step import draft_pass, forward_pass, price
+from ..forward.worker import Worker
+from ..workloads.batch import Batch
+from ..workloads.workload import Workload
+from .step_time import PricedStep, Scales, StepTotals, breakdown_s, decode_scales, prefill_scales, step_totals
 
 
 class Speculation(NamedTuple):
@@ -32,39 +31,27 @@ class Speculation(NamedTuple):
 NO_SPECULATION = Speculation()
 
 
-def checked_speculation(draft_tokens: int, acceptance: float) -> Speculation:
-    require_range("draft_tokens", draft_tokens, 0, _MAX_DRAFT_TOKENS)
-    require_counts(_MAX_DRAFT_TOKENS, draft_tokens=draft_tokens or None)
-    require_range("acceptance", acceptance, 0, 1)
-    return Speculation(int(draft_tokens), acceptance)
-
-
-class Kernels(NamedTuple):
-    """A step as it was priced, kept to explain an answer."""
-
-    operations: list[Operation]
-    rooflines: dict[str, float]
-
-
 class Phase(NamedTuple):
-    kernels: Kernels
-    scales: StepSums
+    """What explains a TTFT or a TPOT."""
+
+    step: PricedStep
+    scales: Scales
     steps: float
-    """How many times the kernels run in one TTFT or TPOT."""
+    """How many times the step runs in it."""
     extra_s: dict[str, float]
 
     @property
     def seconds(self) -> dict[str, float]:
         """By name; they add up to the TTFT or the TPOT."""
-        return {name: self.steps * s for name, s in named_seconds(*self.kernels, self.scales).items()} | self.extra_s
+        return {name: self.steps * s for name, s in breakdown_s(self.step, self.scales).items()} | self.extra_s
 
 
 class Prefill(NamedTuple):
     """On one attention-DP rank, with the others in step."""
 
-    alone: StepSums
+    alone: StepTotals
     """The middle chunk of one prompt, which stands for all its chunks."""
-    full: StepSums
+    full: StepTotals
     """A step of `most_prompts`."""
     most_prompts: Number
     chunks: Number
@@ -73,8 +60,8 @@ class Prefill(NamedTuple):
     def times(self, engine: Engine) -> "PrefillTimes":
         scales = prefill_scales(engine)
         alone_s = self.alone.seconds(scales)
-        further_s = (self.full.seconds(scales) - alone_s) / larger(self.most_prompts - 1, 1)
-        launching_s = self.alone.kernels * engine.eager_kernel_us * 1e-6
+        further_s = (self.full.seconds(scales) - alone_s) / maximum(self.most_prompts - 1, 1)
+        launching_s = self.alone.kernel_count * engine.eager_kernel_us * 1e-6
         return PrefillTimes(alone_s, further_s, launching_s, engine.host_step_us * 1e-6)
 
     @property
@@ -99,14 +86,14 @@ class PrefillTimes(NamedTuple):
 
     def idle_s(self, prompts: Number) -> Number:
         """While the GPUs wait for the host."""
-        return larger(self.launching_s - self.gpu_s(prompts), 0) + self.host_s
+        return maximum(self.launching_s - self.gpu_s(prompts), 0) + self.host_s
 
     def step_s(self, prompts: Number) -> Number:
         return self.gpu_s(prompts) + self.idle_s(prompts)
 
 
 class Decode(NamedTuple):
-    sums: StepSums
+    totals: StepTotals
     sequences: Number
     """On the fullest attention-DP rank."""
     tokens_per_step: Number
@@ -115,52 +102,72 @@ class Decode(NamedTuple):
         return (engine.host_step_us + engine.host_sequence_us * self.sequences) * 1e-6
 
     def step_s(self, engine: Engine) -> Number:
-        return self.sums.seconds(decode_scales(engine)) + self.host_s(engine)
+        return self.totals.seconds(decode_scales(engine)) + self.host_s(engine)
+
+    def shareable_s(self, engine: Engine) -> Number:
+        """The weight reads and the launches, which a prompt in the same step pays for anyway."""
+        return self.totals._replace(attention_s=0, collectives_s=0).seconds(decode_scales(engine))
 
 
-def price_prefill(worker: Worker, isl: float, ranks: int, users: float) -> tuple[Prefill, Kernels]:
-    """For `ranks` that each have up to `users` prompts. The kernels are those of `Prefill.alone`."""
-    budget = worker.device.constants.prefill_chunk_tokens
-    chunks, most = ceil(isl / budget), max(1, int(min(budget / isl, users)))
-    new, past = isl / chunks, (isl - isl / chunks) / 2
-    operations = step(worker, Batch(1, ranks, new, past))
-    alone = sum_step(operations)
-    full = sum_step(step(worker, Batch(most, most * ranks, new, past))) if most > 1 else alone
-    return Prefill(alone, full, most, chunks, worker.layout.pp), Kernels(operations, {})
+def price_prefill(worker: Worker, isl: float, ranks: int, users: float) -> tuple[Prefill, PricedStep]:
+    """For `ranks` that each have up to `users` prompts. The step is that of `Prefill.alone`."""
+    chunks, most = ceil(isl / PREFILL_CHUNK_TOKENS), max(1, int(min(PREFILL_CHUNK_TOKENS / isl, users)))
+    step = prefill_step(worker, middle_chunk(isl, 1, ranks))
+    alone = step_totals(step)
+    full = step_totals(prefill_step(worker, middle_chunk(isl, most, ranks))) if most > 1 else alone
+    return Prefill(alone, full, most, chunks, worker.layout.pp), step
 
 
-def price_decode(worker: Worker, running: int, context: float, speculation: Speculation) -> tuple[Decode, Kernels]:
+def middle_chunk(isl: float, prompts: float, ranks: int) -> Batch:
+    """A prompt is cut into equal chunks, and the one in the middle stands for them all."""
+    new_tokens = isl / ceil(isl / PREFILL_CHUNK_TOKENS)
+    return Batch(prompts, prompts * ranks, new_tokens, (isl - new_tokens) / 2)
+
+
+def prefill_step(worker: Worker, batch: Batch) -> PricedStep:
+    return PricedStep(price(worker.device, forward_pass(worker, batch)), rooflines_s={})
+
+
+def price_decode(worker: Worker, running: int, context: float, speculation: Speculation) -> tuple[Decode, PricedStep]:
     return price_uneven_decode(worker, ceil(running / worker.layout.attn_dp), running, context, speculation)
 
 
-def micro_batch(worker: Worker, sequences: int, running: int, context: float) -> tuple[Batch, int]:
-    """A pipeline keeps its stages busy with one micro-batch each. Also how many there are."""
-    count = min(worker.layout.pp, sequences)
-    return Batch(ceil(sequences / count), ceil(running / count), 1, context, decode=True), count
+class MicroBatches(NamedTuple):
+    batch: Batch
+    number: int
+
+
+def micro_batches(worker: Worker, sequences: int, running: int, context: float, draft_tokens: int) -> MicroBatches:
+    """A pipeline keeps its stages busy with one micro-batch each. A sequence verifies its draft with its own token."""
+    number = min(worker.layout.pp, sequences)
+    batch = Batch(ceil(sequences / number), ceil(running / number), 1 + draft_tokens, context, decode=True)
+    return MicroBatches(batch, number)
 
 
 def price_uneven_decode(
     worker: Worker, sequences: int, running: int, context: float, speculation: Speculation
-) -> tuple[Decode, Kernels]:
+) -> tuple[Decode, PricedStep]:
     """The fullest attention-DP rank has `sequences` of the `running`."""
-    batch = micro_batch(worker, sequences, running, context)[0]
-    sums, kernels = _decode_sums(worker.device, worker, batch, speculation.draft_tokens)
-    return Decode(sums, sequences, speculation.tokens_per_step), kernels
+    batch = micro_batches(worker, sequences, running, context, speculation.draft_tokens).batch
+    totals, step = _decode_totals(worker.device, worker, batch, speculation.draft_tokens)
+    return Decode(totals, sequences, speculation.tokens_per_step), step
 
 
-@remembered
-def _decode_sums(_: Device, worker: Worker, batch: Batch, drafts: int) -> tuple[StepSums, Kernels]:
-    kernels = decode_kernels(worker, batch._replace(new_tokens=1 + drafts))
-    if drafts:
-        kernels.operations.extend(each._replace(repeats=each.repeats * drafts) for each in draft_step(worker, batch))
-        add_rooflines(kernels.rooflines, worker, worker.draft_parts, batch, drafts)
-    return sum_step(*kernels), kernels
+@cached_cost
+def _decode_totals(_: Device, worker: Worker, batch: Batch, draft_tokens: int) -> tuple[StepTotals, PricedStep]:
+    step = decode_step(worker, batch, draft_tokens)
+    return step_totals(step), step
 
 
-def decode_kernels(worker: Worker, batch: Batch) -> Kernels:
-    kernels = Kernels(step(worker, batch), {})
-    add_rooflines(kernels.rooflines, worker, worker.parts, batch)
-    return kernels
+def decode_step(worker: Worker, batch: Batch, draft_tokens: int = 0) -> PricedStep:
+    """The pass over `batch`, and a pass of the drafter for each drafted token."""
+    device, operations, rooflines_s = worker.device, forward_pass(worker, batch), {}
+    add_rooflines(rooflines_s, device, operations)
+    if draft_tokens:
+        drafting = draft_pass(worker, batch._replace(new_tokens=1))
+        add_rooflines(rooflines_s, device, drafting, draft_tokens)
+        operations += [(operation, repeats * draft_tokens) for operation, repeats in drafting]
+    return PricedStep(price(device, operations), rooflines_s)
 
 
 def mean_lengths(workload: Workload, length_spread: float) -> tuple[float, float]:

@@ -3,13 +3,15 @@
 from math import ceil, inf
 from typing import NamedTuple
 
-from ..costs.collectives import send
-from ..costs.numbers import Number, larger, smaller
-from .engine import Engine, Handover
+from ..constants.assumed_serving import LIGHT_BATCH_SHARE
+from ..constants.fitted_engines import Engine, Handover
+from ..costs.links import send
+from ..costs.numbers import Number, maximum, minimum
+from ..forward.worker import Worker
+from ..workloads.workload import Workload
 from .phases import (
     NO_SPECULATION,
     Decode,
-    Kernels,
     Phase,
     Prefill,
     Speculation,
@@ -18,11 +20,7 @@ from .phases import (
     price_decode,
     price_prefill,
 )
-from .step_time import decode_scales, prefill_scales
-from .worker import Worker, Workload
-
-# A second decode step at this share of the batch gives the TPOT of a pool that its prefill workers can't keep full.
-_LIGHT_SHARE = 0.25
+from .step_time import PricedStep, decode_scales, prefill_scales
 
 
 class PrefillPool(NamedTuple):
@@ -55,7 +53,7 @@ class DecodePool(NamedTuple):
     phase: Phase | None = None
 
 
-class Joined(NamedTuple):
+class JoinedPools(NamedTuple):
     ttft_s: Number
     tpot_s: Number
     tokens_per_s_per_gpu: Number
@@ -82,10 +80,10 @@ class DecodeSteps(NamedTuple):
 def prefill_pool(worker: Worker, isl: float, engine: str) -> PrefillPool:
     calibration, layout = worker.device.calibration, worker.layout
     constants, handover = calibration.get(Engine, engine), calibration.get(Handover, engine)
-    prefill, kernels = price_prefill(worker, isl, layout.attn_dp, inf)
+    prefill, step = price_prefill(worker, isl, layout.attn_dp, inf)
     pool = prefill_rates(prefill, layout.attn_dp, layout.gpus, constants, handover)
     waits = {"host": prefill.latency_steps * prefill.times(constants).idle_s(1), "routing": handover.routing_ms * 1e-3}
-    return pool._replace(phase=Phase(kernels, prefill_scales(constants), prefill.latency_steps, waits))
+    return pool._replace(phase=Phase(step, prefill_scales(constants), prefill.latency_steps, waits))
 
 
 def decode_pool(
@@ -99,19 +97,19 @@ def decode_pool(
 ) -> DecodePool:
     """`workload.concurrency` is this one worker's. Left out, `over_network` is whether it fills an NVLink domain."""
     constants = worker.device.calibration.get(Engine, engine)
-    steps, kernels = price_decode_worker(worker, workload, engine, length_spread, speculation, over_network)
+    steps, step = price_decode_worker(worker, workload, engine, length_spread, speculation, over_network)
     per_token = 1 / steps.full.tokens_per_step
-    phase = Phase(kernels, decode_scales(constants), per_token, {"host": steps.full.host_s(constants) * per_token})
+    phase = Phase(step, decode_scales(constants), per_token, {"host": steps.full.host_s(constants) * per_token})
     return decode_rates(steps, constants)._replace(phase=phase)
 
 
 def join_pools(
     prefill: PrefillPool, prefill_workers: Number, decode: DecodePool, decode_workers: Number, users: Number = None
-) -> Joined:
+) -> JoinedPools:
     """The closed loop of `users`, by default `decode.concurrency` for each decode worker. No step is priced."""
     users = decode.concurrency * decode_workers if users is None else users
     capacity = prefill.requests_per_s * prefill_workers
-    tokens = larger(decode.osl - 1, 1e-9)
+    tokens = maximum(decode.osl - 1, 1e-9)
     unqueued_s = prefill.latency_s + decode.transfer_s + prefill.opening_share * (users - 1) / 2 / capacity
 
     # By Little's law a decode worker holds the users that are past their first token, unless its cache or
@@ -119,15 +117,15 @@ def join_pools(
     slope, empty_s = decode.tpot_per_request_s, decode.tpot_s - decode.tpot_per_request_s * decode.running
     unhindered = users / decode_workers / (1 + unqueued_s / (tokens * decode.tpot_s))
     fed_tokens_per_s = capacity * tokens / decode_workers
-    fed = fed_tokens_per_s * empty_s / larger(1 - fed_tokens_per_s * slope, 1e-9)
-    decoding = smaller(smaller(unhindered, fed), decode.running)
-    tpot_s = empty_s + slope * larger(decoding, 1)
+    fed = fed_tokens_per_s * empty_s / maximum(1 - fed_tokens_per_s * slope, 1e-9)
+    decoding = minimum(minimum(unhindered, fed), decode.running)
+    tpot_s = empty_s + slope * maximum(decoding, 1)
 
-    most_per_s = smaller(capacity, decode.running * decode_workers / (tokens * decode.tpot_s))
-    ttft_s = larger(unqueued_s, users / most_per_s - tokens * tpot_s)
+    most_per_s = minimum(capacity, decode.running * decode_workers / (tokens * decode.tpot_s))
+    ttft_s = maximum(unqueued_s, users / most_per_s - tokens * tpot_s)
     requests_per_s = users / (ttft_s + tokens * tpot_s)
     gpus = prefill.gpus * prefill_workers + decode.gpus * decode_workers
-    return Joined(ttft_s, tpot_s, requests_per_s * decode.osl / gpus, gpus, decoding, requests_per_s / capacity)
+    return JoinedPools(ttft_s, tpot_s, requests_per_s * decode.osl / gpus, gpus, decoding, requests_per_s / capacity)
 
 
 def prefill_rates(prefill: Prefill, ranks: Number, gpus: Number, engine: Engine, handover: Handover) -> PrefillPool:
@@ -140,8 +138,8 @@ def prefill_rates(prefill: Prefill, ranks: Number, gpus: Number, engine: Engine,
 
 def decode_rates(steps: DecodeSteps, engine: Engine) -> DecodePool:
     full_s, light_s = (each.step_s(engine) / each.tokens_per_step for each in (steps.full, steps.light))
-    slope = larger(full_s - light_s, 0) / larger(steps.running - steps.light_running, 1)
-    slope = smaller(slope, full_s / (steps.running + 1))
+    slope = maximum(full_s - light_s, 0) / maximum(steps.running - steps.light_running, 1)
+    slope = minimum(slope, full_s / (steps.running + 1))
     tokens_per_s = steps.running / full_s
     return DecodePool(
         full_s, tokens_per_s, steps.gpus, steps.concurrency, steps.running, steps.osl, slope, steps.transfer_s
@@ -155,16 +153,16 @@ def price_decode_worker(
     length_spread: float,
     speculation: Speculation = NO_SPECULATION,
     over_network: bool | None = None,
-) -> tuple[DecodeSteps, Kernels]:
+) -> tuple[DecodeSteps, PricedStep]:
     device, layout = worker.device, worker.layout
     isl, osl = mean_lengths(workload, length_spread)
     running, context = admitted(worker, isl, osl, workload.concurrency, engine), isl + osl / 2 - 1
-    full, kernels = price_decode(worker, running, context, speculation)
-    light_running = ceil(running * _LIGHT_SHARE)
-    light = price_decode(worker, light_running, context, speculation)[0] if running > 1 else full
+    full, step = price_decode(worker, running, context, speculation)
+    light_running = ceil(running * LIGHT_BATCH_SHARE)
+    light, _ = price_decode(worker, light_running, context, speculation)
     # Each GPU takes its own part of the cache over its own link.
     cache_bytes = worker.memory(Workload(ceil(isl), 0, 1)).kv_cache
     leaves_domain = layout.gpus >= device.domain_gpus if over_network is None else over_network
     transfer_s = send(device, cache_bytes, leaves_domain=leaves_domain).seconds
     steps = DecodeSteps(full, light, running, light_running, workload.concurrency, osl, transfer_s, layout.gpus)
-    return steps, kernels
+    return steps, step

@@ -1,101 +1,165 @@
 """What an engine makes of a step whose kernels were priced alone: a weighted sum of a few totals."""
 
-from collections.abc import Iterable, Mapping
-from operator import mul
+from collections import defaultdict
 from typing import NamedTuple
 
+from ..constants.fitted_engines import Engine
+from ..costs.device import LAUNCH
 from ..costs.numbers import Number
-from .engine import Engine
-from .step import Operation
+from ..costs.operations.base import Kind, Operation, unknown_operation
+from ..forward.policies import GENERAL_MATMULS
+from ..forward.step import Kernel
 
-
-class StepSums(NamedTuple):
-    """A step's seconds in the groups that an engine scales alike, then some counts. Also an engine's scales."""
-
-    matmul: Number = 0
-    experts: Number = 0
-    attention: Number = 0
-    collectives: Number = 0
-    other: Number = 0
-    """The remaining kernels, and the blocks' and links' latencies."""
-    launches: Number = 0
-    expert_launches: Number = 0
-    matmul_roofline: Number = 0
-    expert_roofline: Number = 0
-    expert_layers: Number = 0
-    exchanges: Number = 0
-    kernels: Number = 0
-
-    def seconds(self, scales: "StepSums") -> Number:
-        return sum(map(mul, self, scales))
-
-
-_LAUNCH = "kernel_launch"
-_COLLECTIVES = ("all_reduce", "all_gather", "reduce_scatter", "expert_dispatch", "expert_combine", "pipeline_send")
-_GROUP_OF = {
-    **dict.fromkeys(("attention_projections", "feed_forward", "shared_experts"), "matmul"),
-    **dict.fromkeys(("attention", "scan", "indexer"), "attention"),
-    **dict.fromkeys(_COLLECTIVES, "collectives"),
+_GROUP_OF_KIND: dict[Kind, str] = {
+    "matmul": "matmul",
     "experts": "experts",
+    "attention": "attention",
+    "collective": "collectives",
+    "elementwise": "other",
 }
 
 
-def decode_scales(engine: Engine) -> StepSums:
+class PricedStep(NamedTuple):
+    kernels: list[Kernel]
+    rooflines_s: dict[str, float]
+    """By entry. Only a decode step has these."""
+
+
+class Scales(NamedTuple):
+    """What an engine multiplies each of a step's totals by."""
+
+    matmul: Number
+    experts: Number
+    attention: Number
+    collectives: Number
+    launches: Number
+    expert_launches: Number
+    matmul_roofline: Number = 0
+    expert_roofline: Number = 0
+    routing_s: Number = 0
+    """For each layer of experts."""
+    exchange_s: Number = 0
+    """For each collective."""
+    other: Number = 1
+
+
+class StepTotals(NamedTuple):
+    """The time of one step, split by kind of kernel, so that each kind can take its engine's efficiency."""
+
+    matmul_s: Number = 0
+    experts_s: Number = 0
+    attention_s: Number = 0
+    collectives_s: Number = 0
+    other_s: Number = 0
+    """The remaining kernels, and the blocks' and links' latencies."""
+    launches_s: Number = 0
+    expert_launches_s: Number = 0
+    matmul_roofline_s: Number = 0
+    expert_roofline_s: Number = 0
+    expert_layer_count: Number = 0
+    collective_count: Number = 0
+    kernel_count: Number = 0
+
+    def seconds(self, scales: Scales) -> Number:
+        return (
+            self.matmul_s * scales.matmul
+            + self.experts_s * scales.experts
+            + self.attention_s * scales.attention
+            + self.collectives_s * scales.collectives
+            + self.other_s * scales.other
+            + self.launches_s * scales.launches
+            + self.expert_launches_s * scales.expert_launches
+            + self.matmul_roofline_s * scales.matmul_roofline
+            + self.expert_roofline_s * scales.expert_roofline
+            + self.expert_layer_count * scales.routing_s
+            + self.collective_count * scales.exchange_s
+        )
+
+
+def decode_scales(engine: Engine) -> Scales:
     """A matmul's time lies between its roofline and that of the kernel which was timed alone."""
     matmul, experts = 1 / engine.matmul_efficiency, 1 / engine.expert_efficiency
-    return StepSums(
+    return Scales(
         matmul=matmul * engine.matmul_excess_share,
         matmul_roofline=matmul * (1 - engine.matmul_excess_share),
         experts=experts * engine.expert_excess_share,
         expert_roofline=experts * (1 - engine.expert_excess_share),
         attention=1 / engine.attention_efficiency,
         collectives=1 / engine.collective_efficiency,
-        other=1,
         launches=engine.launch_share,
         expert_launches=engine.expert_excess_share,
-        expert_layers=engine.routing_us * 1e-6,
-        exchanges=engine.exchange_us * 1e-6,
+        routing_s=engine.routing_us * 1e-6,
+        exchange_s=engine.exchange_us * 1e-6,
     )
 
 
-def prefill_scales(engine: Engine) -> StepSums:
+def prefill_scales(engine: Engine) -> Scales:
     slowdown = 1 / engine.prefill_efficiency
-    return StepSums(slowdown, slowdown, slowdown, 1 / engine.collective_efficiency, 1, engine.launch_share, 1)
+    return Scales(
+        matmul=slowdown,
+        experts=slowdown,
+        attention=slowdown,
+        collectives=1 / engine.collective_efficiency,
+        launches=engine.launch_share,
+        expert_launches=1,
+    )
 
 
-def sum_step(operations: Iterable[Operation], rooflines: Mapping[str, float] = {}) -> StepSums:
-    sums = dict.fromkeys(StepSums._fields, 0.0)
-    for name, repeats, (busy_s, _, waits) in operations:
-        group = _GROUP_OF.get(name, "other")
-        sums[group] += repeats * busy_s
-        sums["kernels"] += repeats
-        if group in ("experts", "collectives"):
-            sums["expert_layers" if group == "experts" else "exchanges"] += repeats
-        for wait, seconds in waits:
-            sums[_wait_group(wait, name)] += repeats * seconds
-    for name, seconds in rooflines.items():
-        sums[_roofline_group(name)] += seconds
-    return StepSums(*sums.values())
-
-
-def named_seconds(operations: list[Operation], rooflines: Mapping[str, float], scales: StepSums) -> dict[str, float]:
-    """The operations' busy times, then their waits. The values add up to the step's seconds."""
-    busy: dict[str, float] = {}
-    waits: dict[str, float] = {}
-    for name, repeats, cost in operations:
-        busy[name] = busy.get(name, 0) + repeats * cost.busy_s * getattr(scales, _GROUP_OF.get(name, "other"))
+def step_totals(step: PricedStep) -> StepTotals:
+    busy_s = dict.fromkeys(_GROUP_OF_KIND.values(), 0.0)
+    launches_s = expert_launches_s = expert_layers = collectives = kernels = 0.0
+    for operation, repeats, cost in step.kernels:
+        group = _group(operation)
+        busy_s[group] += repeats * cost.busy_s
+        kernels += repeats
+        if group == "experts":
+            expert_layers += repeats
+        elif group == "collectives":
+            collectives += repeats
         for wait, seconds in cost.waits:
-            waits[wait] = waits.get(wait, 0) + repeats * seconds * getattr(scales, _wait_group(wait, name))
-    for name, seconds in rooflines.items():
-        busy[name] += seconds * getattr(scales, _roofline_group(name))
-    counts = sum_step(operations)
-    waits[_LAUNCH] += counts.expert_layers * scales.expert_layers + counts.exchanges * scales.exchanges
-    return busy | waits
+            if wait != LAUNCH:
+                busy_s["other"] += repeats * seconds
+            elif group == "experts":
+                expert_launches_s += repeats * seconds
+            else:
+                launches_s += repeats * seconds
+    return StepTotals(
+        matmul_s=busy_s["matmul"],
+        experts_s=busy_s["experts"],
+        attention_s=busy_s["attention"],
+        collectives_s=busy_s["collectives"],
+        other_s=busy_s["other"],
+        launches_s=launches_s,
+        expert_launches_s=expert_launches_s,
+        matmul_roofline_s=sum([s for entry, s in step.rooflines_s.items() if entry != "experts"]),
+        expert_roofline_s=step.rooflines_s.get("experts", 0),
+        expert_layer_count=expert_layers,
+        collective_count=collectives,
+        kernel_count=kernels,
+    )
 
 
-def _wait_group(wait: str, operation: str) -> str:
-    return "other" if wait != _LAUNCH else "expert_launches" if operation == "experts" else "launches"
+def breakdown_s(step: PricedStep, scales: Scales) -> dict[str, float]:
+    """The operations' busy times, then their waits. The values add up to the step's seconds."""
+    busy_s: dict[str, float] = defaultdict(float)
+    waits_s: dict[str, float] = defaultdict(float)
+    for operation, repeats, cost in step.kernels:
+        busy_s[operation.entry] += repeats * cost.busy_s * getattr(scales, _group(operation))
+        launch_scale = scales.expert_launches if operation.kind == "experts" else scales.launches
+        for wait, seconds in cost.waits:
+            waits_s[wait] += repeats * seconds * (launch_scale if wait == LAUNCH else scales.other)
+    for entry, seconds in step.rooflines_s.items():
+        busy_s[entry] += seconds * (scales.expert_roofline if entry == "experts" else scales.matmul_roofline)
+    totals = step_totals(step)
+    waits_s[LAUNCH] += totals.expert_layer_count * scales.routing_s + totals.collective_count * scales.exchange_s
+    return {**busy_s, **waits_s}
 
 
-def _roofline_group(operation: str) -> str:
-    return "expert_roofline" if operation == "experts" else "matmul_roofline"
+def _group(operation: Operation) -> str:
+    """The field of `Scales` that applies to its busy time."""
+    if operation.name in GENERAL_MATMULS:
+        return "other"
+    try:
+        return _GROUP_OF_KIND[operation.kind]
+    except KeyError:
+        raise unknown_operation(operation, "a step's time") from None

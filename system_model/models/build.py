@@ -1,18 +1,18 @@
 """From a `config.json` to a stack of typed layers."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 from ...common.errors import InputError
-from .config import PatternConfig, unmodelled_structures
-from .families import FAMILIES, Family, find_family
-from .layers import Layer, Model, Sublayer
+from .config import PatternConfig
+from .families import FAMILIES, find_family, unmodelled_structures
+from .layers.experts import ExpertsConfig, read_experts
+from .layers.feed_forward import read_feed_forward
+from .model import Layer, Model
 from .quantisation import read_quantisation
-from .sublayers import Shapes
+from .reader import ConfigReader, Family
 
 _FULL = "full_attention"
-_PATTERN_LETTERS = {"M": "mamba", "*": "attention", "-": "mlp", "E": "moe"}
 
 
 def model_from_config(
@@ -20,9 +20,10 @@ def model_from_config(
 ) -> Model:
     """`sidecar` is the `hf_quant_config.json` beside the config."""
     family, document = _language_model(whole, source)
-    shapes = Shapes(family, document, source)
-    config, pattern = shapes.config, shapes.read(PatternConfig)
-    layers, drafts = (_single_branch_layers if family.recurrent == "mamba" else _paired_layers)(shapes, pattern)
+    reader = ConfigReader(family, document, source)
+    config, pattern = reader.config, reader.read(PatternConfig)
+    read_layers = _single_branch_layers if family.single_branch else _paired_layers
+    layers, drafts = read_layers(reader, pattern)
     quantisation = read_quantisation(document, sidecar, source)
     marked = tuple(quantisation.mark(index, layer) for index, layer in enumerate((*layers, *drafts)))
 
@@ -65,21 +66,21 @@ def _language_model(whole: Mapping[str, Any], source: object) -> tuple[Family, d
         raise InputError(f"{source}: model_type {model_type!r:.60} is not modelled; these are: {known}")
     if document.get("index_topk") and not family.latent:
         raise InputError(f"{source}: indexed attention is modelled only with MLA")
-    if family.recurrent == "mamba" and isinstance(blocks := document.get("layers_block_type"), list):
+    if family.single_branch and isinstance(blocks := document.get("layers_block_type"), list):
         document.setdefault("num_hidden_layers", len(blocks))
     return family, document
 
 
-def _paired_layers(shapes: Shapes, pattern: PatternConfig) -> tuple[list[Layer], list[Layer]]:
+def _paired_layers(reader: ConfigReader, pattern: PatternConfig) -> tuple[list[Layer], list[Layer]]:
     """A mixer and then a feed-forward in each. Draft layers attend fully, and route if the model does."""
-    depth, has_experts = shapes.config.num_hidden_layers, shapes.family.experts or shapes.config.enable_moe_block
-    kinds = pattern.layer_types or [_implied_kind(shapes.family, pattern, index) for index in range(depth)]
-    _require_depth(shapes, kinds)
+    depth, has_experts = reader.config.num_hidden_layers, reader.family.experts or reader.config.enable_moe_block
+    kinds = pattern.layer_types or [_implied_kind(reader.family, pattern, index) for index in range(depth)]
+    _require_depth(reader, kinds)
     layers: list[Layer] = []
-    for index, kind in enumerate([*kinds, *[_FULL] * shapes.config.num_nextn_predict_layers]):
-        mixer = _mixer(shapes, pattern, kind, index)
-        routes = has_experts and (index >= depth or shapes.routing.routes(index))
-        layers.append((mixer, shapes.experts if routes else shapes.dense))
+    for index, kind in enumerate([*kinds, *[_FULL] * reader.config.num_nextn_predict_layers]):
+        mixer = reader.branch(kind, index)
+        routes = has_experts and (index >= depth or reader.read(ExpertsConfig).routes(index))
+        layers.append((mixer, read_experts(reader, index) if routes else read_feed_forward(reader, index)))
     return layers[:depth], layers[depth:]
 
 
@@ -97,51 +98,19 @@ def _implied_kind(family: Family, pattern: PatternConfig, index: int) -> str:
     return "sliding_attention" if slides else _FULL
 
 
-def _mixer(shapes: Shapes, pattern: PatternConfig, kind: str, index: int) -> Sublayer:
-    if shapes.family.latent:
-        if kind in (_FULL, "indexed_attention", "deepseek_sparse_attention"):
-            return shapes.latent(index)
-    elif kind == _FULL:
-        return shapes.grouped
-    elif kind == shapes.family.recurrent:
-        return shapes.linear_attention
-    elif kind in ("sliding_attention", "chunked_attention"):
-        chunked = kind == "chunked_attention"
-        window = pattern.attention_chunk_size if chunked else pattern.sliding_window
-        if not window:
-            raise shapes.refusal(f"{kind} needs {'attention_chunk_size' if chunked else 'sliding_window'}")
-        covers_all = window >= (shapes.config.max_position_embeddings or window + 1)
-        return shapes.local if covers_all else replace(shapes.local, window=window, chunked=chunked)
-    raise _unknown_kind(shapes, kind)
-
-
-def _single_branch_layers(shapes: Shapes, pattern: PatternConfig) -> tuple[list[Layer], list[Layer]]:
+def _single_branch_layers(reader: ConfigReader, pattern: PatternConfig) -> tuple[list[Layer], list[Layer]]:
     """Nemotron-H spells out its layers, and each is one branch."""
-
-    def branch(kind: str) -> Sublayer:
-        match _PATTERN_LETTERS.get(kind, kind):
-            case "mamba" | "linear_attention":
-                return shapes.mamba
-            case "attention" | "full_attention":
-                return shapes.grouped
-            case "mlp":
-                return shapes.dense
-            case "moe":
-                return shapes.experts
-        raise _unknown_kind(shapes, kind)
-
     kinds = pattern.layer_types or list(pattern.hybrid_override_pattern or "")
-    _require_depth(shapes, kinds)
+    _require_depth(reader, kinds)
     draft_kinds = pattern.mtp_layers_block_type or pattern.mtp_hybrid_override_pattern
-    drafts = [tuple(map(branch, draft_kinds)) for _ in range(shapes.config.num_nextn_predict_layers)]
-    return [(branch(kind),) for kind in kinds], drafts
+    drafts = [
+        tuple(reader.branch(kind, len(kinds) + module) for kind in draft_kinds)
+        for module in range(reader.config.num_nextn_predict_layers)
+    ]
+    return [(reader.branch(kind, index),) for index, kind in enumerate(kinds)], drafts
 
 
-def _require_depth(shapes: Shapes, kinds: list[str]) -> None:
-    depth = shapes.config.num_hidden_layers
+def _require_depth(reader: ConfigReader, kinds: list[str]) -> None:
+    depth = reader.config.num_hidden_layers
     if len(kinds) != depth:
-        raise shapes.refusal(f"the list of layer types has {len(kinds)} entries, but num_hidden_layers is {depth}")
-
-
-def _unknown_kind(shapes: Shapes, kind: str) -> InputError:
-    return shapes.refusal(f"layers of type {kind!r:.40} are not modelled in this family")
+        raise reader.refusal(f"the list of layer types has {len(kinds)} entries, but num_hidden_layers is {depth}")

@@ -11,7 +11,7 @@ from ...common.errors import InputError, unknown_name
 from ...common.files import PathLike, read_json_object
 from ...common.toml_file import read_toml
 from .build import model_from_config
-from .layers import Model
+from .model import Model
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _SIDECAR = "hf_quant_config.json"

@@ -1,45 +1,45 @@
-"""What each `model_type` implies but its `config.json` doesn't say."""
+"""Each `model_type` that is modelled, with its types of layer, and the structures that are refused."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from dataclasses import replace
+from typing import Any
 
+from .layers.experts import read_experts
+from .layers.feed_forward import read_feed_forward
+from .layers.grouped_attention import read_chunked_attention, read_full_attention, read_sliding_attention
+from .layers.latent_attention import read_latent_attention
+from .layers.recurrent import read_linear_attention, read_mamba
+from .reader import Family
 
-@dataclass(frozen=True)
-class Family:
-    latent: bool = False
-    indexed: bool = False
-    experts: bool = False
-    recurrent: Literal["linear_attention", "mamba"] | None = None
-    gated: bool = True
-    """Of feed-forwards and experts."""
-    qk_norm: Literal["per_head", "per_layer"] | None = None
-    qkv_bias: bool = False
-    output_bias: bool = True
-    """Whether `attention_bias` reaches the output projection too."""
-    post_norms: bool = False
-    """A second norm after each branch."""
-    sinks: bool = False
-    expert_biases: bool = False
-    shared_gate: bool = False
-    defaults: Mapping[str, Any] = field(default_factory=dict)
-    """What the transformers library takes for a key that is left out."""
+_GROUPED_TYPES = {
+    "full_attention": read_full_attention,
+    "sliding_attention": read_sliding_attention,
+    "chunked_attention": read_chunked_attention,
+}
+_HYBRID_TYPES = _GROUPED_TYPES | {"linear_attention": read_linear_attention}
+_LATENT_TYPES = dict.fromkeys(
+    ("full_attention", "indexed_attention", "deepseek_sparse_attention"), read_latent_attention
+)
+# Nemotron-H's pattern spells each type with one letter.
+_NEMOTRON_TYPES = {
+    **dict.fromkeys(("M", "mamba", "linear_attention"), read_mamba),
+    **dict.fromkeys(("*", "attention", "full_attention"), read_full_attention),
+    **dict.fromkeys(("-", "mlp"), read_feed_forward),
+    **dict.fromkeys(("E", "moe"), read_experts),
+}
 
-    def assuming(self, **defaults: Any) -> "Family":
-        return replace(self, defaults={**self.defaults, **defaults})
-
-
-_LLAMA = Family().assuming(num_key_value_heads=None)
-_MISTRAL = Family().assuming(num_key_value_heads=8)
-_QWEN = Family().assuming(use_sliding_window=False, max_window_layers=28)
+_GROUPED = Family(_GROUPED_TYPES)
+_LLAMA = _GROUPED.assuming(num_key_value_heads=None)
+_MISTRAL = _GROUPED.assuming(num_key_value_heads=8)
+_QWEN = _GROUPED.assuming(use_sliding_window=False, max_window_layers=28)
 _QWEN2 = replace(_QWEN, qkv_bias=True)
 _QWEN3 = replace(_QWEN, qk_norm="per_head")
 _QWEN3_MOE = replace(_QWEN3, experts=True)
-_QWEN3_HYBRID = replace(_QWEN3, recurrent="linear_attention").assuming(
+_QWEN3_HYBRID = replace(_QWEN3, layer_types=_HYBRID_TYPES, recurrent="linear_attention").assuming(
     head_dim=256, attn_output_gate=True, full_attention_interval=4
 )
 _QWEN3_HYBRID_MOE = replace(_QWEN3_HYBRID, experts=True, shared_gate=True)
-_GEMMA = Family().assuming(head_dim=256, tie_word_embeddings=True, vocab_size=256000)
+_GEMMA = _GROUPED.assuming(head_dim=256, tie_word_embeddings=True, vocab_size=256000)
 _GEMMA2 = replace(_GEMMA, post_norms=True).assuming(
     hidden_size=2304,
     intermediate_size=9216,
@@ -49,18 +49,18 @@ _GEMMA2 = replace(_GEMMA, post_norms=True).assuming(
     sliding_window=4096,
     sliding_window_pattern=2,
 )
-_GLM = Family(output_bias=False).assuming(head_dim=128, attention_bias=True, num_key_value_heads=2)
-_GLM_MOE = Family(experts=True, qk_norm="per_head", output_bias=False).assuming(
+_GLM = replace(_GROUPED, output_bias=False).assuming(head_dim=128, attention_bias=True, num_key_value_heads=2)
+_GLM_MOE = replace(_GROUPED, experts=True, qk_norm="per_head", output_bias=False).assuming(
     use_qk_norm=False, use_routing_bias=True, n_shared_experts=1, first_k_dense_replace=1
 )
-_DEEPSEEK = Family(latent=True, experts=True)
+_DEEPSEEK = Family(_LATENT_TYPES, latent=True, experts=True)
 _DEEPSEEK_V3 = _DEEPSEEK.assuming(topk_method="noaux_tc", n_shared_experts=1)
 _INDEXED = replace(_DEEPSEEK_V3, indexed=True)
 _OLMO = replace(_LLAMA, qk_norm="per_layer")
 
 FAMILIES = {
     "llama": _LLAMA,
-    "llama4_text": Family(experts=True).assuming(
+    "llama4_text": replace(_GROUPED, experts=True).assuming(
         head_dim=128, num_key_value_heads=8, n_shared_experts=1, attention_chunk_size=8192, no_rope_layer_interval=4
     ),
     "mistral": _MISTRAL.assuming(sliding_window=4096),
@@ -104,18 +104,20 @@ FAMILIES = {
     "deepseek_v3": _DEEPSEEK_V3,
     "deepseek_v32": _INDEXED,
     "kimi_k2": _DEEPSEEK_V3,
-    "minimax_m2": Family(experts=True, qk_norm="per_layer"),
-    "gpt_oss": Family(experts=True, sinks=True, expert_biases=True).assuming(
+    "minimax_m2": replace(_GROUPED, experts=True, qk_norm="per_layer"),
+    "gpt_oss": replace(_GROUPED, experts=True, sinks=True, expert_biases=True).assuming(
         head_dim=64, attention_bias=True, use_routing_bias=True, sliding_window=128, sliding_window_pattern=2
     ),
-    "nemotron_h": Family(recurrent="mamba", gated=False).assuming(use_routing_bias=True),
+    "nemotron_h": Family(_NEMOTRON_TYPES, single_branch=True, recurrent="mamba", gated=False).assuming(
+        use_routing_bias=True
+    ),
     "granite": _LLAMA,
     "granitemoe": replace(_LLAMA, experts=True),
     "olmo2": _OLMO,
     "olmo3": _OLMO.assuming(sliding_window=4096, sliding_window_pattern=4),
     "olmoe": replace(_OLMO, experts=True),
-    "seed_oss": Family(output_bias=False).assuming(head_dim=128, attention_bias=True),
-    "smollm3": Family().assuming(tie_word_embeddings=True, use_sliding_window=False),
+    "seed_oss": replace(_GROUPED, output_bias=False).assuming(head_dim=128, attention_bias=True),
+    "smollm3": _GROUPED.assuming(tie_word_embeddings=True, use_sliding_window=False),
 }
 
 
@@ -123,3 +125,33 @@ def find_family(model_type: str) -> Family | None:
     """A multimodal model's language part may carry its name with or without `_text`."""
     stem = model_type.removesuffix("_text")
     return FAMILIES.get(stem) or FAMILIES.get(f"{stem}_text")
+
+
+_TELLTALE_KEYS = {
+    "add_cross_attention": "cross-attention",
+    "cross_attention_layers": "cross-attention",
+    "is_encoder_decoder": "an encoder",
+    "block_configs": "layers of searched shapes (block_configs)",
+    "num_kv_shared_layers": "a KV cache shared between layers",
+    "hidden_size_per_layer_input": "per-layer embeddings",
+    "compress_ratios": "compressed attention",
+    "hc_mult": "hyper-connections",
+    "zero_expert_num": "zero-computation experts",
+    "mamba_dt_rank": "Mamba-1 layers",
+    "linear_attn_config": "linear attention with channel-wise decay",
+    "swa_num_key_value_heads": "windowed layers with heads of their own shape",
+    "per_layer_config": "layers with settings of their own (per_layer_config)",
+}
+
+
+_RECURRENT_KEYS = {
+    "linear_num_key_heads": "linear attention of an unknown kind",
+    "mamba_num_heads": "Mamba layers of an unknown kind",
+    "mamba_d_state": "Mamba layers of an unknown kind",
+}
+
+
+def unmodelled_structures(document: Mapping[str, Any], *, recurrent: bool) -> list[str]:
+    """`recurrent` says that the model's family is known to have such layers."""
+    keys = _TELLTALE_KEYS if recurrent else _TELLTALE_KEYS | _RECURRENT_KEYS
+    return list(dict.fromkeys(structure for key, structure in keys.items() if document.get(key)))

@@ -9,43 +9,9 @@ from pydantic import AliasChoices, BaseModel, Field
 
 from ...common.errors import InputError
 from ...common.schema import validate
-from ..dtypes import DTYPES, FP8, Dtype
-from .layers import ROUTED, FeedForward, GroupedAttention, LatentAttention, Layer, MixtureOfExperts, Recurrent
+from .dtypes import DTYPES, FP8, Dtype
+from .model import Layer
 
-_ATTENTION = ("self_attn", "mixer")
-_MLP = ("mlp", "feed_forward", "block_sparse_moe", "mixer")
-_UP = ("up_proj", "gate_up_proj")
-_SHARED = ("shared_experts", "shared_expert")
-# For each kind of sublayer, how checkpoints spell its module and then each of its matrices.
-_SPELLINGS: dict[type, tuple[tuple[str, ...], dict[str, tuple[str, ...]]]] = {
-    GroupedAttention: (_ATTENTION, {"qkv": ("q_proj", "qkv_proj"), "output": ("o_proj",)}),
-    LatentAttention: (
-        ("self_attn",),
-        {
-            "down": ("kv_a_proj_with_mqa",),
-            "q_up": ("q_b_proj", "q_proj"),
-            "kv_up": ("kv_b_proj",),
-            "output": ("o_proj",),
-            "index_query": ("indexer.wq_b",),
-            "index_key": ("indexer.wk",),
-        },
-    ),
-    Recurrent: (
-        ("linear_attn", "mixer"),
-        {"input": ("in_proj", "in_proj_qkv", "in_proj_qkvz"), "output": ("out_proj",)},
-    ),
-    FeedForward: (_MLP, {"up": _UP, "down": ("down_proj",)}),
-    MixtureOfExperts: (
-        _MLP,
-        {
-            "up": tuple(f"{shared}.up_proj" for shared in _SHARED),
-            "down": tuple(f"{shared}.down_proj" for shared in _SHARED),
-            "to_latent": ("fc1_latent_proj",),
-            "from_latent": ("fc2_latent_proj",),
-            ROUTED: ("experts.0.up_proj",),
-        },
-    ),
-}
 _LANGUAGE_PREFIX = re.compile(r"^((model|language_model|backbone|transformer)\.)+(?=layers)")
 _ALGORITHMS = {
     "fp8": "fp8",
@@ -133,11 +99,10 @@ class Quantisation:
             return layer
         marked = []
         for sublayer in layer:
-            modules, spellings = _SPELLINGS[type(sublayer)]
             kept = frozenset(
                 matrix
-                for matrix, names in spellings.items()
-                for module in modules
+                for matrix, names in sublayer.checkpoint_names.items()
+                for module in sublayer.checkpoint_modules
                 if any(self.excluded.match(f"model.layers.{index}.{module}.{name}") for name in names)
             )
             marked.append(replace(sublayer, kept_bf16=kept))

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from ..constants.assumed_serving import CORES_PER_GPU
 from ..hardware.schema import Parts
 from .work import Work
 
@@ -29,12 +30,11 @@ def draw(parts: Parts, work: Work, seconds: float, clock_share: float = 1) -> Dr
     power, rated_w = parts.power, parts.gpu.power_w
     voltage_share = power.voltage_floor_share + (1 - power.voltage_floor_share) * clock_share
     logic_w = rated_w * clock_share * voltage_share**2
-    tensor, memory, links = (min(busy_s / seconds, 1) for busy_s in work)
     wanted = Draw(
         logic_w * power.cores_share,
-        logic_w * power.tensor_share * tensor,
-        rated_w * power.memory_share * memory,
-        rated_w * power.links_share * links,
+        logic_w * power.tensor_share * min(work.tensor_s / seconds, 1),
+        rated_w * power.memory_share * min(work.memory_s / seconds, 1),
+        rated_w * power.links_share * min(work.links_s / seconds, 1),
     )
     # The calibrated times are of GPUs that throttled themselves to their rated power.
     room_w = rated_w - idle_w(parts)
@@ -43,16 +43,19 @@ def draw(parts: Parts, work: Work, seconds: float, clock_share: float = 1) -> Dr
 
 def standing_w(parts: Parts) -> dict[str, float]:
     """For each GPU, whatever it does."""
-    in_fabric = not parts.only_prefills
-    return {
-        "gpu_idle": idle_w(parts),
-        "host": parts.power.host_w_per_gpu * in_fabric,
-        "fabric": parts.power.fabric_w_per_gpu * in_fabric,
-    }
+    if parts.only_prefills:  # these GPUs use the others' hosts and switches
+        return {"gpu_idle": idle_w(parts), "host": 0.0, "fabric": 0.0}
+    return {"gpu_idle": idle_w(parts), "host": parts.power.host_w_per_gpu, "fabric": parts.power.fabric_w_per_gpu}
+
+
+def cores_per_gpu(parts: Parts) -> float:
+    if parts.cpu and parts.rack.cpus:
+        return parts.cpu.cores * parts.rack.cpus / parts.rack.gpus
+    return CORES_PER_GPU
 
 
 def rated_w(parts: Parts) -> float:
     """For each GPU at the wall, with it and its CPU cores flat out."""
     standing = standing_w(parts)
-    cores_w = parts.cores_per_gpu * parts.power.busy_core_w * (not parts.only_prefills)
+    cores_w = 0 if parts.only_prefills else cores_per_gpu(parts) * parts.power.busy_core_w
     return (parts.gpu.power_w + standing["host"] + standing["fabric"] + cores_w) / parts.power.supply_efficiency

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..constants.assumed_serving import POWER_SAMPLE_S, STORE_TOP_UP_SLOWDOWN
 from ..hardware.schema import Power
 
-SAMPLE_S = 0.05
 _MOST_SAMPLES = 1_000_000
 
 
@@ -36,7 +36,7 @@ def power_trace(
     bursts: Iterable[np.ndarray], standing_w: float, duration_s: float, gpus: int, power: Power
 ) -> PowerTrace:
     """Each of `bursts` has rows of start, seconds and watts, which come on top of `standing_w`."""
-    samples = int(np.clip(np.ceil(duration_s / SAMPLE_S), 1, _MOST_SAMPLES))
+    samples = int(np.clip(np.ceil(duration_s / POWER_SAMPLE_S), 1, _MOST_SAMPLES))
     edges, sample_s = np.linspace(0, duration_s, samples + 1), duration_s / samples
     joules = np.full(samples, standing_w * sample_s)
     for start_s, seconds, watts in (each.T for each in bursts if len(each)):
@@ -55,9 +55,9 @@ def smoothed(load_w: list[float], sample_s: float, capacity_j: float, smoothing_
     grid_w, mean_w, stored_j, peak_w = [], load_w[0], capacity_j / 2, 0.0
     for watts in load_w:
         mean_w += follow * (watts - mean_w)
-        # At a quarter of the mean's pace, topping up never oscillates. It must not make a peak of its own.
+        # Topping up must not make a peak of its own.
         peak_w = max(peak_w, watts)
-        wanted_w = min(max(mean_w + (capacity_j / 2 - stored_j) * follow / 4 / sample_s, 0), peak_w)
+        wanted_w = min(max(mean_w + (capacity_j / 2 - stored_j) * follow / STORE_TOP_UP_SLOWDOWN / sample_s, 0), peak_w)
         after_j = min(max(stored_j + (wanted_w - watts) * sample_s, 0), capacity_j)
         grid_w.append(watts + (after_j - stored_j) / sample_s)
         stored_j = after_j

@@ -9,34 +9,33 @@ import simpy
 from simpy.core import EmptySchedule
 
 from ...common.jobs import Progress
+from ..constants.assumed_serving import ROUTER_SEQUENCE_TOKENS
 from ..workloads.session import PREFIX_BLOCK_TOKENS, Request, Session
-from .flight import Flight, Ledger
 from .kv_cache import Tier
 from .plan import Plan
 from .rank import Rank, Waiting
+from .sequence import Ledger, SequenceState
 from .server import Server
+from .settings import ServingSettings
 
-ROUTERS = ("prefix", "least-loaded", "round-robin", "random")
-# To the router, a sequence that a rank holds weighs as much as this many prompt tokens.
-_SEQUENCE_TOKENS = 512
 _PROGRESS_EVERY_S = 2
 
 Process = Generator[simpy.Event, None, None]
 
 
 class Cluster:
-    def __init__(self, plan: Plan, router: str, prefix_reuse: bool, seed: int, progress: Progress) -> None:
+    def __init__(self, plan: Plan, settings: ServingSettings, progress: Progress) -> None:
         self.env, self.ledger, self.plan = simpy.Environment(), Ledger(), plan
-        self.flights: list[Flight] = []
+        self.sequences: list[SequenceState] = []
         self.tool_calls: list[tuple[float, float]] = []
         """Each one's start and seconds."""
         self.servers: list[Server] = []
-        self._router, self._random, self._progress = router, Random(seed), progress
-        self._prefix_reuse = prefix_reuse and plan.pools[0].paging.shares_prefixes
+        self._router, self._random, self._progress = settings.router, Random(settings.seed), progress
+        self._prefix_reuse = settings.prefix_reuse and plan.pools[0].paging.shares_prefixes
         self._cores = simpy.Resource(self.env, plan.cores)
-        self._ended: dict[Flight, simpy.Event] = {}
+        self._ended: dict[SequenceState, simpy.Event] = {}
         self._ranks: list[list[Rank]] = []
-        self._turns: list[Iterator[int]] = [count() for _ in plan.pools]
+        self._routed_counts: list[Iterator[int]] = [count() for _ in plan.pools]
         for pool, domains in zip(plan.pools, plan.domains, strict=True):
             storage = Tier(pool.storage_pages) if pool.storage_pages else None
             servers = [Server(f"{pool.role} {n}", domain, pool, self, storage) for n, domain in enumerate(domains)]
@@ -52,19 +51,19 @@ class Cluster:
                 for _ in range(1000):
                     self.env.step()
                 if monotonic() - told_s > _PROGRESS_EVERY_S:
-                    told_s, done = monotonic(), len(self.flights) - len(self._ended)
+                    told_s, done = monotonic(), len(self.sequences) - len(self._ended)
                     self._progress(f"{done:,} of {total:,} requests, {self.env.now:,.0f} s simulated")
         except EmptySchedule:
             return
 
-    def hand_over(self, flight: Flight, source: Rank) -> None:
-        rank = self._route(1, flight, source)
-        flight.decode_worker, flight.blocks = rank.server.name, ()
-        rank.submit(Waiting(flight, source))
+    def hand_over(self, sequence: SequenceState, source: Rank) -> None:
+        rank = self._route(1, sequence, source)
+        sequence.decode_worker, sequence.blocks = rank.server.name, ()
+        rank.submit(Waiting(sequence, source))
 
-    def finish(self, flight: Flight) -> None:
-        flight.finish_s, flight.blocks = self.env.now, ()
-        self._ended.pop(flight).succeed()
+    def finish(self, sequence: SequenceState) -> None:
+        sequence.finish_s, sequence.blocks = self.env.now, ()
+        self._ended.pop(sequence).succeed()
 
     def _arrivals(self, sessions: Sequence[Session]) -> Process:
         for index, session in enumerate(sessions):
@@ -79,17 +78,17 @@ class Cluster:
                     yield core
                     self.tool_calls.append((env.now, request.tool_s))
                     yield env.timeout(request.tool_s)
-            flight = Flight(index, turn, request, env.now, self._rejection(request))
-            self.flights.append(flight)
-            if flight.rejection:
+            sequence = SequenceState(index, turn, request, env.now, self._rejection(request))
+            self.sequences.append(sequence)
+            if sequence.rejection:
                 continue
-            self._ended[flight] = ended = env.event()
+            self._ended[sequence] = ended = env.event()
             if self._prefix_reuse:
-                flight.blocks = request.prefix_blocks[: request.input_tokens // PREFIX_BLOCK_TOKENS]
+                sequence.blocks = request.prefix_blocks[: request.input_tokens // PREFIX_BLOCK_TOKENS]
             yield env.timeout(self.plan.request_s)
-            rank = self._route(0, flight)
-            flight.prefill_worker = flight.decode_worker = rank.server.name
-            rank.server.take_prompt(flight, rank)
+            rank = self._route(0, sequence)
+            sequence.prefill_worker = sequence.decode_worker = rank.server.name
+            rank.server.take_prompt(sequence, rank)
             yield ended
 
     def _rejection(self, request: Request) -> str:
@@ -105,19 +104,19 @@ class Cluster:
                 return "exceeds one worker's KV cache"
         return ""
 
-    def _route(self, pool: int, flight: Flight, source: Rank | None = None) -> Rank:
+    def _route(self, pool: int, sequence: SequenceState, source: Rank | None = None) -> Rank:
         ranks = self._ranks[pool]
         if self._router == "random":
             return self._random.choice(ranks)
-        start = next(self._turns[pool]) % len(ranks)
+        start = next(self._routed_counts[pool]) % len(ranks)
         if self._router == "round-robin":
             return ranks[start]
 
         def cost(rank: Rank) -> float:
-            tokens = _SEQUENCE_TOKENS * (len(rank.held) + len(rank.waiting))
+            tokens = ROUTER_SEQUENCE_TOKENS * (len(rank.held) + len(rank.waiting))
             if source:  # at equal loads, the cache stays inside its NVLink domain
-                return tokens + (rank.server.domain != source.server.domain)
-            by_prefix = self._router == "prefix" and flight.blocks
-            return tokens + rank.backlog_tokens + (rank.new_tokens(flight) if by_prefix else 0)
+                return tokens if rank.server.domain == source.server.domain else tokens + 1
+            by_prefix = self._router == "prefix" and sequence.blocks
+            return tokens + rank.backlog_tokens + (rank.new_tokens(sequence) if by_prefix else 0)
 
         return min(ranks[start:] + ranks[:start], key=cost)

@@ -22,11 +22,11 @@ def write_requests(path: PathLike, cluster: Cluster) -> None:
     rows = (
         [
             each.session, each.turn, "rejected" if each.rejection else "completed", f"{each.arrival_s:.6f}",
-            *each.request[:2],
+            each.request.input_tokens, each.request.output_tokens,
             *("" if isnan(s) else f"{1e3 * s:.4f}" for s in (each.ttft_s, each.tpot_s, each.finish_s - each.arrival_s)),
             each.reused_tokens, each.preemptions, each.prefill_worker, each.decode_worker, each.rejection,
         ]
-        for each in cluster.flights
+        for each in cluster.sequences
     )  # fmt: skip
     write_csv(path, _REQUEST_COLUMNS, rows)
 
@@ -42,7 +42,9 @@ def write_timeline(path: PathLike, cluster: Cluster, trace: PowerTrace) -> None:
     with replacing(path) as file:
         file.write(b'{"displayTimeUnit": "ms", "traceEvents": [\n')
         for index, event in enumerate(_events(cluster, trace.thinned(_TIMELINE_POWER_SAMPLES))):
-            file.write((",\n" * bool(index) + json.dumps(event, separators=(",", ":"))).encode())
+            if index:
+                file.write(b",\n")
+            file.write(json.dumps(event, separators=(",", ":")).encode())
         file.write(b"\n]}\n")
 
 
@@ -60,12 +62,16 @@ def _events(cluster: Cluster, trace: PowerTrace) -> Iterator[dict[str, Any]]:
             details = {key: round(value) for key, value in counts.items()} | {"clock_share": clock_share}
             place = {"pid": 1, "tid": thread, "ts": start_us, "dur": max(end_us - start_us, 0)}
             yield {"ph": "X", "name": name, **place, "args": details}
-    for index, flight in enumerate(cluster.flights):
-        if not flight.rejection:
-            details = {"session": flight.session, "turn": flight.turn, "input_tokens": flight.request.input_tokens}
+    for index, sequence in enumerate(cluster.sequences):
+        if not sequence.rejection:
+            details = {
+                "session": sequence.session,
+                "turn": sequence.turn,
+                "input_tokens": sequence.request.input_tokens,
+            }
             for name, start_s, end_s in (
-                ("to first token", flight.arrival_s, flight.first_token_s),
-                ("later tokens", flight.first_token_s, flight.finish_s),
+                ("to first token", sequence.arrival_s, sequence.first_token_s),
+                ("later tokens", sequence.first_token_s, sequence.finish_s),
             ):
                 span = {"cat": "request", "name": name, "id": index, "pid": 2, "tid": 2}
                 yield {"ph": "b", **span, "ts": _us(start_s), "args": details}

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from functools import cache
 from math import ceil
 
-from ..inference.worker import Worker, Workload
+from ..constants.assumed_serving import PAGE_TOKENS, PREFILL_CHUNK_TOKENS
+from ..forward.worker import Worker
 from ..workloads.session import PREFIX_BLOCK_TOKENS
+from ..workloads.workload import Workload
 
-PAGE_TOKENS = 64
 BLOCK_PAGES = PREFIX_BLOCK_TOKENS // PAGE_TOKENS
 _BEYOND_ANY_WINDOW_TOKENS = 1 << 24
 
@@ -17,7 +18,7 @@ _BEYOND_ANY_WINDOW_TOKENS = 1 << 24
 class Paging:
     """How a worker's sequences fill pages.
 
-    A page is what 64 tokens add to a long sequence on one GPU. Windows and recurrent state take pages of the same size.
+    A page is what `PAGE_TOKENS` add to a long sequence on one GPU. Windows and recurrent state take such pages too.
     """
 
     def __init__(self, worker: Worker) -> None:
@@ -28,11 +29,11 @@ class Paging:
         self.shares_prefixes = growth_bytes > 0
         self.page_bytes = growth_bytes or cache_bytes(PAGE_TOKENS) or 1
         self._pages = cache(lambda spans: max(ceil(cache_bytes(spans * PAGE_TOKENS) / self.page_bytes - 1e-6), 1))
-        weights, _, activations = worker.memory(Workload(worker.device.constants.prefill_chunk_tokens, 0, 1))
+        weights, _, activations = worker.memory(Workload(PREFILL_CHUNK_TOKENS, 0, 1))
         self.capacity_pages = max(int((worker.device.usable_memory_bytes - weights - activations) / self.page_bytes), 0)
 
     def pages(self, tokens: int) -> int:
-        return self._pages(-(-tokens // PAGE_TOKENS))
+        return self._pages((tokens + PAGE_TOKENS - 1) // PAGE_TOKENS)
 
 
 class Tier:
@@ -63,7 +64,7 @@ class Tier:
 
 
 @dataclass(slots=True)
-class Holding:
+class Allocation:
     """A sequence's pages. Those of its first `blocks` are shared with any sequence that begins alike."""
 
     pages: int = 0
@@ -80,7 +81,7 @@ class KvCache:
 
     @property
     def available_pages(self) -> int:
-        """Free, or holding only a prefix that nobody uses now."""
+        """Free, or allocation only a prefix that nobody uses now."""
         return self.free_pages + len(self._unused) * BLOCK_PAGES
 
     def resident(self, blocks: Sequence[int]) -> int:
@@ -103,40 +104,40 @@ class KvCache:
                 break
         return from_host, from_storage
 
-    def admit(self, pages: int, resident: Sequence[int], spare_pages: int) -> Holding | None:
+    def admit(self, pages: int, resident: Sequence[int], spare_pages: int) -> Allocation | None:
         """`pages` in all, the `resident` blocks among them; None if that would leave fewer than `spare_pages`."""
         revived = sum(block in self._unused for block in resident)
         if pages + (revived - len(resident)) * BLOCK_PAGES + spare_pages > self.available_pages:
             return None
         for block in resident:
             self._use(block)
-        holding = Holding(len(resident) * BLOCK_PAGES, list(resident))
-        self.grow(holding, pages)
-        return holding
+        allocation = Allocation(len(resident) * BLOCK_PAGES, list(resident))
+        self.grow(allocation, pages)
+        return allocation
 
-    def grow(self, holding: Holding, pages: int) -> None:
-        more = pages - holding.pages
+    def grow(self, allocation: Allocation, pages: int) -> None:
+        more = pages - allocation.pages
         while self.free_pages < more:
             oldest, _ = self._unused.popitem(last=False)
             del self._users[oldest]
             self._give_back(BLOCK_PAGES)
             self.host.keep(oldest)
-        holding.pages = pages
+        allocation.pages = pages
         self.free_pages -= more
         self.taken_pages += more
         self.peak_pages = max(self.peak_pages, self.capacity_pages - self.available_pages)
 
-    def share(self, holding: Holding, blocks: Sequence[int]) -> None:
+    def share(self, allocation: Allocation, blocks: Sequence[int]) -> None:
         """Offer a computed prompt's blocks to later sequences."""
-        for block in blocks[len(holding.blocks) :]:
+        for block in blocks[len(allocation.blocks) :]:
             if block in self._users:  # another sequence computed it meanwhile
                 self._give_back(BLOCK_PAGES)
             self._use(block)
-            holding.blocks.append(block)
+            allocation.blocks.append(block)
 
-    def release(self, holding: Holding) -> None:
-        self._give_back(holding.pages - len(holding.blocks) * BLOCK_PAGES)
-        for block in reversed(holding.blocks):  # so that a prefix outlives its continuation
+    def release(self, allocation: Allocation) -> None:
+        self._give_back(allocation.pages - len(allocation.blocks) * BLOCK_PAGES)
+        for block in reversed(allocation.blocks):  # so that a prefix outlives its continuation
             self._users[block] -= 1
             if not self._users[block]:
                 self._unused[block] = None

@@ -5,27 +5,25 @@ from math import ceil, inf
 from statistics import fmean
 from typing import NamedTuple
 
-from ...common.errors import InputError
+from ..constants.assumed_serving import HIGHEST_POOL_LOAD
 from ..costs.device import Device
-from ..dtypes import Precision
+from ..forward.worker import Worker
 from ..inference.closed_loop import steady_state
 from ..inference.pools import decode_pool, prefill_pool
-from ..inference.worker import Worker, Workload
-from ..models.layers import Model
-from ..search.space import loads, workers
+from ..inference.search_space import candidate_loads, candidate_workers, does_not_fit
+from ..models.dtypes import Precision
+from ..models.model import Model
 from ..workloads.session import Session
-
-# A pool keeps up if the mean demand takes at most this share of it; the rest is for bursts.
-_HIGHEST_LOAD = 0.6
+from ..workloads.workload import Workload
 
 
 class Demand(NamedTuple):
     isl: int
     osl: int
-    """Means."""
+    """These two are the mean lengths."""
     longest: int
     requests_per_s: float
-    """Infinite if all sessions begin at once."""
+    """It is infinite if all sessions begin at once."""
     sessions: int
 
 
@@ -40,22 +38,23 @@ def choose_worker(
     model: Model, device: Device, precision: Precision, role: str, gpus: int, demand: Demand, engine: str
 ) -> Worker:
     """Of the layouts that keep up with the mean demand, the quickest. If none does, the one that serves the most."""
-    candidates = workers(model, device, precision, gpus, demand.longest, 0) or workers(
-        model, device, precision, gpus, demand.isl, demand.osl
-    )
+    candidates = candidate_workers(model, device, precision, gpus, demand.longest, 0)
+    if not candidates:  # the longest requests will be rejected
+        candidates = candidate_workers(model, device, precision, gpus, demand.isl, demand.osl)
     if not candidates:
-        raise InputError(f"{model.name} in {precision.weights.name} does not fit in memory on {gpus} {device.name}")
+        raise does_not_fit(model, device, precision, gpus)
 
     def merit(worker: Worker) -> tuple[float, float]:
         """The share of the demand that it fails, then the latency."""
         copies, most_per_s = gpus // worker.layout.gpus, 0.0
-        wanted_per_s = demand.requests_per_s / copies / _HIGHEST_LOAD
+        wanted_per_s = demand.requests_per_s / copies / HIGHEST_POOL_LOAD
         if role == "prefill":
-            latency_s, most_per_s, *_ = prefill_pool(worker, demand.isl, engine)
+            pool = prefill_pool(worker, demand.isl, engine)
+            latency_s, most_per_s = pool.latency_s, pool.requests_per_s
             if most_per_s >= wanted_per_s:
-                return -inf, latency_s / (1 - _HIGHEST_LOAD * wanted_per_s / most_per_s)
+                return -inf, latency_s / (1 - HIGHEST_POOL_LOAD * wanted_per_s / most_per_s)
             return -most_per_s * copies, latency_s
-        for load in loads(worker, demand.isl, demand.osl):
+        for load in candidate_loads(worker, demand.isl, demand.osl):
             latency_s = _latency_s(worker, load, role, engine)
             most_per_s = max(most_per_s, load.concurrency / latency_s)
             if most_per_s >= wanted_per_s or load.concurrency * copies >= demand.sessions:

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from ..constants.assumed_kernels import STREAM_SHARE
 from ..costs.device import Link
-from ..costs.links import STREAM_SHARE
 
 
 @dataclass(slots=True)

@@ -1,27 +1,27 @@
 """What is simulated: pools of workers, their memories and links, and where each worker stands."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from math import ceil
 
-from ...common.blocks_file import BlocksFile
 from ...common.errors import InputError
-from ..calibration.store import Calibration
+from ..constants.assumed_serving import HOST_KV_SHARE, PCIE_GB_PER_S
+from ..constants.calibration_file import Calibration
+from ..constants.fitted_engines import Arrivals, Engine, Handover
 from ..costs.device import Device, Link
-from ..dtypes import Precision
+from ..forward.layout import ParallelDegrees
+from ..forward.placement import place
+from ..forward.worker import Worker
 from ..hardware.schema import System
-from ..inference.engine import Arrivals, Engine, Handover
 from ..inference.phases import Speculation
-from ..inference.placement import place
-from ..inference.worker import Worker, Workload
-from ..models.layers import Model
-from ..power.draw import idle_w
+from ..models.dtypes import Precision
+from ..models.model import Model
+from ..power.draw import cores_per_gpu, idle_w
+from ..workloads.workload import Workload
 from .kv_cache import Paging
 from .layouts import Demand, choose_worker
+from .settings import ServingSettings
 from .steps import StepPricer
-
-KV_LINKS = ("auto", "nvlink", "pcie", "network")
-_ASSUMED_PCIE_GB_PER_S = 128
-_HOST_KV_SHARE = 0.5
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Pool:
     worker: Worker
     pricer: StepPricer
     paging: Paging
-    max_batch: int
+    settings: ServingSettings
     waited_steps: float
     tokens_per_step: float
     links: dict[str, Link]
@@ -65,29 +65,25 @@ class Plan:
 class Planner:
     model: Model
     precision: Precision
-    blocks: BlocksFile | None
+    device_of: Callable[[System], Device]
     calibration: Calibration
     engine: str
     speculation: Speculation
-    sparse_attention: bool
+    settings: ServingSettings
     demand: Demand
     max_context: float
-    max_batch: int
     kv_link: str
-    kv_link_gb_per_s: float | None
-    host_kv_gb: float | None
-    storage_kv_gb: float
-    power_cap_w: float | None
+    """These two are the settings of those names, with their defaults worked out."""
 
-    def pool(self, role: str, system: System, gpus: int, ways: dict[str, int | None]) -> Pool:
+    def pool(self, role: str, system: System, gpus: int, degrees: ParallelDegrees) -> Pool:
         parts, device = system.parts, self._device(system, 1)
-        if any(ways.values()):
-            worker = place(self.model, device, self.precision, Workload(1, 1, 1), **ways)
+        if any(degrees):
+            worker = place(self.model, device, self.precision, Workload(1, 1, 1), degrees)
         else:
             worker = choose_worker(self.model, device, self.precision, role, gpus, self.demand, self.engine)
         if worker.layout.gpus > gpus:
             raise InputError(f"a worker of {worker.layout} is larger than its pool of {gpus}")
-        if self.power_cap_w is not None and self.power_cap_w <= idle_w(parts):
+        if self.settings.power_cap_w is not None and self.settings.power_cap_w <= idle_w(parts):
             raise InputError(f"power_cap_w must exceed the {idle_w(parts):,.0f} W of an idle {device.name}")
 
         def worker_at(clock_share: float) -> Worker:
@@ -95,25 +91,25 @@ class Planner:
 
         duty = self.calibration.get(Handover, self.engine).prefill_duty if role == "prefill" else 1
         constants, paging = self.calibration.get(Engine, self.engine), Paging(worker)
-        host_gb = self.host_kv_gb
+        host_gb = self.settings.host_kv_gb
         if host_gb is None:
             cpu_gb = 1e3 * parts.cpu.memory_tb * (parts.rack.cpus or 0) if parts.cpu else 0
-            host_gb = _HOST_KV_SHARE * cpu_gb / (parts.rack.gpus + (parts.rack.prefill_gpus or 0))
+            host_gb = HOST_KV_SHARE * cpu_gb / (parts.rack.gpus + (parts.rack.prefill_gpus or 0))
         workers = gpus // worker.layout.gpus
         return Pool(
             role=role,
             system=system,
             gpus=gpus,
             worker=worker,
-            pricer=StepPricer(worker_at, parts, constants, self.speculation, self.power_cap_w, duty),
+            pricer=StepPricer(worker_at, parts, constants, self.speculation, self.settings.power_cap_w, duty),
             paging=paging,
-            max_batch=self.max_batch,
+            settings=self.settings,
             waited_steps=self.calibration.get(Arrivals, self.engine).waited_steps,
             tokens_per_step=self.speculation.tokens_per_step,
             links=self._links(system, device),
             kv_link=self.kv_link,
             host_pages=int(host_gb * 1e9 / paging.page_bytes),
-            storage_pages=int(self.storage_kv_gb * 1e9 * workers * worker.layout.attn_dp / paging.page_bytes),
+            storage_pages=int(self.settings.storage_kv_gb * 1e9 * workers * worker.layout.attn_dp / paging.page_bytes),
         )
 
     def plan(self, pools: list[Pool]) -> Plan:
@@ -121,31 +117,29 @@ class Planner:
             request_ms = self.calibration.get(Arrivals, self.engine).request_ms
         else:
             request_ms = self.calibration.get(Handover, self.engine).routing_ms
-        cores = ceil(
-            pools[-1].system.parts.cores_per_gpu * sum(p.gpus for p in pools if not p.system.parts.only_prefills)
-        )
+        hosted_gpus = sum(pool.gpus for pool in pools if not pool.system.parts.only_prefills)
+        cores = ceil(cores_per_gpu(pools[-1].system.parts) * hosted_gpus)
         return Plan(pools, _domains(pools), request_ms * 1e-3, self.max_context, cores)
 
     def _device(self, system: System, clock_share: float) -> Device:
-        gpu = system.parts.gpu.model_copy(update={"clock_ghz": system.parts.gpu.clock_ghz * clock_share})
-        slowed = replace(system, parts=system.parts.model_copy(update={"gpu": gpu}))
-        return Device(slowed, self.blocks, self.calibration, sparse_attention=self.sparse_attention).remembering()
+        slowed = system.with_gpu(clock_ghz=system.parts.gpu.clock_ghz * clock_share)
+        return self.device_of(slowed).cached()
 
     def _links(self, system: System, device: Device) -> dict[str, Link]:
         rack, prefill_gpu = system.parts.rack, system.parts.prefill_gpu
-        pcie = Link(
-            "pcie", 1e9 * (prefill_gpu.pcie_gb_per_s if prefill_gpu else _ASSUMED_PCIE_GB_PER_S), device.host.latency_s
-        )
+        pcie = Link("pcie", 1e9 * (prefill_gpu.pcie_gb_per_s if prefill_gpu else PCIE_GB_PER_S), device.host.latency_s)
         links = {"nvlink": device.nvlink, "pcie": pcie, "network": device.network}
-        if self.kv_link_gb_per_s:
-            links = {name: link._replace(bytes_per_s=1e9 * self.kv_link_gb_per_s) for name, link in links.items()}
+        if self.settings.kv_link_gb_per_s:
+            links = {
+                name: link._replace(bytes_per_s=1e9 * self.settings.kv_link_gb_per_s) for name, link in links.items()
+            }
         storage = Link("storage", 1e9 * rack.storage_gb_per_s, 1e-6 * rack.storage_latency_us)
         return links | {"host": pcie if system.parts.only_prefills else device.host, "storage": storage}
 
 
 def choose_kv_link(asked: str, prefill: System, decode: System) -> str:
     """GPUs built for prefill sit on the others' PCIe. Those of another system are reached over the network."""
-    usable = KV_LINKS[1:]
+    usable = ("nvlink", "pcie", "network")
     if prefill.name != decode.name:
         usable = ("network",)
     elif prefill.parts.only_prefills:

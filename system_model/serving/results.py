@@ -1,19 +1,18 @@
-"""A finished simulation as users get it."""
+"""The figures of a finished simulation: latencies, goodput, the pools' use and power."""
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, fields
 
 import numpy as np
 
 from ...common.errors import CheckFailed
-from ..inference.worker import Layout
+from ..forward.layout import Layout
 from ..power.draw import Draw, rated_w, standing_w
 from ..power.facility import PowerTrace, coolant_litres_per_min, power_trace
 from .cluster import Cluster
-from .flight import Flight, Ledger
 from .plan import Pool
+from .sequence import Ledger, SequenceState
 from .server import BURST_FIELDS, Server
 
 _SUMMARY_SAMPLES = 400
@@ -79,50 +78,18 @@ class PowerUse:
     """In at most 400 samples."""
 
 
-@dataclass(frozen=True)
-class Served:
-    workload: str
-    model: str
-    system: str
-    engine: str
-    dtype: str
-    gpus: int
-    requests: int
-    completed: int
-    rejected: int
-    rejections: dict[str, int]
-    """By reason."""
-    input_tokens: int
-    output_tokens: int
-    """Both are of the completed requests."""
-    duration_s: float
-    tokens_per_s: float
-    tokens_per_s_per_gpu: float
-    ttft_ms: Percentiles
-    tpot_ms: Percentiles
-    end_to_end_ms: Percentiles
-    goodput: Goodput
-    pools: list[PoolUse]
-    kv_link: str | None
-    ledger: Ledger
-    joules_per_token: float | None
-    power: PowerUse
-    files: list[Path]
-    notes: list[str]
-
-
 def percentiles_ms(seconds: Sequence[float]) -> Percentiles:
     values = 1e3 * np.array(seconds)
     if not len(values := values[~np.isnan(values)]):
-        return Percentiles(*[None] * 7)
+        return Percentiles(*(None for _ in fields(Percentiles)))
     return Percentiles(float(values.mean()), *np.percentile(values, [10, 50, 90, 95, 99, 100]).tolist())
 
 
-def goodput(flights: Sequence[Flight], duration_s: float, max_ttft_ms: float, max_tpot_ms: float) -> Goodput:
+def goodput(sequences: Sequence[SequenceState], duration_s: float, max_ttft_ms: float, max_tpot_ms: float) -> Goodput:
     # An answer of one token has no TPOT, and so cannot miss its limit.
-    good = [each for each in flights if 1e3 * each.ttft_s <= max_ttft_ms and not 1e3 * each.tpot_s > max_tpot_ms]
+    good = [each for each in sequences if 1e3 * each.ttft_s <= max_ttft_ms and not 1e3 * each.tpot_s > max_tpot_ms]
     tokens = sum(each.generated_tokens for each in good)
-    return Goodput(max_ttft_ms, max_tpot_ms, len(good) / len(flights), len(good) / duration_s, tokens / duration_s)
+    return Goodput(max_ttft_ms, max_tpot_ms, len(good) / len(sequences), len(good) / duration_s, tokens / duration_s)
 
 
 def bursts_of(server: Server) -> np.ndarray:
@@ -180,18 +147,18 @@ def power_use(cluster: Cluster, duration_s: float, budget_kw: float | None) -> t
 
 def close_ledger(cluster: Cluster) -> Ledger:
     """Refuses a run that lost or invented a request, a token or a page."""
-    ledger, accepted = cluster.ledger, [flight for flight in cluster.flights if not flight.rejection]
+    ledger, accepted = cluster.ledger, [sequence for sequence in cluster.sequences if not sequence.rejection]
     caches = [rank.cache for server in cluster.servers for rank in server.ranks]
     ledger.pages_taken = sum(cache.taken_pages for cache in caches)
     ledger.pages_returned = sum(cache.returned_pages for cache in caches)
     ledger.pages_cached = sum(cache.available_pages - cache.free_pages for cache in caches)
     reused = ledger.reused_gpu_tokens + ledger.reused_host_tokens + ledger.reused_storage_tokens
     balances = {
-        "finished requests": (sum(flight.finish_s >= flight.arrival_s for flight in accepted), len(accepted)),
-        "output tokens": (ledger.generated_tokens, sum(flight.request.output_tokens for flight in accepted)),
+        "finished requests": (sum(sequence.finish_s >= sequence.arrival_s for sequence in accepted), len(accepted)),
+        "output tokens": (ledger.generated_tokens, sum(sequence.request.output_tokens for sequence in accepted)),
         "prompt tokens": (
             ledger.prefilled_tokens + reused - ledger.discarded_tokens,
-            sum(flight.request.input_tokens for flight in accepted),
+            sum(sequence.request.input_tokens for sequence in accepted),
         ),
         "KV pages": (ledger.pages_returned + ledger.pages_cached, ledger.pages_taken),
         "swapped pages": (sum(cache.host.swapped_pages for cache in caches), 0),

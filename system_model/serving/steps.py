@@ -6,22 +6,26 @@ from functools import cache, lru_cache
 from math import log
 from typing import NamedTuple
 
+from ..constants.assumed_serving import CLOCK_SHARES, CONTEXT_RATIO
+from ..constants.fitted_engines import Engine
+from ..forward.worker import Worker
 from ..hardware.schema import Parts
-from ..inference.batch import Batch
-from ..inference.engine import Engine
-from ..inference.phases import Decode, Speculation, micro_batch, price_uneven_decode
-from ..inference.step import step
-from ..inference.step_time import decode_scales, prefill_scales, sum_step
-from ..inference.worker import Worker
+from ..inference.phases import Decode, MicroBatches, Speculation, micro_batches, prefill_step, price_uneven_decode
+from ..inference.step_time import prefill_scales, step_totals
 from ..power.draw import Draw, draw, idle_w
 from ..power.work import pass_work
+from ..workloads.batch import Batch
 
-_CLOCK_SHARES = [1 - index / 40 for index in range(29)]
-# Mean contexts within this ratio of each other share a price.
-_CONTEXT_RATIO = 1.02
 
-Chunks = Sequence[tuple[int, int]]
-"""One rank's pieces of prompts: each one's new tokens, and those before them."""
+class ChunkTokens(NamedTuple):
+    """A piece of a prompt."""
+
+    new: int
+    past: int
+
+
+Chunks = Sequence[ChunkTokens]
+"""What one rank prefills in a step."""
 
 
 class Decoding(NamedTuple):
@@ -32,7 +36,7 @@ class Decoding(NamedTuple):
 
     @classmethod
     def rounded(cls, sequences: int, all_sequences: int, context: float) -> "Decoding":
-        return cls(sequences, all_sequences, round(_CONTEXT_RATIO ** round(log(context, _CONTEXT_RATIO))))
+        return cls(sequences, all_sequences, round(CONTEXT_RATIO ** round(log(context, CONTEXT_RATIO))))
 
 
 class Step(NamedTuple):
@@ -67,45 +71,41 @@ class StepPricer:
         slowest = [batch._replace(all_sequences=tokens / batch.new_tokens) for batch in fullest]
         return self._capped(lambda share: self._mixed(slowest, batches, decoding, share))
 
-    def _capped(self, price: Callable[[float], Step]) -> Step:
-        room_w, chosen = self._room_w, price(1)
+    def _capped(self, price_at: Callable[[float], Step]) -> Step:
+        room_w, chosen = self._room_w, price_at(1)
         if room_w is None or sum(chosen.draw) <= room_w:
             return chosen
-        index = bisect_left(_CLOCK_SHARES, True, 1, len(_CLOCK_SHARES) - 1, key=lambda s: sum(price(s).draw) <= room_w)
-        seconds, latency_s, watts, share = price(_CLOCK_SHARES[index])
+        index = bisect_left(CLOCK_SHARES, True, 1, len(CLOCK_SHARES) - 1, key=lambda s: sum(price_at(s).draw) <= room_w)
+        seconds, latency_s, watts, share = price_at(CLOCK_SHARES[index])
         stretch = max(sum(watts) / room_w, 1)  # below the lowest clock, the GPU pauses
         return Step(seconds * stretch, latency_s * stretch, watts.times(1 / stretch), share)
 
-    def _price_decode(self, decoding: Decoding, clock_share: float) -> tuple[Decode, Batch, int]:
+    def _price_decode(self, decoding: Decoding, clock_share: float) -> tuple[Decode, MicroBatches]:
         worker = self._worker_at(clock_share)
-        batch, micro_batches = micro_batch(worker, *decoding)
-        priced = price_uneven_decode(worker, *decoding, self._speculation)[0]
-        return priced, batch._replace(new_tokens=1 + self._speculation.draft_tokens), micro_batches
+        priced, _ = price_uneven_decode(worker, *decoding, self._speculation)
+        return priced, micro_batches(worker, *decoding, self._speculation.draft_tokens)
 
     def _decode(self, decoding: Decoding, clock_share: float) -> Step:
-        priced, batch, micro_batches = self._price_decode(decoding, clock_share)
+        priced, (batch, passes) = self._price_decode(decoding, clock_share)
         whole_s = priced.step_s(self._engine)
-        work = pass_work(self._worker_at(clock_share), batch, passes=micro_batches)
+        work = pass_work(self._worker_at(clock_share), batch, passes=passes)
         seconds = whole_s / priced.tokens_per_step
         return Step(seconds, whole_s, draw(self._parts, work, whole_s, clock_share), clock_share)
 
     def _mixed(self, slowest: list[Batch], batches: list[Batch], decoding: Decoding | None, clock_share: float) -> Step:
         worker, engine = self._worker_at(clock_share), self._engine
-        sums = [sum_step(step(worker, batch)) for batch in slowest]
-        gpu_s = max(each.seconds(prefill_scales(engine)) for each in sums)
-        latency_s = max(gpu_s, sums[0].kernels * engine.eager_kernel_us * 1e-6) + engine.host_step_us * 1e-6
+        totals = [step_totals(prefill_step(worker, batch)) for batch in slowest]
+        gpu_s = max(each.seconds(prefill_scales(engine)) for each in totals)
+        latency_s = max(gpu_s, totals[0].kernel_count * engine.eager_kernel_us * 1e-6) + engine.host_step_us * 1e-6
         seconds = latency_s / worker.layout.pp / self._prefill_duty
         if decoding:
-            priced, batch, micro_batches = self._price_decode(decoding, clock_share)
-            shareable_s = priced.sums._replace(attention=0, collectives=0).seconds(decode_scales(engine))
-            added_s = priced.step_s(engine) / priced.tokens_per_step - engine.piggyback_share * min(
-                shareable_s, seconds
-            )
+            priced, (batch, passes) = self._price_decode(decoding, clock_share)
+            saved_s = engine.piggyback_share * min(priced.shareable_s(engine), seconds)
+            added_s = priced.step_s(engine) / priced.tokens_per_step - saved_s
             seconds, latency_s = seconds + added_s, latency_s + added_s
-            batches = [*batches, batch._replace(all_sequences=batch.all_sequences * micro_batches)]
-        return Step(
-            seconds, latency_s, draw(self._parts, pass_work(worker, *batches), seconds, clock_share), clock_share
-        )
+            batches = [*batches, batch._replace(all_sequences=batch.all_sequences * passes)]
+        watts = draw(self._parts, pass_work(worker, *batches), seconds, clock_share)
+        return Step(seconds, latency_s, watts, clock_share)
 
 
 def _as_one_batch(chunks: Chunks) -> Batch:

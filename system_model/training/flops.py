@@ -1,28 +1,26 @@
 """The arithmetic that a model needs, whatever runs it."""
 
-from ..models.layers import GroupedAttention, LatentAttention, Model, Recurrent, Sublayer
+from ..costs.operations.base import Repeated
+from ..costs.operations.compute import Experts
+from ..forward.layers import layer_operations
+from ..forward.policies import MODEL_FLOPS
+from ..forward.shard import Shard
+from ..forward.step import output_head
+from ..models.dtypes import BF16, Precision
+from ..models.model import Model
+from ..models.sublayer import Split
+from ..workloads.batch import Batch, load_of
 
 
 def flops_per_token(model: Model, seq: int) -> float:
-    """Forward and backward: three products for each of the forward pass's, and two operations a MAC."""
-    layers = sum(
-        count * (layer.matrix_params() + layer.routed_params(active=True) + mixing_macs(layer, seq))
-        for layer, count in model.sublayers.items()
-    )
-    return 6 * (layers + model.vocabulary * model.hidden)
-
-
-def mixing_macs(layer: Sublayer, seq: float) -> float:
-    """Between tokens, as in attention: the mean for a token of a sequence this long."""
-    if isinstance(layer, GroupedAttention):
-        keys = _mean_keys(min(seq, layer.window), 0) if layer.chunked else _mean_keys(seq, layer.window)
-        return keys * layer.heads * 2 * layer.head_dim
-    if isinstance(layer, LatentAttention):
-        return _mean_keys(seq, layer.selected) * layer.heads * (layer.nope_dim + layer.rope_dim + layer.value_dim)
-    return 2 * layer.state_elements if isinstance(layer, Recurrent) else 0
-
-
-def _mean_keys(seq: float, most: float) -> float:
-    """That a causal query sees, if it sees at most `most` of them; 0 is no limit."""
-    most = min(seq, most or seq)
-    return most - most * (most - 1) / (2 * seq)
+    """Forward and backward, with two gradients for each product of the forward pass."""
+    load, precision = load_of([Batch(1, 1, seq, 0)]), Precision(BF16, BF16, BF16)
+    operations: list[Repeated] = [(output_head(model, 1, seq), 1)]
+    for layer, count in model.sublayers.items():
+        operations += [(each, count) for each in layer_operations(Shard(layer, Split(), precision), load)]
+    forward_flops = 0.0
+    for operation, repeats in MODEL_FLOPS.select(operations):
+        forward_flops += repeats * operation.flops
+        if isinstance(operation, Experts):
+            forward_flops += repeats * 2 * operation.mean_load.rows * operation.layer.expert_bias_params
+    return 3 * forward_flops / seq

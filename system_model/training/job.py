@@ -6,10 +6,11 @@ from math import ceil
 
 from ...common.errors import InputError, look_up
 from ..costs.device import Device
-from ..dtypes import BF16, DTYPES, Dtype
-from ..models.layers import MixtureOfExperts, Model, Split, Sublayer
+from ..models.dtypes import BF16, DTYPES, Dtype
+from ..models.layers.experts import MixtureOfExperts
+from ..models.model import Model
+from ..models.sublayer import Split, Sublayer
 
-RECOMPUTE = ("none", "selective", "full")
 _DTYPES = {name: DTYPES[name] for name in ("bf16", "fp8", "fp8_block", "mxfp8", "nvfp4")}
 
 
@@ -59,8 +60,8 @@ class Layout:
 
     def __str__(self) -> str:
         names = ("tp", "cp", "dp", "pp", "vp", "ep", "fsdp")
-        ways = " ".join(f"{name.upper()}{getattr(self, name)}" for name in names if getattr(self, name) > 1)
-        return f"{self.gpus:,} GPUs ({ways})" if ways else "1 GPU"
+        degrees = " ".join(f"{name.upper()}{getattr(self, name)}" for name in names if getattr(self, name) > 1)
+        return f"{self.gpus:,} GPUs ({degrees})" if degrees else "1 GPU"
 
 
 @dataclass(frozen=True)
@@ -84,10 +85,13 @@ class Job:
         if self.seq % layout.cp:
             raise InputError(f"cp = {layout.cp} does not divide a sequence of {self.seq:,} tokens")
 
+    @property
+    def split(self) -> Split:
+        return Split(tp=self.layout.tp, ep=self.layout.ep)
+
     @cached_property
     def shards(self) -> list[tuple[Sublayer, int]]:
-        split = Split(tp=self.layout.tp, ep=self.layout.ep)
-        return [(sublayer.shard(split), count) for sublayer, count in self.model.sublayers.items()]
+        return [(sublayer.shard(self.split), count) for sublayer, count in self.model.sublayers.items()]
 
     @property
     def micro_batches(self) -> int:
@@ -105,7 +109,7 @@ class Job:
 
     @property
     def vocabulary_shard(self) -> int:
-        return ceil(self.model.vocabulary / self.layout.tp)
+        return self.model.vocabulary_shard(self.layout.tp)
 
     @property
     def stage_share(self) -> float:

@@ -2,15 +2,11 @@
 
 from typing import NamedTuple
 
-from ..dtypes import ACTIVATION_BYTES, BF16
-from ..models.layers import Matrix, MixtureOfExperts, Sublayer
+from ..constants.assumed_training import GRADIENT_BYTES, OPTIMISER_BYTES, WEIGHT_BYTES
+from ..models.dtypes import ACTIVATION_BYTES
+from ..models.layers.experts import MixtureOfExperts
+from ..models.sublayer import Matrix, Sublayer
 from .job import Job
-from .work import GRADIENT_BYTES, expert_matrices
-
-# In BF16, or as two narrower copies, by rows and by columns.
-WEIGHT_BYTES = BF16.element_bytes
-# Adam's two moments and the master weight, in FP32.
-OPTIMISER_BYTES = 12
 
 
 class Memory(NamedTuple):
@@ -51,15 +47,15 @@ def _saved_bytes(job: Job, layer: Sublayer) -> float:
     """For each token: what the norm read, and what the branch's matrices read and wrote."""
     tp = job.layout.tp
 
-    def around(matrices: list[Matrix], hidden: int, input_ways: int) -> float:
+    def around(matrices: list[Matrix], hidden: int, input_shards: int) -> float:
         if not matrices:
             return 0
         written = (sum(outputs for _, outputs in matrices) - hidden) * ACTIVATION_BYTES
-        read = (sum(inputs for inputs, _ in matrices) - hidden + hidden / input_ways) * job.dtype.input_bytes
+        read = (sum(inputs for inputs, _ in matrices) - hidden + hidden / input_shards) * job.dtype.input_bytes
         return written + (0 if job.layout.recompute == "selective" else read)
 
     saved = layer.hidden * ACTIVATION_BYTES / tp + around(list(layer.matrices().values()), layer.hidden, tp)
     if isinstance(layer, MixtureOfExperts):
-        matrices = list(expert_matrices(layer))
+        matrices = layer.expert_matrices
         saved += layer.experts_per_token / tp * around(matrices, matrices[0].inputs, 1)
     return saved

@@ -5,31 +5,29 @@ from collections.abc import Iterable
 from math import ceil, hypot
 from typing import NamedTuple
 
-from ..costs.collectives import collective, send
+from ..constants.assumed_training import GRADIENT_BYTES, LAUNCHES_PER_UNFUSED_EXPERT, OPTIMISER_BYTES, WEIGHT_BYTES
+from ..constants.fitted_engines import TrainingEngine
+from ..costs.collectives import collective
 from ..costs.device import Cost
 from ..costs.gemm import elementwise
-from ..dtypes import ACTIVATION_BYTES
-from ..models.layers import MixtureOfExperts
-from .constants import TrainingEngine
+from ..costs.links import send
+from ..models.dtypes import ACTIVATION_BYTES
+from ..models.layers.experts import MixtureOfExperts
 from .job import Job
-from .memory import OPTIMISER_BYTES, WEIGHT_BYTES
-from .work import GRADIENT_BYTES, Kind, Task, head_tasks, layer_tasks
-
-# Two matrices, each with a product and two gradients.
-_MATMULS_PER_EXPERT = 6
+from .work import Task, TaskKind, head_tasks, layer_tasks
 
 
 class Totals(NamedTuple):
     """Tasks added up by name, so that the engine's constants can be tried on them quickly."""
 
-    busy_s: dict[tuple[str, Kind], float]
+    busy_s: dict[tuple[str, TaskKind], float]
     waits_s: dict[str, float]
     transfers_s: dict[str, float]
     bounds: dict[str, str]
     kernels: float
 
 
-class Work(NamedTuple):
+class PricedJob(NamedTuple):
     """All of a step that the engine's constants do not change."""
 
     layers: Totals
@@ -55,9 +53,9 @@ def total(tasks: Iterable[Task]) -> Totals:
     # In rising order, so that a name's bound is that of its longest task.
     for phase, name, kind, cost, repeats in sorted(tasks, key=lambda task: task.repeats * task.cost.busy_s):
         kernels += repeats
-        key = f"{'communication' if kind is Kind.TRANSFER else phase}.{name}"
+        key = f"{'communication' if kind is TaskKind.TRANSFER else phase}.{name}"
         bounds[key] = cost.bound
-        if kind is Kind.TRANSFER:
+        if kind is TaskKind.TRANSFER:
             transfers[key] += repeats * cost.seconds
             continue
         busy[key, kind] += repeats * cost.busy_s
@@ -66,12 +64,12 @@ def total(tasks: Iterable[Task]) -> Totals:
     return Totals(busy, waits, transfers, bounds, kernels)
 
 
-def price(job: Job, micro_batch: tuple[Totals, Totals] | None = None) -> Work:
+def price_job(job: Job, micro_batch: tuple[Totals, Totals] | None = None) -> PricedJob:
     """`micro_batch` holds the layers and the head of a job that differs only in its pipeline and its FSDP."""
     layers, head = micro_batch or (total(layer_tasks(job)), total(head_tasks(job)))
     # The state is read and written, the gradient is read for its norm and for the update, and the weight is written.
     moved_bytes = job.optimised_params * (2 * OPTIMISER_BYTES + 2 * GRADIENT_BYTES + WEIGHT_BYTES)
-    return Work(layers, head, total(_exchange(job)), elementwise(job.device, moved_bytes))
+    return PricedJob(layers, head, total(_exchange(job)), elementwise(job.device, moved_bytes))
 
 
 def _exchange(job: Job) -> Iterable[Task]:
@@ -80,7 +78,7 @@ def _exchange(job: Job) -> Iterable[Task]:
     if layout.pp > 1:
         sent_bytes = job.tokens * job.model.hidden * ACTIVATION_BYTES / layout.tp
         cost = send(device, sent_bytes, leaves_domain=layout.gpus > device.domain_gpus)
-        yield Task("", "pipeline", Kind.TRANSFER, cost, 2 * layout.vp)
+        yield Task("", "pipeline", TaskKind.TRANSFER, cost, 2 * layout.vp)
     layers = ceil(len(job.model.layers) / layout.pp)
     groups = (
         (dense, layout.dp * layout.cp, layout.fsdp, layout.tp),
@@ -91,31 +89,31 @@ def _exchange(job: Job) -> Iterable[Task]:
             # A layer is gathered for each pass, in the form that the matmuls read.
             for op, size, passes in (("all_gather", job.dtype.element_bytes, 2), ("reduce_scatter", GRADIENT_BYTES, 1)):
                 cost = collective(device, op, params * size / layers, shards, stride=stride)
-                yield Task("", "fsdp", Kind.TRANSFER, cost, passes * layers)
+                yield Task("", "fsdp", TaskKind.TRANSFER, cost, passes * layers)
         if params and copies // shards > 1:
             for op, size in (("reduce_scatter", GRADIENT_BYTES), ("all_gather", WEIGHT_BYTES)):
                 cost = collective(device, op, params * size / shards, copies // shards, stride=stride * shards)
-                yield Task("", "data_parallel", Kind.TRANSFER, cost)
+                yield Task("", "data_parallel", TaskKind.TRANSFER, cost)
 
 
-def schedule(job: Job, work: Work, engine: TrainingEngine) -> Timing:
+def schedule(job: Job, priced: PricedJob, engine: TrainingEngine) -> Timing:
     """The step as the slowest pipeline stage sees it."""
     layout, count = job.layout, job.micro_batches
-    layers, head = _compute(work.layers, engine), _compute(work.head, engine)
-    transfers = work.layers.transfers_s
+    layers, head = _compute(priced.layers, engine), _compute(priced.head, engine)
+    transfers = priced.layers.transfers_s
     # Experts cannot start before their tokens arrive, nor the next layer before they return.
     beside = {name: seconds for name, seconds in transfers.items() if name != "communication.expert_parallel"}
     layers |= transfers | _exposed(beside, sum(layers.values()), engine)
     if job.model.has_experts and not job.fuses_experts:
-        host_s = _eager_launches(job, work) * engine.host_launch_us * 1e-6
+        host_s = _eager_launches(job, priced) * engine.host_launch_us * 1e-6
         # The queue drains at every layer, so the GPU also waits when the host is only nearly as slow as it.
         layers["host"] = hypot(host_s, gpu_s := sum(layers.values())) - gpu_s
 
     share, has_head = _slowest_stage(job, sum(layers.values()), sum(head.values()))
     stage = {name: share * seconds for name, seconds in layers.items()}
-    for name, seconds in head.items() if has_head else ():
-        stage[name] = stage.get(name, 0) + seconds
-    between = dict(work.exchange.transfers_s)
+    if has_head:
+        stage |= {name: stage.get(name, 0) + seconds for name, seconds in head.items()}
+    between = dict(priced.exchange.transfers_s)
     once = {name: between.pop(name) for name in ["communication.data_parallel"] if name in between}
     stage |= _exposed(between, sum(stage.values()), engine)
     stage_s = sum(stage.values())
@@ -127,20 +125,22 @@ def schedule(job: Job, work: Work, engine: TrainingEngine) -> Timing:
         seconds["pipeline_bubble"] = (slots - count) * stage_s
     # Gradients leave during the last micro-batch's backward pass, and weights arrive during the first's forward one.
     seconds |= _exposed(once, stage_s, engine)
-    seconds["optimiser"] = work.optimiser.seconds
+    seconds["optimiser"] = priced.optimiser.seconds
 
     alone = {name: count * share * each for name, each in transfers.items()}
     alone |= {name: count * each for name, each in between.items()} | once
-    bounds = work.head.bounds | work.layers.bounds | work.exchange.bounds | {"optimiser": "memory", "host": "host"}
+    bounds = (
+        priced.head.bounds | priced.layers.bounds | priced.exchange.bounds | {"optimiser": "memory", "host": "host"}
+    )
     return Timing(seconds, {name: max(0.0, each - seconds[name]) for name, each in alone.items()}, bounds)
 
 
 def _compute(totals: Totals, engine: TrainingEngine) -> dict[str, float]:
     shares = {
-        Kind.TENSOR: engine.sustained_share,
-        Kind.SCAN: engine.scan_share,
-        Kind.GLUE: 1,
-        Kind.UNFUSED_ROUTING: engine.unfused_routing_share,
+        TaskKind.TENSOR: engine.sustained_share,
+        TaskKind.SCAN: engine.scan_share,
+        TaskKind.ELEMENTWISE: 1,
+        TaskKind.UNFUSED_ROUTING: engine.unfused_routing_share,
     }
     seconds = dict(totals.waits_s)
     for (name, kind), busy_s in totals.busy_s.items():
@@ -155,10 +155,10 @@ def _exposed(transfers_s: dict[str, float], beside_s: float, engine: TrainingEng
     return {name: seconds * (1 - hidden_s / alone_s) for name, seconds in transfers_s.items()}
 
 
-def _eager_launches(job: Job, work: Work) -> float:
+def _eager_launches(job: Job, priced: PricedJob) -> float:
     """Unfused experts wait for their row counts on the host, which rules out a graph and launches each expert alone."""
     experts = sum(count * shard.resident_experts for shard, count in job.shards if isinstance(shard, MixtureOfExperts))
-    return work.layers.kernels + _MATMULS_PER_EXPERT * experts
+    return priced.layers.kernels + LAUNCHES_PER_UNFUSED_EXPERT * experts
 
 
 def _slowest_stage(job: Job, layers_s: float, head_s: float) -> tuple[float, bool]:
@@ -171,4 +171,5 @@ def _slowest_stage(job: Job, layers_s: float, head_s: float) -> tuple[float, boo
         others = ceil((depth - last) / (stages - 1)) / depth
         return max((others * layers_s, others, False), (last / depth * layers_s + head_s, last / depth, True))
 
-    return min(map(slowest, range(depth // stages + 1)))[1:]
+    _, share, has_head = min(map(slowest, range(depth // stages + 1)))
+    return share, has_head

@@ -7,21 +7,23 @@ from math import isqrt
 from typing import NamedTuple
 
 from ...common.errors import InputError
-from ..models.layers import MixtureOfExperts
-from .constants import TrainingEngine
-from .job import RECOMPUTE, Job, Layout
+from ..constants.fitted_engines import TrainingEngine
+from ..constants.search import (
+    LEAST_TOKENS_PER_CP_RANK,
+    RECOMPUTE,
+    TRAINING_MAX_STAGES,
+    TRAINING_MICRO_BATCHES,
+    TRAINING_TP,
+    TRAINING_VP,
+)
+from ..models.layers.experts import MixtureOfExperts
+from .job import Job, Layout
 from .memory import fits, memory
-from .schedule import Totals, price, schedule
-
-_TP_CHOICES = (1, 2, 4, 8)
-_VP_CHOICES = (1, 2, 4, 8)
-_MICRO_BATCH_CHOICES = (1, 2, 4)
-_MAX_STAGES = 64
-_LEAST_TOKENS_PER_CP_RANK = 4096
+from .schedule import Totals, price_job, schedule
 
 
-class Wishes(NamedTuple):
-    """None leaves the choice to the search."""
+class Constraints(NamedTuple):
+    """What the user fixed of a layout. None leaves the choice to the search."""
 
     tp: int | None = None
     pp: int | None = None
@@ -37,7 +39,7 @@ class Wishes(NamedTuple):
         return any((self.tp, self.pp, self.cp, self.ep, self.fsdp))
 
 
-def choose(job: Job, wishes: Wishes) -> Job:
+def choose_layout(job: Job, given: Constraints) -> Job:
     """`job` gives all but the layout, of which only the GPU count is read."""
     engine = job.device.calibration.get(TrainingEngine)
     priced: dict[tuple[object, ...], tuple[Totals, Totals]] = {}
@@ -45,17 +47,17 @@ def choose(job: Job, wishes: Wishes) -> Job:
     def rank(each: Job) -> tuple[bool, float]:
         layout = each.layout
         key = layout.tp, layout.cp, layout.ep, layout.micro_batch, layout.recompute
-        work = price(each, priced.get(key))
+        work = price_job(each, priced.get(key))
         priced[key] = work.layers, work.head
         return not each.divides_batch, schedule(each, work, engine).step_s
 
     fitting, too_large, faults = [], [], []
-    for ways in _choices(job, wishes):
+    for degrees in _choices(job, given):
         try:
             # Recomputing more than is needed only adds time.
-            for recompute in [wishes.recompute] if wishes.recompute else RECOMPUTE:
-                candidate = replace(job, layout=Layout(job.layout.gpus, **ways, recompute=recompute))
-                _require_batch(candidate, exactly=wishes.names_parallelism)
+            for recompute in [given.recompute] if given.recompute else RECOMPUTE:
+                candidate = replace(job, layout=Layout(job.layout.gpus, **degrees, recompute=recompute))
+                _require_batch(candidate, exactly=given.names_parallelism)
                 if fits(candidate):
                     fitting.append(candidate)
                     break
@@ -66,40 +68,38 @@ def choose(job: Job, wishes: Wishes) -> Job:
         return min(fitting, key=rank)
     if too_large:
         raise _too_large(min(too_large, key=lambda each: sum(memory(each))))
-    if wishes.names_parallelism:
+    if given.names_parallelism:
         raise faults[0]
     raise InputError(
         f"no layout divides {job.model.name} over {job.layout.gpus:,} GPUs; the simplest fails: {faults[0]}"
     )
 
 
-def _choices(job: Job, wishes: Wishes) -> Iterator[dict[str, int]]:
-    """The simplest comes first. Once any parallelism is named, only EP and the schedule are left to choose."""
-    gpus, free = job.layout.gpus, not wishes.names_parallelism
+def _choices(job: Job, given: Constraints) -> Iterator[dict[str, int]]:
+    """The simplest comes first. Once any parallelism is named, only EP and the schedule are left to choose_layout."""
+    gpus, free = job.layout.gpus, not given.names_parallelism
     counts = {each.experts for each in job.model.sublayers if isinstance(each, MixtureOfExperts)}
-    tps = _TP_CHOICES if free else [wishes.tp or 1]
-    pps = _divisors(gpus, min(_MAX_STAGES, len(job.model.layers))) if free else [wishes.pp or 1]
-    cps = (
-        [2**n for n in range(max(1, (job.seq // _LEAST_TOKENS_PER_CP_RANK).bit_length()))] if free else [wishes.cp or 1]
-    )
+    tps = TRAINING_TP if free else [given.tp or 1]
+    pps = _divisors(gpus, min(TRAINING_MAX_STAGES, len(job.model.layers))) if free else [given.pp or 1]
+    cps = [2**n for n in range(max(1, (job.seq // LEAST_TOKENS_PER_CP_RANK).bit_length()))] if free else [given.cp or 1]
     for tp, pp, cp in product(tps, pps, cps):
         if free and gpus % (tp * pp * cp):
             continue
         stage_gpus = max(1, gpus // pp)
-        eps = [wishes.ep] if wishes.ep else _expert_ways(stage_gpus, min(counts, default=1), job.device.domain_gpus)
-        vps = [wishes.vp] if wishes.vp else _VP_CHOICES
-        fsdps = {1, stage_gpus // tp} if free and pp == 1 else [wishes.fsdp or 1]
-        micro_batches = [wishes.micro_batch] if wishes.micro_batch else _MICRO_BATCH_CHOICES
+        eps = [given.ep] if given.ep else _ep_choices(stage_gpus, min(counts, default=1), job.device.domain_gpus)
+        vps = [given.vp] if given.vp else TRAINING_VP
+        fsdps = {1, stage_gpus // tp} if free and pp == 1 else [given.fsdp or 1]
+        micro_batches = [given.micro_batch] if given.micro_batch else TRAINING_MICRO_BATCHES
         for ep, vp, fsdp, micro_batch in product(eps, vps, sorted(fsdps), micro_batches):
             yield {"tp": tp, "pp": pp, "cp": cp, "ep": ep, "vp": vp, "fsdp": fsdp, "micro_batch": micro_batch}
 
 
-def _expert_ways(stage_gpus: int, experts: int, domain_gpus: int) -> list[int]:
+def _ep_choices(stage_gpus: int, experts: int, domain_gpus: int) -> list[int]:
     """None, the widest inside a domain, and the widest of all, each also among those that split the experts evenly."""
-    ways = _divisors(stage_gpus, experts)
-    even = [each for each in ways if experts % each == 0]
+    degrees = _divisors(stage_gpus, experts)
+    even = [each for each in degrees if experts % each == 0]
     return sorted(
-        {1} | {max(n for n in some if n <= limit) for some in (ways, even) for limit in (domain_gpus, experts)}
+        {1} | {max(n for n in some if n <= limit) for some in (degrees, even) for limit in (domain_gpus, experts)}
     )
 
 

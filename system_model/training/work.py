@@ -1,164 +1,173 @@
-"""The kernels and transfers of one micro-batch, each priced as if it ran alone."""
+"""The kernels and transfers of one micro-batch, forward and backward, each priced as if it ran alone."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from enum import Enum, auto
 from typing import NamedTuple
 
+from ..constants.assumed_training import (
+    ATTENTION_BACKWARD_RATIO,
+    ELEMENTWISE_BACKWARD_RATIO,
+    LOSS_BYTES_PER_LOGIT,
+    RESIDUAL_PASSES,
+)
 from ..costs.collectives import collective
 from ..costs.device import Cost
-from ..costs.expert_exchange import expert_combine, expert_dispatch
 from ..costs.gemm import elementwise, gemm
-from ..dtypes import ACTIVATION_BYTES, BF16, Dtype, Precision
-from ..inference.batch import Batch
-from ..inference.step import step
-from ..inference.worker import Layout, Worker
-from ..models.layers import Matrix, MixtureOfExperts, Sublayer
+from ..costs.operations.attention import Attention, Scan
+from ..costs.operations.base import Operation, unknown_operation
+from ..costs.operations.collectives import ExpertExchange
+from ..costs.operations.compute import Experts, Matmul
+from ..forward.layers import layer_operations
+from ..forward.policies import TRAINING, TRAINING_EXCHANGE_DTYPE, TRAINING_SEQUENCE_PARALLEL
+from ..forward.shard import Shard
+from ..forward.step import output_head
+from ..models.dtypes import ACTIVATION_BYTES, BF16, Precision
+from ..models.sublayer import Matrix, Sublayer
+from ..workloads.batch import Batch, Load
 from .job import Job
 
-GRADIENT_BYTES = BF16.element_bytes
-# Five matmuls against the forward pass's two, since the scores are computed again.
-_MIXER_BACKWARD_RATIO = 2.5
-# Logits are read for their maximum and their sum, and replaced by their gradient, partly in FP32.
-_LOSS_BYTES_PER_LOGIT = 12
 
-
-class Kind(Enum):
+class TaskKind(Enum):
     """How the engine's constants apply to a task."""
 
     TENSOR = auto()
     SCAN = auto()
-    GLUE = auto()
+    ELEMENTWISE = auto()
     UNFUSED_ROUTING = auto()
     TRANSFER = auto()
 
 
-_MIXERS = {"attention": Kind.TENSOR, "indexer": Kind.TENSOR, "scan": Kind.SCAN}
+_RECOMPUTED = {"none": (), "selective": (TaskKind.ELEMENTWISE, TaskKind.UNFUSED_ROUTING), "full": tuple(TaskKind)}
 
 
 class Task(NamedTuple):
     phase: str
     name: str
-    kind: Kind
+    kind: TaskKind
     cost: Cost
     repeats: float = 1
 
 
 def layer_tasks(job: Job) -> list[Task]:
     """Through every layer of the model, on one GPU of each stage."""
-    tasks = [
-        task._replace(repeats=task.repeats * count) for shard, count in job.shards for task in _sublayer(job, shard)
-    ]
-    again = {"none": (), "selective": (Kind.GLUE, Kind.UNFUSED_ROUTING), "full": tuple(Kind)}[job.layout.recompute]
-    return tasks + [
-        task._replace(phase="recompute") for task in tasks if task.phase == "forward" and task.kind in again
-    ]
+    tasks = [task._replace(repeats=task.repeats * count) for layer, count in job.shards for task in _branch(job, layer)]
+    recomputed = [task for task in tasks if task.phase == "forward" and task.kind in _RECOMPUTED[job.layout.recompute]]
+    return tasks + [task._replace(phase="recompute") for task in recomputed]
 
 
 def head_tasks(job: Job) -> list[Task]:
-    loss = elementwise(job.device, job.tokens * job.vocabulary_shard * _LOSS_BYTES_PER_LOGIT)
-    head = Matrix(job.model.hidden, job.vocabulary_shard)
-    return [*_linear(job, "output_head", head, job.tokens, BF16), Task("forward", "loss", Kind.GLUE, loss)]
+    head = output_head(job.model, job.layout.tp, job.tokens)
+    loss = elementwise(job.device, head.rows * head.outputs * LOSS_BYTES_PER_LOGIT)
+    return [*_matmul(job, head, head.entry), Task("forward", "loss", TaskKind.ELEMENTWISE, loss)]
 
 
-def expert_matrices(layer: MixtureOfExperts) -> tuple[Matrix, Matrix]:
-    """One expert's way up, gated or not, and its way down."""
-    return Matrix(layer.expert_hidden, (1 + layer.gated) * layer.width), Matrix(layer.width, layer.expert_hidden)
+def _operations(job: Job, layer: Sublayer) -> list[Operation]:
+    """Training computes in the job's dtype whatever a checkpoint left unquantised, and attends in BF16."""
+    layout, sequences = job.layout, job.layout.micro_batch
+    precision = Precision(job.dtype, job.dtype, BF16)
+    shard = Shard(replace(layer, kept_bf16=frozenset()), job.split, precision, exchanges_tokens=layout.ep > 1)
+    # The matmuls see this GPU's part of each sequence. Attention sees them whole, and CP then splits it evenly.
+    batch = Batch(sequences, sequences, job.seq, 0)
+    load = Load((batch,), job.tokens, all_tokens=job.tokens / layout.tp * layout.ep, sampled=job.tokens)
+    return [operation for operation, _ in TRAINING.select((each, 1) for each in layer_operations(shard, load))]
 
 
-def inner_elements(matrices: Iterable[Matrix], hidden: int) -> int:
-    """A token's values between a branch's matrices: all that they read and write, but for the residual's."""
-    sides = [side for matrix in matrices for side in matrix]
-    return max(0, sum(sides) - 2 * hidden)
+def _branch(job: Job, layer: Sublayer) -> Iterator[Task]:
+    operations = _operations(job, layer)
+    kinds = {operation.kind for operation in operations}
+    entry = "projections" if "attention" in kinds else "shared_experts" if "experts" in kinds else "feed_forward"
+    matrices = []
+    for operation in operations:
+        match operation:
+            case Matmul() if operation.name in TRAINING_SEQUENCE_PARALLEL:
+                yield from _matmul(job, replace(operation, rows=operation.rows / job.layout.tp), operation.entry)
+            case Matmul():
+                matrices.append(Matrix(operation.inputs, operation.outputs))
+                yield from _matmul(job, operation, entry)
+            case Attention():
+                yield from _attention(job, operation)
+            case Experts():
+                yield from _experts(job, operation)
+            case ExpertExchange():
+                for cost in replace(operation, dtype=TRAINING_EXCHANGE_DTYPE).kernels(job.device):
+                    yield from _transfer("expert_parallel", cost)
+            case _:
+                raise unknown_operation(operation, TRAINING.reader)
+    yield from _around_branch(job, layer, matrices)
 
 
-def _sublayer(job: Job, layer: Sublayer) -> Iterator[Task]:
-    device, tp, tokens = job.device, job.layout.tp, job.tokens
-    matrices, mixers = layer.matrices().values(), list(_mixers(job, layer))
-    name = "projections" if mixers else "shared_experts" if layer.routed_params() else "feed_forward"
-    for matrix in matrices:
-        yield from _linear(job, name, matrix, tokens, job.dtype)
-    yield from mixers
-
-    # The norm reads and writes the residual, and the sum reads two and writes one. TP splits both by token.
-    residual_bytes = tokens * layer.hidden * ACTIVATION_BYTES
-    yield from _glue(job, "elementwise", Kind.GLUE, 5 * residual_bytes / tp)
+def _around_branch(job: Job, layer: Sublayer, matrices: list[Matrix]) -> Iterator[Task]:
+    """The norms and activations, and what tensor and context parallelism send."""
+    device, tp, cp = job.device, job.layout.tp, job.layout.cp
+    residual_bytes = job.tokens * layer.hidden * ACTIVATION_BYTES
+    # TP splits the norm and the residual's sum by token.
+    yield from _elementwise(job, "elementwise", TaskKind.ELEMENTWISE, RESIDUAL_PASSES * residual_bytes / tp)
     if matrices:
-        inner_bytes = tokens * inner_elements(matrices, layer.hidden) * ACTIVATION_BYTES
-        yield from _glue(job, "elementwise", Kind.GLUE, inner_bytes)
-    if tp > 1 and matrices:
+        inner_bytes = job.tokens * _inner_elements(matrices, layer.hidden) * ACTIVATION_BYTES
+        yield from _elementwise(job, "elementwise", TaskKind.ELEMENTWISE, inner_bytes)
+    if matrices and tp > 1:
         # The backward pass gathers the input a second time, for the weights' gradient.
-        for op, backward in (("all_gather", 2), ("reduce_scatter", 1)):
-            yield from _transfer("tensor_parallel", collective(device, op, residual_bytes, tp), backward)
-    if job.layout.cp > 1 and (kv_elements := layer.kv_elements(job.seq)):
-        # Keys and values go round the ring, and on the way back their gradients go with them.
-        kv_bytes = job.layout.micro_batch * kv_elements * ACTIVATION_BYTES
         yield from _transfer(
-            "context_parallel", collective(device, "all_gather", kv_bytes, job.layout.cp, stride=tp), 2
+            "tensor_parallel", collective(device, "all_gather", residual_bytes, tp), backward_repeats=2
         )
-    if isinstance(layer, MixtureOfExperts):
-        yield from _experts(job, layer)
+        yield from _transfer("tensor_parallel", collective(device, "reduce_scatter", residual_bytes, tp))
+    if cp > 1 and (kv_elements := layer.kv_elements(job.seq)):
+        # Keys and values go round the ring, and on the way back their gradients go with them.
+        ring = collective(device, "all_gather", job.layout.micro_batch * kv_elements * ACTIVATION_BYTES, cp, stride=tp)
+        yield from _transfer("context_parallel", ring, backward_repeats=2)
 
 
-def _linear(
-    job: Job, name: str, matrix: Matrix, rows: float, dtype: Dtype, groups: int = 1, *, cast: bool = True
-) -> Iterator[Task]:
+def _matmul(job: Job, matmul: Matmul, entry: str, *, casts: bool = True) -> Iterator[Task]:
     """The product, then the gradients of its input and of its weights."""
-    device, (inputs, outputs) = job.device, matrix
-    yield Task("forward", name, Kind.TENSOR, gemm(device, rows, inputs, outputs, dtype, groups))
-    yield Task("backward", name, Kind.TENSOR, gemm(device, rows, outputs, inputs, dtype, groups))
-    yield Task("backward", name, Kind.TENSOR, gemm(device, outputs, max(1, round(rows)), inputs, dtype, groups))
-    if cast and dtype.mode != BF16.mode:
+    device, dtype, groups = job.device, matmul.dtype, matmul.groups
+    rows, inputs, outputs = matmul.rows, matmul.inputs, matmul.outputs
+    yield Task("forward", entry, TaskKind.TENSOR, gemm(device, rows, inputs, outputs, dtype, groups))
+    yield Task("backward", entry, TaskKind.TENSOR, gemm(device, rows, outputs, inputs, dtype, groups))
+    yield Task("backward", entry, TaskKind.TENSOR, gemm(device, outputs, max(1, round(rows)), inputs, dtype, groups))
+    if casts and dtype.mode != BF16.mode:
         # Scales run along the summed side, so a block format needs one copy by rows and one by columns.
         copies = 1 if dtype.element_bytes == 1 else 2
         cast_bytes = groups * rows * (ACTIVATION_BYTES + copies * dtype.input_bytes)
-        yield Task("forward", "quantise", Kind.GLUE, elementwise(device, cast_bytes * inputs))
-        yield Task("backward", "quantise", Kind.GLUE, elementwise(device, cast_bytes * outputs))
+        yield Task("forward", "quantise", TaskKind.ELEMENTWISE, elementwise(device, cast_bytes * inputs))
+        yield Task("backward", "quantise", TaskKind.ELEMENTWISE, elementwise(device, cast_bytes * outputs))
 
 
-def _glue(job: Job, name: str, kind: Kind, moved_bytes: float) -> Iterator[Task]:
-    """The backward kernel also reads the saved input: three tensors for the forward one's two."""
+def _attention(job: Job, operation: Attention) -> Iterator[Task]:
+    kind = TaskKind.SCAN if isinstance(operation, Scan) else TaskKind.TENSOR
+    for cost in operation.kernels(job.device):
+        forward_s = cost.busy_s / job.layout.cp
+        yield Task("forward", operation.entry, kind, cost._replace(busy_s=forward_s))
+        yield Task("backward", operation.entry, kind, cost._replace(busy_s=ATTENTION_BACKWARD_RATIO * forward_s))
+
+
+def _experts(job: Job, operation: Experts) -> Iterator[Task]:
+    """Routing is balanced, so every expert gets as many rows, and each matrix is one grouped matmul."""
+    layer, fused = operation.layer, job.fuses_experts
+    rows_each = operation.tokens * layer.experts_per_token / layer.experts
+    for matrix in layer.expert_matrices:
+        matmul = Matmul(operation.name, operation.entry, rows_each, *matrix, operation.dtype, layer.resident_experts)
+        yield from _matmul(job, matmul, matmul.entry, casts=not fused)
+
+    # Fused kernels activate and quantise as they multiply, and leave only the sorting of rows there and back.
+    own_tokens, rows = operation.tokens / operation.ep, rows_each * layer.resident_experts
+    elements, kind = 2 * (own_tokens + rows) * layer.expert_hidden, TaskKind.ELEMENTWISE
+    if not fused:
+        elements += rows * _inner_elements(layer.expert_matrices, layer.expert_hidden)
+        kind = TaskKind.UNFUSED_ROUTING
+    yield from _elementwise(job, "routing", kind, elements * ACTIVATION_BYTES)
+
+
+def _elementwise(job: Job, name: str, kind: TaskKind, moved_bytes: float) -> Iterator[Task]:
     yield Task("forward", name, kind, elementwise(job.device, moved_bytes))
-    yield Task("backward", name, kind, elementwise(job.device, 1.5 * moved_bytes))
+    yield Task("backward", name, kind, elementwise(job.device, ELEMENTWISE_BACKWARD_RATIO * moved_bytes))
 
 
 def _transfer(name: str, cost: Cost, backward_repeats: int = 1) -> Iterator[Task]:
-    yield Task("forward", name, Kind.TRANSFER, cost)
-    yield Task("backward", name, Kind.TRANSFER, cost, backward_repeats)
+    yield Task("forward", name, TaskKind.TRANSFER, cost)
+    yield Task("backward", name, TaskKind.TRANSFER, cost, backward_repeats)
 
 
-def _mixers(job: Job, layer: Sublayer) -> Iterator[Task]:
-    """The kernels that mix tokens, as a BF16 prefill of this layer alone runs them. CP splits them evenly."""
-    if not layer.cache_bytes(job.seq, BF16):
-        return
-    alone = Worker(
-        replace(job.model, layers=((layer,),), draft_layers=()), job.device, Precision(BF16, BF16, BF16), Layout()
-    )
-    sequences = job.layout.micro_batch
-    for name, repeats, cost in step(alone, Batch(sequences, sequences, job.seq, 0, decode=False)):
-        if kind := _MIXERS.get(name):
-            share = cost._replace(busy_s=cost.busy_s / job.layout.cp)
-            yield Task("forward", name, kind, share, repeats)
-            yield Task("backward", name, kind, share._replace(busy_s=_MIXER_BACKWARD_RATIO * share.busy_s), repeats)
-
-
-def _experts(job: Job, layer: MixtureOfExperts) -> Iterator[Task]:
-    """Routing is balanced, so a GPU's experts get as many rows as its own tokens send out."""
-    device, ep, matrices = job.device, job.layout.ep, expert_matrices(layer)
-    tokens, hidden = job.tokens / job.layout.tp, matrices[0].inputs
-    rows_each = tokens * layer.experts_per_token * ep / layer.experts
-    rows = rows_each * layer.resident_experts
-    yield from _linear(job, "router", Matrix(layer.hidden, layer.experts), tokens, BF16)
-
-    # Fused kernels activate and quantise as they multiply, and leave only the sorting of rows there and back.
-    kind = Kind.GLUE if job.fuses_experts else Kind.UNFUSED_ROUTING
-    for matrix in matrices:
-        cast = not job.fuses_experts
-        yield from _linear(job, "experts", matrix, rows_each, job.dtype, layer.resident_experts, cast=cast)
-    moved = 2 * (tokens + rows) * hidden + (0 if job.fuses_experts else rows * inner_elements(matrices, hidden))
-    yield from _glue(job, "routing", kind, moved * ACTIVATION_BYTES)
-    if ep > 1:
-        yield from _transfer(
-            "expert_parallel", expert_dispatch(device, tokens, hidden, layer.experts_per_token, ep, BF16)
-        )
-        yield from _transfer("expert_parallel", expert_combine(device, tokens, hidden, layer.experts_per_token, ep))
+def _inner_elements(matrices: Iterable[Matrix], hidden: int) -> int:
+    """A token's values between a branch's matrices: all that they read and write, but for the residual's."""
+    return max(0, sum(matrix.inputs + matrix.outputs for matrix in matrices) - 2 * hidden)

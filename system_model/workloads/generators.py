@@ -85,7 +85,8 @@ class Agentic(Generator):
                 result, answer, *_ = self._request(random)
                 context += result
                 blocks += tuple(islice(names, context // PREFIX_BLOCK_TOKENS - len(blocks)))
-                turns.append(Request(context, answer, blocks, self.tool_s * random.expovariate(1) * bool(turns)))
+                tool_s = self.tool_s * random.expovariate(1)
+                turns.append(Request(context, answer, blocks, tool_s if turns else 0.0))
                 context += answer
             sessions.append(Session(at_s, turns))
         return sessions

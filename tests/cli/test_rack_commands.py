@@ -5,7 +5,7 @@ import pytest
 
 from bit2rack.cli.rack_commands import show_comparison
 from bit2rack.common.blocks_file import shipped_blocks
-from bit2rack.system_model.api import estimate
+from bit2rack.system_model.commands.estimate import estimate
 
 
 def test_system(cli):

@@ -16,7 +16,7 @@ from bit2rack.cli.report.signoff_files import read_signoff
 from bit2rack.cli.report.study import Study
 from bit2rack.cli.report.verification_file import given_verification
 from bit2rack.common.blocks_file import BlocksFile, shipped_blocks
-from bit2rack.system_model.calibration.store import shipped_calibration
+from bit2rack.system_model.constants.calibration_file import shipped_calibration
 from bit2rack.tb.coverage.results import BlockCoverage, CoverageResult, FeatureResult, Figure, TestStatus
 
 SMALL = {"model": "llama-3.1-8b", "isl": 512, "osl": 16}

@@ -8,8 +8,8 @@ import pytest
 
 import bit2rack
 from bit2rack.common.blocks_file import load_blocks
-from bit2rack.system_model.calibration.constants import Fitted
-from bit2rack.system_model.calibration.store import load_calibration
+from bit2rack.system_model.constants.calibration_file import load_calibration
+from bit2rack.system_model.constants.fitted import Fitted
 from bit2rack.system_model.hardware.catalog import load_system
 from bit2rack.tb.user_rtl.port_map import load_port_map
 

@@ -8,12 +8,12 @@ import pytest
 
 from bit2rack.common.blocks_file import BlocksFile, shipped_blocks
 from bit2rack.common.errors import InputError
-from bit2rack.system_model.calibration.store import Calibration, CalibrationFile, load_calibration
+from bit2rack.system_model.commands.predict import predict
+from bit2rack.system_model.constants.calibration_file import Calibration, CalibrationFile, load_calibration
 from bit2rack.system_model.costs.attention import grouped_attention, latent_attention
 from bit2rack.system_model.costs.device import Device
-from bit2rack.system_model.dtypes import BF16, FP8
 from bit2rack.system_model.hardware.catalog import load_system
-from bit2rack.system_model.tables.predict import predict
+from bit2rack.system_model.models.dtypes import BF16, FP8
 
 SYSTEMS = ["h100", "gb200-nvl72", "vr-nvl72"]
 

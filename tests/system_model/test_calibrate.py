@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from bit2rack import calibrate, estimate, predict
-from bit2rack.system_model.calibration.store import shipped_calibration
+from bit2rack.system_model.constants.calibration_file import shipped_calibration
 
 HEADER = "gpu,dtype,m,n,k,latency_us"
 ROWS = ["b200,bf16,1,1536,2048,6.5", "h100,fp8,4096,4096,4096,120.25", "rubin,nvfp4,8192,8192,8192,50.5"]

@@ -6,13 +6,14 @@ import numpy as np
 import pytest
 
 from bit2rack.common.blocks_file import shipped_blocks
-from bit2rack.system_model.calibration.store import CalibrationFile, load_calibration
-from bit2rack.system_model.costs.collectives import all_reduce, collective, expert_combine, expert_dispatch, send
+from bit2rack.system_model.commands.predict import predict
+from bit2rack.system_model.constants.calibration_file import CalibrationFile, load_calibration
+from bit2rack.system_model.costs.collectives import all_reduce, collective
 from bit2rack.system_model.costs.device import Device
-from bit2rack.system_model.costs.links import host_copy
-from bit2rack.system_model.dtypes import FP8
+from bit2rack.system_model.costs.expert_exchange import expert_combine, expert_dispatch
+from bit2rack.system_model.costs.links import host_copy, send
 from bit2rack.system_model.hardware.catalog import load_system, system_names
-from bit2rack.system_model.tables.predict import predict
+from bit2rack.system_model.models.dtypes import FP8
 
 OPS = ("all_reduce", "all_gather", "reduce_scatter", "alltoall")
 UNFITTED = CalibrationFile()

@@ -1,10 +1,12 @@
 import pytest
 
 from bit2rack.common.errors import InputError
-from bit2rack.system_model.api import estimate, model, system
+from bit2rack.system_model.commands.estimate import estimate
+from bit2rack.system_model.commands.model import model
+from bit2rack.system_model.commands.system import system
+from bit2rack.system_model.constants.fitted_engines import ENGINES
+from bit2rack.system_model.forward.layout import Layout
 from bit2rack.system_model.hardware.catalog import system_names
-from bit2rack.system_model.inference.engine import ENGINES
-from bit2rack.system_model.inference.worker import Layout
 
 LLAMA = "llama-3.1-70b"
 

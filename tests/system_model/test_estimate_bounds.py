@@ -4,11 +4,12 @@ import random
 
 import pytest
 
-from bit2rack.system_model.api import estimate, system
-from bit2rack.system_model.dtypes import DTYPES, KV_DTYPES
-from bit2rack.system_model.inference.engine import ENGINES
+from bit2rack.system_model.calibration.predict import context_for
+from bit2rack.system_model.commands.estimate import estimate
+from bit2rack.system_model.commands.system import system
+from bit2rack.system_model.constants.fitted_engines import ENGINES
 from bit2rack.system_model.models.catalog import load_model, model_names
-from bit2rack.system_model.tables.predict import context_for
+from bit2rack.system_model.models.dtypes import DTYPES, KV_DTYPES
 
 SYSTEMS = ("h200", "b200", "gb300-nvl72", "vr-nvl72")
 FASTER = ("clock_ghz", "memory_tb_per_s", "nvlink_gb_per_s", "network_gb_per_s")

@@ -5,13 +5,15 @@ import numpy as np
 import pytest
 
 from bit2rack.common.errors import InputError
-from bit2rack.system_model.calibration.store import Calibration, CalibrationFile
+from bit2rack.system_model.calibration.predict import context_for
+from bit2rack.system_model.commands.predict import predict
+from bit2rack.system_model.constants.calibration_file import Calibration, CalibrationFile
+from bit2rack.system_model.constants.fitted_kernels import TiledKernel
 from bit2rack.system_model.costs.experts import experts
 from bit2rack.system_model.costs.gemm import elementwise, gemm
-from bit2rack.system_model.costs.matmul import TiledKernel, tiled_s
+from bit2rack.system_model.costs.matmul import tiled_s
 from bit2rack.system_model.costs.routing import expert_load
-from bit2rack.system_model.dtypes import BF16, DTYPES, FP8, NVFP4
-from bit2rack.system_model.tables.predict import context_for, predict
+from bit2rack.system_model.models.dtypes import BF16, DTYPES, FP8, NVFP4
 
 GPUS = ["h100", "gb200", "gb300", "rubin"]
 

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from bit2rack.common.errors import InputError
-from bit2rack.system_model.api import model
+from bit2rack.system_model.commands.model import model
 from bit2rack.system_model.models.catalog import load_model
 
 # Two tables and the last norm, then two layers of QKV, output, feed-forward and two norms.

@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 
 from bit2rack import estimate, serve_trace
 from bit2rack.system_model.hardware.catalog import load_system
-from bit2rack.system_model.hardware.schema import Power
 from bit2rack.system_model.power.draw import draw
 from bit2rack.system_model.power.facility import coolant_litres_per_min, power_trace, smoothed
 from bit2rack.system_model.power.work import Work
 
+ASSUMED_POWER = load_system("vr-nvl72").parts.power
 WORKER = {"model": "llama-3.1-70b", "gpus": 2, "tp": 2}
 BUSY = "closed-loop:users=32,turns=2,isl=8192,osl=64"
 
@@ -28,7 +28,9 @@ def test_the_trace_integrates_to_the_joules(tmp_path):
 
 
 def test_a_burst_is_split_between_the_samples_that_it_spans():
-    trace = power_trace([np.array([[0.04, 0.07, 100.0]])], 10, 0.2, 1, Power(supply_efficiency=0.5))
+    trace = power_trace(
+        [np.array([[0.04, 0.07, 100.0]])], 10, 0.2, 1, ASSUMED_POWER.model_copy(update={"supply_efficiency": 0.5})
+    )
     assert trace.load_w == pytest.approx([60, 220, 60, 20])
 
 
@@ -70,7 +72,7 @@ def test_the_store_neither_overflows_nor_makes_energy(load_w, capacity_j):
 
 
 def test_coolant_flow():
-    assert coolant_litres_per_min(120e3, Power()) == pytest.approx(180)
+    assert coolant_litres_per_min(120e3, ASSUMED_POWER) == pytest.approx(180)
 
 
 def test_a_system_file_sets_the_constants(system_file):

@@ -3,7 +3,8 @@
 import pytest
 
 from bit2rack.common.blocks_file import BlocksFile, BlockTiming, shipped_blocks
-from bit2rack.system_model.api import estimate, system
+from bit2rack.system_model.commands.estimate import estimate
+from bit2rack.system_model.commands.system import system
 
 # Between them these use every kind of operation.
 CASES = [

@@ -5,7 +5,7 @@ import pytest
 
 from bit2rack import ablate, estimate, sweep
 from bit2rack.common.blocks_file import shipped_blocks
-from bit2rack.system_model.search.sweep import estimate_options
+from bit2rack.system_model.commands.sweep import estimate_options
 
 SMALL = {"model": "qwen3-30b-a3b", "system": "gb200-nvl72", "gpus": 8, "isl": 4096, "osl": 512}
 

@@ -6,15 +6,15 @@ from hypothesis import strategies as st
 
 from bit2rack.common.csv_file import read_csv
 from bit2rack.common.errors import InputError
-from bit2rack.system_model.api import estimate
-from bit2rack.system_model.calibration.store import CalibrationFile, shipped_calibration
+from bit2rack.system_model.commands.estimate import estimate
+from bit2rack.system_model.commands.predict import predict
+from bit2rack.system_model.constants.calibration_file import CalibrationFile, shipped_calibration
+from bit2rack.system_model.constants.fitted_engines import ENGINES, Arrivals, Engine
 from bit2rack.system_model.hardware.catalog import load_system
 from bit2rack.system_model.inference.closed_loop import Loop, loop_latency
-from bit2rack.system_model.inference.engine import ENGINES, Arrivals, Engine
 from bit2rack.system_model.inference.phases import Decode, Prefill, Speculation
 from bit2rack.system_model.inference.pools import DecodePool, PrefillPool, join_pools
-from bit2rack.system_model.inference.step_time import StepSums
-from bit2rack.system_model.tables.predict import predict
+from bit2rack.system_model.inference.step_time import StepTotals
 
 LLAMA = "llama-3.1-70b"
 MEASURED = {"model": LLAMA, "system": "h200", "dtype": "fp8", "tp": 4, "isl": 1024, "osl": 1024}
@@ -23,7 +23,7 @@ EVEN = Arrivals(**dict.fromkeys(Arrivals.limits(), 0))
 
 
 def taking(seconds):
-    return StepSums(matmul=seconds, matmul_roofline=seconds, kernels=1000)
+    return StepTotals(matmul_s=seconds, matmul_roofline_s=seconds, kernel_count=1000)
 
 
 def loop(prefill_s=0.1, decode_s=0.01, users=11, osl=100, waiting_share=0):

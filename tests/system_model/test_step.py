@@ -6,19 +6,22 @@ from collections import Counter
 import pytest
 
 from bit2rack.common.errors import InputError
-from bit2rack.system_model.api import estimate
-from bit2rack.system_model.calibration.store import load_calibration
+from bit2rack.system_model.commands.estimate import estimate
+from bit2rack.system_model.constants.calibration_file import load_calibration
 from bit2rack.system_model.costs.attention import grouped_attention
 from bit2rack.system_model.costs.collectives import all_reduce
 from bit2rack.system_model.costs.device import Device
 from bit2rack.system_model.costs.experts import experts
 from bit2rack.system_model.costs.gemm import gemm
-from bit2rack.system_model.dtypes import BF16, FP8
+from bit2rack.system_model.forward.layout import Layout
+from bit2rack.system_model.forward.precision import choose_precision
+from bit2rack.system_model.forward.step import draft_pass, forward_pass, price
+from bit2rack.system_model.forward.worker import Worker
 from bit2rack.system_model.hardware.catalog import load_system
-from bit2rack.system_model.inference.step import Batch, draft_step, step
-from bit2rack.system_model.inference.worker import Layout, Worker, Workload
 from bit2rack.system_model.models.catalog import load_model, model_names
-from bit2rack.system_model.models.precision import choose_precision
+from bit2rack.system_model.models.dtypes import BF16, FP8
+from bit2rack.system_model.workloads.batch import Batch
+from bit2rack.system_model.workloads.workload import Workload
 
 
 def device(system="b200"):
@@ -30,15 +33,20 @@ def worker(name, dtype=None, **layout):
     return Worker(model, gpu, choose_precision(model, gpu, dtype), Layout(**layout))
 
 
-def busy(operations):
+def step(worker, *batches, operations=forward_pass):
+    kernels = price(worker.device, operations(worker, *batches))
+    return [(operation.entry, repeats, cost) for operation, repeats, cost in kernels]
+
+
+def busy(kernels):
     seconds = Counter()
-    for name, repeats, cost in operations:
+    for name, repeats, cost in kernels:
         seconds[name] += repeats * cost.busy_s
     return seconds
 
 
 def dtypes(worker):
-    return {name: dtype.name for part in worker.parts for name, (*_, dtype) in part.matmuls.items()}
+    return {name: dtype.name for shard, _ in worker.shards for name, (*_, dtype) in shard.weights.items()}
 
 
 def decode(past, sequences=32):
@@ -72,13 +80,13 @@ def test_a_dtype_that_the_gpu_lacks_is_refused():
 
 
 def test_what_a_checkpoint_leaves_unquantised_stays_bf16(shared):
-    attention = worker(shared / "models/nvidia--DeepSeek-V3.1-NVFP4", "fp8").parts[0]
-    found = {name: dtype.name for name, (*_, dtype) in attention.matmuls.items()}
+    attention, _ = worker(shared / "models/nvidia--DeepSeek-V3.1-NVFP4", "fp8").shards[0]
+    found = {name: dtype.name for name, (*_, dtype) in attention.weights.items()}
     assert found == {"down": "bf16", "q_up": "bf16", "kv_up": "bf16", "output": "fp8"}
     for folder in ("moonshotai--Kimi-K2.5", "nvidia--GLM-5.2-NVFP4", "openai--gpt-oss-120b"):
         only_experts = worker(shared / "models" / folder, "nvfp4")
         assert set(dtypes(only_experts).values()) == {"bf16"}
-        assert only_experts.parts[-1].expert_dtype.name == "nvfp4"
+        assert only_experts.shards[-1][0].expert_dtype.name == "nvfp4"
 
 
 @pytest.mark.parametrize(
@@ -178,7 +186,7 @@ def test_a_mixed_step_shares_its_matmuls_but_not_its_attention():
 
 def test_a_draft_is_one_layer_and_the_head():
     deepseek = worker("deepseek-r1", tp=8)
-    whole, draft = busy(step(deepseek, decode(1000))), busy(draft_step(deepseek, decode(1000)))
+    whole, draft = busy(step(deepseek, decode(1000))), busy(step(deepseek, decode(1000), operations=draft_pass))
     assert draft["experts"] == pytest.approx(whole["experts"] / 58)
     assert draft["attention"] == pytest.approx(whole["attention"] / 61)
     assert draft["output_head"] == whole["output_head"]

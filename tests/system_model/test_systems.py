@@ -1,8 +1,8 @@
 import pytest
 
 from bit2rack.common.errors import InputError
-from bit2rack.system_model.api import system
-from bit2rack.system_model.calibration.store import CalibrationFile
+from bit2rack.system_model.commands.system import system
+from bit2rack.system_model.constants.calibration_file import CalibrationFile
 from bit2rack.system_model.hardware.catalog import system_names
 
 EXTENDS = 'extends = "vr-nvl72"\n'

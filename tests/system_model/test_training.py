@@ -6,12 +6,12 @@ import pytest
 
 import bit2rack
 from bit2rack.cli.main import run
-from bit2rack.system_model.calibration.store import load_calibration
+from bit2rack.system_model.calibration.tables.training import Training, TrainingRow
+from bit2rack.system_model.constants.calibration_file import load_calibration
 from bit2rack.system_model.costs.device import Device
-from bit2rack.system_model.dtypes import BF16
 from bit2rack.system_model.hardware.catalog import load_system
 from bit2rack.system_model.models.catalog import load_model, model_names
-from bit2rack.system_model.tables.training import Training, TrainingRow
+from bit2rack.system_model.models.dtypes import BF16
 from bit2rack.system_model.training.flops import flops_per_token
 from bit2rack.system_model.training.job import Job, Layout
 from bit2rack.system_model.training.memory import memory

@@ -1,6 +1,6 @@
 """Where a step's time goes at the frontier's peak, and what bounds each operation."""
 
-from ....system_model.inference.summary import Estimate
+from ....system_model.commands.estimate import Estimate
 from ..charts import GREY, Bar, bars
 from ..content import Chart, Section, Table, does_not_apply, figure, spoken
 from ..study import Study

@@ -1,8 +1,8 @@
 """Throughput and energy against a user's speed, for the chosen system and for Rubin and Blackwell."""
 
-from ....system_model.api import estimate
-from ....system_model.search.deployments import Point
-from ....system_model.search.sweep import estimate_options
+from ....system_model.commands.estimate import estimate
+from ....system_model.commands.sweep import estimate_options
+from ....system_model.inference.deployments import Point
 from ..charts import Series, lines, system_colour
 from ..content import Section, Table, does_not_apply, figure
 from ..study import Contender, Study

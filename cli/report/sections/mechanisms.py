@@ -1,7 +1,7 @@
 """What each of Rubin's mechanisms is worth."""
 
 from ....common.errors import InputError
-from ....system_model.search.ablate import Mechanism, ablate
+from ....system_model.commands.ablate import Mechanism, ablate
 from ..charts import Bar, bars, system_colour
 from ..content import Section, Table, does_not_apply, spoken
 from ..study import Study

@@ -3,8 +3,7 @@
 from pathlib import Path
 
 from ....common.errors import InputError
-from ....system_model.serving.api import serve_trace
-from ....system_model.serving.results import Served
+from ....system_model.commands.serve_trace import Served, serve_trace
 from ..charts import GREY, Bar, Series, bars, lines, system_colour
 from ..content import Chart, Section, Table, Tile, does_not_apply, figure, spoken
 from ..study import Study

@@ -2,7 +2,7 @@
 
 from ....common.blocks_file import shipped_blocks
 from ....system_model.models.catalog import load_model
-from ....system_model.models.summary import context_notes
+from ....system_model.models.model import context_notes
 from ..content import Section, Tile, figure
 from ..study import Study
 from .verification import status_tile
@@ -35,7 +35,7 @@ def build(study: Study) -> Section:
     title = f"{swept.gpus:,} GPUs serve up to about {figure(rack_tokens_per_s)} tokens/s in {swept.dtype}"
     shipped, given = shipped_blocks(study.hardware.parts.gpu.preset).blocks, study.blocks.blocks if study.blocks else {}
     changed = [block for block, timing in shipped.items() if given.get(block, timing) != timing]
-    notes = [f"{name}'s blocks are not the shipped ones: {', '.join(changed)} changed."] * bool(changed)
+    notes = [f"{name}'s blocks are not the shipped ones: {', '.join(changed)} changed."] if changed else []
     if best.gpus_used < swept.gpus:
         notes.append(f"The peak uses {best.gpus_used:,} of the {swept.gpus:,} GPUs; tokens/s per GPU count them all.")
     notes += context_notes(load_model(study.model), study.isl + study.osl)

@@ -1,0 +1,29 @@
+"""The options of `report`."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated
+
+from ...common.files import PathLike
+from ...common.options import Option
+from ...system_model.commands.options import Lengths, ScenarioOptions
+
+if TYPE_CHECKING:
+    from ...tb.regression.verify import VerifyResult
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReportOptions(ScenarioOptions, Lengths):
+    trace: Annotated[
+        PathLike | None, Option("A trace file or a generator to serve. Default: Poisson, at 60% of the peak.")
+    ] = None
+    measured: Annotated[
+        PathLike | None, Option("Plot predicted against measured for the tables in it.", metavar="DIR")
+    ] = None
+    models: Annotated[
+        PathLike | None, Option("Those tables' models. Default: `models` beside --measured.", metavar="DIR")
+    ] = None
+    verification: Annotated[
+        "PathLike | VerifyResult | None", Option("The stored output of `verify --json`.", metavar="FILE")
+    ] = None
+    signoff: Annotated[PathLike | None, Option("The results of `make signoff`: build/signoff.", metavar="DIR")] = None
+    output: Annotated[PathLike, Option("The page to write.", flags=("--output", "-o"), metavar="FILE")] = "report.html"

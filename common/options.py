@@ -1,0 +1,102 @@
+"""Options that are declared once, as fields of a dataclass, for both a Python function and its command."""
+
+import inspect
+from collections.abc import Callable, Collection
+from dataclasses import MISSING, dataclass, fields
+from functools import cache, wraps
+from typing import Annotated, Any, NamedTuple, ParamSpec, TypeVar, get_args, get_origin
+
+from .errors import require_choice, require_range, require_whole
+
+Arguments = ParamSpec("Arguments")
+GroupT = TypeVar("GroupT", bound="OptionGroup")
+ResultT = TypeVar("ResultT")
+
+# These limits suit most options.
+COUNT = (1, 10**9)
+AMOUNT = (0, 1e9)
+POSITIVE_AMOUNT = (1e-6, 1e9)
+SHARE = (0, 1)
+
+
+@dataclass(frozen=True)
+class Option:
+    """The second half of a field's `Annotated[type, Option(...)]`. A field without one gets no flag."""
+
+    help: str
+    limits: tuple[float, float | None] | None = None
+    """The least and the greatest value. A field of type int also refuses a fraction."""
+    choices: Collection[str] = ()
+    flags: tuple[str, ...] = ()
+    """The spellings, where the field's name is not the only one."""
+    metavar: str | None = None
+
+    def check(self, parameter: inspect.Parameter, value: Any) -> None:
+        name = parameter.name
+        if self.limits:
+            require_range(name, value, *self.limits)
+            if parameter.annotation in (int, int | None):
+                require_whole(name, value)
+        if self.choices:
+            require_choice(name, value, self.choices)
+
+
+class Declared(NamedTuple):
+    parameter: inspect.Parameter
+    option: Option | None
+
+
+@dataclass(frozen=True)
+class OptionGroup:
+    """Subclasses are frozen dataclasses. A command's options are one class that inherits from each of its groups."""
+
+    def __post_init__(self) -> None:
+        for parameter, option in declared(type(self)):
+            value = getattr(self, parameter.name)
+            if option and value is not parameter.default:
+                option.check(parameter, value)
+
+    def group(self, kind: type[GroupT]) -> GroupT:
+        """Only the options of one group, for the code that reads them."""
+        return kind(**{field.name: getattr(self, field.name) for field in fields(kind)})
+
+
+@cache
+def declared(kind: type[OptionGroup]) -> list[Declared]:
+    """The positional options first, then each group's in the order of the class's bases."""
+    by_name = {field.name: field for field in fields(kind)}
+    found = []
+    for field in (by_name[name] for name in dict.fromkeys(_field_names(kind))):
+        annotation, option = get_args(field.type) if get_origin(field.type) is Annotated else (field.type, None)
+        passed = inspect.Parameter.KEYWORD_ONLY if field.kw_only else inspect.Parameter.POSITIONAL_OR_KEYWORD
+        default = inspect.Parameter.empty if field.default is MISSING else field.default
+        found.append(Declared(inspect.Parameter(field.name, passed, default=default, annotation=annotation), option))
+    return sorted(found, key=lambda each: each.parameter.kind)
+
+
+def _field_names(kind: type) -> list[str]:
+    inherited = [name for base in kind.__bases__ for name in _field_names(base)]
+    return inherited + [name for name in inspect.get_annotations(kind) if not name.startswith("_")]
+
+
+def keyword_front(
+    options: Callable[Arguments, GroupT],
+) -> Callable[[Callable[[GroupT], ResultT]], Callable[Arguments, ResultT]]:
+    """Turn a function of one options object into one that takes each option as an argument.
+
+    Type checkers, editors, `help` and `inspect.signature` all see those arguments.
+    """
+
+    def decorate(command: Callable[[GroupT], ResultT]) -> Callable[Arguments, ResultT]:
+        parameters = [each.parameter for each in declared(options)]  # pyright: ignore[reportArgumentType]
+        result = command.__annotations__["return"]
+
+        @wraps(command)
+        def front(*args: Arguments.args, **kwargs: Arguments.kwargs) -> ResultT:
+            return command(options(*args, **kwargs))
+
+        vars(front)["__signature__"] = inspect.Signature(parameters, return_annotation=result)
+        front.__annotations__ = {each.name: each.annotation for each in parameters} | {"return": result}
+        return front
+
+    return decorate

@@ -1,0 +1,32 @@
+"""Predicting a table's rows, and finding those that have no answer."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ...common.blocks_file import BlocksFile, given_blocks
+from ...common.errors import InputError
+from ...common.files import PathLike
+from ..constants.calibration_file import CalibrationFile, load_calibration
+from .tables.kind import Context, Row, TableKind
+
+
+def context_for(
+    calibration: PathLike | CalibrationFile | None, models: PathLike | None, blocks: PathLike | BlocksFile | None
+) -> Context:
+    if models is not None and not Path(models).is_dir():
+        raise InputError(f"{models} is not a folder of models")
+    return Context(load_calibration(calibration), None if models is None else Path(models), given_blocks(blocks))
+
+
+def answer(kind: TableKind, rows: Sequence[Row], context: Context) -> tuple[np.ndarray, dict[int, str]]:
+    """The predictions, with NaN for rows that have none, and by index why not. Halving finds those rows."""
+    try:
+        return kind.prepare(rows, context)(context.calibration), {}
+    except InputError as error:
+        if len(rows) == 1:
+            return np.full((1, len(kind.measured)), np.nan), {0: str(error)}
+    half = len(rows) // 2
+    (first, why_first), (second, why_second) = answer(kind, rows[:half], context), answer(kind, rows[half:], context)
+    return np.vstack([first, second]), why_first | {half + index: why for index, why in why_second.items()}

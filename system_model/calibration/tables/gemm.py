@@ -1,0 +1,34 @@
+"""`gemm.csv`: a BF16 input [m, k] times a weight [n, k], with the input's quantising."""
+
+from typing import Any
+
+from ....common.errors import InputError, look_up
+from ...constants.fitted_kernels import GemmKernel, Quantiser, Stream
+from ...costs.device import Device
+from ...costs.gemm import gemm
+from ...models.dtypes import DTYPES, Dtype
+from .kind import Count, KernelKind, Row
+
+
+def dtype_on(device: Device, name: str) -> Dtype:
+    dtype = look_up("dtype", name, DTYPES)
+    if dtype.mode not in device.peak_flops:
+        raise InputError(f"{device.name}'s tensor cores cannot multiply {name}")
+    return dtype
+
+
+class GemmRow(Row):
+    dtype: str
+    m: Count
+    n: Count
+    k: Count
+
+
+class GemmTable(KernelKind[GemmRow]):
+    name = "gemm"
+    row = GemmRow
+    fits = (Stream, GemmKernel, Quantiser)
+
+    def seconds(self, device: Device, rows: Any) -> Any:
+        dtype = dtype_on(device, rows.dtype)
+        return gemm(device, rows.m, rows.k, rows.n, dtype, quantise_input=True, alone=True).seconds

@@ -1,0 +1,153 @@
+"""What each kind of table provides to `predict` and `calibrate`."""
+
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from copy import copy
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Annotated, Any, ClassVar, Generic, TypeVar
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field
+
+from ....common.blocks_file import BlocksFile
+from ...constants.calibration_file import Calibration, FittedT, Slot
+from ...constants.fitted import Fitted
+from ...costs.device import Device
+from ...hardware.catalog import load_system
+from ...hardware.schema import System
+from ...models.catalog import load_model
+from ...models.model import Model
+
+Count = Annotated[int, Field(ge=1, le=10**13)]
+CountOrZero = Annotated[int, Field(ge=0, le=10**13)]
+
+_SYSTEM_OF_GPU = {"rubin": "vr-nvl72-revised", "gb300": "gb300-nvl72", "gb200": "gb200-nvl72"}
+
+
+class Row(BaseModel):
+    """A row's inputs. A field with a default is an optional column, and a blank cell takes that default.
+
+    The measured columns are never among them, so no prediction can read its own answer.
+    """
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, protected_namespaces=())
+
+    gpu: str
+
+
+RowT = TypeVar("RowT", bound=Row)
+
+Predictor = Callable[[Calibration], np.ndarray]
+"""Gives [rows, measured columns], in those columns' units. A fit calls it hundreds of times."""
+
+
+class Context:
+    """Finds a row's hardware and model, once each."""
+
+    def __init__(self, calibration: Calibration, models: Path | None = None, blocks: BlocksFile | None = None) -> None:
+        self.calibration = calibration
+        self._folder, self._blocks = models, blocks
+        self._systems: dict[str, System] = {}
+        self._devices: dict[str, Device] = {}
+        self._models: dict[str, Model] = {}
+
+    def with_calibration(self, calibration: Calibration) -> "Context":
+        other = copy(self)
+        other.calibration = calibration
+        return other
+
+    def system(self, gpu: str) -> System:
+        if gpu not in self._systems:
+            self._systems[gpu] = load_system(_SYSTEM_OF_GPU.get(gpu.lower(), gpu))
+        return self._systems[gpu]
+
+    def device(self, gpu: str, calibration: Calibration | None = None) -> Device:
+        if gpu not in self._devices:
+            self._devices[gpu] = Device(self.system(gpu), self._blocks, self.calibration)
+        return self._devices[gpu].with_calibration(calibration or self.calibration)
+
+    def model(self, name: str) -> Model:
+        if name not in self._models:
+            folder = self._folder and self._folder / name.replace("/", "--")
+            self._models[name] = load_model(folder if folder and folder.is_dir() else name)
+        return self._models[name]
+
+
+class TableKind(ABC, Generic[RowT]):
+    name: ClassVar[str]
+    row: ClassVar[type[Row]]
+    measured: ClassVar[tuple[str, ...]] = ("latency_us",)
+    fits: ClassVar[tuple[type[Fitted], ...]] = ()
+    """The constants that this table decides. Kinds that name the same ones are fitted together."""
+
+    @abstractmethod
+    def prepare(self, rows: Sequence[RowT], context: Context) -> Predictor:
+        """Do here all that `fits` cannot change. Raise InputError if any row cannot be answered."""
+
+    @abstractmethod
+    def fold(self, row: RowT) -> Hashable:
+        """Rows with the same key are held out together in cross-validation."""
+
+    def weights(self, row: RowT) -> tuple[float, ...]:
+        """Of each measured column in the fit; 0 leaves it out, and out of the validated errors too."""
+        return (1.0,) * len(self.measured)
+
+
+class _Watched(Calibration):
+    """Passes on another calibration's constants, to learn which of them one batch needs."""
+
+    def __init__(self, whole: Calibration) -> None:
+        super().__init__(whole.file)
+        self._whole = whole
+
+    def get(self, kind: type[FittedT], owner: str = "all", variant: str = "") -> FittedT:
+        constants = self.used[Slot(kind, variant, owner)] = self._whole.get(kind, owner, variant)
+        return constants
+
+
+class KernelKind(TableKind[RowT]):
+    """A table of single kernels, predicted a batch of like rows at a time."""
+
+    batch_by: ClassVar[tuple[str, ...]] = ()
+    """Besides the text columns, those that `seconds` needs as plain numbers."""
+
+    @abstractmethod
+    def seconds(self, device: Device, rows: Any) -> Any:
+        """`rows` has an attribute for each column: one value if it is text or in `batch_by`, else a float array."""
+
+    def prepare(self, rows: Sequence[RowT], context: Context) -> Predictor:
+        batches: dict[tuple[tuple[str, Any], ...], list[int]] = defaultdict(list)
+        for index, row in enumerate(rows):
+            fixed = tuple(
+                (name, value) for name, value in vars(row).items() if isinstance(value, str) or name in self.batch_by
+            )
+            batches[fixed].append(index)
+        columns = [self._columns(dict(fixed), [rows[n] for n in members]) for fixed, members in batches.items()]
+        places = [np.array(members) for members in batches.values()]
+
+        microseconds = np.empty((len(rows), 1))
+        last_used: dict[int, dict[Slot, Fitted]] = {}
+
+        def predict(calibration: Calibration) -> np.ndarray:
+            # A fit moves one constant at a time, which leaves most batches as they were.
+            for index, (batch, place) in enumerate(zip(columns, places, strict=True)):
+                used = last_used.get(index)
+                if used is None or any(calibration.get(s.kind, s.owner, s.variant) != old for s, old in used.items()):
+                    watched = _Watched(calibration)
+                    microseconds[place, 0] = 1e6 * self.seconds(context.device(batch.gpu, watched), batch)
+                    last_used[index] = watched.used
+            return microseconds.copy()
+
+        return predict
+
+    def _columns(self, fixed: dict[str, Any], rows: Sequence[RowT]) -> SimpleNamespace:
+        varying = (name for name in self.row.model_fields if name not in fixed)
+        return SimpleNamespace(
+            **fixed, **{name: np.array([getattr(row, name) for row in rows], float) for name in varying}
+        )
+
+    def fold(self, row: RowT) -> Hashable:
+        """A whole shape: the same sizes on every GPU and in every dtype."""
+        return tuple(value for value in vars(row).values() if not isinstance(value, str))

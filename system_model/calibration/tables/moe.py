@@ -1,0 +1,46 @@
+"""`moe.csv`: one rank's routed experts, without communication."""
+
+from typing import Any, Self
+
+from pydantic import model_validator
+
+from ....common.errors import InputError
+from ...constants.fitted_kernels import ExpertKernel
+from ...costs.device import Device
+from ...costs.experts import experts
+from .gemm import dtype_on
+from .kind import Count, KernelKind, Row
+
+
+class MoeRow(Row):
+    dtype: str
+    kernel: str = "default"
+    routing: str = "power_law"
+    tokens: Count
+    hidden: Count
+    expert_inter: Count
+    topk: Count
+    experts: Count
+    tp: Count = 1
+    ep: Count = 1
+
+    @model_validator(mode="after")
+    def _has_enough_experts(self) -> Self:
+        if max(self.topk, self.ep) > self.experts:
+            raise ValueError(f"neither topk nor ep may exceed the {self.experts} experts")
+        return self
+
+
+class MoeTable(KernelKind[MoeRow]):
+    name = "moe"
+    row = MoeRow
+    fits = (ExpertKernel,)
+
+    def seconds(self, device: Device, rows: Any) -> Any:
+        if rows.routing != "balanced" and not rows.routing.startswith("power_law"):
+            raise InputError(f"routing must be balanced or power_law, not {rows.routing!r:.40}")
+        return experts(
+            device, rows.tokens, rows.hidden, rows.expert_inter / rows.tp, rows.experts, rows.topk, rows.ep,
+            dtype_on(device, rows.dtype),
+            balanced=rows.routing == "balanced", low_latency=rows.kernel == "min_latency", alone=True,
+        ).seconds  # fmt: skip

@@ -1,0 +1,209 @@
+"""Whole models under a serving engine: closed loops, aggregated or disaggregated, and single forward passes."""
+
+from abc import abstractmethod
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from math import ceil, inf
+from typing import Annotated, Any, Literal, TypeVar
+
+import numpy as np
+from pydantic import Field
+
+from ....common.errors import InputError
+from ...constants.calibration_file import Calibration
+from ...constants.fitted_engines import Arrivals, Engine, Handover
+from ...constants.fitting import TTFT_WEIGHT
+from ...forward.layout import ParallelDegrees
+from ...forward.placement import build_worker
+from ...forward.precision import choose_precision
+from ...forward.worker import Worker
+from ...inference.closed_loop import loop_latency, price_loop
+from ...inference.phases import Decode, Prefill, decode_step, mean_lengths, prefill_step, price_prefill
+from ...inference.pools import decode_rates, join_pools, prefill_rates, price_decode_worker
+from ...inference.step_time import step_totals
+from ...workloads.batch import Batch
+from ...workloads.workload import Workload
+from .kind import Context, Count, CountOrZero, Predictor, Row, TableKind
+
+Degree = Annotated[int, Field(ge=1, le=1024)]
+
+
+class EngineRow(Row):
+    engine: Literal["trtllm", "vllm", "sglang"]
+    model: str
+    gemm_dtype: str | None = None
+    moe_dtype: str | None = None
+    kv_dtype: str | None = None
+
+
+class LoopRow(EngineRow):
+    isl: Count
+    osl: Count
+    concurrency: Count
+    length_spread: Annotated[float, Field(ge=0, le=1)] = 0
+
+
+class AggregatedRow(LoopRow):
+    tp: Degree
+    pp: Degree = 1
+    attn_dp: Degree = 1
+    moe_tp: Degree | None = None
+    moe_ep: Degree | None = None
+
+
+class DisaggregatedRow(LoopRow):
+    prefill_workers: Count
+    prefill_tp: Degree
+    prefill_pp: Degree = 1
+    prefill_attn_dp: Degree = 1
+    prefill_moe_tp: Degree | None = None
+    prefill_moe_ep: Degree | None = None
+    decode_workers: Count
+    decode_batch: Count | None = None
+    decode_tp: Degree
+    decode_pp: Degree = 1
+    decode_attn_dp: Degree = 1
+    decode_moe_tp: Degree | None = None
+    decode_moe_ep: Degree | None = None
+
+
+class PassRow(EngineRow):
+    tp: Degree
+    attn_dp: Degree = 1
+    moe_tp: Degree | None = None
+    moe_ep: Degree | None = None
+    phase: Literal["prefill", "decode"]
+    batch: Count
+    new_tokens: Count
+    past_kv_tokens: CountOrZero
+
+
+EngineRowT = TypeVar("EngineRowT", bound=EngineRow)
+
+
+class _Workers:
+    """Builds each distinct worker of a table once."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._built: dict[Hashable, Worker] = {}
+
+    def of(self, row: EngineRow, pool: str = "") -> Worker:
+        degrees = [getattr(row, pool + name, 1) for name in ("tp", "pp", "attn_dp", "moe_tp", "moe_ep")]
+        key = (row.gpu, row.model, row.gemm_dtype, row.moe_dtype, row.kv_dtype, *degrees)
+        if key not in self._built:
+            tp, pp, attn_dp, moe_tp, ep = degrees
+            model, device = self._context.model(row.model), self._context.device(row.gpu)
+            precision = choose_precision(model, device, row.gemm_dtype, row.moe_dtype, row.kv_dtype)
+            if not model.has_experts:
+                ep = 1
+            elif moe_tp and not ep:
+                ep = max(tp * attn_dp // moe_tp, 1)
+            elif moe_tp and moe_tp * ep != tp * attn_dp:
+                raise InputError(f"moe_tp x moe_ep = {moe_tp} x {ep} must equal tp x attn_dp = {tp} x {attn_dp}")
+            self._built[key] = build_worker(model, device, precision, ParallelDegrees(tp, pp, attn_dp, ep))
+        return self._built[key]
+
+
+class _EngineKind(TableKind[EngineRowT]):
+    """Prices each row's steps once. A predictor then only combines those with an engine's constants."""
+
+    @abstractmethod
+    def price(self, row: EngineRowT, workers: _Workers) -> tuple[Any, ...]:
+        """Numbers, in tuples that may nest."""
+
+    @abstractmethod
+    def seconds(self, priced: Any, calibration: Calibration, like: EngineRowT) -> Sequence[Any]:
+        """Each measured column, for the stacked prices of rows that share their constants with `like`."""
+
+    def prepare(self, rows: Sequence[EngineRowT], context: Context) -> Predictor:
+        workers, places = _Workers(context), defaultdict(list)
+        for index, row in enumerate(rows):
+            places[row.engine, getattr(row, "phase", "")].append(index)
+        batches = [(np.array(at), _stack([self.price(rows[n], workers) for n in at])) for at in places.values()]
+
+        def predict(calibration: Calibration) -> np.ndarray:
+            seconds = np.empty((len(rows), len(self.measured)))
+            for at, priced in batches:
+                seconds[at] = np.transpose(self.seconds(priced, calibration, rows[at[0]]))
+            return 1e3 * seconds
+
+        return predict
+
+    def fold(self, row: EngineRowT) -> Hashable:
+        return tuple(value for name, value in vars(row).items() if name not in ("concurrency", "decode_batch", "batch"))
+
+
+def _stack(items: Sequence[Any]) -> Any:
+    """Tuples of numbers become one tuple, of the same type, of arrays."""
+    if not isinstance(first := items[0], tuple):
+        return np.array(items, float)
+    return tuple.__new__(type(first), [_stack(column) for column in zip(*items, strict=True)])
+
+
+class ServingAggregated(_EngineKind[AggregatedRow]):
+    name = "serving_aggregated"
+    row = AggregatedRow
+    measured = ("ttft_ms", "tpot_ms")
+    fits = (Engine, Arrivals)
+
+    def price(self, row: AggregatedRow, workers: _Workers) -> tuple[Any, ...]:
+        workload = Workload(row.isl, row.osl, row.concurrency)
+        return price_loop(workers.of(row), workload, row.engine, row.length_spread).loop
+
+    def seconds(self, priced: Any, calibration: Calibration, like: AggregatedRow) -> Sequence[Any]:
+        latency = loop_latency(priced, calibration.get(Engine, like.engine), calibration.get(Arrivals, like.engine))
+        return latency.ttft_s, latency.tpot_s
+
+    def weights(self, row: AggregatedRow) -> tuple[float, ...]:
+        return TTFT_WEIGHT, 1
+
+
+class ServingDisaggregated(_EngineKind[DisaggregatedRow]):
+    name = "serving_disaggregated"
+    row = DisaggregatedRow
+    measured = ("ttft_ms", "tpot_ms")
+    fits = (Engine, Handover)
+
+    def price(self, row: DisaggregatedRow, workers: _Workers) -> tuple[Any, ...]:
+        prefiller, decoder = workers.of(row, "prefill_"), workers.of(row, "decode_")
+        users = ceil(row.concurrency / row.decode_workers)
+        workload = Workload(row.isl, row.osl, min(users, (row.decode_batch or users) * row.decode_attn_dp))
+        isl, _ = mean_lengths(workload, row.length_spread)
+        prefill, _ = price_prefill(prefiller, isl, row.prefill_attn_dp, inf)
+        gpus = prefiller.layout.gpus * row.prefill_workers + decoder.layout.gpus * row.decode_workers
+        over_network = gpus > decoder.device.domain_gpus
+        steps, _ = price_decode_worker(decoder, workload, row.engine, row.length_spread, over_network=over_network)
+        counts = row.prefill_attn_dp, prefiller.layout.gpus, row.prefill_workers, row.decode_workers, row.concurrency
+        return prefill, steps, *counts
+
+    def seconds(self, priced: Any, calibration: Calibration, like: DisaggregatedRow) -> Sequence[Any]:
+        prefill, steps, ranks, gpus, prefill_workers, decode_workers, users = priced
+        engine = calibration.get(Engine, like.engine)
+        pool = prefill_rates(prefill, ranks, gpus, engine, calibration.get(Handover, like.engine))
+        joined = join_pools(pool, prefill_workers, decode_rates(steps, engine), decode_workers, users)
+        return joined.ttft_s, joined.tpot_s
+
+    def weights(self, row: DisaggregatedRow) -> tuple[float, ...]:
+        return TTFT_WEIGHT, 1
+
+
+class ForwardPass(_EngineKind[PassRow]):
+    """`batch` is per attention-DP rank, as in the serving tables."""
+
+    name = "forward_pass"
+    row = PassRow
+    measured = ("step_ms",)
+    fits = (Engine,)
+
+    def price(self, row: PassRow, workers: _Workers) -> tuple[Any, ...]:
+        decode = row.phase == "decode"
+        batch = Batch(row.batch, row.batch * row.attn_dp, row.new_tokens, row.past_kv_tokens, decode=decode)
+        if decode:
+            return Decode(step_totals(decode_step(workers.of(row), batch)), row.batch, 1)
+        totals = step_totals(prefill_step(workers.of(row), batch))
+        return Prefill(totals, totals, most_prompts=1, chunks=1, stages=1)
+
+    def seconds(self, priced: Any, calibration: Calibration, like: PassRow) -> Sequence[Any]:
+        engine = calibration.get(Engine, like.engine)
+        return [priced.step_s(engine) if like.phase == "decode" else priced.times(engine).step_s(1)]

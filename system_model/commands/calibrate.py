@@ -1,0 +1,38 @@
+"""`calibrate`: fit the model's constants to a folder of measured tables."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...common.errors import require_range
+from ...common.files import require_writable
+from ...common.options import keyword_front
+from ..calibration.predict import context_for
+from ..calibration.stages import fit_samples, read_samples
+from ..constants.calibration_file import CalibrationFile, Errors
+from .options import CalibrateOptions
+
+
+@dataclass(frozen=True)
+class CalibrateResult:
+    errors: dict[str, dict[str, Errors]]
+    """By kind of table, then by measured column."""
+    cross_validated: bool
+    calibration: CalibrationFile
+    output: Path | None
+
+
+@keyword_front(CalibrateOptions)
+def calibrate(options: CalibrateOptions) -> CalibrateResult:
+    """Fit to the CSV files in `tables`. What they do not decide stays as in `calibration`, or as shipped.
+
+    The errors are cross-validated over `folds` folds; with 1 they are those of the fit itself.
+    """
+    require_range("--folds", options.folds, 1, 100)
+    require_writable(options.output)
+    context = context_for(options.calibration, options.models, options.blocks)
+    samples = read_samples(options.tables, context)
+    file = fit_samples(samples, context, options.folds, options.progress)
+    if options.output is not None:
+        file.save(options.output)
+    errors = {sample.kind.name: file.tables[sample.kind.name].errors for sample in samples}
+    return CalibrateResult(errors, options.folds > 1, file, None if options.output is None else Path(options.output))

@@ -1,0 +1,69 @@
+"""`model`: a model's size, in its parameters and its KV cache."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from ...common.blocks_file import given_blocks
+from ...common.errors import look_up
+from ...common.options import keyword_front
+from ..constants.calibration_file import load_calibration
+from ..models.catalog import load_model
+from ..models.dtypes import KV_DTYPES, Dtype
+from ..models.model import Model, context_notes
+from .options import ModelOptions
+
+
+@dataclass(frozen=True)
+class ModelSummary:
+    name: str
+    total_params: int
+    active_params: int
+    """All but the routed experts that a token skips."""
+    active_params_without_embedding: int
+    """Also without the input table, of which a token reads one row. Some publishers count this way."""
+    draft_params: int
+    """Of the multi-token prediction layers, which no other count includes."""
+    kv_bytes_per_sequence: int
+    """With index keys and recurrent state, which keep their own formats."""
+    context: int
+    kv_dtype: str
+    checkpoint_dtype: str | None
+    """None unless the config names a quantisation."""
+    hidden_size: int
+    layers: int
+    sublayers: dict[str, int]
+    """How many there are of each kind."""
+    notes: tuple[str, ...]
+
+
+@keyword_front(ModelOptions)
+def model(options: ModelOptions) -> ModelSummary:
+    """A model's size. `name` is built in, a `config.json`, a folder with one, or a Hugging Face id.
+
+    `blocks` and `calibration` are checked, as by every rack command, but no size depends on them.
+    """
+    given_blocks(options.blocks)
+    load_calibration(options.calibration)
+    kv = look_up("KV dtype", options.kv_dtype.lower(), KV_DTYPES)
+    return _summarise(load_model(options.name), options.context, kv)
+
+
+def _summarise(model: Model, context: int, kv: Dtype) -> ModelSummary:
+    own_embedding = 0 if model.tied_embeddings else model.vocabulary * model.hidden
+    active = model.params(active=True)
+    sublayers = Counter(sublayer.describe() for layer in model.layers for sublayer in layer)
+    return ModelSummary(
+        name=model.name,
+        total_params=model.params(),
+        active_params=active,
+        active_params_without_embedding=active - own_embedding,
+        draft_params=model.draft_params(),
+        kv_bytes_per_sequence=round(model.cache_bytes(context, kv)),
+        context=context,
+        kv_dtype=kv.name,
+        checkpoint_dtype=model.checkpoint_dtype.name if model.checkpoint_dtype else None,
+        hidden_size=model.hidden,
+        layers=len(model.layers),
+        sublayers=dict(sublayers),
+        notes=(*model.notes, *context_notes(model, context)),
+    )

@@ -1,0 +1,201 @@
+"""The options of the rack commands, in groups. Each Python function and each command's flags derive from these.
+
+A command's class lists its groups. `KernelSettings` and `ServingSettings` stand beside the code that reads them.
+"""
+
+from collections.abc import Iterable
+from dataclasses import KW_ONLY, dataclass
+from math import inf
+from typing import Annotated
+
+from ...common.blocks_file import BlocksFile
+from ...common.files import PathLike
+from ...common.jobs import Progress, silent
+from ...common.options import COUNT, POSITIVE_AMOUNT, SHARE, Option, OptionGroup
+from ..constants.assumed_training import SEQUENCES_PER_GPU
+from ..constants.calibration_file import CalibrationFile
+from ..constants.fitted_engines import ENGINES
+from ..constants.search import RECOMPUTE
+from ..costs.settings import KernelSettings
+from ..forward.layout import ParallelDegrees
+from ..hardware.schema import System
+from ..serving.settings import ServingSettings
+
+MODES = ("both", "aggregated", "disaggregated")
+
+_DEGREE = (1, 1024)
+_TRAINING_DEGREE = (1, 4096)
+_SERVING_GPUS = (1, 100_000)
+_MODEL = "A built-in name, a config.json, a folder with one, or a Hugging Face id."
+_SYSTEM = "A built-in system, or a TOML file that extends one."
+_TP = "Tensor parallelism."
+_PP = "Pipeline stages."
+_PREFILL = Option("The same for a worker that only prefills.", _DEGREE)
+_CSV_FLAGS = ("--output", "--csv", "-o")
+
+
+@dataclass(frozen=True, kw_only=True)
+class MeasuredInputs(OptionGroup):
+    blocks: Annotated[
+        PathLike | BlocksFile | None,
+        Option("Measurements from `characterize`, in place of the shipped ones.", metavar="FILE"),
+    ] = None
+    calibration: Annotated[
+        PathLike | CalibrationFile | None,
+        Option("Constants from `calibrate`, in place of the shipped ones.", metavar="FILE"),
+    ] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelAndSystem(OptionGroup):
+    model: Annotated[PathLike, Option(_MODEL)] = "deepseek-r1"
+    system: Annotated[PathLike | System, Option(_SYSTEM)] = "vr-nvl72"
+    dtype: Annotated[str | None, Option("The weights' format, such as nvfp4, fp8 or bf16. Default: the narrowest.")] = (
+        None
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScenarioOptions(ModelAndSystem, MeasuredInputs):
+    """What every scenario is loaded from."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class InferenceOptions(KernelSettings):
+    """How an engine serves the model."""
+
+    moe_dtype: Annotated[str | None, Option("The routed experts' format, where it differs.")] = None
+    kv_dtype: Annotated[str | None, Option("bf16 or fp8. Default: fp8, unless the weights multiply in BF16.")] = None
+    engine: Annotated[str, Option("The serving engine.", choices=ENGINES)] = "trtllm"
+    draft_tokens: Annotated[int, Option("Speculative decoding: tokens drafted in each step.", (0, 64))] = 0
+    acceptance: Annotated[float, Option("The chance that each is accepted.", SHARE)] = 0.8
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lengths(OptionGroup):
+    isl: Annotated[int, Option("Input tokens of a request.", COUNT)] = 8192
+    osl: Annotated[int, Option("Output tokens of a request.", COUNT)] = 1024
+
+
+@dataclass(frozen=True, kw_only=True)
+class LayoutOptions(OptionGroup):
+    tp: Annotated[int | None, Option(_TP, _DEGREE)] = None
+    pp: Annotated[int | None, Option(_PP, _DEGREE)] = None
+    attn_dp: Annotated[int | None, Option("Data-parallel attention ranks.", _DEGREE)] = None
+    ep: Annotated[int | None, Option("Expert parallelism; divides tp x attn-dp.", _DEGREE)] = None
+    prefill_tp: Annotated[int | None, _PREFILL] = None
+    prefill_pp: Annotated[int | None, _PREFILL] = None
+    prefill_attn_dp: Annotated[int | None, _PREFILL] = None
+    prefill_ep: Annotated[int | None, _PREFILL] = None
+
+    def degrees(self, prefix: str = "") -> ParallelDegrees:
+        return ParallelDegrees(*(getattr(self, prefix + name) for name in ParallelDegrees._fields))
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeploymentOptions(Lengths, LayoutOptions):
+    """One deployment, and the steady load on it."""
+
+    prefill_workers: Annotated[int | None, Option("Workers that only prefill.", COUNT)] = None
+    decode_workers: Annotated[int | None, Option("Workers that only decode, laid out by --tp.", COUNT)] = None
+    concurrency: Annotated[int, Option("Requests in flight.", COUNT)] = 32
+    length_spread: Annotated[float, Option("Lengths are uniform from 1 - this to 1 times isl and osl.", SHARE)] = 0.0
+    queue: Annotated[bool, Option("Let requests wait when the KV cache is full.")] = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class EstimateOptions(ScenarioOptions, InferenceOptions, DeploymentOptions):
+    """`ablate` takes these too."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SweepOptions(ScenarioOptions, InferenceOptions, Lengths):
+    gpus: Annotated[int | None, Option("Default: one rack or server.", COUNT)] = None
+    max_ttft_ms: Annotated[float, Option("Leave out deployments with a longer TTFT.", (0, None))] = inf
+    max_tpot_ms: Annotated[float, Option("Leave out deployments with a longer TPOT.", (0, None))] = inf
+    mode: Annotated[str, Option("Whether to try one pool, two, or both.", choices=MODES)] = "both"
+    output: Annotated[PathLike | None, Option("Write the frontier as CSV.", flags=_CSV_FLAGS, metavar="FILE")] = None
+    scheduler: Annotated[
+        str | None,
+        Option("Price the layouts on this Dask scheduler's workers, such as tcp://HOST:8786.", metavar="ADDRESS"),
+    ] = None
+
+
+@dataclass(frozen=True)
+class ServeOptions(ScenarioOptions, InferenceOptions, LayoutOptions, ServingSettings):
+    trace: Annotated[
+        PathLike,
+        Option("A trace file, or a generator: poisson, closed-loop or agentic, as in poisson:rate=20,requests=1000."),
+    ]
+    _: KW_ONLY
+    speedup: Annotated[float, Option("Divides the arrival times.", POSITIVE_AMOUNT)] = 1.0
+    limit: Annotated[int | None, Option("Take only the first rows of a trace, or sessions of a generator.", COUNT)] = (
+        None
+    )
+    gpus: Annotated[int | None, Option("The GPUs of the one pool, or of both. Default: one rack.", _SERVING_GPUS)] = (
+        None
+    )
+    prefill_gpus: Annotated[int | None, Option("A pool that only prefills.", _SERVING_GPUS)] = None
+    decode_gpus: Annotated[int | None, Option("A pool that only decodes, laid out by --tp.", _SERVING_GPUS)] = None
+    prefill_system: Annotated[PathLike | None, Option("Take the prefill pool's GPUs from this system.")] = None
+    max_ttft_ms: Annotated[float, Option("Goodput counts the requests within this TTFT.", (0, inf))] = 2000.0
+    max_tpot_ms: Annotated[float, Option("Goodput counts the requests within this TPOT.", (0, inf))] = 50.0
+    power_budget_kw: Annotated[
+        float | None, Option("Count the GPUs that fit this. Default: these GPUs' rating.", POSITIVE_AMOUNT)
+    ] = None
+    output: Annotated[
+        PathLike | None, Option("Write a CSV row for each request.", flags=_CSV_FLAGS, metavar="FILE")
+    ] = None
+    timeline: Annotated[PathLike | None, Option("Write a JSON timeline that Perfetto opens.", metavar="FILE")] = None
+    power_csv: Annotated[PathLike | None, Option("Write the power trace.", metavar="FILE")] = None
+    progress: Progress = silent
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainOptions(ScenarioOptions):
+    dtype: Annotated[str | None, Option("bf16, fp8, fp8_block, mxfp8 or nvfp4. Default: fp8.")] = None
+    gpus: Annotated[int | None, Option("Default: one rack.", (1, 10**6))] = None
+    global_batch: Annotated[
+        int | None, Option(f"Sequences in a step. Default: {SEQUENCES_PER_GPU} for each GPU.", COUNT)
+    ] = None
+    seq: Annotated[int, Option("Tokens in a sequence.", COUNT)] = 4096
+    tp: Annotated[int | None, Option(_TP, _TRAINING_DEGREE)] = None
+    pp: Annotated[int | None, Option(_PP, _TRAINING_DEGREE)] = None
+    cp: Annotated[int | None, Option("Context parallelism.", _TRAINING_DEGREE)] = None
+    ep: Annotated[int | None, Option("Expert parallelism; divides gpus / pp.", _TRAINING_DEGREE)] = None
+    vp: Annotated[int | None, Option("Chunks of layers that each stage interleaves.", _TRAINING_DEGREE)] = None
+    fsdp: Annotated[int | None, Option("GPUs that share one copy of the weights; 0 or 1 is off.", (0, 10**6))] = None
+    micro_batch: Annotated[int | None, Option("Sequences in one pass.", COUNT)] = None
+    recompute: Annotated[str | None, Option("Default: the least that fits.", choices=RECOMPUTE)] = None
+
+
+@dataclass(frozen=True)
+class SystemOptions(MeasuredInputs):
+    name: Annotated[PathLike, Option(_SYSTEM)] = "vr-nvl72"
+
+
+@dataclass(frozen=True)
+class ModelOptions(MeasuredInputs):
+    name: Annotated[PathLike, Option(_MODEL, metavar="MODEL")]
+    _: KW_ONLY
+    context: Annotated[int, Option("Tokens in the sequence.", COUNT)] = 8192
+    kv_dtype: Annotated[str, Option("bf16 or fp8.")] = "bf16"
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableOptions(MeasuredInputs):
+    models: Annotated[PathLike | None, Option("The folder in which a row's model is found.", metavar="DIR")] = None
+    output: Annotated[PathLike | None, Option("The file to write.", flags=("--output", "-o"), metavar="FILE")] = None
+
+
+@dataclass(frozen=True)
+class PredictOptions(TableOptions):
+    table: Annotated[PathLike, Option("A table of kernels, collectives, serving runs or steps.", metavar="TABLE.csv")]
+
+
+@dataclass(frozen=True)
+class CalibrateOptions(TableOptions):
+    tables: Annotated[PathLike | Iterable[PathLike], Option("Folders of CSV tables, or the tables.", metavar="DIR...")]
+    _: KW_ONLY
+    folds: Annotated[int, Option("The folds of the cross-validation; 1 skips it.")] = 5
+    progress: Progress = silent

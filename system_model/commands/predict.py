@@ -1,0 +1,58 @@
+"""`predict`: the model's answer to each row of a table."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ...common.csv_file import write_csv
+from ...common.errors import InputError
+from ...common.options import keyword_front
+from ..calibration.predict import answer, context_for
+from ..calibration.tables.table import read_table, score
+from ..constants.calibration_file import Errors
+from .options import PredictOptions
+
+
+@dataclass(frozen=True)
+class Prediction:
+    kind: str
+    rows: int
+    answered: int
+    errors: dict[str, Errors]
+    """By measured column, where the table has one."""
+    unanswered: dict[int, str]
+    """By line, why."""
+    output: Path | None
+    notes: list[str]
+
+
+@keyword_front(PredictOptions)
+def predict(options: PredictOptions) -> Prediction:
+    """Copy `table` to `output` with a `predicted_` column for each measured one. Measured values are only scored."""
+    table, output = options.table, options.output
+    context, read = context_for(options.calibration, options.models, options.blocks), read_table(table)
+    kind, file = read.kind, read.file
+    predicted, reasons = answer(kind, read.rows, context)
+    unanswered = {file.rows[index][0]: why for index, why in reasons.items()}
+    if len(unanswered) == len(read.rows):
+        line, why = next(iter(unanswered.items()))
+        raise InputError(f"{table}, line {line}: {why}")
+    if output is not None:
+        added = [f"predicted_{name}" for name in kind.measured]
+        kept = [index for index, name in enumerate(file.columns) if name not in added]
+        mark, delimiter = (",", ";") if file.decimal_comma else (".", ",")
+        rows = (
+            [cells[index] for index in kept] + ["" if np.isnan(x) else f"{x:.6g}".replace(".", mark) for x in values]
+            for (_, cells), values in zip(file.rows, predicted, strict=True)
+        )
+        write_csv(output, [file.header[index] for index in kept] + added, rows, delimiter)
+    return Prediction(
+        kind=kind.name,
+        rows=len(read.rows),
+        answered=len(read.rows) - len(unanswered),
+        errors=score(kind.measured, predicted, read.measured),
+        unanswered=unanswered,
+        output=None if output is None else Path(output),
+        notes=context.calibration.notes(),
+    )

@@ -1,0 +1,200 @@
+"""`serve_trace`: a trace of requests through the event-driven simulator."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import inf
+from pathlib import Path
+from random import Random
+
+from ...common.errors import InputError
+from ...common.files import PathLike, require_writable
+from ...common.options import keyword_front
+from ..constants.assumed_serving import GPUS_PER_PREFILL_GPU
+from ..constants.calibration_file import Calibration
+from ..forward.placement import prefill_system
+from ..forward.precision import require_computable
+from ..hardware.catalog import load_system
+from ..hardware.schema import System
+from ..power.draw import ASSUMED
+from ..serving.cluster import Cluster
+from ..serving.exports import write_power, write_requests, write_timeline
+from ..serving.layouts import demand_of
+from ..serving.plan import Plan, Planner, choose_kv_link
+from ..serving.results import (
+    Goodput,
+    Percentiles,
+    PoolUse,
+    PowerUse,
+    close_ledger,
+    goodput,
+    percentiles_ms,
+    pool_use,
+    power_use,
+)
+from ..serving.sequence import Ledger
+from ..serving.settings import ServingSettings
+from ..workloads.generators import parse_generator
+from ..workloads.session import Session
+from ..workloads.traces import read_trace
+from .options import ServeOptions
+from .scenario import Scenario
+
+_MAX_SPAN_S = 1e9
+_UNVALIDATED = "Step times are calibrated, but no measured trace checks the queueing, so no error band applies."
+
+
+@dataclass(frozen=True)
+class Served:
+    workload: str
+    model: str
+    system: str
+    engine: str
+    dtype: str
+    gpus: int
+    requests: int
+    completed: int
+    rejected: int
+    rejections: dict[str, int]
+    """By reason."""
+    input_tokens: int
+    output_tokens: int
+    """Both are of the completed requests."""
+    duration_s: float
+    tokens_per_s: float
+    tokens_per_s_per_gpu: float
+    ttft_ms: Percentiles
+    tpot_ms: Percentiles
+    end_to_end_ms: Percentiles
+    goodput: Goodput
+    pools: list[PoolUse]
+    kv_link: str | None
+    ledger: Ledger
+    joules_per_token: float | None
+    power: PowerUse
+    files: list[Path]
+    notes: list[str]
+
+
+@keyword_front(ServeOptions)
+def serve_trace(options: ServeOptions) -> Served:
+    """Serve `trace`: a file, or a generator such as "poisson:rate=20,requests=1000".
+
+    One pool of `gpus` prefills and decodes, unless `decode_gpus` or a `prefill_` option is given; then `tp`, `pp`,
+    `attn_dp` and `ep` are a decode worker's. `output` gets a CSV row for each request.
+    """
+    files = _distinct_outputs(options.trace, options.output, options.timeline, options.power_csv)
+    scenario = Scenario.load(options)
+    calibration, sessions = Calibration(scenario.calibration), _sessions(options)
+    plan = _plan(scenario, options, calibration, sessions)
+    cluster = Cluster(plan, options.group(ServingSettings), options.progress)
+    cluster.run(sessions)
+
+    ledger, sequences, pools = close_ledger(cluster), cluster.sequences, plan.pools
+    done = [sequence for sequence in sequences if not sequence.rejection]
+    duration_s = max(cluster.env.now, 1e-9)
+    power, full_trace = power_use(cluster, duration_s, options.power_budget_kw)
+    if options.output is not None:
+        write_requests(options.output, cluster)
+    if options.timeline is not None:
+        write_timeline(options.timeline, cluster, full_trace)
+    if options.power_csv is not None:
+        write_power(options.power_csv, full_trace)
+    gpus, tokens = sum(pool.gpus for pool in pools), ledger.generated_tokens
+    idle_notes = [
+        f"{idle} GPUs of the {pool.role} pool fit no worker of {pool.worker.layout}, and stand idle."
+        for pool in pools
+        if (idle := pool.gpus % pool.worker.layout.gpus)
+    ]
+    return Served(
+        workload=str(options.trace),
+        model=scenario.model.name,
+        system=scenario.system.name,
+        engine=options.engine,
+        dtype=pools[0].worker.precision.weights.name,
+        gpus=gpus,
+        requests=len(sequences),
+        completed=len(done),
+        rejected=len(sequences) - len(done),
+        rejections=dict(Counter(sequence.rejection for sequence in sequences if sequence.rejection)),
+        input_tokens=sum(sequence.request.input_tokens for sequence in done),
+        output_tokens=tokens,
+        duration_s=duration_s,
+        tokens_per_s=tokens / duration_s,
+        tokens_per_s_per_gpu=tokens / duration_s / gpus,
+        ttft_ms=percentiles_ms([sequence.ttft_s for sequence in done]),
+        tpot_ms=percentiles_ms([sequence.tpot_s for sequence in done]),
+        end_to_end_ms=percentiles_ms([sequence.finish_s - sequence.arrival_s for sequence in done]),
+        goodput=goodput(sequences, duration_s, options.max_ttft_ms, options.max_tpot_ms),
+        pools=[pool_use(cluster, pool, duration_s) for pool in pools],
+        kv_link=pools[-1].kv_link if len(pools) > 1 else None,
+        ledger=ledger,
+        joules_per_token=power.joules / tokens if tokens else None,
+        power=power,
+        files=files,
+        notes=[_UNVALIDATED, ASSUMED, *idle_notes, *scenario.lossy_notes, *scenario.blocks_notes, *calibration.notes()],
+    )
+
+
+def _plan(scenario: Scenario, options: ServeOptions, calibration: Calibration, sessions: Sequence[Session]) -> Plan:
+    system, prefill_degrees = scenario.system, options.degrees("prefill_")
+    prefill = prefill_system(load_system(options.prefill_system or system))
+    has_own_gpus = prefill.parts != system.parts
+    asks_for_two = any((options.prefill_gpus, options.decode_gpus, options.prefill_system, *prefill_degrees))
+    is_split = asks_for_two or (has_own_gpus and not options.gpus)
+    if not is_split and (options.kv_link != "auto" or options.kv_link_gb_per_s):
+        raise InputError("a KV link joins two pools; give prefill_gpus or decode_gpus")
+    precision = scenario.precision(scenario.device())
+    if is_split:  # both pools hold the same weights and cache
+        require_computable(scenario.device(prefill), precision)
+    max_context = options.max_context or scenario.model.max_context or inf
+    planner = Planner(
+        model=scenario.model,
+        precision=precision,
+        device_of=lambda each: scenario.device(each, calibration),
+        calibration=calibration,
+        engine=options.engine,
+        speculation=scenario.speculation,
+        settings=options.group(ServingSettings),
+        demand=demand_of(sessions, max_context),
+        max_context=max_context,
+        kv_link=choose_kv_link(options.kv_link, prefill, system) if is_split else options.kv_link,
+    )
+    if not is_split:
+        return planner.plan([planner.pool("worker", system, options.gpus or system.parts.rack.gpus, options.degrees())])
+    prefill_gpus, decode_gpus = _pool_sizes(system, prefill if has_own_gpus else None, options)
+    prefill_pool = planner.pool("prefill", prefill, prefill_gpus, prefill_degrees)
+    return planner.plan([prefill_pool, planner.pool("decode", system, decode_gpus, options.degrees())])
+
+
+def _distinct_outputs(trace: PathLike, *outputs: PathLike | None) -> list[Path]:
+    require_writable(*outputs)
+    paths = [Path(path) for path in outputs if path is not None]
+    if len({path.resolve() for path in (Path(trace), *paths)}) <= len(paths):
+        raise InputError("the trace and each output need a file of their own")
+    return paths
+
+
+def _sessions(options: ServeOptions) -> Sequence[Session]:
+    trace, limit, speedup = options.trace, options.limit, options.speedup
+    generator = parse_generator(trace) if isinstance(trace, str) and not Path(trace).is_file() else None
+    sessions = generator.generate(Random(options.seed))[:limit] if generator else read_trace(trace, limit=limit)
+    if (span_s := sessions[-1].arrival_s / speedup) > _MAX_SPAN_S:
+        raise InputError(f"{trace} spans {span_s:.3g} s, and the limit is {_MAX_SPAN_S:g}; check its unit of time")
+    return [Session(arrival_s / speedup, requests) for arrival_s, requests in sessions]
+
+
+def _pool_sizes(system: System, own: System | None, options: ServeOptions) -> tuple[int, int]:
+    """What is left out is the rest of `gpus` or of a rack. A prefill pool with its `own` GPUs takes a rack of those."""
+    gpus, prefill_gpus, decode_gpus = options.gpus, options.prefill_gpus, options.decode_gpus
+    if own:
+        prefill_gpus = prefill_gpus or own.parts.rack.prefill_gpus or own.parts.rack.gpus
+        return prefill_gpus, decode_gpus or gpus or system.parts.rack.gpus
+    if gpus and prefill_gpus and decode_gpus and gpus != prefill_gpus + decode_gpus:
+        raise InputError(f"gpus is {gpus}, but the pools have {prefill_gpus} + {decode_gpus}")
+    total = gpus or system.parts.rack.gpus
+    prefill_gpus = prefill_gpus or (total - decode_gpus if decode_gpus else total // GPUS_PER_PREFILL_GPU)
+    decode_gpus = decode_gpus or total - prefill_gpus
+    if min(prefill_gpus, decode_gpus) < 1:
+        raise InputError(f"one pool takes all {total} GPUs; give both prefill_gpus and decode_gpus")
+    return prefill_gpus, decode_gpus

@@ -1,0 +1,123 @@
+"""`train`: the time and the memory of one step of pre-training."""
+
+from dataclasses import dataclass
+
+from ...common.options import keyword_front
+from ..constants.assumed_training import SEQUENCES_PER_GPU
+from ..constants.fitted_engines import TrainingEngine
+from ..hardware.schema import System
+from ..models.dtypes import BF16, FP8
+from ..models.model import context_notes
+from ..training.flops import flops_per_token
+from ..training.job import Job, Layout, training_dtype
+from ..training.memory import memory
+from ..training.schedule import price_job, schedule
+from ..training.search import Constraints, choose_layout
+from .evidence import Accuracy, assess_accuracy, input_statuses
+from .options import TrainOptions
+from .scenario import Scenario
+
+
+@dataclass(frozen=True)
+class TrainingStep:
+    model: str
+    system: str
+    dtype: str
+    global_batch: int
+    seq: int
+    layout: Layout
+    micro_batches: int
+    """That each data-parallel rank runs in a step."""
+    step_s: float
+    mfu: float
+    """The model's own arithmetic, without recomputation, as a share of the dense peak in `dtype`."""
+    tflops_per_gpu: float
+    tokens_per_s_per_gpu: float
+    memory_gb_per_gpu: float
+    memory_gb: dict[str, float]
+    """The parts of `memory_gb_per_gpu`."""
+    breakdown: dict[str, float]
+    """Seconds, which add up to `step_s`. The "communication." entries hold only what is exposed."""
+    overlapped_s: dict[str, float]
+    """The rest of each communication, which compute hides."""
+    bounds: dict[str, str]
+    """What limits each operation of `breakdown`. The entries without a bound are waits."""
+    inputs: dict[str, list[str]]
+    """By how they are known: measured, announced, observed, inferred or assumed."""
+    accuracy: Accuracy
+    notes: tuple[str, ...]
+
+
+@keyword_front(TrainOptions)
+def train(options: TrainOptions) -> TrainingStep:
+    """One step over `global_batch` sequences of `seq` tokens.
+
+    `gpus` defaults to one rack, `global_batch` to 8 sequences a GPU, and `dtype` to FP8. With none of `tp`, `pp`,
+    `cp`, `ep` and `fsdp`, the fastest layout that fits is chosen. With any, those left out are 1, but for `ep`.
+    """
+    scenario = Scenario.load(options)
+    device = scenario.device()
+    dtype = training_dtype(device, scenario.dtype or (FP8 if FP8.mode in device.peak_flops else BF16).name)
+    gpus = options.gpus or scenario.system.parts.rack.gpus
+    global_batch = options.global_batch or SEQUENCES_PER_GPU * gpus
+    given = Constraints(*(getattr(options, name) for name in Constraints._fields))
+    if given.fsdp == 0:  # the measured tables write 0 for no FSDP
+        given = given._replace(fsdp=1)
+    job = choose_layout(Job(scenario.model, device, dtype, global_batch, options.seq, Layout(gpus)), given)
+    return _summarise(scenario.system, job, [*scenario.blocks_notes, *_caveats(job, given)])
+
+
+def _summarise(system: System, job: Job, notes: list[str]) -> TrainingStep:
+    calibration, held = job.device.calibration, memory(job)
+    timing = schedule(job, price_job(job), calibration.get(TrainingEngine))
+    tokens_per_s = job.global_batch * job.seq / (job.layout.gpus * timing.step_s)
+    flops_per_s = tokens_per_s * flops_per_token(job.model, job.seq)
+    breakdown = {name: s for name, s in sorted(timing.seconds.items(), key=lambda item: -item[1]) if s > 0}
+    return TrainingStep(
+        model=job.model.name,
+        system=system.name,
+        dtype=job.dtype.name,
+        global_batch=job.global_batch,
+        seq=job.seq,
+        layout=job.layout,
+        micro_batches=job.micro_batches,
+        step_s=timing.step_s,
+        mfu=flops_per_s / job.device.peak_flops[job.dtype.mode],
+        tflops_per_gpu=flops_per_s / 1e12,
+        tokens_per_s_per_gpu=tokens_per_s,
+        memory_gb_per_gpu=sum(held) / 1e9,
+        memory_gb={name: size / 1e9 for name, size in held._asdict().items()},
+        breakdown=breakdown,
+        overlapped_s=timing.overlapped_s,
+        bounds={name: timing.bounds[name] for name in breakdown if name in timing.bounds},
+        inputs=input_statuses(system),
+        accuracy=_accuracy(system, job),
+        notes=(*notes, *calibration.notes()),
+    )
+
+
+def _accuracy(system: System, job: Job) -> Accuracy:
+    layout = job.layout
+    columns = {name: getattr(layout, name) for name in ("gpus", "tp", "pp", "cp", "ep", "vp", "micro_batch")}
+    columns |= {"precision": job.dtype.name, "global_batch": job.global_batch, "seq_tokens": job.seq}
+    if layout.fsdp > 1:
+        columns["fsdp"] = layout.fsdp
+    others = ["no run is known to have used full recomputation"] if layout.recompute == "full" else []
+    return assess_accuracy(job.device.calibration.file, "training", system, job.model, columns, others)
+
+
+def _caveats(job: Job, given: Constraints) -> list[str]:
+    notes = context_notes(job.model, job.seq)
+    if not given.names_parallelism:
+        notes.append("No parallelism was given, so the fastest layout found to fit was chosen.")
+    if not job.divides_batch:
+        notes.append(
+            f"The batch does not divide over {job.layout.dp:,} data-parallel ranks; the busiest sets the time."
+        )
+    if job.model.has_experts:
+        notes.append("Routing is taken as balanced.")
+    if job.model.draft_layers:
+        notes.append("The multi-token prediction layers are not trained.")
+    if job.layout.gpus > job.device.domain_gpus:
+        notes.append(f"The job spans NVLink domains of {job.device.domain_gpus}. Stragglers and failures are left out.")
+    return notes

@@ -1,0 +1,1 @@
+"""Every fitted and assumed number of the rack model, each with its reason."""

@@ -1,0 +1,70 @@
+"""What the cost of a kernel or a transfer assumes. `calibrate` does not change these."""
+
+from typing import NamedTuple
+
+
+class Tile(NamedTuple):
+    rows: int
+    columns: int
+    sms: int
+    """The size of the cluster that shares the tile's operands and its work."""
+
+
+GEMM_TILES = (Tile(32, 64, 1), Tile(128, 128, 2), Tile(256, 256, 4), Tile(256, 512, 4))
+"""A few shapes stand for a library's many, from a decode's few rows to a prefill's large clusters."""
+FP4_GEMM_TILES = (Tile(128, 128, 1), Tile(256, 512, 4))
+"""The layout of FP4's block scales allows no tile below 128 x 128."""
+EXPERT_TILES = (Tile(16, 128, 1), Tile(64, 128, 1), Tile(128, 512, 2))
+"""An expert often gets only a few rows, so these start lower than a dense matmul's."""
+EXPERT_TILES_BY_KERNEL = {"nvfp4": (Tile(128, 128, 1), Tile(128, 512, 2))}
+"""FP4's block scales allow no fewer than 128 rows. The low-latency kernel avoids that by swapping its operands."""
+DESCRIPTOR_TILE = 128
+"""The side of the square tile by which a grouped matmul's visits to descriptors are counted."""
+NEAREST_GEMM_KERNEL = {"mxfp8": "fp8_block", "w4a8_mxfp4_mxfp8": "fp8_block", "w4a16_mxfp4": "bf16", "int4_wo": "bf16"}
+"""No table times these dtypes, so each borrows the constants of a kernel that multiplies in the same mode."""
+NEAREST_EXPERT_KERNEL = {"mxfp8": "fp8_block", "int4_wo": "w4a16_mxfp4"}
+"""No table times these dtypes' experts, so each borrows the constants of a kernel with weights as wide."""
+
+ATTENTION_TILE = 128
+"""The queries of a prefill tile, and the keys that it takes at a time: the usual size of fused attention."""
+NARROW_DECODE_ROWS = 16
+"""The query rows of a tile in the decode kernel for small groups, which serves up to two tiles' worth."""
+WIDE_DECODE_ROWS = 64
+"""The query rows of a tile in the decode kernel for larger groups."""
+LARGEST_HEAD_GROUP = 32
+"""With more query heads for each KV head than two narrow tiles hold, each head reads the cache alone."""
+L2_EDGE_EXPONENT = 4
+"""A cache that outgrows L2 leaves it quickly. The edge is smooth so that a fit can find where it lies."""
+
+SCAN_CHUNK_TOKENS = 64
+"""A prefill scan works on chunks of this length by matmuls, and passes the state between them."""
+SCAN_TENSOR_SHARE = 0.15
+"""The share of the BF16 peak that a scan reaches. A chunk's matmuls are small, and each waits for the one before."""
+SCAN_MEMORY_PASSES = 3
+"""A chunked scan is several kernels, which move its inputs and outputs through memory this often."""
+SCAN_KERNELS = 5
+"""A chunked scan launches a kernel for each of its phases, where a decode scan launches one."""
+INDEXER_TENSOR_SHARE = 0.5
+"""The share of the peak that an indexer reaches. Each head's score also passes a ReLU and a weighted sum."""
+INDEXER_SCORE_PASSES = 3
+"""An indexer's scores are written once, and a radix top-k reads them twice."""
+FUSED_NORM_SHARE = 0.5
+"""An all-reduce that also adds and normalises needs only the residual's read and write: half of that traffic."""
+
+STREAM_SHARE = 0.85
+"""The share of a link's rate that one long stream gets, after headers and flow control."""
+TRANSFER_LAUNCH_S = 2.5e-6
+"""No table times a point-to-point copy, so it pays a round figure for a kernel's launch in a CUDA graph."""
+
+LEAST_POPULARITY_SPAN = 2
+"""The least ln(tokens) over which experts' popularities spread, since a few tokens still route unevenly."""
+LEAST_POPULARITY_VARIANCE = 0.2
+"""The least variance of an expert's popularity, over its squared mean. The formula gives 0 at the least span."""
+NORMAL_MAXIMUM_SCALE = 0.82
+"""The largest of n normal draws lies sqrt(2 ln n) deviations above their mean only for huge n; this scales that."""
+NORMAL_MAXIMUM_OFFSET = 0.32
+"""Over n, this lifts that estimate for a few draws. For 2, 8 and 64 it is 0.40, 1.32 and 2.30; the true means are
+0.56, 1.42 and 2.34."""
+POPULARITY_SHAPE = 2
+"""In the roofline, tokens choose independently among experts whose popularities are gamma-distributed with this
+shape. An infinite one would be uniform routing."""

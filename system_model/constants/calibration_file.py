@@ -1,0 +1,130 @@
+"""The calibration file, and which of its constants a GPU or an engine gets."""
+
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Annotated, NamedTuple, TypeVar
+
+from pydantic import Field
+
+from ...common.errors import InputError, unknown_name
+from ...common.files import PathLike, read_json_object, write_text
+from ...common.schema import Document, require_version, validate
+from .fitted import Fitted
+
+VERSION = 1
+SHIPPED_PATH = Path(__file__).with_name("shipped.json")
+LINEAGE = ("hopper", "blackwell", "blackwell-ultra", "rubin")
+
+FittedT = TypeVar("FittedT", bound=Fitted)
+
+
+class Errors(Document):
+    """Absolute errors, as shares of the measured value."""
+
+    rows: int
+    median: float
+    p90: float
+
+
+class Evidence(Document):
+    """What one kind of table gave the fit."""
+
+    errors: dict[str, Errors]
+    """By measured column."""
+    cross_validated: bool
+    ranges: dict[str, tuple[float, float]]
+    """Of each numeric column."""
+    labels: dict[str, list[str]]
+    """The values of each text column."""
+
+
+class CalibrationFile(Document):
+    version: int = VERSION
+    constants: dict[str, dict[str, dict[str, Annotated[float, Field(gt=0)]]]] = Field(default_factory=dict)
+    """By family (`family.variant` if it has variants), then by architecture or engine, then by name."""
+    tables: dict[str, Evidence] = Field(default_factory=dict)
+
+    def save(self, path: PathLike) -> None:
+        write_text(path, self.model_dump_json(indent=1) + "\n")
+
+
+class Slot(NamedTuple):
+    """One set of constants."""
+
+    kind: type[Fitted]
+    variant: str
+    owner: str
+
+    @property
+    def family(self) -> str:
+        return f"{self.kind.family}.{self.variant}" if self.variant else self.kind.family
+
+
+class Calibration:
+    """Hands out constants, and remembers which were asked for, so that a result can say where they came from."""
+
+    def __init__(self, file: CalibrationFile, trial: Mapping[Slot, Fitted] = {}) -> None:
+        self.file = file
+        self.used: dict[Slot, Fitted] = dict(trial)
+
+    def get(self, kind: type[FittedT], owner: str = "all", variant: str = "") -> FittedT:
+        slot = Slot(kind, variant, "all" if kind.scope == "all" else owner)
+        if slot not in self.used:
+            source = self.source(slot)
+            self.used[slot] = kind() if source is None else _checked(slot, self.file.constants[slot.family][source])
+        return self.used[slot]  # pyright: ignore[reportReturnType]
+
+    def source(self, slot: Slot) -> str | None:
+        """Whose values the slot takes: its own, its nearest ancestor's, or failing those a descendant's."""
+        known = self.file.constants.get(slot.family, {})
+        candidates = [slot.owner]
+        if slot.owner in LINEAGE:
+            index = LINEAGE.index(slot.owner)
+            candidates = [*LINEAGE[index::-1], *LINEAGE[index + 1 :]]
+        return next((owner for owner in candidates if owner in known), None)
+
+    def notes(self) -> list[str]:
+        inherited: dict[tuple[str, str], list[str]] = {}
+        unfitted = []
+        for slot in self.used:
+            source = self.source(slot)
+            if source is None:
+                unfitted.append(slot.family)
+            elif source != slot.owner:
+                inherited.setdefault((slot.owner, source), []).append(slot.kind.family)
+        notes = [
+            f"No {owner} GPU was measured for {', '.join(sorted(set(families)))}; it inherits {source}'s constants."
+            for (owner, source), families in inherited.items()
+        ]
+        if unfitted:
+            notes.append(f"Assumed, not fitted: the constants of {', '.join(sorted(set(unfitted)))}.")
+        return notes
+
+
+def _checked(slot: Slot, values: Mapping[str, float]) -> Fitted:
+    limits = slot.kind.limits()
+    for name, value in values.items():
+        if name not in limits:
+            raise InputError(f"calibration, {slot.family}: {unknown_name('constant', name, limits)}")
+        low, high = limits[name]
+        if not low <= value <= high:
+            raise InputError(f"calibration, {slot.family}: {name} must be from {low:g} to {high:g}, not {value:g}")
+    return slot.kind(**values)
+
+
+def _read(path: PathLike) -> CalibrationFile:
+    document = read_json_object(path)
+    require_version(document, VERSION, path)
+    return validate(CalibrationFile, document, path)
+
+
+@cache
+def shipped_calibration() -> CalibrationFile:
+    return _read(SHIPPED_PATH)
+
+
+def load_calibration(source: PathLike | CalibrationFile | None) -> Calibration:
+    if source is None:
+        return Calibration(shipped_calibration())
+    return Calibration(source if isinstance(source, CalibrationFile) else _read(source))

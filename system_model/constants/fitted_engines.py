@@ -1,0 +1,90 @@
+"""The constants that are fitted for each serving engine, and for the training engine.
+
+Their limits are narrow. Some are decided by few runs, and wider ones let those runs' faults spread to other models.
+"""
+
+from dataclasses import dataclass
+
+from .fitted import Fitted, fitted
+
+ENGINES = ("trtllm", "vllm", "sglang")
+
+
+@dataclass(frozen=True)
+class Engine(Fitted):
+    """Each efficiency is the speed of the engine's kernels as a share of the best that could be had."""
+
+    family = "engine"
+    scope = "engine"
+
+    prefill_efficiency: float = fitted(0.9, 0.7, 1)
+    matmul_efficiency: float = fitted(0.85, 0.7, 1)
+    expert_efficiency: float = fitted(0.85, 0.7, 1)
+    attention_efficiency: float = fitted(0.9, 0.75, 1)
+    collective_efficiency: float = fitted(0.8, 0.6, 1)
+    matmul_excess_share: float = fitted(0.5, 0.15, 1)
+    expert_excess_share: float = fitted(0.5, 0.15, 1)
+    """Of the time that a kernel timed alone spends above its roofline, what the engine's decode kernels still do."""
+    launch_share: float = fitted(0.8, 0.5, 2)
+    """Of the kernels' fixed costs, what the engine pays after fusing some and adding others."""
+    routing_us: float = fitted(15, 0.5, 200)
+    """The small kernels that choose and sort a layer's experts."""
+    exchange_us: float = fitted(4, 0.1, 50)
+    """What each collective loses as its GPUs arrive at different times."""
+    host_step_us: float = fitted(200, 50, 1000)
+    host_sequence_us: float = fitted(5, 1, 30)
+    """Scheduling and sampling that the GPU's work doesn't hide: for a step, and for each sequence in it."""
+    eager_kernel_us: float = fitted(40, 20, 120)
+    """A step with a prompt in it runs outside a CUDA graph, so no faster than the host can launch its kernels."""
+    piggyback_share: float = fitted(0.5, 0.01, 1)
+    """Of a decode step's weight reads and launches, what it saves by riding along with a prompt."""
+
+
+@dataclass(frozen=True)
+class Arrivals(Fitted):
+    """How a closed loop's requests meet the engine's scheduler."""
+
+    family = "arrivals"
+    scope = "engine"
+
+    burst_share: float = fitted(0.1, 0.03, 0.5)
+    """Of the requests, those that arrive together with every other user's, as at the opening of a run."""
+    companions: float = fitted(0.3, 0.03, 1)
+    """The other prompts that arrive in the same step as one, for each doubling of the users."""
+    waited_steps: float = fitted(2, 1, 8)
+    """Steps already scheduled when a request arrives, or run before its first token is sent."""
+    request_ms: float = fitted(15, 1, 300)
+    """Receiving a request, tokenising it and streaming its first token."""
+
+
+@dataclass(frozen=True)
+class Handover(Fitted):
+    """Between a prefill pool and a decode pool."""
+
+    family = "handover"
+    scope = "engine"
+
+    routing_ms: float = fitted(80, 30, 400)
+    opening_share: float = fitted(0.1, 0.05, 0.6)
+    """Of the requests, those that arrive together with every other user's."""
+    prefill_duty: float = fitted(0.9, 0.7, 1)
+    """The share of its time that a prefill worker with a queue spends on full steps."""
+
+
+@dataclass(frozen=True)
+class TrainingEngine(Fitted):
+    """What training adds to the kernels and collectives that were timed alone."""
+
+    family = "training"
+    scope = "all"
+
+    sustained_share: float = fitted(0.85, 0.3, 1)
+    """Of a matmul's or attention's rate in a short burst, what is left under minutes of load at the power limit."""
+    unfused_routing_share: float = fitted(0.3, 0.02, 1)
+    """Of a streaming kernel's rate, what sorting and activating the experts' rows reach as separate kernels."""
+    scan_share: float = fitted(0.4, 0.02, 1)
+    """Of an inference scan's rate, what the kernels reach that also keep each chunk's state."""
+    exposed_share: float = fitted(0.3, 0.05, 1)
+    """Of a transfer that runs beside compute, what still shows: it takes SMs, and its ends stick out."""
+    host_launch_us: float = fitted(40, 2, 500)
+    """The host's time for each kernel outside a CUDA graph."""

@@ -1,0 +1,136 @@
+"""The constants of kernels, which `calibrate` fits for each architecture."""
+
+from dataclasses import dataclass
+
+from .fitted import Fitted, fitted
+
+
+@dataclass(frozen=True)
+class Stream(Fitted):
+    """What holds for a dense kernel of any dtype."""
+
+    family = "stream"
+    launch_us: float = fitted(2, 0.2, 10)
+    ramp_us: float = fitted(2, 0.01, 20)
+    """What a long stream loses while memory's queues fill and drain."""
+    ramp_mb: float = fitted(20, 1, 500)
+    """A stream of this size loses half of that; shorter ones mostly stay in the cache."""
+    burst_us: float = fitted(500, 20, 5000)
+    """How long the tensor cores run before the power limit lowers the clock."""
+    sustained_share: float = fitted(0.9, 0.5, 1)
+    """Their rate after that, over their rate in a burst."""
+
+
+@dataclass(frozen=True)
+class TiledKernel(Fitted):
+    tensor_share: float = fitted(0.75, 0.05, 1)
+    """Of the tensor peak, for a tile whose operands are always there."""
+    feed_bytes_per_cycle: float = fitted(100, 4, 1000)
+    """How fast one SM takes in operands, in the type that it multiplies: this includes expanding narrow weights."""
+    epilogue_cycles_per_output: float = fitted(0.03, 0.001, 2)
+    """The part of scaling and storing a tile that the next tile does not hide."""
+    idle_wave_share: float = fitted(0.6, 0.01, 1)
+    """How much of a wave's empty places is lost; splitting K and the freed power win back the rest."""
+    memory_share: float = fitted(0.85, 0.1, 1)
+
+
+@dataclass(frozen=True)
+class GemmKernel(TiledKernel):
+    family = "gemm"
+
+
+@dataclass(frozen=True)
+class Quantiser(Fitted):
+    """The kernels that turn a BF16 input into a matmul's type, and find its scales."""
+
+    family = "quantise"
+    launch_us: float = fitted(3, 0.2, 30)
+    memory_passes: float = fitted(1.5, 1, 10)
+    """Their traffic over one read and one write at the peak bandwidth."""
+    cycles_per_element: float = fitted(0.05, 0.001, 2)
+    """On one SM."""
+
+
+@dataclass(frozen=True)
+class ExpertKernel(TiledKernel):
+    family = "experts"
+    launch_us: float = fitted(20, 2, 200)
+    """Of the whole chain of kernels."""
+    row_passes: float = fitted(1.5, 0.05, 30)
+    """Gathering, activating and summing this GPU's rows, over one read and write of each at the peak bandwidth."""
+    token_passes: float = fitted(1, 0.05, 30)
+    """The same for every token of the group, which is quantised and given an output wherever it is routed."""
+    sort_cycles_per_pick: float = fitted(1, 0.01, 100)
+    """Sorting the router's choices by expert, which does not spread over the SMs."""
+    setup_cycles_per_expert: float = fitted(20, 0.1, 2000)
+    """Finding each resident expert's rows and describing its matmuls, even if it gets no token."""
+
+
+@dataclass(frozen=True)
+class ScoreLoop(Fitted):
+    """The inner loop of both prefill kernels, by KV dtype."""
+
+    family = "attention_loop"
+    unit_efficiency: float = fitted(0.85, 0.3, 1)
+    staging_cycles_per_element: float = fitted(0.012, 1e-4, 0.2)
+    """What the units stand idle for each element of keys and values that passes through an SM."""
+
+
+@dataclass(frozen=True)
+class PrefillKernel(Fitted):
+    """What surrounds the loop, by kind of attention and KV dtype."""
+
+    family = "attention_prefill"
+    launch_us: float = fitted(12, 1, 40)
+    tile_cycles: float = fitted(3000, 10, 50_000)
+    """A tile's prologue and epilogue."""
+    query_cycles_per_element: float = fitted(0.1, 1e-3, 2)
+    """Rotating and converting queries, and writing the output."""
+    cache_cycles_per_element: float = fitted(0.1, 1e-3, 2)
+    """Rotating, converting and storing new keys and values."""
+    tail_share: float = fitted(0.5, 0.01, 1)
+    """Of the longest tile, for which the last wave runs on after the SMs begin to fall idle."""
+
+
+@dataclass(frozen=True)
+class WindowMask(Fitted):
+    family = "attention_window"
+    masking_factor: float = fitted(1.2, 1, 4)
+    """How much longer the loop takes in the kernel that masks both edges."""
+
+
+@dataclass(frozen=True)
+class DecodeKernel(Fitted):
+    """By kind of attention and KV dtype."""
+
+    family = "attention_decode"
+    launch_us: float = fitted(9, 1, 40)
+    memory_efficiency: float = fitted(0.88, 0.3, 1)
+    narrow_bytes_per_cycle: float = fitted(25, 2, 256)
+    """What one SM streams of the cache in the narrow kernel."""
+    narrow_cycles_per_score: float = fitted(0.1, 1e-3, 10)
+    tile_cycles: float = fitted(1000, 10, 50_000)
+    query_cycles_per_element: float = fitted(0.2, 1e-3, 10)
+    split_keys: float = fitted(256, 16, 8192)
+    """The fewest keys that are worth an SM of their own."""
+    first_wave_us: float = fitted(1, 0.01, 40)
+    """Starting cold and merging split contexts, when there is a tile for every SM."""
+
+
+@dataclass(frozen=True)
+class DecodeLoop(Fitted):
+    """What both kinds of attention share in decode, by KV dtype."""
+
+    family = "attention_decode_loop"
+    unit_efficiency: float = fitted(0.6, 0.3, 1)
+    l2_resident_mb: float = fitted(60, 1, 256)
+    """The size of cache that stays in L2 when one kernel is run again and again."""
+
+
+@dataclass(frozen=True)
+class HeadByHead(Fitted):
+    """The decode kernel of groups too large for a tile, in which each query head reads the cache alone."""
+
+    family = "attention_head_by_head"
+    head_cycles: float = fitted(2000, 10, 50_000)
+    cycles_per_element: float = fitted(0.05, 1e-3, 2)

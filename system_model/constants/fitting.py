@@ -1,0 +1,13 @@
+"""How `calibrate` weighs the measured rows."""
+
+ROBUST_SCALE = 0.1
+"""Beyond this log error a row counts linearly and not squared, so that a few faulty rows cannot pull a fit."""
+PRIOR_WEIGHT = 0.05
+"""Moving a constant by a factor of e costs as much as one row that is off by this much. That settles the constants
+which the rows leave open."""
+TTFT_WEIGHT = 0.3
+"""TTFT repeats less well than TPOT, so it has less say in the constants that they share."""
+FUSED_EXPERTS_RELEASE = (26, 6)
+"""Megatron-Bridge's first release with fused experts inside a CUDA graph, as (year, month)."""
+OLD_RELEASE_WEIGHT = 0.5
+"""The model aims at today's training software, so the rows of earlier releases count less."""

@@ -1,0 +1,30 @@
+"""The choices that the searches try. Wider ones would take longer and rarely find a better layout."""
+
+MAX_PLACED_GPUS = 64
+"""With no layout given, `estimate` looks no further than the largest power of two in a rack."""
+
+SWEEP_TP = (1, 2, 4, 8, 16)
+"""Head counts are powers of two, or multiples of these."""
+SWEEP_PP = (1, 2, 4)
+"""A pipeline only adds latency, so it is tried for the memory that it brings."""
+SWEEP_STAGE_GPUS = 128
+"""The widest pipeline stage is the first power of two beyond a rack."""
+SWEEP_BATCHES = tuple(sorted({n << power for n in (1, 3) for power in range(13)}))
+"""The sequences on a rank rise as 1, 2, 3, 4, 6, 8, 12, which spaces a frontier's points evenly in ratio."""
+SWEEP_WORKER_COUNTS = 64
+"""A large cluster tries only this many counts of decode workers, spread evenly."""
+
+TRAINING_TP = (1, 2, 4, 8)
+"""TP's collectives come in every layer, so it stays within what a server's NVLink joins."""
+TRAINING_VP = (1, 2, 4, 8)
+"""Each doubling halves the pipeline's bubble, and doubles its sends."""
+TRAINING_MICRO_BATCHES = (1, 2, 4)
+"""A sequence has thousands of tokens, so a few already fill the matmuls."""
+TRAINING_MAX_STAGES = 64
+"""Beyond this, a stage would hold only a layer or two of the deepest models."""
+LEAST_TOKENS_PER_CP_RANK = 4096
+"""With fewer, context parallelism saves little memory and still sends the whole KV cache."""
+
+
+RECOMPUTE = ("none", "selective", "full")
+"""Each saves more memory and takes more time than the one before, so the first that fits is taken."""

@@ -1,0 +1,122 @@
+"""Operations that move data between GPUs."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ...models.dtypes import Dtype
+from ...models.layers.experts import MixtureOfExperts
+from ...models.sublayer import Split
+from ..collectives import all_reduce, collective
+from ..device import Cost, Device
+from ..expert_exchange import expert_combine, expert_dispatch
+from ..links import send
+from .base import Operation
+
+
+@dataclass(slots=True)
+class Collective(Operation):
+    """Its traffic is counted once, on the links."""
+
+    kind = "collective"
+
+    name: str
+
+    @property
+    def flops(self) -> float:
+        return 0
+
+    @property
+    def moved_bytes(self) -> float:
+        return 0
+
+    @property
+    @abstractmethod
+    def sent_bytes(self) -> float:
+        """What leaves one GPU."""
+
+
+@dataclass(slots=True)
+class AllReduce(Collective):
+    size_bytes: float
+    gpus: int
+
+    @property
+    def entry(self) -> str:
+        return "all_reduce"
+
+    @property
+    def sent_bytes(self) -> float:
+        return 2 * self.size_bytes * (1 - 1 / self.gpus)
+
+    def kernels(self, device: Device) -> Sequence[Cost]:
+        return (all_reduce(device, self.size_bytes, self.gpus),)
+
+
+@dataclass(slots=True)
+class AllGather(Collective):
+    size_bytes: float
+    """Of the gathered whole."""
+    gpus: int
+
+    @property
+    def entry(self) -> str:
+        return "all_gather"
+
+    @property
+    def sent_bytes(self) -> float:
+        return self.size_bytes * (1 - 1 / self.gpus)
+
+    def kernels(self, device: Device) -> Sequence[Cost]:
+        return (collective(device, "all_gather", self.size_bytes, self.gpus),)
+
+
+@dataclass(slots=True)
+class Send(Collective):
+    size_bytes: float
+    leaves_domain: bool
+
+    @property
+    def entry(self) -> str:
+        return self.name
+
+    @property
+    def sent_bytes(self) -> float:
+        return self.size_bytes
+
+    def kernels(self, device: Device) -> Sequence[Cost]:
+        return (send(device, self.size_bytes, leaves_domain=self.leaves_domain),)
+
+
+@dataclass(slots=True)
+class ExpertExchange(Collective):
+    """Tokens on their way to their experts' GPUs, or the results on their way back.
+
+    The bytes count a copy for each slice of each chosen expert. The kernels send one copy to each GPU.
+    """
+
+    layer: MixtureOfExperts
+    tokens: float
+    """That start from one GPU."""
+    split: Split
+    dtype: Dtype
+    returning: bool
+
+    @property
+    def entry(self) -> str:
+        return self.name
+
+    @property
+    def sent_bytes(self) -> float:
+        copies = self.layer.experts_per_token * self.split.moe_tp
+        return self.tokens * copies * self.layer.expert_hidden * self.dtype.input_bytes
+
+    def kernels(self, device: Device) -> Sequence[Cost]:
+        hidden, per_token = self.layer.expert_hidden, self.layer.experts_per_token
+        gpus = self.split.moe_tp * self.split.ep
+        if self.split.moe_tp > 1:  # sliced experts need every token on every GPU
+            op = "reduce_scatter" if self.returning else "all_gather"
+            return (collective(device, op, self.tokens * gpus * hidden * self.dtype.input_bytes, gpus),)
+        if self.returning:
+            return (expert_combine(device, self.tokens, hidden, per_token, gpus),)
+        return (expert_dispatch(device, self.tokens, hidden, per_token, gpus, self.dtype),)

@@ -1,0 +1,1 @@
+"""A model placed on GPUs, and the operations of one forward pass."""

@@ -1,0 +1,105 @@
+"""Completing a layout, and refusing one that doesn't fit.
+
+The choice looks at memory alone, so changing a rate or a latency never moves it.
+"""
+
+from bisect import bisect_left
+from contextlib import suppress
+from dataclasses import replace
+from itertools import product
+
+from ...common.errors import InputError
+from ..constants.search import MAX_PLACED_GPUS
+from ..costs.device import Device
+from ..hardware.schema import System
+from ..models.dtypes import Precision
+from ..models.model import Model
+from ..workloads.workload import Workload
+from .layout import Layout, ParallelDegrees
+from .worker import Worker
+
+
+def place(model: Model, device: Device, precision: Precision, workload: Workload, degrees: ParallelDegrees) -> Worker:
+    """Given any of tp, pp and attn_dp, the others are 1. Given none, the fewest GPUs that fit."""
+    if degrees.fixes_gpus:
+        worker = build_worker(model, device, precision, degrees)
+        if not worker.fits(workload):
+            raise InputError(_shortfall(worker, workload))
+        return worker
+
+    legal: list[Worker] = []
+    illegal: list[InputError] = []
+    for candidate in _candidates(device, degrees.ep):
+        try:
+            legal.append(build_worker(model, device, precision, candidate))
+        except InputError as error:
+            illegal.append(error)
+            continue
+        if legal[-1].fits(workload):
+            return legal[-1]
+    if not legal:
+        raise illegal[0]
+    closest = min(legal, key=lambda worker: sum(worker.memory(workload)))
+    raise InputError(f"no default layout is large enough: {_shortfall(closest, workload)}")
+
+
+def build_worker(model: Model, device: Device, precision: Precision, degrees: ParallelDegrees) -> Worker:
+    """Whether it fits or not. With no `ep`, the first legal one in order of preference."""
+    tp, pp, attn_dp = degrees.tp or 1, degrees.pp or 1, degrees.attn_dp or 1
+    choices = [degrees.ep] if degrees.ep else _expert_splits(model, tp, attn_dp)
+    for choice in choices[:-1]:
+        with suppress(InputError):
+            return Worker(model, device, precision, Layout(tp, pp, attn_dp, choice))
+    return Worker(model, device, precision, Layout(tp, pp, attn_dp, choices[-1]))
+
+
+def prefill_system(system: System) -> System:
+    """The system as a prefill pool sees it. GPUs built for prefill have no NVLink, and reach each other over PCIe."""
+    parts = system.parts
+    if parts.prefill_gpu is None:
+        return system
+    figures = parts.prefill_gpu.model_dump()
+    network_gb_per_s = min(figures.pop("pcie_gb_per_s"), parts.gpu.network_gb_per_s)
+    gpu = parts.gpu.model_copy(update=figures | {"network_gb_per_s": network_gb_per_s})
+    rack = parts.rack.model_copy(update={"nvlink_domain_gpus": 1})
+    return replace(system, parts=parts.model_copy(update={"gpu": gpu, "rack": rack}))
+
+
+def _expert_splits(model: Model, tp: int, attn_dp: int) -> list[int]:
+    """In order of preference: as in serving engines, experts are sliced under TP and whole under DP."""
+    if not model.has_experts:
+        return [1]
+    gpus = tp * attn_dp
+    return sorted((ep for ep in range(1, gpus + 1) if gpus % ep == 0), reverse=attn_dp > 1)
+
+
+def _candidates(device: Device, ep: int | None) -> list[ParallelDegrees]:
+    """The fewest GPUs come first, then collectives that stay on NVLink, then the most TP."""
+    powers, least_gpus = [1 << exponent for exponent in range(MAX_PLACED_GPUS.bit_length())], ep or 1
+    ranks = {}
+    for scale, pp, tp in product(powers, repeat=3):
+        stage_gpus = least_gpus * scale
+        if stage_gpus % tp == 0 and stage_gpus * pp <= max(MAX_PLACED_GPUS, least_gpus):
+            attn_dp = stage_gpus // tp
+            ranks[ParallelDegrees(tp, pp, attn_dp, ep)] = (
+                stage_gpus * pp,
+                stage_gpus > device.domain_gpus,
+                pp,
+                attn_dp,
+            )
+    return sorted(ranks, key=lambda degrees: ranks[degrees])
+
+
+def _shortfall(worker: Worker, workload: Workload) -> str:
+    def overflows(concurrency: int) -> bool:
+        return not worker.fits(replace(workload, concurrency=concurrency))
+
+    memory, device = worker.memory(workload), worker.device
+    most = bisect_left(range(1, workload.concurrency), True, key=overflows)
+    advice = f"a concurrency of at most {most}" if most else "a narrower dtype"
+    return (
+        f"{worker.model.name} in {worker.precision.weights.name} does not fit in memory on {worker.layout}: "
+        f"each {device.name} needs {sum(memory) / 1e9:,.1f} GB (weights {memory.weights / 1e9:,.1f}, "
+        f"KV cache {memory.kv_cache / 1e9:,.1f}) and has {device.usable_memory_bytes / 1e9:,.1f} GB usable; "
+        f"use more GPUs or {advice}"
+    )

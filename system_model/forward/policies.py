@@ -1,0 +1,78 @@
+"""Where the readers of a pass's operations disagree, and by which name.
+
+Each reader has a policy here. The shipped calibration was fitted with these differences, so removing one changes
+results and needs a new fit.
+"""
+
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+
+from ..costs.operations.base import Kind, Repeated, unknown_operation
+from ..costs.operations.compute import SideStream
+from ..costs.routing import independent_load
+from ..models.dtypes import BF16
+
+
+@dataclass(frozen=True)
+class Policy:
+    reader: str
+    counted: Collection[Kind]
+    ignored: Collection[Kind]
+    """Every kind is in one of these two, so that a new one is never taken for no work."""
+    left_out: Collection[str] = ()
+    """The names of operations that are skipped although their kind counts."""
+
+    def select(self, operations: Iterable[Repeated]) -> Iterator[Repeated]:
+        for operation, repeats in operations:
+            if type(operation) is SideStream:
+                yield from self.select([(each, repeats) for each in operation.operations])
+            elif operation.kind in self.counted:
+                if operation.name not in self.left_out:
+                    yield operation, repeats
+            elif operation.kind not in self.ignored:
+                raise unknown_operation(operation, self.reader)
+
+
+TIME_LEAVES_OUT = frozenset({"kv_up"})
+"""A step's time counts every other operation, of whatever kind. The other readers count `kv_up` once for each new
+token, and leave out `kv_up_as_run`."""
+GENERAL_MATMULS = frozenset({"router", "output_head"})
+"""Engines run these with a library's general kernels, so their time is neither scaled nor drawn to the roofline."""
+
+ROOFLINE = Policy(
+    "the roofline",
+    counted={"matmul", "experts"},
+    ignored={"attention", "collective", "elementwise"},
+    left_out=GENERAL_MATMULS | {"draft_join", "kv_up_as_run"},
+)
+ROOFLINE_ROUTING = independent_load
+"""Real tokens choose their experts independently, where the timed kernels were dealt theirs by a power law."""
+
+ENERGY = Policy(
+    "the energy model",
+    counted={"matmul", "attention", "experts", "collective"},
+    ignored={"elementwise"},
+    left_out={"kv_up_as_run", "router", "indexer", "qk_sums", "logits", "pipeline_send"},
+)
+ENERGY_WEIGHTS_ONLY = frozenset({"output_head"})
+"""Of these matmuls, energy counts only the read of the weights. It also counts no pass that drafts."""
+
+TRAINING = Policy(
+    "training",
+    counted={"matmul", "attention", "experts", "collective"},
+    # Training fuses less than serving does, so it sizes its elementwise kernels from the matmuls around them.
+    ignored={"elementwise"},
+    left_out={"kv_up_as_run", "qk_sums"},
+)
+TRAINING_SEQUENCE_PARALLEL = frozenset({"router"})
+"""In training, the GPUs of a TP group share these matmuls' rows. In serving, each GPU repeats them all."""
+TRAINING_EXCHANGE_DTYPE = BF16
+"""Training sends tokens to their experts unquantised."""
+
+MODEL_FLOPS = Policy(
+    "MFU",
+    counted={"matmul", "attention", "experts"},
+    ignored={"collective", "elementwise"},
+    left_out={"kv_up_as_run", "router", "indexer"},
+)
+"""MFU also counts each bias of a routed expert as a multiply-add, which no other reader does."""

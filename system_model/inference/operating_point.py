@@ -1,0 +1,127 @@
+"""Where one deployment settles under a steady load: its latencies by cause, its throughput and its energy."""
+
+from dataclasses import dataclass, replace
+from math import ceil
+from typing import NamedTuple
+
+from ..forward.layout import Layout
+from ..forward.placement import prefill_system
+from ..forward.worker import Worker
+from ..hardware.schema import System
+from ..workloads.workload import Workload
+from .closed_loop import steady_state
+from .phases import Phase, Speculation, mean_lengths
+from .pools import decode_pool, join_pools, prefill_pool
+from .steady_power import decode_work, prefill_work, worker_w
+
+
+class Disaggregation(NamedTuple):
+    prefiller: Worker
+    prefill_workers: int
+    decode_workers: int
+
+
+@dataclass(frozen=True)
+class Deployment:
+    system: System
+    worker: Worker
+    """It prefills and decodes or, with `split`, is one of the decode pool."""
+    split: Disaggregation | None
+    engine: str
+    speculation: Speculation
+
+    @property
+    def gpus(self) -> int:
+        if self.split is None:
+            return self.worker.layout.gpus
+        prefiller, prefill_workers, decode_workers = self.split
+        return self.worker.layout.gpus * decode_workers + prefiller.layout.gpus * prefill_workers
+
+
+@dataclass(frozen=True)
+class Pools:
+    prefill_workers: int
+    prefill_layout: Layout
+    prefill_gpu: str
+    prefill_memory_gb_per_gpu: float
+    decode_workers: int
+    prefill_load: float
+    """The share of the prefill pool's capacity that is used. At 1 it limits the throughput."""
+    balanced_prefill_workers: float
+    """How many would just keep the decode workers full."""
+
+
+class OperatingPoint(NamedTuple):
+    seconds: dict[str, dict[str, float]]
+    """For "prefill" and "decode", the parts of the TTFT and of the TPOT."""
+    phases: dict[str, Phase]
+    tokens_per_s_per_gpu: float
+    running: int
+    """The requests that one worker's KV cache holds."""
+    pools: Pools | None
+
+    @property
+    def ttft_s(self) -> float:
+        return sum(self.seconds["prefill"].values())
+
+    @property
+    def tpot_s(self) -> float:
+        return sum(self.seconds["decode"].values())
+
+
+def operating_point(deployment: Deployment, workload: Workload, length_spread: float) -> OperatingPoint:
+    if deployment.split:
+        return _disaggregated(deployment, deployment.split, workload, length_spread)
+    state = steady_state(
+        deployment.worker, workload, deployment.engine, length_spread=length_spread, speculation=deployment.speculation
+    )
+    phases = {"prefill": state.prefill, "decode": state.decode}
+    seconds = {title: phase.seconds for title, phase in phases.items()}
+    return OperatingPoint(seconds, phases, state.tokens_per_s_per_gpu, state.running, None)
+
+
+def _disaggregated(deployment: Deployment, split: Disaggregation, workload: Workload, spread: float) -> OperatingPoint:
+    worker, engine = deployment.worker, deployment.engine
+    prefiller, prefill_workers, decode_workers = split
+    share = replace(workload, concurrency=ceil(workload.concurrency / decode_workers))
+    over_network = deployment.gpus > min(worker.device.domain_gpus, prefiller.device.domain_gpus)
+    isl, _ = mean_lengths(workload, spread)
+    prefill = prefill_pool(prefiller, isl, engine)
+    decode = decode_pool(
+        worker, share, engine, length_spread=spread, speculation=deployment.speculation, over_network=over_network
+    )
+    joined = join_pools(prefill, prefill_workers, decode, decode_workers, workload.concurrency)
+    assert prefill.phase and decode.phase
+    queue_s = max(joined.ttft_s - prefill.latency_s - decode.transfer_s, 0)
+    seconds = {
+        "prefill": prefill.phase.seconds | {"kv_transfer": decode.transfer_s, "queue": queue_s},
+        # The operations were priced for a full worker, and shrink alike when it is not.
+        "decode": {name: s * joined.tpot_s / decode.tpot_s for name, s in decode.phase.seconds.items()},
+    }
+    pools = Pools(
+        prefill_workers=prefill_workers,
+        prefill_layout=prefiller.layout,
+        prefill_gpu=prefiller.device.name,
+        prefill_memory_gb_per_gpu=sum(prefiller.memory(Workload(workload.isl, 1, 1))) / 1e9,
+        decode_workers=decode_workers,
+        prefill_load=joined.prefill_load,
+        balanced_prefill_workers=decode_workers * decode.tokens_per_s / decode.osl / prefill.requests_per_s,
+    )
+    phases = {"prefill": prefill.phase, "decode": decode.phase}
+    return OperatingPoint(seconds, phases, joined.tokens_per_s_per_gpu, decode.running, pools)
+
+
+def joules_per_token(deployment: Deployment, point: OperatingPoint, workload: Workload, length_spread: float) -> float:
+    """At the wall, for each output token."""
+    worker, parts = deployment.worker, deployment.system.parts
+    isl, osl = mean_lengths(workload, length_spread)
+    tokens_per_s = point.tokens_per_s_per_gpu * deployment.gpus
+    prefiller, prefill_workers, decode_workers = deployment.split or (worker, 1, 1)
+    prefill = prefill_work(prefiller, isl, tokens_per_s / osl / prefill_workers)
+    later_per_s = tokens_per_s * (1 - 1 / osl) / decode_workers
+    decode = decode_work(worker, isl + osl / 2, point.tpot_s, later_per_s, deployment.speculation)
+    if point.pools is None:
+        return worker_w(parts, worker, prefill, decode) / tokens_per_s
+    prefill_parts = prefill_system(deployment.system).parts
+    prefill_w = worker_w(prefill_parts, prefiller, prefill, busy_share=point.pools.prefill_load)
+    return (prefill_workers * prefill_w + decode_workers * worker_w(parts, worker, decode)) / tokens_per_s

@@ -1,0 +1,61 @@
+"""A model as a stack of layers: its parameters and its cache."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from math import ceil
+
+from .dtypes import Dtype
+from .sublayer import Sublayer
+
+Layer = tuple[Sublayer, ...]
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    hidden: int
+    vocabulary: int
+    tied_embeddings: bool
+    layers: tuple[Layer, ...]
+    max_context: int | None = None
+    notes: tuple[str, ...] = ()
+    """What the checkpoint holds beyond these layers."""
+    draft_layers: tuple[Layer, ...] = ()
+    """Multi-token prediction, a module each. They are counted apart from `layers`."""
+    checkpoint_dtype: Dtype | None = None
+    """What the checkpoint's weights are quantised to, if they are."""
+    checkpoint_kv: Dtype | None = None
+
+    @cached_property
+    def sublayers(self) -> Counter[Sublayer]:
+        """Models repeat a few shapes, so each is priced once and multiplied."""
+        return Counter(sublayer for layer in self.layers for sublayer in layer)
+
+    @cached_property
+    def has_experts(self) -> bool:
+        return any(sublayer.routed_params() for sublayer in self.sublayers)
+
+    def vocabulary_shard(self, tp: int) -> int:
+        return ceil(self.vocabulary / tp)
+
+    def params(self, *, active: bool = False) -> int:
+        embeddings = (1 if self.tied_embeddings else 2) * self.vocabulary * self.hidden
+        layers = sum(count * sublayer.params(active=active) for sublayer, count in self.sublayers.items())
+        return embeddings + layers + self.hidden
+
+    def draft_params(self) -> int:
+        """A module also joins a hidden state to an embedding, with three norms. It borrows both tables."""
+        layers = sum(sublayer.params() for layer in self.draft_layers for sublayer in layer)
+        return layers + len(self.draft_layers) * (2 * self.hidden + 3) * self.hidden
+
+    def cache_bytes(self, context: int, kv: Dtype) -> float:
+        """Of one sequence: keys and values, index keys and recurrent state."""
+        return sum(count * sublayer.cache_bytes(context, kv) for sublayer, count in self.sublayers.items())
+
+
+def context_notes(model: Model, context: int) -> list[str]:
+    """A note and not an error, since RoPE scaling stretches a model's context."""
+    if model.max_context is None or context <= model.max_context:
+        return []
+    return [f"{context:,} tokens exceed the model's context of {model.max_context:,}."]

@@ -1,0 +1,67 @@
+"""What a layer's reader is given: a `config.json`, and what its family implies."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+from ...common.errors import InputError
+from ...common.schema import ModelT, validate
+from .config import Config
+from .sublayer import Sublayer
+
+LayerReader = Callable[["ConfigReader", int], Sublayer]
+"""Reads one branch of the layer at this depth."""
+
+
+@dataclass(frozen=True)
+class Family:
+    """What a `model_type` implies, but its `config.json` doesn't say."""
+
+    layer_types: Mapping[str, LayerReader]
+    """The reader for each name that the config's list of layers may hold."""
+    single_branch: bool = False
+    """Each layer is the one branch that its name says. Otherwise a feed-forward or experts follow that branch."""
+    latent: bool = False
+    indexed: bool = False
+    experts: bool = False
+    recurrent: str | None = None
+    """The type of the layers between those with full attention, if it is a recurrent one."""
+    gated: bool = True
+    """Of feed-forwards and experts."""
+    qk_norm: Literal["per_head", "per_layer"] | None = None
+    qkv_bias: bool = False
+    output_bias: bool = True
+    """Whether `attention_bias` reaches the output projection too."""
+    post_norms: bool = False
+    """A second norm after each branch."""
+    sinks: bool = False
+    expert_biases: bool = False
+    shared_gate: bool = False
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    """What the transformers library takes for a key that is left out."""
+
+    def assuming(self, **defaults: Any) -> "Family":
+        return replace(self, defaults={**self.defaults, **defaults})
+
+
+class ConfigReader:
+    """Keys are checked when a layer first needs them, so a config need only describe the types that it has."""
+
+    def __init__(self, family: Family, document: Mapping[str, Any], source: object) -> None:
+        self.family, self.document, self._source = family, document, source
+        self._checked: dict[type, Any] = {}
+        self.config = self.read(Config)
+        self.post_norm_params = self.config.hidden_size if family.post_norms else 0
+
+    def read(self, schema: type[ModelT]) -> ModelT:
+        if schema not in self._checked:
+            self._checked[schema] = validate(schema, self.document, self._source)
+        return self._checked[schema]
+
+    def branch(self, layer_type: str, index: int) -> Sublayer:
+        if layer_type not in self.family.layer_types:
+            raise self.refusal(f"layers of type {layer_type!r:.40} are not modelled in this family")
+        return self.family.layer_types[layer_type](self, index)
+
+    def refusal(self, cause: str) -> InputError:
+        return InputError(f"{self._source}: {cause}")

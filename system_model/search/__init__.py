@@ -1,1 +1,0 @@
-"""Questions that take many estimates: the best deployment, and what each mechanism is worth."""

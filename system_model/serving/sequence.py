@@ -1,0 +1,59 @@
+"""One request's sequence on its way through the simulation, and the counts that must balance at the end."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import nan
+
+from ..workloads.session import Request
+
+
+@dataclass(slots=True, eq=False)
+class SequenceState:
+    session: int
+    turn: int
+    request: Request
+    arrival_s: float
+    rejection: str = ""
+    blocks: Sequence[int] = ()
+    """The prompt's whole prefix blocks, if they may be shared."""
+    computed_tokens: int = 0
+    """Of a prompt under way, those that are cached or in a step."""
+    generated_tokens: int = 0
+    reused_tokens: int = 0
+    preemptions: int = 0
+    first_token_s: float = nan
+    finish_s: float = nan
+    prefill_worker: str = ""
+    decode_worker: str = ""
+
+    @property
+    def context(self) -> int:
+        return self.request.input_tokens + self.generated_tokens
+
+    @property
+    def ttft_s(self) -> float:
+        return self.first_token_s - self.arrival_s
+
+    @property
+    def tpot_s(self) -> float:
+        later_tokens = self.request.output_tokens - 1
+        return (self.finish_s - self.first_token_s) / later_tokens if later_tokens > 0 else nan
+
+
+@dataclass
+class Ledger:
+    """Counted by the workers as they go, apart from the requests' own records."""
+
+    prefilled_tokens: int = 0
+    reused_gpu_tokens: int = 0
+    reused_host_tokens: int = 0
+    reused_storage_tokens: int = 0
+    discarded_tokens: int = 0
+    """Of preempted sequences that were not swapped out, and so had to be prefilled or found again."""
+    generated_tokens: int = 0
+    swaps: int = 0
+    recomputations: int = 0
+    pages_taken: int = 0
+    pages_returned: int = 0
+    pages_cached: int = 0
+    """Prefixes still on the GPUs at the end."""
