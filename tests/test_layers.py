@@ -1,6 +1,7 @@
 import ast
 import subprocess
 import sys
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -16,22 +17,78 @@ MAY_IMPORT = {
     "system_model": {"common"},
     "cli": {"common", "golden", "rtl", "tb", "system_model"},
 }
+# Within these layers, each folder or file may import only those before it.
+ORDER = {
+    "system_model": (
+        "hardware models workloads constants costs forward power training inference serving calibration commands"
+    ),
+    "tb": "sim env user_rtl benches catalog regression coverage mutation formal synth ip numerics",
+}
 
 
-def layers_imported(path):
-    package = path.relative_to(ROOT).parent.parts
+def imports_of(path, root):
+    """The project's files that one imports, even inside a function or only for type checking."""
     for node in ast.walk(ast.parse(path.read_text())):
-        if isinstance(node, ast.ImportFrom) and node.level > len(package):
-            yield from [node.module.split(".")[0]] if node.module else (alias.name for alias in node.names)
+        if isinstance(node, ast.ImportFrom) and node.level:
+            package = path.parents[node.level - 1].joinpath(*(node.module or "").split("."))
+            for alias in node.names:
+                places = (package / alias.name, package)
+                files = (file for place in places for file in (place.with_suffix(".py"), place / "__init__.py"))
+                found = next((file for file in files if file.is_file()), None)
+                assert found, f"{path} imports {ast.unparse(node)}, which is not there"
+                yield found.relative_to(root)
         elif isinstance(node, ast.Import | ast.ImportFrom):
             assert "bit2rack" not in ast.unparse(node), f"{path} must use relative imports"
 
 
+def import_graph(root):
+    paths = (path for layer in MAY_IMPORT for path in (root / layer).rglob("*.py"))
+    return {path.relative_to(root): set(imports_of(path, root)) for path in paths}
+
+
+def upward_imports(graph, layer):
+    rank = {name: position for position, name in enumerate(["__init__", *ORDER[layer].split()])}
+    return [
+        f"{path} imports {other}"
+        for path, imported in graph.items()
+        for other in imported | {path}  # with itself, so that a folder without a place in the order is an error
+        if path.parts[0] == other.parts[0] == layer
+        and rank[other.parts[1].removesuffix(".py")] > rank[path.parts[1].removesuffix(".py")]
+    ]
+
+
+@pytest.fixture(scope="module")
+def graph():
+    return import_graph(ROOT)
+
+
 @pytest.mark.parametrize("layer", MAY_IMPORT)
-def test_a_layer_imports_only_those_below_it(layer):
-    imported = {name for path in (ROOT / layer).rglob("*.py") for name in layers_imported(path)}
+def test_a_layer_imports_only_those_below_it(graph, layer):
+    imported = {other.parts[0] for path in graph if path.parts[0] == layer for other in graph[path]} - {layer}
     assert imported <= MAY_IMPORT[layer]
     assert imported or layer == "common"
+
+
+@pytest.mark.parametrize("layer", ORDER)
+def test_no_import_runs_up_within_a_layer(graph, layer):
+    assert upward_imports(graph, layer) == []
+
+
+def test_no_files_import_each_other(graph):
+    assert set(TopologicalSorter(graph).static_order()) == set(graph)
+
+
+def test_a_hidden_import_upwards_and_its_cycle_are_found(tmp_path):
+    for name, text in {
+        "costs/gemm.py": "def late():\n    from ..forward import step",
+        "forward/step.py": "if TYPE_CHECKING:\n    from ..costs.gemm import late",
+    }.items():
+        (tmp_path / "system_model" / name).parent.mkdir(parents=True)
+        (tmp_path / "system_model" / name).write_text(text)
+    graph = import_graph(tmp_path)
+    assert upward_imports(graph, "system_model") == ["system_model/costs/gemm.py imports system_model/forward/step.py"]
+    with pytest.raises(CycleError):
+        TopologicalSorter(graph).prepare()
 
 
 def test_every_public_name_loads():

@@ -95,10 +95,12 @@ class Search:
         if not splits:
             return 0, []
         which, counts = np.array(splits).T
+        # One pool whose figures are arrays stands for every split.
         figures = [name for name in DecodePool._fields if name != "phase"]
-        decode = DecodePool(
-            *(np.array([getattr(pool, name) for _, pool in decoders], float)[which] for name in figures)
-        )
+        columns: dict[str, Any] = {
+            name: np.array([getattr(pool, name) for _, pool in decoders], float) for name in figures
+        }
+        decode = DecodePool(**{name: column[which] for name, column in columns.items()})
 
         evaluated, points = 0, []
         spare_gpus = np.full(len(counts), self.prefill_gpus) if self.prefill_gpus else self.gpus - counts * decode.gpus

@@ -9,7 +9,7 @@ from .layers.feed_forward import read_feed_forward
 from .layers.grouped_attention import read_chunked_attention, read_full_attention, read_sliding_attention
 from .layers.latent_attention import read_latent_attention
 from .layers.recurrent import read_linear_attention, read_mamba
-from .reader import Family
+from .reader import Family, LayerReader
 
 _GROUPED_TYPES = {
     "full_attention": read_full_attention,
@@ -17,7 +17,7 @@ _GROUPED_TYPES = {
     "chunked_attention": read_chunked_attention,
 }
 _HYBRID_TYPES = _GROUPED_TYPES | {"linear_attention": read_linear_attention}
-_LATENT_TYPES = dict.fromkeys(
+_LATENT_TYPES: dict[str, LayerReader] = dict.fromkeys(
     ("full_attention", "indexed_attention", "deepseek_sparse_attention"), read_latent_attention
 )
 # Nemotron-H's pattern spells each type with one letter.

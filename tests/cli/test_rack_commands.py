@@ -90,6 +90,6 @@ def test_bad_input(cli, command, cause):
 
 
 def test_the_rack_model_starts_without_heavy_libraries():
-    script = "import sys, bit2rack.system_model.api as api; api.estimate(); print(*sys.modules)"
+    script = "import sys, bit2rack; bit2rack.estimate(); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert not {"numpy", "amaranth", "huggingface_hub"} & set(loaded.split())

@@ -18,7 +18,7 @@ LLAMA = {"model": "llama-3.1-70b", "isl": 8192, "tp": 1, "concurrency": 1}
 def pace(system="vr-nvl72", blocks=None, sparse=False):
     """What bounds an FP8 prefill with heads of 128, and the cycles that one SM takes for a score at its peak."""
     device = Device(load_system(system), blocks, load_calibration(None), KernelSettings(sparse_attention=sparse))
-    seconds, _ = device.attention_path.pace(128, 128, "fp8")
+    seconds, _ = device.attention_path.score_time(128, 128, "fp8")
     cost = grouped_attention(device, 1, 8192, 0, 64, 8, 128, FP8, decode=False)
     return cost.bound, pytest.approx(seconds * device.sms * device.clock_hz)
 

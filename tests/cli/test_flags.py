@@ -1,0 +1,109 @@
+"""An option is declared once, and gives an argument, a flag, its help and its check."""
+
+import dataclasses
+import inspect
+from dataclasses import dataclass
+from typing import Annotated
+
+import pytest
+import typer
+from typer.main import get_command
+
+import bit2rack
+from bit2rack.cli.flags import command
+from bit2rack.cli.main import app
+from bit2rack.common.options import Option, OptionGroup, keyword_front
+from bit2rack.system_model.commands import scenario
+
+RACK_COMMANDS = (
+    "system",
+    "model",
+    "estimate",
+    "sweep",
+    "ablate",
+    "serve-trace",
+    "train",
+    "predict",
+    "calibrate",
+    "report",
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cooling(OptionGroup):
+    pumps: Annotated[int | None, Option("Pumps in a rack.", (1, 4))] = None
+    fluid: Annotated[str, Option("The coolant.", choices=("water", "glycol"))] = "water"
+    spare: Annotated[bool, Option("Keep one idle.")] = False
+
+
+@dataclass(frozen=True)
+class CoolOptions(Cooling):
+    heat_kw: Annotated[float, Option("To remove.")]
+
+
+@keyword_front(CoolOptions)
+def cool(options: CoolOptions) -> tuple:
+    return options.heat_kw, options.group(Cooling)
+
+
+def test_a_field_is_an_argument_and_a_flag(capsys):
+    results, own_app = [], typer.Typer(add_completion=False, rich_markup_mode=None)
+
+    @command(own_app, CoolOptions)
+    def cool_rack(arguments, as_json):
+        """Cool it."""
+        results.append((cool(**arguments), as_json))
+
+    own_app(["1.5", "--pumps", "2", "--spare", "--json"], standalone_mode=False)
+    assert results == [((1.5, Cooling(pumps=2, spare=True)), True)]
+    assert str(inspect.signature(cool)).startswith("(heat_kw: float, *, pumps: int | None = None, fluid: str = 'water'")
+    own_app(["--help"], standalone_mode=False)
+    shown = " ".join(capsys.readouterr().out.split())
+    assert all(text in shown for text in ("Cool it.", "Pumps in a rack.", "One of: water, glycol."))
+    assert "--no-spare" not in shown
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ({"pumps": 5}, "pumps must be from 1 to 4, not 5"),
+        ({"pumps": 1.5}, "pumps must be a whole number"),
+        ({"fluid": "oil"}, "fluid must be one of water, glycol"),
+        ({"fluid": None}, "fluid must be one of"),
+    ],
+)
+def test_a_field_is_checked(given, cause):
+    with pytest.raises(bit2rack.InputError, match=cause):
+        cool(1, **given)
+
+
+@pytest.mark.parametrize("name", RACK_COMMANDS)
+def test_a_command_and_its_function_take_the_same_options(name):
+    arguments = inspect.signature(getattr(bit2rack, name.replace("-", "_"))).parameters
+    flags = {each.name for each in get_command(app).commands[name].params}
+    assert flags - {"as_json"} == arguments.keys() - {"progress"}
+
+
+def test_ablate_has_the_signature_of_estimate():
+    assert inspect.signature(bit2rack.ablate).parameters == inspect.signature(bit2rack.estimate).parameters
+    with pytest.raises(TypeError, match="concurency"):
+        bit2rack.ablate(concurency=1)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("estimate", {}),
+        ("ablate", {}),
+        ("sweep", {"gpus": 2}),
+        ("train", {"tp": 1}),
+        ("serve_trace", {"trace": "poisson:requests=3", "gpus": 1}),
+    ],
+)
+def test_a_command_loads_one_frozen_scenario(monkeypatch, name, options):
+    loaded, load = [], scenario.Scenario.load
+    monkeypatch.setattr(scenario.Scenario, "load", lambda options: loaded.append(load(options)) or loaded[-1])
+    getattr(bit2rack, name)(model="llama-3.1-8b", **options)
+    assert [each.model.name for each in loaded] == ["llama-3.1-8b"]
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        loaded[0].dtype = "bf16"

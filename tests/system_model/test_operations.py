@@ -1,0 +1,167 @@
+"""The one list of operations, and each of its readers."""
+
+from dataclasses import dataclass, replace
+
+import pytest
+
+import bit2rack
+from bit2rack.system_model.constants.calibration_file import load_calibration
+from bit2rack.system_model.costs.device import Device
+from bit2rack.system_model.costs.operations.attention import causal_scores
+from bit2rack.system_model.costs.operations.compute import Elementwise
+from bit2rack.system_model.forward.layers import OPERATIONS, layer_operations
+from bit2rack.system_model.forward.layout import Layout
+from bit2rack.system_model.forward.policies import (
+    ENERGY,
+    ENERGY_WEIGHTS_ONLY,
+    MODEL_FLOPS,
+    ROOFLINE,
+    TIME_LEAVES_OUT,
+    TRAINING,
+    TRAINING_SEQUENCE_PARALLEL,
+)
+from bit2rack.system_model.forward.step import draft_pass, forward_pass
+from bit2rack.system_model.forward.worker import Worker
+from bit2rack.system_model.hardware.catalog import load_system
+from bit2rack.system_model.inference.phases import decode_step, prefill_step
+from bit2rack.system_model.inference.step_time import step_totals
+from bit2rack.system_model.models.catalog import load_model, model_names
+from bit2rack.system_model.models.dtypes import BF16, FP8, Precision
+from bit2rack.system_model.models.reader import Family
+from bit2rack.system_model.models.sublayer import Matrix, Sublayer
+from bit2rack.system_model.power.work import pass_work
+from bit2rack.system_model.training.flops import flops_per_token
+from bit2rack.system_model.workloads.batch import Batch, load_of
+
+TOKENS = 10
+
+
+def worker(name, **layout):
+    device = Device(load_system("b200"), None, load_calibration(None))
+    return Worker(load_model(name), device, Precision(FP8, FP8, BF16), Layout(**layout))
+
+
+def by_name(operations):
+    return {operation.name: operation for operation, _ in operations}
+
+
+def test_a_dense_layer_has_the_flops_and_bytes_worked_by_hand(config_file):
+    """Each of two GPUs has 4 heads of 8, one KV head and 64 columns. Ten tokens follow five cached ones."""
+    found = by_name(forward_pass(worker(config_file(), tp=2), Batch(1, 1, TOKENS, 5)))
+    assert (found["qkv"].flops, found["qkv"].moved_bytes) == (2 * 10 * 64 * 48, 64 * 48 + 10 * (64 + 48) * 2)
+    assert (found["attention"].flops, found["attention"].moved_bytes) == (2 * sum(range(6, 16)) * 4 * 16, 15 * 16 * 2)
+    assert (found["activation"].flops, found["activation"].moved_bytes) == (0, 10 * (128 + 64) * 2)
+    assert found["residual"].sent_bytes == 10 * 64 * 2
+    assert found["output_head"].flops == 2 * 64 * 50
+
+
+def test_experts_have_the_flops_and_bytes_worked_by_hand(config_file):
+    """Each of two GPUs has two of four experts, and a token picks two."""
+    path = config_file(model_type="mixtral", num_local_experts=4, num_experts_per_tok=2)
+    found = by_name(forward_pass(worker(path, attn_dp=2, ep=2), Batch(1, 2, 1, 5, decode=True)))
+    weights, touched = 3 * 64 * 128, 2 * (1 - 0.5**2)
+    assert found["experts"].flops == 2 * 2 * weights
+    assert found["experts"].moved_bytes == touched * weights + 2 * (64 + 3 * 128) * 2
+    assert (found["expert_dispatch"].sent_bytes, found["expert_combine"].sent_bytes) == (2 * 64, 2 * 64 * 2)
+
+
+@pytest.mark.parametrize("window", [0, 1, 4, 9, 20])
+def test_causal_scores_are_the_pairs_that_a_mask_leaves(window):
+    pairs = [(query, key) for query in range(9) for key in range(query + 1) if not window or query - key < window]
+    assert causal_scores(9, window) == len(pairs)
+
+
+@pytest.mark.parametrize("name", model_names())
+def test_the_operations_meet_every_matrix_once(name):
+    whole = worker(name)
+    for shard, _ in whole.shards:
+        operations = ((each, 1) for each in layer_operations(shard, load_of([Batch(1, 1, TOKENS, 0)])))
+        matmuls = [each for each, _ in MODEL_FLOPS.select(operations) if each.kind == "matmul"]
+        assert sorted(each.name for each in matmuls) == sorted(shard.layer.matrices())
+        assert sum(each.flops for each in matmuls) == 2 * TOKENS * shard.layer.matrix_params()
+
+
+def test_a_policy_names_only_operations_that_exist():
+    names = set()
+    for each in (worker("glm-5", tp=2, pp=2), worker("minimax-m2.5", tp=2)):
+        batch = Batch(1, 1, 1, 100, decode=True)
+        names |= by_name(forward_pass(each, batch) + draft_pass(each, batch)).keys()
+    named = {name for policy in (ROOFLINE, ENERGY, TRAINING, MODEL_FLOPS) for name in policy.left_out}
+    assert named | TIME_LEAVES_OUT | ENERGY_WEIGHTS_ONLY | TRAINING_SEQUENCE_PARALLEL <= names
+
+
+@dataclass(frozen=True)
+class Bottleneck(Sublayer):
+    """A type of layer that the project does not have."""
+
+    width: int
+
+    def matrices(self):
+        return {"in": Matrix(self.hidden, self.width), "out": Matrix(self.width, self.hidden)}
+
+    def shard(self, split):
+        return replace(self, width=self.width // split.tp)
+
+    def describe(self):
+        return "bottleneck"
+
+
+@pytest.fixture
+def bottleneck_model(config_file, monkeypatch):
+    def read(reader, _index):
+        return Bottleneck(reader.config.hidden_size, reader.document["bottleneck_width"])
+
+    monkeypatch.setitem(FAMILIES, "mine", Family({"bottleneck": read}))
+    return lambda width: config_file(model_type="mine", layer_types=["bottleneck"] * 2, bottleneck_width=width)
+
+
+def estimate(path):
+    return bit2rack.estimate(model=path, isl=64, osl=8)
+
+
+def train(path):
+    return bit2rack.train(model=path, gpus=1, tp=1, seq=64)
+
+
+def test_a_new_type_of_layer_reaches_time_roofline_energy_and_training(bottleneck_model, monkeypatch):
+    monkeypatch.setitem(OPERATIONS, Bottleneck, lambda _, shard, load: shard.matmuls("bottleneck", load.tokens))
+
+    def figures(width):
+        path, batch = bottleneck_model(width), Batch(1, 1, 1, 5, decode=True)
+        return (
+            estimate(path).breakdown["decode.bottleneck"],
+            decode_step(worker(path), batch).rooflines_s["bottleneck"],
+            pass_work(worker(path), batch).tensor_s,
+            train(path).breakdown["backward.feed_forward"],
+            flops_per_token(load_model(path), 64),
+        )
+
+    narrow, wide = figures(64), figures(65536)
+    assert all(0 < small < large for small, large in zip(narrow, wide, strict=True))
+    assert wide[-1] - narrow[-1] == 6 * 2 * 2 * 64 * (65536 - 64)
+
+
+READERS = {
+    "time": lambda path: step_totals(prefill_step(worker(path), Batch(1, 1, TOKENS, 0))),
+    "roofline": lambda path: decode_step(worker(path), Batch(1, 1, 1, 5, decode=True)),
+    "energy": lambda path: pass_work(worker(path), Batch(1, 1, TOKENS, 0)),
+    "training": train,
+    "mfu": lambda path: flops_per_token(load_model(path), 64),
+}
+
+
+@pytest.mark.parametrize("reader", READERS)
+def test_an_unknown_layer_is_never_taken_for_no_work(bottleneck_model, reader):
+    with pytest.raises(NotImplementedError, match="layer type Bottleneck has no operations"):
+        READERS[reader](bottleneck_model(64))
+
+
+class Sorting(Elementwise):
+    kind = "sorting"
+
+
+@pytest.mark.parametrize("reader", READERS)
+def test_an_unknown_operation_is_never_taken_for_no_work(bottleneck_model, monkeypatch, reader):
+    monkeypatch.setitem(OPERATIONS, Bottleneck, lambda *_: [Sorting("sorting", 100)])
+    with pytest.raises(NotImplementedError, match="no rule for the operation Sorting"):
+        READERS[reader](bottleneck_model(64))
