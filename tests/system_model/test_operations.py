@@ -27,6 +27,7 @@ from bit2rack.system_model.inference.phases import decode_step, prefill_step
 from bit2rack.system_model.inference.step_time import step_totals
 from bit2rack.system_model.models.catalog import load_model, model_names
 from bit2rack.system_model.models.dtypes import BF16, FP8, Precision
+from bit2rack.system_model.models.families import FAMILIES
 from bit2rack.system_model.models.reader import Family
 from bit2rack.system_model.models.sublayer import Matrix, Sublayer
 from bit2rack.system_model.power.work import pass_work
