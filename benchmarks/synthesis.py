@@ -10,8 +10,8 @@ from bit2rack.common.files import write_text
 from bit2rack.common.presets import Design, overrides_for
 from bit2rack.tb.catalog import BENCHES
 from bit2rack.tb.env.sizes import Settings
-from bit2rack.tb.synth.api import SynthResult
-from bit2rack.tb.synth.targets import SynthesisSignoff, missed_targets
+from bit2rack.tb.synth.results import SynthesisSignoff, SynthResult
+from bit2rack.tb.synth.targets import missed_targets
 
 
 def name_of(block: str, settings: Settings) -> str:

@@ -9,7 +9,7 @@ from .options import Blocks, Preset, Resume, Scheduler, Settings
 from .output import AsJson, finish, print_table, progress, say
 
 if TYPE_CHECKING:
-    from ..tb.mutation.api import MutateResult
+    from ..tb.mutation.results import MutateResult
 
 app = typer.Typer()
 

@@ -9,7 +9,7 @@ from .options import Block, Preset, Settings
 from .output import AsJson, finish, print_table, progress, say
 
 if TYPE_CHECKING:
-    from ..tb.synth.api import SynthResult
+    from ..tb.synth.results import SynthResult
 
 app = typer.Typer()
 

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING
 from .output import print_table, say
 
 if TYPE_CHECKING:
-    from ..tb.regression.run import Run
-    from ..tb.regression.verify import VerifyResult
+    from ..tb.regression.results import Run, VerifyResult
 
 _MOST_LISTED = 10
 

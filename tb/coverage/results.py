@@ -1,17 +1,19 @@
-"""What `coverage` returns. Its JSON has the same keys."""
+"""What `coverage` returns. Its JSON has the same keys, and the report reads it back."""
 
 from dataclasses import dataclass
 from typing import Literal
+
+from pydantic import NonNegativeInt, StrictBool
 
 GOAL_PERCENT = {"bins": 100, "lines": 95, "toggles": 95}
 
 
 @dataclass(frozen=True)
 class Figure:
-    hit: int
-    total: int
+    hit: NonNegativeInt
+    total: NonNegativeInt
     """Without the excluded points."""
-    excluded: int
+    excluded: NonNegativeInt
     percent: float
     goal_percent: int
     met: bool
@@ -39,11 +41,11 @@ class TestStatus:
 class FeatureResult:
     name: str
     says: str
-    passed: bool
+    passed: StrictBool
     """Its bench tests passed in every run, and hit all its bins."""
     builds: list[str]
     tests: list[TestStatus]
-    bins: dict[str, int]
+    bins: dict[str, NonNegativeInt]
 
 
 @dataclass(frozen=True)
@@ -61,12 +63,12 @@ class ExclusionResult:
     bits: list[int]
     builds: list[str]
     reason: str
-    points: int
+    points: NonNegativeInt
 
 
 @dataclass(frozen=True)
 class BlockCoverage:
-    passed: bool
+    passed: StrictBool
     builds: list[str]
     runs: int
     bins: Figure

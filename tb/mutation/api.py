@@ -2,11 +2,10 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from ...common.errors import InputError, require_choice, require_range
 from ...common.jobs import Progress, silent
-from ...common.presets import DEFAULT_PRESET, Overrides, Setting, settings_of
+from ...common.presets import DEFAULT_PRESET, Overrides, settings_of
 from ..catalog import BlockArguments, selected
 from ..env.bench import Bench
 from ..env.ledger import matching_tests
@@ -15,51 +14,11 @@ from ..sim.builds import SIMULATORS
 from ..sim.resume import run_resumable
 from .builds import builds_of
 from .campaign import Campaign, MutantResult, run_campaign
+from .results import REQUIRED_KILL_RATE, BlockMutation, Mutant, MutateResult
 
-REQUIRED_KILL_RATE = 0.95
 PROVE_SECONDS = 12.0
 _MOST_MUTANTS = 10_000
 _MUTANTS_PER_BUILD = 128  # each slows the simulation of all the others
-
-
-@dataclass(frozen=True)
-class Mutant:
-    number: int
-    variant: str
-    mutation: str
-    module: str
-    net: str
-    evidence: str
-    """The failure that killed it, the proof that holds, or what became of it instead."""
-    rerun: str
-
-
-@dataclass(frozen=True)
-class BlockMutation:
-    killed: int
-    survived: int
-    equivalent: int
-    killed_by_regression: int
-    """The kills that `verify` makes with this seed. The others needed the longer run."""
-    kill_rate: float | None
-    """The share killed of the mutants that are not proved equivalent. It is None if all are."""
-    passed: bool
-    parameters: list[dict[str, Setting]]
-    """The parameters of each build."""
-    survivors: list[Mutant]
-    equivalents: list[Mutant]
-    kills: list[Mutant]
-
-
-@dataclass(frozen=True)
-class MutateResult:
-    killed: int
-    survived: int
-    equivalent: int
-    passed: bool
-    """Every block reached `REQUIRED_KILL_RATE`."""
-    seed: int
-    blocks: dict[str, BlockMutation]
 
 
 def mutate(

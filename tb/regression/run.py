@@ -14,31 +14,7 @@ from ..env.run import run_bench
 from ..sim.cache import digest
 from ..user_rtl.design import UserRtl, tolerance_for, verilog_for
 from .rerun import command_line, design_options
-
-
-@dataclass(frozen=True)
-class Run:
-    block: str
-    preset: str
-    variant: str
-    sim: str
-    seed: int
-    passed: bool
-    tests: int
-    compared: int
-    cycles: int
-    """The sum over all tests, each counted up to its last handshake."""
-    handshakes: str
-    """A hash of the cycle of every handshake."""
-    coverage: dict[str, dict[str, int]]
-    failure: str | None
-    rerun: str
-    seconds: float
-    """The time includes any build that the run waited for."""
-    worst_ulps: int | None = None
-    """The largest error that was let through, if `ulps` was given."""
-    waves: Path | None = None
-    repeated: bool = False
+from .results import Run
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,27 +2,15 @@
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ..env.ledger import REGRESSION
-from .run import Run
+from .results import Cause, Run
 
 _TEST_NAME = re.compile(f"^({'|'.join(spec.name for spec in REGRESSION)}): ")
 # Digits inside a name, as in e2m1, tell causes apart; those of a value, an index or a cycle do not.
 _NUMBER = re.compile(r"-?\b(0x[0-9a-f]+|\d+(\.\d+)?(e[-+]?\d+)?)\b")
 _AS_FLOAT = re.compile(r" \(as \w+, [^)]*\)")
-
-
-@dataclass(frozen=True)
-class Cause:
-    block: str
-    message: str
-    """The failure, with N in place of each number."""
-    runs: list[int]
-    """The positions of its runs in the result's `runs`."""
-    example: str
-    rerun: str
-    """The example and the rerun line come from the run that failed after the fewest results."""
 
 
 def causes_of(runs: list[Run]) -> list[Cause]:

@@ -2,7 +2,7 @@
 
 import gzip
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import count, product
 from pathlib import Path
 
@@ -17,21 +17,11 @@ from ..sim.builds import SIMULATORS
 from ..sim.resume import run_resumable
 from ..user_rtl.design import RtlFiles, UserRtl
 from .junit import Case, write_junit
-from .run import Job, Run, RunReport, simulate
-from .triage import Cause, causes_of, checked_across_simulators, checked_against_repeat
+from .results import Run, VerifyResult
+from .run import Job, RunReport, simulate
+from .triage import causes_of, checked_across_simulators, checked_against_repeat
 
 _MOST_SEEDS = 100_000
-
-
-@dataclass(frozen=True)
-class VerifyResult:
-    passed: int
-    failed: int
-    compared: int
-    repeated: int
-    """Runs that were made twice and compared. A repeat counts nowhere else."""
-    causes: list[Cause]
-    runs: list[Run]
 
 
 def verify(

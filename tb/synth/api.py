@@ -1,35 +1,13 @@
 """The `synth` function."""
 
-from dataclasses import dataclass
-
 from ...common.files import PathLike
 from ...common.jobs import Progress, run_jobs, silent
-from ...common.presets import DEFAULT_PRESET, Overrides, Setting, settings_of
+from ...common.presets import DEFAULT_PRESET, Overrides, settings_of
 from ..catalog import selected
 from .netlists import GENERIC, XILINX, Area, count_gates, longest_path, synthesise, total_cells
-from .place import Placement, nextpnr, place_and_route
+from .place import nextpnr, place_and_route
+from .results import SynthResult
 from .units import Hierarchy
-
-
-@dataclass(frozen=True)
-class SynthResult:
-    block: str
-    parameters: dict[str, Setting]
-    """The parameters that were synthesised."""
-    size: str
-    """`full`, or `everyday` if an array was made smaller than the preset's."""
-    method: str
-    """`flat`, or `by module`: each distinct module alone, counted once for every instance."""
-    luts: int
-    flip_flops: int
-    block_ram_kbits: int
-    gates: int
-    logic_depth: int
-    deepest_module: str
-    path_start: str
-    path_end: str
-    xilinx_cells: dict[str, int]
-    placement: Placement | None
 
 
 def synth(

@@ -4,7 +4,6 @@ import json
 import re
 import shutil
 import sys
-from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from ..sim.cache import cached_build
 from ..sim.tools import Tool
 from ..sim.verilog import Verilog
 from .netlists import Area, cells_in, run_yosys
+from .results import Placement
 
 _DEVICE = "LFE5U-85F-8"
 _CAPACITY = {"LUT4s": 83_640, "flip-flops": 83_640, "block RAMs": 208}
@@ -36,14 +36,6 @@ module harness(input clk, input serial_in, output serial_out);
   {top} block(.clk(clk), {connections});
 endmodule
 """
-
-
-@dataclass(frozen=True)
-class Placement:
-    device: str
-    clock_mhz: float | None
-    """After routing; None if the block doesn't fit."""
-    does_not_fit: str | None = None
 
 
 def nextpnr() -> Tool:

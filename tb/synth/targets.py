@@ -1,21 +1,12 @@
 """What `make synth` demands."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from ..benches.nvfp4_mac.bench import MXFP4_CELL
-from .api import SynthResult
+from .results import SynthResult
 
 MXFP4_CELL_LUTS = 4000
 LOGIC_DEPTH = 48
-
-
-@dataclass(frozen=True)
-class SynthesisSignoff:
-    """What `make synth` stores."""
-
-    builds: dict[str, SynthResult]
-    missed: list[str]
 
 
 def missed_targets(builds: Mapping[str, SynthResult]) -> list[str]:

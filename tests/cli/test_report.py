@@ -2,6 +2,8 @@ import json
 import os
 import shutil
 import subprocess
+import sys
+from dataclasses import replace
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -18,12 +20,17 @@ from bit2rack.cli.report.verification_file import given_verification
 from bit2rack.common.blocks_file import BlocksFile, shipped_blocks
 from bit2rack.system_model.constants.calibration_file import shipped_calibration
 from bit2rack.tb.coverage.results import BlockCoverage, CoverageResult, FeatureResult, Figure, TestStatus
+from bit2rack.tb.mutation.results import BlockMutation, Mutant, MutateResult
+from bit2rack.tb.synth.results import SynthesisSignoff, SynthResult
 
 SMALL = {"model": "llama-3.1-8b", "isl": 512, "osl": 16}
 FEW_REQUESTS = "poisson:rate=5,requests=20,isl=64,osl=8"
 FILE_NAME = "<script>alert(1)<a href='x'>\"%{x}&amp;<b>"
 TEXT = f"</script>{FILE_NAME}"
-RUN = {"block": "tma", "sim": "icarus", "seed": 1, "passed": True, "tests": 2, "compared": 1234, "failure": None}
+RUN = {
+    "block": "tma", "preset": "rubin", "variant": "", "sim": "icarus", "seed": 1, "passed": True, "tests": 2,
+    "compared": 1234, "cycles": 5678, "handshakes": "", "coverage": {}, "failure": None, "rerun": "", "seconds": 1.0,
+}  # fmt: skip
 LLAMA = {
     "model_type": "llama", "hidden_size": 1024, "intermediate_size": 4096, "num_hidden_layers": 4,
     "num_attention_heads": 8, "num_key_value_heads": 2, "vocab_size": 32000,
@@ -52,8 +59,12 @@ class Page(HTMLParser):
         assert {link for link in links if not link.startswith("#")} == {"data:,"}
 
 
+def claimed_to_pass(*runs):
+    return {"passed": len(runs), "failed": 0, "compared": 1234, "repeated": 0, "causes": [], "runs": runs}
+
+
 def stored(folder, *runs, name="verify.json"):
-    (folder / name).write_text(json.dumps({"passed": len(runs), "failed": 0, "runs": runs}))
+    (folder / name).write_text(json.dumps(claimed_to_pass(*runs)))
     return folder / name
 
 
@@ -61,15 +72,13 @@ def signoff_folder(folder, text="plain"):
     figure = Figure(hit=1999, total=2000, excluded=3, percent=99.95, goal_percent=100, met=False)
     feature = FeatureResult("f", text, False, ["rubin"], [TestStatus("directed", "bench", "passed")], {"a.b": 0})
     block = BlockCoverage(False, ["rubin"], 2, figure, figure, figure, [feature], [], [], [text])
-    survivor = {"module": "m", "net": text, "mutation": "inverted"}
-    build = {"size": "full", "luts": 5, "flip_flops": 6, "gates": 7, "logic_depth": 49, "placement": None}
+    mutants = BlockMutation(97, 1, 2, 90, 0.99, True, [{}], [Mutant(1, "", "inverted", "m", text, "", "")], [], [])
+    build = SynthResult("tma", {}, "full", "flat", 5, 6, 0, 7, 49, "m", "a", "b", {}, None)
     results = {
         "coverage": CoverageResult(0, 1, 2, {text: block}),
-        "mutate": {
-            "blocks": {text: {"passed": True, "killed": 97, "survived": 1, "equivalent": 2, "survivors": [survivor]}}
-        },
-        "synth": {"builds": {text: build}, "missed": [text]},
-        "soak": {"runs": [RUN, RUN | {"compared": 0}]},
+        "mutate": MutateResult(97, 1, 2, True, 1, {text: mutants}),
+        "synth": SynthesisSignoff({text: build}, [text]),
+        "soak": claimed_to_pass(RUN, RUN | {"compared": 0}),
     }
     for name, result in results.items():
         (folder / f"{name}.json").write_bytes(to_json(result))
@@ -88,6 +97,27 @@ def test_sign_off_shows_only_what_was_run_and_never_rounds_up(tmp_path, cli):
         ("1 of 2 seeded runs passed", "failed"),
     ]
     assert sections[0].tables[0].rows[0][2] == "99.9% of 2,000"
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "cause"),
+    [
+        ("soak", '"passed":true', '"passed":"yes"', "soak.json: runs.0.passed: Input should be a valid boolean"),
+        ("soak", '"runs":[', '"runs":[],"was":[', "soak.json has no runs"),
+        ("coverage", '"hit":1999', '"hit":-1', "coverage.json: blocks.plain.bins.hit"),
+        ("mutate", '"blocks":', '"blocks":{},"was":', "mutate.json has no blocks"),
+        ("synth", '"luts"', '"LUTs"', "synth.json: builds.plain.luts: Field required"),
+    ],
+)
+def test_a_damaged_sign_off_result_is_refused(tmp_path, cli, name, old, new, cause):
+    path = signoff_folder(tmp_path) / f"{name}.json"
+    path.write_text(path.read_text().replace(old, new))
+    cli("report", "--signoff", tmp_path, "-o", tmp_path / "page.html").assert_refused(cause)
+
+
+def test_reading_results_loads_none_of_the_simulation_libraries():
+    program = "import sys, bit2rack.cli.report.api; print({'amaranth', 'cocotb', 'pyuvm'} & set(sys.modules))"
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "set()\n"
 
 
 def gemm_table(path, rows):
@@ -206,7 +236,8 @@ def test_a_result_of_verify_is_read_from_memory_and_from_its_json(cli, tmp_path)
     (tmp_path / "v.json").write_text(outcome.out)
     runs = given_verification(tmp_path / "v.json").runs
     assert [(run.fault, run.compared) for run in runs] == [(None, outcome.json["compared"])]
-    assert runs == given_verification(bit2rack.verify("nvfp4_mac", sim="icarus", test="directed")).runs
+    (in_memory,) = given_verification(bit2rack.verify("nvfp4_mac", sim="icarus", test="directed")).runs
+    assert runs == [replace(in_memory, seconds=runs[0].seconds)]
 
 
 def test_a_large_table_is_thinned_the_same_way_each_time(tmp_path):

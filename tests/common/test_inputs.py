@@ -10,8 +10,8 @@ import pytest
 from bit2rack import InputError
 from bit2rack.common.csv_file import write_csv
 from bit2rack.common.files import read_json_object, read_text, write_text
-from bit2rack.system_model.models.catalog import load_model
 from bit2rack.system_model.calibration.tables.table import read_table
+from bit2rack.system_model.models.catalog import load_model
 
 LLAMA = {
     "model_type": "llama",

@@ -2,9 +2,10 @@
 
 from collections import Counter
 
+from ....tb.coverage.results import FeatureResult, Figure
 from ..content import Section, Table, without_folders
-from ..signoff_files import Feature, Figure
 from ..study import Study
+from .verification import fault_notes
 
 _STORED = "From a stored result, which may be older than today's RTL."
 _SHOWN_FAULTS = 10
@@ -40,14 +41,14 @@ def mutation(study: Study) -> Section | None:
     blocks = study.signoff.mutation.blocks
     rows = [(name, _verdict(b.passed), *map(str, (b.killed, b.survived, b.equivalent))) for name, b in blocks.items()]
     survivors = [(name, m.module, m.net, m.mutation) for name, each in blocks.items() for m in each.survivors]
-    killed, survived = (sum(getattr(each, key) for each in blocks.values()) for key in ("killed", "survived"))
+    tables = [Table("Mutants", ("block", "result", "killed", "survived", "proved equivalent"), rows, (2, 3, 4))]
+    if survivors:
+        tables.append(Table("Survivors", ("block", "module", "net", "mutation"), survivors, (), folded=True))
+    killed, survived = sum(each.killed for each in blocks.values()), sum(each.survived for each in blocks.values())
     return Section(
         f"The benches kill {killed:,} of {killed + survived:,} mutants",
         f"Random faults in each block's netlist, without those that were proved to change nothing. {_STORED}",
-        tables=[
-            Table("Mutants", ("block", "result", "killed", "survived", "proved equivalent"), rows, (2, 3, 4)),
-            *[Table("Survivors", ("block", "module", "net", "mutation"), survivors, (), folded=True)] * bool(survivors),
-        ],
+        tables=tables,
         tone="plain" if all(each.passed for each in blocks.values()) else "failed",
     )
 
@@ -79,7 +80,7 @@ def soak(study: Study) -> Section | None:
         return None
     runs = study.signoff.soak.runs
     counts, failed = Counter(run.block for run in runs), Counter(run.block for run in runs if run.fault)
-    faults = [f"{r.block} on {r.sim}, seed {r.seed}: {without_folders(r.fault):.400}" for r in runs if r.fault]
+    faults = fault_notes(runs)
     return Section(
         f"{len(runs) - len(faults):,} of {len(runs):,} seeded runs passed",
         _STORED,
@@ -96,12 +97,14 @@ def _verdict(passed: bool) -> str:
 
 
 def _share(figure: Figure) -> str:
-    """Rounded down, so that 100% means all."""
+    """The share is rounded down, so that 100% means all."""
     return f"{1000 * figure.hit // figure.total / 10:g}% of {figure.total:,}" if figure.total else "none"
 
 
-def _feature(feature: Feature) -> tuple[str, ...]:
-    tests = ", ".join(test.name + " (not run here)" * (test.status == "not_run") for test in feature.tests)
+def _feature(feature: FeatureResult) -> tuple[str, ...]:
+    tests = ", ".join(
+        f"{test.name} (not run here)" if test.status == "not_run" else test.name for test in feature.tests
+    )
     return (
         feature.says,
         _verdict(feature.passed),

@@ -1,6 +1,7 @@
 """The cycle counts that the rack model took from the RTL."""
 
 from ....common.blocks_file import BlockTiming, shipped_blocks
+from ....common.presets import BUILT_IN_BLOCKS
 from ....system_model.hardware.measured import replacement_notes
 from ..content import Section, Table, spoken, without_folders
 from ..study import Study
@@ -16,7 +17,9 @@ def build(study: Study) -> Section:
     ]
     latencies = [each.latency_cycles for each in used.values()]
     header = ("block", "latency, cycles", "interval, cycles", "sustained, per cycle", "basis")
-    overrides = [f"Measured with {k}={v}." for k, v in study.blocks.overrides.items()] if study.blocks else []
+    settings = study.blocks.overrides if study.blocks else {}
+    # A setting of a user's own block changes nothing on this page.
+    overrides = [f"Measured with {k}={v}." for k, v in settings.items() if k.partition(".")[0] in BUILT_IN_BLOCKS]
     return Section(
         f"The {len(used)} blocks of the {preset} preset take from {min(latencies)} to {max(latencies):,} cycles",
         "Counted in RTL simulation. The pipelines are this project's own, since NVIDIA publishes only rates.",

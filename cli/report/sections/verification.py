@@ -1,6 +1,7 @@
 """Whether the RTL matched its golden models, from real results only."""
 
 from ....common.blocks_file import shipped_blocks
+from ....tb.regression.results import Run
 from ..content import Section, Table, Tile, without_folders
 from ..study import Study
 
@@ -16,6 +17,14 @@ def status_tile(study: Study) -> Tile:
     return Tile(f"{len(runs)} of {len(runs)}", "RTL runs passed", f"{sum(r.compared for r in runs):,} results compared")
 
 
+def fault_notes(runs: list[Run]) -> list[str]:
+    return [
+        f"{run.block} on {run.sim}, seed {run.seed}: {without_folders(run.fault)[:_FAULT_CHARACTERS]}"
+        for run in runs
+        if run.fault
+    ]
+
+
 def build(study: Study) -> Section:
     if study.verification is None:
         advice = "To show it, store the output of bit2rack verify --json and pass that file as --verification."
@@ -25,11 +34,7 @@ def build(study: Study) -> Section:
         (f"{r.block} {r.variant}", "FAIL" if r.fault else "pass", r.sim, str(r.seed), str(r.tests), f"{r.compared:,}")
         for r in runs
     ]
-    faults = [
-        f"{run.block} on {run.sim}, seed {run.seed}: {without_folders(run.fault)[:_FAULT_CHARACTERS]}"
-        for run in runs
-        if run.fault
-    ]
+    faults = fault_notes(runs)
     verified = {run.block for run in runs}
     missing = [name for name in shipped_blocks(study.hardware.parts.gpu.preset).blocks if name not in verified]
     title = f"The RTL matched its golden models in {len(runs)} of {len(runs)} runs"
@@ -37,6 +42,6 @@ def build(study: Study) -> Section:
         f"{len(faults)} of {len(runs)} verification runs failed" if faults else title,
         f"From {study.verification.origin}.",
         tables=[Table("Runs", ("block", "result", "simulator", "seed", "tests", "results compared"), rows, (3, 4, 5))],
-        notes=faults + [f"Not run: {', '.join(missing)}."] * bool(missing),
+        notes=[*faults, f"Not run: {', '.join(missing)}."] if missing else faults,
         tone="failed" if faults else "plain",
     )

@@ -1,0 +1,61 @@
+"""What `verify` returns. Its JSON has the same keys, and the report reads it back."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import NonNegativeInt, StrictBool
+
+
+@dataclass(frozen=True)
+class Run:
+    block: str
+    preset: str
+    variant: str
+    sim: str
+    seed: int
+    passed: StrictBool
+    tests: NonNegativeInt
+    compared: NonNegativeInt
+    cycles: int
+    """The sum over all tests, each counted up to its last handshake."""
+    handshakes: str
+    """A hash of the cycle of every handshake."""
+    coverage: dict[str, dict[str, int]]
+    failure: str | None
+    rerun: str
+    seconds: float
+    """The time includes any build that the run waited for."""
+    worst_ulps: int | None = None
+    """The largest error that was let through, if `ulps` was given."""
+    waves: Path | None = None
+    repeated: bool = False
+
+    @property
+    def fault(self) -> str | None:
+        """Why the run is no pass. A stored run that claims to be one must also show the evidence."""
+        if self.failure or not self.passed:
+            return self.failure or "no reason was recorded"
+        return None if self.tests and self.compared else "nothing was compared"
+
+
+@dataclass(frozen=True)
+class Cause:
+    block: str
+    message: str
+    """The failure, with N in place of each number."""
+    runs: list[int]
+    """The positions of its runs in the result's `runs`."""
+    example: str
+    rerun: str
+    """The example and the rerun line come from the run that failed after the fewest results."""
+
+
+@dataclass(frozen=True)
+class VerifyResult:
+    passed: int
+    failed: int
+    compared: NonNegativeInt
+    repeated: int
+    """Runs that were made twice and compared. A repeat counts nowhere else."""
+    causes: list[Cause]
+    runs: list[Run]
