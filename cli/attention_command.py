@@ -20,7 +20,7 @@ def attention(
     tensors: Annotated[Path, typer.Argument(metavar="QKV.npz", help="Holds q, k and v [..., tokens, head_dim].")],
     causal: Annotated[bool, typer.Option("--causal", help="A query sees no later key.")] = False,
     sparse: Annotated[bool, typer.Option("--sparse", help="Keep two of every four scores; lossy.")] = False,
-    scale: Annotated[float | None, typer.Option(help="Of the scores; 1 / sqrt(head_dim) by default.")] = None,
+    scale: Annotated[float | None, typer.Option(help="Multiplies the scores. Default: 1 / sqrt(head_dim).")] = None,
     on: On = "golden",
     output: Annotated[Path | None, typer.Option("--output", "-o", help="The .npy file to write.")] = None,
     preset: Preset = DEFAULT_PRESET,

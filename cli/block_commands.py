@@ -152,15 +152,8 @@ def show_timings(result: "BlocksFile") -> None:
             "initiation_interval_cycles": timing.initiation_interval_cycles,
         }
         for n, (figure, value) in enumerate((figures | timing.rates).items()):
-            first = n == 0
-            rows.append(
-                (
-                    name * first,
-                    basis * first,
-                    figure,
-                    f"{value:g}",
-                )
-            )
+            labels = (name, basis) if n == 0 else ("", "")
+            rows.append((*labels, figure, f"{value:g}"))
     print_table(f"Cycles, {result.preset} preset", ["block", "basis", "figure", "value"], rows, text_columns=3)
 
 
@@ -176,7 +169,9 @@ def prove(blocks: Blocks = None, as_json: AsJson = False) -> None:
 def _show_proofs(result: "ProveResult") -> None:
     rows = []
     for proof in result.proofs:
-        holds = "FAILED" if not proof.passed else f"for {proof.depth} cycles" if proof.depth else "always"
+        holds = f"for {proof.depth} cycles" if proof.depth else "always"
+        if not proof.passed:
+            holds = "FAILED"
         rows.append((proof.name, proof.method, holds, len(proof.assertions), len(proof.covers), proof.seconds))
     print_table("Proofs", ["proof", "method", "holds", "assertions", "covers", "seconds"], rows, text_columns=3)
     for proof in result.proofs:

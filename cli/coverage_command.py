@@ -31,7 +31,8 @@ def coverage(
 
 
 def _cell(figure: "Figure") -> str:
-    return f"{figure.hit}/{figure.total} {figure.percent:.1f}%" + " (short)" * (not figure.met)
+    text = f"{figure.hit}/{figure.total} {figure.percent:.1f}%"
+    return text if figure.met else f"{text} (short)"
 
 
 def _show(result: "CoverageResult") -> None:
@@ -48,6 +49,6 @@ def _show(result: "CoverageResult") -> None:
             say(f"{name}: {error}")
         short = [hole for hole in block.uncovered if not getattr(block, hole.kind).met]
         for hole in short[:_HOLES_SHOWN]:
-            more = f" and {len(hole.where) - 1} more" * (len(hole.where) > 1)
+            more = f" and {len(hole.where) - 1} more" if len(hole.where) > 1 else ""
             say(f"{' '.join(filter(None, [name, hole.build]))}: {hole.what} misses {hole.where[0]}{more}")
     say(f"Blocks passed: {result.passed}. Blocks failed: {result.failed}. --json lists every hole and exclusion.")

@@ -47,7 +47,9 @@ def gemm(
 
 
 def _percent(error: float | None) -> str:
-    return "" if error is None else f"{100 * error:.4g}%" if isfinite(error) else str(error)
+    if error is None:
+        return ""
+    return f"{100 * error:.4g}%" if isfinite(error) else str(error)
 
 
 def _show(result: "GemmResult") -> None:

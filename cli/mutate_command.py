@@ -1,4 +1,4 @@
-"""`mutate`."""
+"""The `mutate` command."""
 
 from typing import TYPE_CHECKING, Annotated
 
@@ -18,7 +18,7 @@ app = typer.Typer()
 def mutate(
     blocks: Blocks = None,
     count: Annotated[int, typer.Option(help="Mutants of each block.")] = 100,
-    seed: Annotated[int, typer.Option(help="Of the sample and of the stimulus.")] = 1,
+    seed: Annotated[int, typer.Option(help="The seed of the sample and of the stimulus.")] = 1,
     only: Annotated[int | None, typer.Option(metavar="NUMBER", help="Try just this mutant of the sample.")] = None,
     test: Annotated[str, typer.Option(help="Run only the tests that match these globs, split by commas.")] = "*",
     sim: Annotated[str, typer.Option(help="verilator or icarus.")] = "verilator",
@@ -49,8 +49,8 @@ def _show(result: "MutateResult", every_mutant: bool) -> None:
     print_table(f"Mutants, seed {result.seed}", header, rows, text_columns=2)
     for name, block in result.blocks.items():
         others = {"killed": block.kills, "equivalent": block.equivalents} if every_mutant else {}
-        for fate, mutants in ({"survived": block.survivors} | others).items():
+        for outcome, mutants in ({"survived": block.survivors} | others).items():
             for mutant in mutants:
                 say(f"{name} {mutant.number}, in {mutant.module}, {mutant.net}: {mutant.mutation}")
-                say(f"  {fate}: {mutant.evidence}\n  Rerun: {mutant.rerun}")
+                say(f"  {outcome}: {mutant.evidence}\n  Rerun: {mutant.rerun}")
     say(f"Killed: {result.killed}. Survived: {result.survived}. Proved equivalent: {result.equivalent}.")

@@ -21,16 +21,16 @@ class UserDesign(Document):
 
     top: str
     build: dict[str, Setting] = Field(default_factory=dict)
-    """For a block with several builds, the one that it replaces. The figures of the others are the project's."""
+    """The build that it replaces, if the block has several. The figures of the others are the project's."""
     ulps: int | None = None
     """The error that was allowed in its results."""
 
 
 class BlockTiming(Document):
     latency_cycles: Annotated[int, Field(ge=0)]
-    """From a lone transaction entering the idle block to its result leaving."""
+    """The cycles from a lone transaction entering the idle block to its result leaving."""
     initiation_interval_cycles: Cycles = 1
-    """Between input beats in steady state."""
+    """The cycles between input beats in steady state."""
     rates: dict[str, Annotated[float, Field(gt=0)]]
     """Sustained work per cycle. A missing key means that the hardware lacks that mode."""
     cycles: dict[str, Cycles] = Field(default_factory=dict)

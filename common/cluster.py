@@ -31,7 +31,7 @@ def on_cluster(work: Callable[[Any], Any], jobs: list[Any], address: str) -> Gen
         pending, finished = dict(enumerate(futures)), SimpleQueue()
         for index, future in pending.items():
             future.add_done_callback(lambda _, index=index: finished.put(index))
-        staffed_at = time.monotonic()
+        had_workers_at = time.monotonic()
         while pending:
             try:
                 index = finished.get(timeout=_POLL_S)
@@ -40,14 +40,14 @@ def on_cluster(work: Callable[[Any], Any], jobs: list[Any], address: str) -> Gen
                 index = reply = None
             if index is not None and reply is not None:
                 pending.pop(index).release()  # or Dask would compute it again when its worker dies
-                yield index, _opened(reply)
-                staffed_at = time.monotonic()
+                yield index, _result_of(reply)
+                had_workers_at = time.monotonic()
                 continue
             if index is not None:
                 finished.put(index)
             if _has_workers(client, address):
-                staffed_at = time.monotonic()
-            elif time.monotonic() - staffed_at > wait_s:
+                had_workers_at = time.monotonic()
+            elif time.monotonic() - had_workers_at > wait_s:
                 raise ToolError(
                     f"the Dask scheduler at {address} has had no workers for {wait_s:g} s; "
                     f"start some with `dask worker`, or set {_WAIT_VARIABLE} to wait longer"
@@ -108,7 +108,7 @@ def _lost(address: str) -> ToolError:
 
 
 def _fetch(future: Any, address: str) -> bytes | str | None:
-    """None while a result that was lost with its worker is computed again."""
+    """Return None while a result that was lost with its worker is computed again."""
     from distributed import KilledWorker
 
     try:
@@ -139,7 +139,7 @@ def _task(module: str, wanted: str) -> Callable[[bytes], bytes | str]:
 
 
 def serve(payload: bytes) -> bytes:
-    """On a worker: a job's result or its error."""
+    """Run a job on a worker, and return its result or its error."""
     try:
         work, job = pickle.loads(payload)
         return pickle.dumps((work(job), None))
@@ -150,7 +150,7 @@ def serve(payload: bytes) -> bytes:
         return pickle.dumps((None, error))
 
 
-def _opened(reply: bytes | str) -> Any:
+def _result_of(reply: bytes | str) -> Any:
     if isinstance(reply, str):
         raise ToolError(reply)
     result, error = pickle.loads(reply)

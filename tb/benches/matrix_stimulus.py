@@ -5,7 +5,7 @@ Uniform bits almost never give a subnormal, a cancellation or an exact zero, so 
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import product as combinations
+from itertools import product
 from math import ceil
 
 import numpy as np
@@ -16,7 +16,7 @@ from ...common.profiles import Arithmetic, Datapath, Mode
 from ...golden.numbers import code_dtype, decode, encode, largest_code
 from ...golden.operands import Operand
 from ...golden.tensor_core import Product, compute
-from .bit_patterns import one_bit_off, runs
+from .bit_patterns import bit_runs, one_bit_off
 
 FLAVOURS = (
     "typical", "wide", "tiny", "huge", "mostly_zero", "cancel_c", "cancel_pairs", "special",
@@ -25,10 +25,15 @@ FLAVOURS = (
 VALUE_CLASSES = ("zero", "subnormal", "positive", "negative", "plus_infinity", "minus_infinity", "nan")
 VALID_NIBBLES = (0x4, 0x8, 0x9, 0xC, 0xD, 0xE)
 
+_INFINITY_WEIGHT = 3
+"""Infinities are drawn this much more often than other special values, since two must meet to give a NaN."""
+_TINY_EXPONENT = -72
+"""The product of two values from this exponent up lands around FP32's smallest normal."""
+
 
 def modes(arithmetic: Arithmetic) -> list[Mode]:
     lists = (arithmetic.formats, arithmetic.formats, arithmetic.scale_formats, arithmetic.result_formats)
-    return [Mode(*choice) for choice in combinations(*lists)]
+    return [Mode(*choice) for choice in product(*lists)]
 
 
 def value_classes(codes: np.ndarray | int, fmt: Format) -> list[str]:
@@ -47,20 +52,21 @@ def value_classes(codes: np.ndarray | int, fmt: Format) -> list[str]:
 
 
 def classes_of(fmt: Format) -> list[str]:
-    """Those that a signed format has."""
-    return [*VALUE_CLASSES[:4], *{"ieee": VALUE_CLASSES[4:], "none": ()}.get(fmt.specials, ("nan",))]
+    """The classes of value that a signed format has."""
+    if fmt.specials == "ieee":
+        return list(VALUE_CLASSES)
+    finite = ["zero", "subnormal", "positive", "negative"]
+    return finite if fmt.specials == "none" else [*finite, "nan"]
 
 
 def random_codes(rng: np.random.Generator, fmt: Format, shape: tuple[int, ...], flavour: str) -> np.ndarray:
     """Finite codes whose exponent fields lie where the flavour wants them."""
     top = largest_code(fmt) >> fmt.ignored_low_bits >> fmt.fraction_bits
-    # Products of two values from here land around FP32's smallest normal.
-    small = max(0, fmt.bias - 72) if rng.random() < 0.7 else 0
-    low, high = {"wide": (0, top), "tiny": (small, small + 6), "huge": (top - 2, top)}.get(
-        flavour, (fmt.bias - 3, fmt.bias + 2)
-    )
+    small = max(0, fmt.bias + _TINY_EXPONENT) if rng.random() < 0.7 else 0
+    ranges = {"wide": (0, top), "tiny": (small, small + 6), "huge": (top - 2, top)}
+    low, high = ranges.get(flavour, (fmt.bias - 3, fmt.bias + 2))
     below = fmt.fraction_bits + fmt.ignored_low_bits
-    fractions = runs(rng, below, shape) if rng.random() < 0.3 else rng.integers(0, 1 << below, shape)
+    fractions = bit_runs(rng, below, shape) if rng.random() < 0.3 else rng.integers(0, 1 << below, shape)
     codes = rng.integers(max(low, 0), min(high, top) + 1, shape) << below | fractions
     codes = np.minimum(codes, largest_code(fmt) | (1 << fmt.ignored_low_bits) - 1)
     if fmt.bits > fmt.magnitude_bits:  # the sign, or the bit that UE4M3 ignores
@@ -68,15 +74,12 @@ def random_codes(rng: np.random.Generator, fmt: Format, shape: tuple[int, ...], 
     return codes.astype(code_dtype(fmt))
 
 
-def _sprinkle(rng: np.random.Generator, codes: np.ndarray, fmt: Format) -> None:
+def _add_specials(rng: np.random.Generator, codes: np.ndarray, fmt: Format) -> None:
     """Put an infinity, a NaN or a zero into about a third of the rows."""
     sign = 1 << (fmt.bits - 1) if fmt.signed else 0
-    specials = [
-        0,
-        sign,
-        fmt.nan_code,
-        *[fmt.infinity_code, fmt.infinity_code | sign] * 3 * (fmt.specials == "ieee"),
-    ]
+    specials = [0, sign, fmt.nan_code]
+    if fmt.specials == "ieee":
+        specials += [fmt.infinity_code, fmt.infinity_code | sign] * _INFINITY_WEIGHT
     chosen = rng.random(codes.shape) < 0.3 / codes.shape[-1]
     codes[chosen] = rng.choice(specials, int(chosen.sum()))
 
@@ -84,12 +87,14 @@ def _sprinkle(rng: np.random.Generator, codes: np.ndarray, fmt: Format) -> None:
 def _near_special(rng: np.random.Generator, codes: np.ndarray, fmt: Format) -> None:
     """Make a code or two of each row differ in one bit from a NaN, an infinity or a zero."""
     chosen = rng.random(codes.shape) < min(0.5, 1.5 / codes.shape[-1])
-    specials = [0, fmt.nan_code, *[fmt.infinity_code] * (fmt.specials == "ieee")]
+    specials = [0, fmt.nan_code]
+    if fmt.specials == "ieee":
+        specials.append(fmt.infinity_code)
     codes[chosen] = one_bit_off(rng, rng.choice(specials, int(chosen.sum())), fmt.bits)
 
 
-def _keep_a_few(rng: np.random.Generator, a: Operand, b: Operand) -> None:
-    """One product, or one in each group of 16, is all that is not zero, so nothing hides its exponent or low bits."""
+def _keep_lone_products(rng: np.random.Generator, a: Operand, b: Operand) -> None:
+    """Zero all products but one, or but one in each group of 16, so that nothing hides its exponent or low bits."""
     length = a.codes.shape[-1]
     span = int(rng.choice([min(16, length), length]))
     kept = np.arange(length) % span == rng.integers(span, size=length).repeat(span)[:length]
@@ -100,12 +105,11 @@ def _keep_a_few(rng: np.random.Generator, a: Operand, b: Operand) -> None:
         a.codes[..., ~kept & zero_in_a] = b.codes[..., ~kept & ~zero_in_a] = 0
 
 
-def _fill_the_sum(rng: np.random.Generator, codes: np.ndarray, fmt: Format) -> None:
-    """One sign, one exponent and mostly large fractions, so that the adders' top bits count."""
+def _make_one_sign(rng: np.random.Generator, codes: np.ndarray, fmt: Format) -> None:
+    """Give all codes one sign, one exponent and mostly large fractions, so that the adders' top bits count."""
     below = fmt.fraction_bits + fmt.ignored_low_bits
-    codes[:] = (
-        rng.integers(1 << below, size=codes.shape) | rng.integers(1 << below) | int(codes.flat[0]) >> below << below
-    )
+    sign_and_exponent = int(codes.flat[0]) >> below << below
+    codes[:] = rng.integers(1 << below, size=codes.shape) | rng.integers(1 << below) | sign_and_exponent
     if fmt.specials != "ieee":  # the top exponent may hold a NaN
         codes[codes & (1 << fmt.magnitude_bits) - 1 > largest_code(fmt)] -= 1
 
@@ -115,7 +119,7 @@ def valid_nibbles(datapath: Datapath) -> tuple[int, ...]:
 
 
 def random_metadata(rng: np.random.Generator, datapath: Datapath, shape: tuple[int, ...]) -> np.ndarray:
-    """For stored elements of that shape."""
+    """Valid metadata for an array of stored elements with this shape."""
     arithmetic = datapath.arithmetic
     nibbles = shape[-1] * arithmetic.element_bits // (2 * SPARSE_UNIT_BITS[arithmetic.family])
     return rng.choice(valid_nibbles(datapath), (*shape[:-1], nibbles)).astype(np.uint8)
@@ -130,7 +134,7 @@ def random_product(
     mode: Mode | None = None,
     flavour: str | None = None,
 ) -> Product:
-    """One job of the shape (M, N, stored K)."""
+    """Draw one product of the shape (M, N, stored K)."""
     m, n, k = shape
     choices = modes(datapath.arithmetic)
     mode = mode or choices[rng.integers(len(choices))]
@@ -140,8 +144,8 @@ def random_product(
 
     def draw(fmt: Format, shape: tuple[int, ...]) -> np.ndarray:
         codes = random_codes(rng, fmt, shape, exponents)
-        if rework := {"special": _sprinkle, "near_special": _near_special, "one_sign": _fill_the_sum}.get(flavour):
-            rework(rng, codes, fmt)
+        if adjust := {"special": _add_specials, "near_special": _near_special, "one_sign": _make_one_sign}.get(flavour):
+            adjust(rng, codes, fmt)
         return codes
 
     def operand(fmt: Format, rows: int, length: int) -> Operand:
@@ -156,7 +160,7 @@ def random_product(
     if sparse:
         a = replace(a, metadata=random_metadata(rng, datapath, a.codes.shape))
     if flavour == "lone":
-        _keep_a_few(rng, a, b)
+        _keep_lone_products(rng, a, b)
     if flavour == "cancel_pairs":
         a.codes[..., 1::2] = a.codes[..., : k - 1 : 2] ^ 1 << (mode.a.bits - 1)
         b.codes[..., 1::2] = b.codes[..., : b.k - 1 : 2]
@@ -165,7 +169,7 @@ def random_product(
     c[rng.random(c.shape) < (0.6 if exponents == "tiny" else 0.15)] &= (1 << mode.result.fraction_bits) - 1
     c[rng.random(c.shape) < (0.5 if flavour == "lone" else 0.15)] = 0
     if flavour == "special":
-        _sprinkle(rng, c[..., None], mode.result)
+        _add_specials(rng, c[..., None], mode.result)
     if flavour == "near_special":
         _near_special(rng, c[..., None], mode.result)
     if flavour == "cancel_c":
@@ -175,24 +179,16 @@ def random_product(
 
 
 def directed_products(datapath: Datapath, m: int, n: int, *, sparse: bool = False) -> Iterator[Product]:
-    """For each format, the largest sums of either sign, each class of C under products of zero, and odd scales."""
+    """Yield the largest sums of either sign, each class of C under zero products and odd scales, in each format."""
     rng = np.random.default_rng(0)
     arithmetic = datapath.arithmetic
-    lists = (arithmetic.formats, arithmetic.scale_formats, arithmetic.result_formats)
-    for index in range(max(map(len, lists))):
-        fmt, scale, result = (
-            lists[0][index % len(lists[0])],
-            lists[1][index % len(lists[1])],
-            lists[2][index % len(lists[2])],
-        )
-        base = random_product(
-            rng,
-            datapath,
-            (m, n, datapath.k),
-            sparse=sparse,
-            mode=Mode(fmt, fmt, scale, result),
-            flavour="typical",
-        )
+    choices = (arithmetic.formats, arithmetic.scale_formats, arithmetic.result_formats)
+    for index in range(max(map(len, choices))):
+        fmt = arithmetic.formats[index % len(arithmetic.formats)]
+        scale = arithmetic.scale_formats[index % len(arithmetic.scale_formats)]
+        result = arithmetic.result_formats[index % len(arithmetic.result_formats)]
+        mode = Mode(fmt, fmt, scale, result)
+        base = random_product(rng, datapath, (m, n, datapath.k), sparse=sparse, mode=mode, flavour="typical")
         largest, sign = largest_code(fmt), 1 << (fmt.bits - 1)
         cases = [
             (largest, largest, 1.0),

@@ -38,7 +38,8 @@ def keeps_every_beat(make: Callable[[], Part], capacity: int, latency: int, m: A
 
     inside = new_signal(_COUNT_BITS, "inside")
     m.d.sync += inside.eq(inside + entering - leaving)
-    properties.prove("never_repeats", ~part.o.valid | (inside + part.i.valid * (latency == 0) >= per_output))
+    available = inside + part.i.valid if latency == 0 else inside
+    properties.prove("never_repeats", ~part.o.valid | (available >= per_output))
     properties.prove("never_overfills", inside <= capacity)
 
     marked, stored, ahead = new_signal(1, "marked"), new_signal(_BITS, "stored"), new_signal(_COUNT_BITS, "ahead")
@@ -57,12 +58,13 @@ def keeps_every_beat(make: Callable[[], Part], capacity: int, latency: int, m: A
     properties.cover("takes_and_gives_at_once", entering & transfers(part.o))
 
 
+def _proof(name: str, make: Callable[[], Part], *, capacity: int, latency: int) -> Proof:
+    return Proof(name, partial(keeps_every_beat, make, capacity, latency), depth=10)
+
+
 PROOFS = [
-    Proof(name, partial(keeps_every_beat, make, capacity, latency), depth=10)
-    for name, make, capacity, latency in (
-        ("skid_buffer", partial(SkidBuffer, _BITS), 1, 0),
-        ("pipeline", partial(DelayLine, 3), 4, 3),
-        ("queue", partial(Queue, _BITS, 3), 3, 1),
-        ("gather", partial(Gather, _BITS, 3), 3, 1),
-    )
+    _proof("skid_buffer", partial(SkidBuffer, _BITS), capacity=1, latency=0),
+    _proof("pipeline", partial(DelayLine, 3), capacity=4, latency=3),
+    _proof("queue", partial(Queue, _BITS, 3), capacity=3, latency=1),
+    _proof("gather", partial(Gather, _BITS, 3), capacity=3, latency=1),
 ]

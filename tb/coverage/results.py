@@ -12,7 +12,7 @@ GOAL_PERCENT = {"bins": 100, "lines": 95, "toggles": 95}
 class Figure:
     hit: NonNegativeInt
     total: NonNegativeInt
-    """Without the excluded points."""
+    """The total leaves out the excluded points."""
     excluded: NonNegativeInt
     percent: float
     goal_percent: int

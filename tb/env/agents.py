@@ -15,6 +15,10 @@ from ..sim.pins import StreamPins, WireError, current_cycle, read_known
 from .checker import Observed
 from .ledger import Ledger, Request, TestSpec
 
+_LONGEST_BURST_CYCLES = 20
+_PAUSE_CHANCE = 0.4
+_DRAINING_PAUSE_CHANCE = 0.2
+
 
 @dataclass
 class Context:
@@ -25,7 +29,7 @@ class Context:
     spec: TestSpec
     ledger: Ledger
     in_reset: bool = True
-    """Changed on falling edges only, so every driver sees it at the same rising one."""
+    """It changes on falling edges only, so every driver sees it at the same rising one."""
     holding: bool = False
     """No output is taken, whatever the test's pattern."""
 
@@ -38,11 +42,13 @@ def pauses(pattern: str, random: Random, fill_cycles: int = 0) -> Iterator[bool]
     """Whether to hold off, cycle by cycle."""
     while True:
         if pattern == "bursts":
-            yield from [False] * random.randint(1, 20) + [True] * random.randint(1, 20)
+            yield from [False] * random.randint(1, _LONGEST_BURST_CYCLES)
+            yield from [True] * random.randint(1, _LONGEST_BURST_CYCLES)
         elif pattern == "long":
-            yield from [True] * fill_cycles + [random.random() < 0.2 for _ in range(random.randint(1, 3) * fill_cycles)]
+            yield from [True] * fill_cycles
+            yield from [random.random() < _DRAINING_PAUSE_CHANCE for _ in range(random.randint(1, 3) * fill_cycles)]
         else:
-            yield pattern == "random" and random.random() < 0.4
+            yield pattern == "random" and random.random() < _PAUSE_CHANCE
 
 
 class BeatItem(uvm_sequence_item):
@@ -169,7 +175,7 @@ class ProtocolChecker:
 
 
 class StreamMonitor(uvm_monitor):
-    """Passive: all that the scoreboard and the coverage know comes from the wires."""
+    """The monitor is passive, so all that the scoreboard and the coverage know comes from the wires."""
 
     def __init__(self, name: str, parent: Any, context: Context, pins: StreamPins) -> None:
         super().__init__(name, parent)

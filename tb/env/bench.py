@@ -22,7 +22,7 @@ from .proof import Proof
 from .sizes import MutationSizes, Settings, SynthesisSizes
 
 Trace = dict[str, list[int]]
-"""For each stream, the cycle of each handshake."""
+"""The cycle of each handshake on each stream."""
 
 _PIPELINE_FILLS = 3
 
@@ -142,7 +142,7 @@ class Bench(ABC):
     def random(self, rng: np.random.Generator, transactions: int) -> Stimulus: ...
 
     def flood(self, rng: np.random.Generator, transactions: int) -> Stimulus:
-        """More work than the design can hold."""
+        """Stimulus with more work than the design can hold."""
         return self.random(rng, transactions)
 
     @abstractmethod

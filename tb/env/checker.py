@@ -12,7 +12,7 @@ from ..sim.payload import Beat
 from .ulps import FLOATS
 
 Model = Callable[[str, Beat], Iterable[tuple[str, Beat]]]
-"""Given each beat that a monitor saw go in, with its stream: the beats that must come out, with theirs."""
+"""It takes each beat that goes in, after its stream's name, and gives the beats that must come out, likewise."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Mismatch(Exception):
 
 
 class Checker(ABC):
-    """Made anew at each reset."""
+    """Judges the handshakes of a design. A new one is made at each reset."""
 
     ulps: int | None = None
     """The error to accept in rounded results; None compares their bits."""
@@ -99,7 +99,7 @@ class Reply:
     stream: str
     beat: Beat
     delay_cycles: int = 1
-    """From the handshake that caused it to its first offer; at least 1. Replies go out in the order they fall due."""
+    """The cycles from its cause to its first offer, at least 1. Replies go out in the order in which they fall due."""
 
 
 Peer = Callable[[Observed], Iterable[Reply]]

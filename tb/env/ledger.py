@@ -4,7 +4,7 @@ import pickle
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from ...rtl.toolkit.ports import StreamPort
 from .bench import Bench, Trace
@@ -62,6 +62,16 @@ class Request:
     functional_coverage: bool = True
 
 
+class Toggled(NamedTuple):
+    """Masks of a wire's bits."""
+
+    rose: int = 0
+    fell: int = 0
+
+    def merged(self, other: "Toggled") -> "Toggled":
+        return Toggled(self.rose | other.rose, self.fell | other.fell)
+
+
 @dataclass
 class Ledger:
     """One test's counts. A test that leaves none has not passed, whatever cocotb says."""
@@ -75,8 +85,8 @@ class Ledger:
     failure: str | None = None
     handshakes: Trace = field(default_factory=dict)
     coverage: dict[str, dict[str, int]] = field(default_factory=dict)
-    toggles: dict[str, tuple[int, int]] = field(default_factory=dict)
-    """For each port, the bits that rose and the bits that fell."""
+    toggles: dict[str, Toggled] = field(default_factory=dict)
+    """The bits of each port that have changed."""
 
     def save(self) -> None:
         Path(f"{self.test}.ledger").write_bytes(pickle.dumps(self))

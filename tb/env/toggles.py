@@ -7,6 +7,7 @@ from pyuvm import uvm_component
 
 from ..sim.pins import StreamPins, WireError, read_known
 from .agents import Context
+from .ledger import Toggled
 
 
 class ToggleCounter(uvm_component):
@@ -39,6 +40,6 @@ class ToggleCounter(uvm_component):
                 values[signal.name], record = int.from_bytes(record[: signal.bytes], "little"), record[signal.bytes :]
         toggles = self.context.ledger.toggles
         for name, value in values.items():
-            before, (rose, fell) = self._previous.get(name, value), toggles.get(name, (0, 0))
-            toggles[name] = (rose | value & ~before, fell | before & ~value)
+            before = self._previous.get(name, value)
+            toggles[name] = toggles.get(name, Toggled()).merged(Toggled(rose=value & ~before, fell=before & ~value))
         self._previous |= values

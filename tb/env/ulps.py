@@ -16,7 +16,7 @@ class Floats:
     per_element: int = 1
 
     def distance(self, wanted: int, got: int) -> int | None:
-        """The largest among the element's numbers; None if they are of different kinds, or an unused bit differs."""
+        """The largest distance among the element's numbers, or None if a kind or an unused bit differs."""
         bits, worst = self.format.bits, 0
         for _ in range(self.per_element):
             (wanted, wanted_code), (got, got_code) = divmod(wanted, 1 << bits), divmod(got, 1 << bits)
@@ -27,7 +27,7 @@ class Floats:
 
 
 def ulp_distance(a: int, b: int, fmt: Format) -> int | None:
-    """For codes of an IEEE-like format. Both zeros are one value, as are all NaNs.
+    """The steps between two codes of an IEEE-like format. Both zeros are one value, as are all NaNs.
 
     No finite number is near an infinity or a NaN, though their codes are neighbours: that gives None.
     """

@@ -11,7 +11,9 @@ def field_lines(signal: PayloadSignal, name: str, start: int = 0) -> list[str]:
     ends = [field.offset for field in signal.fields[1:]] + [signal.bits]
     for field, end in zip(signal.fields, ends, strict=True):
         shape = "".join(f"[{length}]" for length in field.shape)
-        size = f"{field.element_bits} bit" + "s" * (field.element_bits > 1) + " each" * bool(shape)
+        size = f"{field.element_bits} bits" if field.element_bits > 1 else f"{field.element_bits} bit"
+        if shape:
+            size += " each"
         rows.append((field.offset, end, f"{field.name}{shape}, {size}"))
     if signal.port_bits > signal.bits:
         rows.append((signal.bits, signal.port_bits, "padding: ignored on inputs, 0 on outputs"))

@@ -13,7 +13,7 @@ FALSE, TRUE = 0, 1
 @dataclass(frozen=True)
 class Circuit:
     inputs: dict[str, list[int]]
-    """For each port, the literal of each bit."""
+    """The literal of each bit of each port."""
     outputs: dict[str, list[int]]
     free: list[int]
     """Every input, those that stand for an undefined value included."""
@@ -25,7 +25,7 @@ class Circuit:
 
     @classmethod
     def read(cls, aiger: str) -> "Circuit":
-        """From Yosys's `write_aiger -ascii -symbols`."""
+        """Read the output of Yosys's `write_aiger -ascii -symbols`."""
         lines = iter(aiger.splitlines())
         nodes, *counts = map(int, next(lines).split()[1:6])
         free, latches, outputs, gates = ([[*map(int, next(lines).split())] for _ in range(n)] for n in counts)
@@ -66,8 +66,8 @@ class Circuit:
     def _drivers(self) -> dict[int, tuple[int, int, int]]:
         return {gate[0]: gate for gate in self.gates}
 
-    def feeding(self, literals: Iterable[int]) -> "Circuit":
-        """Just the gates that these come from, with the registers that they read as inputs. Gates must be in order."""
+    def cone_of(self, literals: Iterable[int]) -> "Circuit":
+        """The cone of these literals, with the registers that it reads as inputs. Gates must be in order."""
         cone, waiting = {FALSE}, list(literals)
         while waiting:
             if (node := waiting.pop() & ~1) not in cone:
@@ -98,7 +98,7 @@ class Graph:
         self.next_state[self._last] = FALSE
         return self._last
 
-    def both(self, a: int, b: int) -> int:
+    def and_(self, a: int, b: int) -> int:
         if a < b:
             a, b = b, a
         if b == FALSE or a ^ b == 1:
@@ -112,14 +112,14 @@ class Graph:
     def any(self, literals: Iterable[int]) -> int:
         none = TRUE
         for literal in literals:
-            none = self.both(none, literal ^ 1)
+            none = self.and_(none, literal ^ 1)
         return none ^ 1
 
-    def choose(self, condition: int, then: int, otherwise: int) -> int:
-        return self.any([self.both(condition, then), self.both(condition ^ 1, otherwise)])
+    def mux(self, condition: int, then: int, otherwise: int) -> int:
+        return self.any([self.and_(condition, then), self.and_(condition ^ 1, otherwise)])
 
-    def differ(self, a: int, b: int) -> int:
-        return self.choose(a, b ^ 1, b)
+    def xor(self, a: int, b: int) -> int:
+        return self.mux(a, b ^ 1, b)
 
     def copy(self, circuit: Circuit, sources: Mapping[int, int]) -> list[int]:
         """Add `circuit` on these inputs and registers. The result gives each of its literals' place here."""
@@ -127,7 +127,7 @@ class Graph:
         for literal, source in sources.items():
             place[literal], place[literal + 1] = source, source ^ 1
         for out, a, b in circuit.gates:
-            place[out] = gate = self.both(place[a], place[b])
+            place[out] = gate = self.and_(place[a], place[b])
             place[out + 1] = gate ^ 1
         return place
 

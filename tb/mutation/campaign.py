@@ -9,7 +9,7 @@ from ..env.bench import Bench
 from ..env.ledger import Request, TestSpec, matching_tests
 from ..sim.cache import cached_json
 from .builds import modules_of_other_blocks
-from .equivalence import Answer, prove_in_block, prove_in_module, prove_in_pipeline
+from .equivalence import ProofAnswer, prove_in_block, prove_in_module, prove_in_pipeline
 from .netlist import Mutated, Mutation, apply, draw
 from .trial import run_trials
 
@@ -19,7 +19,7 @@ _LONG_RUNS = {"random_idle_none_stall_bursts": 16, "random_idle_none_stall_none"
 _MODULE_SHARE, _PIPELINE_SHARE, _BLOCK_SHARE = 1 / 4, 1 / 4, 1 / 2
 
 Outcome = Literal["killed", "killed_later", "equivalent", "survived"]
-Attempt = Callable[[Mutated, Mutation, float], Answer]
+Attempt = Callable[[Mutated, Mutation, float], ProofAnswer]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,11 +85,11 @@ def run_campaign(job: Campaign) -> list[MutantResult]:
     return sorted(results, key=lambda result: result.mutation.number)
 
 
-def _cached_proof(attempt: Attempt, design: Mutated, mutation: Mutation, seconds: float) -> Answer:
+def _cached_proof(attempt: Attempt, design: Mutated, mutation: Mutation, seconds: float) -> ProofAnswer:
     """A proof does not depend on the bench, so work on the stimulus need not wait for it again."""
 
     prover = [
         Path(__file__).with_name(f"{name}.py").read_text() for name in ("aig", "miter", "unrolling", "equivalence")
     ]
     inputs = (attempt.__name__, design.rtlil, design.streams, mutation.number, seconds, prover)
-    return Answer(*cached_json("equivalence", inputs, lambda: attempt(design, mutation, seconds)))
+    return ProofAnswer(*cached_json("equivalence", inputs, lambda: attempt(design, mutation, seconds)))

@@ -31,41 +31,41 @@ _SIMPLIFY = "scleanup; &get; &scorr -C 100; &put"
 _PROVED = ("Property proved", "Networks are equivalent", "UNSATISFIABLE")
 
 
-class Answer(NamedTuple):
+class ProofAnswer(NamedTuple):
     equivalent: bool
     reason: str
 
 
-def prove_in_module(design: Mutated, mutation: Mutation, seconds: float) -> Answer:
+def prove_in_module(design: Mutated, mutation: Mutation, seconds: float) -> ProofAnswer:
     """The cheap proofs, which let the module's inputs be anything."""
     circuit, prover = _circuit(design.rtlil, mutation.module, alone=True), _Prover(seconds)
     graph, differences = miter(circuit, mutation.number, any_state=True)
     if prover.never_true(graph, graph.any(differences.values())):
-        return Answer(True, "in any state of its module")
+        return ProofAnswer(True, "in any state of its module")
     if circuit.next_state and prover.never_true(*unrolled_miter(circuit, mutation.number)):
-        return Answer(True, "through its module's pipeline")
+        return ProofAnswer(True, "through its module's pipeline")
     if circuit.next_state and prover.never_differs(circuit, mutation.number):
-        return Answer(True, "in every reachable state of its module")
-    return Answer(False, "not proved in time")
+        return ProofAnswer(True, "in every reachable state of its module")
+    return ProofAnswer(False, "not proved in time")
 
 
-def prove_in_pipeline(design: Mutated, mutation: Mutation, seconds: float) -> Answer:
+def prove_in_pipeline(design: Mutated, mutation: Mutation, seconds: float) -> ProofAnswer:
     graph, difference = unrolled_miter(_circuit(design.rtlil, design.top, alone=False), mutation.number)
     proved = _Prover(seconds).never_true(graph, difference)
-    return Answer(proved, "through the block's pipeline" if proved else "not proved in time")
+    return ProofAnswer(proved, "through the block's pipeline" if proved else "not proved in time")
 
 
-def prove_in_block(design: Mutated, mutation: Mutation, seconds: float) -> Answer:
+def prove_in_block(design: Mutated, mutation: Mutation, seconds: float) -> ProofAnswer:
     circuit = _circuit(design.rtlil, design.top, alone=False)
     proved = _Prover(seconds).never_differs(circuit, mutation.number, design.streams.values())
     if proved is None:
-        return Answer(False, "not proved in time")
-    return Answer(proved, "in every reachable state of the block" if proved else "some input tells it apart")
+        return ProofAnswer(False, "not proved in time")
+    return ProofAnswer(proved, "in every reachable state of the block" if proved else "some input tells it apart")
 
 
 @lru_cache(maxsize=8)
 def _circuit(rtlil: str, module: str, *, alone: bool) -> Circuit:
-    cut = [_CUT_OUT.format(module=module, select=SELECT)] * alone
+    cut = [_CUT_OUT.format(module=module, select=SELECT)] if alone else []
     script = "; ".join(["read_rtlil mutants.il", *cut, f"hierarchy -top {module}", _LOWER])
 
     def lower(folder: Path) -> None:
@@ -106,20 +106,20 @@ class _Prover:
             ).stdout  # fmt: skip
 
     def never_true(self, graph: Graph, literal: int) -> bool:
-        """In a graph with no registers."""
+        """The graph must have no registers."""
         return literal == FALSE or "UNSATISFIABLE" in self.abc(graph.aiger([literal]), "iprove")
 
     def never_differs(self, circuit: Circuit, number: int, streams: Collection[StreamPort] = ()) -> bool | None:
-        """None if time runs out. Random inputs say which registers to part, and each counterexample adds another."""
+        """It is None if time runs out. Random inputs, then counterexamples, choose the registers to duplicate."""
         everything = set(circuit.register_names.values())
-        graph, differences = miter(circuit, number, apart=everything, watch_all=True, streams=streams)
-        apart: set[str] = set()
+        graph, differences = miter(circuit, number, duplicated=everything, watch_all=True, streams=streams)
+        duplicated: set[str] = set()
         log = self.abc(graph.aiger(list(differences.values())), "sim3 -a -F 100 -W 4 -R 2") if differences else ""
         while PORTS not in (failed := [list(differences)[index] for index in _failed_outputs(log)]):
             if self.seconds_left <= 0:
                 return None
-            apart.update(failed)
-            graph, differences = miter(circuit, number, apart=apart, streams=streams)
+            duplicated.update(failed)
+            graph, differences = miter(circuit, number, duplicated=duplicated, streams=streams)
             if not differences:
                 return True
             aiger = graph.aiger(list(differences.values()))

@@ -25,7 +25,7 @@ LOG_FILE, STATUS_FILE = "sim.log", "status"
 _WALL_LIMIT_S = 900
 
 
-def _become_a_mutant() -> None:
+def _fork_for_each_mutant() -> None:
     """Returns in each child, which then goes on as an ordinary run in the folder named after its place."""
     runs = read_request()
     parent = os.getpid()
@@ -51,5 +51,5 @@ def _become_a_mutant() -> None:
 
 
 if cocotb.is_simulation:
-    _become_a_mutant()
+    _fork_for_each_mutant()
     globals().update(vars(import_module(f"{environment.__package__}.tests")))

@@ -20,15 +20,15 @@ def miter(
     number: int,
     *,
     any_state: bool = False,
-    apart: Collection[str] = (),
+    duplicated: Collection[str] = (),
     watch_all: bool = False,
     streams: Collection[StreamPort] = (),
 ) -> tuple[Graph, dict[str, int]]:
     """The graph, and a literal that is true on a difference for `PORTS` and for each register that can have one.
 
-    Only the registers named in `apart` exist twice. The two designs share the others, which is sound as long as
+    Only the registers named in `duplicated` exist twice. The two designs share the others, which is sound as long as
     none of them is ever given two different next values, and keeps what a prover sees close to the mutation.
-    `watch_all` compares the parted registers too. With `any_state` the registers are free inputs.
+    `watch_all` compares the duplicated registers too. With `any_state` the registers are free inputs.
     With `streams`, senders keep to the protocol, and a payload counts only while it is valid.
     """
     graph = Graph()
@@ -37,15 +37,15 @@ def miter(
     for literal in circuit.inputs.get("rst", []):  # as free as before, but rare under random inputs
         sources[literal] = graph.any(graph.new_input() for _ in range(_RESET_RARITY_BITS)) ^ 1
     waiting = {port: _keep_offers(graph, circuit, port, sources) for port in streams if port.is_input}
-    twins = {literal: graph.new_register() for literal, name in circuit.register_names.items() if name in apart}
+    twins = {literal: graph.new_register() for literal, name in circuit.register_names.items() if name in duplicated}
     original = graph.copy(circuit, sources | selecting(circuit, 0))
     mutant = graph.copy(circuit, sources | twins | selecting(circuit, number))
     for port, register in waiting.items():
         offered, taken = original[circuit.inputs[port.valid][0]], original[circuit.outputs[port.ready][0]]
-        graph.next_state[register] = graph.both(offered, graph.any([taken, sources[circuit.inputs["rst"][0]]]) ^ 1)
+        graph.next_state[register] = graph.and_(offered, graph.any([taken, sources[circuit.inputs["rst"][0]]]) ^ 1)
 
     def differ(literals: Iterable[int]) -> int:
-        return graph.any(graph.differ(original[literal], mutant[literal]) for literal in literals)
+        return graph.any(graph.xor(original[literal], mutant[literal]) for literal in literals)
 
     watched = defaultdict(list)
     for literal, following in circuit.next_state.items():
@@ -61,7 +61,7 @@ def miter(
         if not port.is_input
         for signal in port.signals
     }
-    at_ports = graph.any(graph.both(valid.get(name, TRUE), differ(bits)) for name, bits in circuit.outputs.items())
+    at_ports = graph.any(graph.and_(valid.get(name, TRUE), differ(bits)) for name, bits in circuit.outputs.items())
     differences = {PORTS: at_ports} | {name: differ(bits) for name, bits in watched.items()}
     return graph, {name: literal for name, literal in differences.items() if literal != FALSE}
 
@@ -73,5 +73,5 @@ def _keep_offers(graph: Graph, circuit: Circuit, port: StreamPort, sources: dict
     sources[valid] = graph.any([waiting, sources[valid]])
     for literal in (bit for signal in port.signals for bit in circuit.inputs[signal.name]):
         held = graph.new_register()
-        graph.next_state[held] = sources[literal] = graph.choose(waiting, held, sources[literal])
+        graph.next_state[held] = sources[literal] = graph.mux(waiting, held, sources[literal])
     return waiting

@@ -15,6 +15,7 @@ from ..sim.verilog import TIMESCALE, Verilog
 SELECT = "mutant"
 """The input that picks a mutation by its number. Zero picks none."""
 SELECT_BITS = 16
+_SPARE_CANDIDATES = 20
 
 # `proc` leaves the address and data of an idle write port undefined, which would hide a fault in its enable.
 _OPTIMISE = (
@@ -23,7 +24,7 @@ _OPTIMISE = (
 )
 # A memory cell has pins for read registers that these designs do not use.
 _NOT_LOGIC = ("CLK", "RD_CLK", "WR_CLK", "RD_ARST", "RD_SRST", "RD_EN")
-_FORMULAS = {
+_DESCRIPTIONS = {
     "inv": "inverted",
     "const0": "stuck at 0",
     "const1": "stuck at 1",
@@ -85,9 +86,8 @@ def draw(design: Verilog, numbers: range, seed: int, leave_out: str = "") -> tup
     modules = json.loads((optimised / "netlist.json").read_text())["modules"]
     cells = " ".join(f"{name}/t:$*" for name in sorted(_reachable(modules, design.top, leave_out)))
     # More than are needed, since some will be on clocks or will tie a constant to itself.
-    listing = (
-        f"read_rtlil netlist.il; mutate -list {2 * len(numbers) + 20} -seed {seed % (1 << 31)} -o list.txt {cells}"
-    )
+    count = 2 * len(numbers) + _SPARE_CANDIDATES
+    listing = f"read_rtlil netlist.il; mutate -list {count} -seed {seed % (1 << 31)} -o list.txt {cells}"
 
     def list_mutations(folder: Path) -> None:
         (folder / "netlist.il").write_text(netlist)
@@ -122,7 +122,7 @@ def _describe(number: int, module: Any, options: dict[str, str]) -> Mutation:
     cell = module["cells"][options["cell"]]
     pin = f"{options['port']}[{options['portbit']}] of {cell['type']}"
     line = re.search(r":(\d+)\.", cell["attributes"].get("src", ""))
-    description = f"{pin}{f' on line {line[1]}' if line else ''} {_FORMULAS[options['mode']].format(**options)}"
+    description = f"{pin}{f' on line {line[1]}' if line else ''} {_DESCRIPTIONS[options['mode']].format(**options)}"
     keys = ("mode", "module", "cell", "port", "portbit", "ctrlbit")
     command = f"mutate -ctrl {SELECT} {SELECT_BITS} {number} "
     command += " ".join(f"-{key} {options[key]}" for key in keys if key in options)
@@ -147,8 +147,9 @@ def _net(module: Any, cell: Any, bit: int | str) -> str:
     reached = pins(cell, "output")
     while not (named := [names[each] for each in reached if each in names]):
         further = [pins(other, "output") for other in module["cells"].values() if pins(other, "input") & reached]
-        if reached == (reached := reached.union(*further)):
+        if reached.issuperset(set().union(*further)):
             return "unnamed"
+        reached = reached.union(*further)
     return f"towards {min(named).partition('[')[0]}"
 
 

@@ -2,7 +2,7 @@
 
 A *stage* is a register that stands still in a stall and lies on no loop. What it holds follows from what the inputs
 and the other registers were at the last few advances, so the miter leaves those free and computes the stages.
-If neither an output nor the next value of another register can then differ, no run tells the two designs apart,
+If neither an output nor the next value of another register can then differ, no run tells the two designs duplicated,
 unless it shows what the stages held at power-up.
 """
 
@@ -28,7 +28,7 @@ def unrolled_miter(circuit: Circuit, number: int) -> tuple[Graph, int]:
     free: dict[tuple[int, int], int] = defaultdict(graph.new_input)
 
     def values(now: Circuit, before: Circuit, literals: list[int], age: int) -> list[int]:
-        cone = now.feeding(literals)
+        cone = now.cone_of(literals)
         needed = [source for source in cone.free if source in stages]
         earlier = values(before, before, [before.next_state[each] for each in needed], age + 1) if needed else []
         sources = {source: free[source, age] for source in cone.free if source not in stages}
@@ -40,7 +40,7 @@ def unrolled_miter(circuit: Circuit, number: int) -> tuple[Graph, int]:
         return outputs + [following for register, following in design.next_state.items() if register not in stages]
 
     original, mutant = (values(now, before, watched(now), 0) for now, before in zip(designs, moving, strict=True))
-    return graph, graph.any(map(graph.differ, original, mutant))
+    return graph, graph.any(map(graph.xor, original, mutant))
 
 
 def _held(circuit: Circuit) -> set[int]:

@@ -27,19 +27,21 @@ from .gemm import relative_error
 from .gemm_operands import require_floats
 from .products import ENGINES
 
+_FEWEST_KEYS = 512
+
 
 class AttentionResult(BaseModel):
     model_config = ConfigDict(frozen=True, arbitrary_types_allowed=True)
 
     out: np.ndarray = Field(exclude=True, repr=False)
-    """float32, with the leading axes of Q and the last of V."""
+    """It is float32, with the leading axes of Q and the last of V."""
     relative_error: list[float]
-    """For each head: Frobenius, against dense attention in float64."""
+    """Each head's error in the Frobenius norm, against dense attention in float64."""
     causal: bool
     sparse: bool
     on: str
     cycles: int | None
-    """Of all heads, one after another, loading included."""
+    """The cycles of all heads, one after another, with their loading."""
     output: Path | None
 
 
@@ -107,7 +109,7 @@ def _checked_heads(arrays: Mapping[str, np.ndarray]) -> list[np.ndarray]:
 def _fitted(design: Design, head_dim: int, keys: int, sparse: bool) -> AttentionParameters:
     """The block, sized for these tensors. Sizes go up in steps, so that similar inputs share a build."""
     step = design.parameters("attention").score_core.k
-    sizes = {"head_dim": -(-head_dim // step) * step, "max_keys": max(512, 1 << (keys - 1).bit_length())}
+    sizes = {"head_dim": -(-head_dim // step) * step, "max_keys": max(_FEWEST_KEYS, 1 << (keys - 1).bit_length())}
     p = design.parameters("attention", **sizes)
     if p.head_dim < head_dim or p.max_keys < keys:
         raise InputError(

@@ -30,7 +30,7 @@ class ExpResult:
     monotonic: bool
     """No result is below the one before it."""
     sha256: str
-    """Of the results as little-endian FP32, in the order of their inputs."""
+    """The hash of the results as little-endian FP32, in the order of their inputs."""
     mismatches: int | None
     """On RTL, how many results differ from the golden model's."""
 

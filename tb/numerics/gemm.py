@@ -1,8 +1,8 @@
 """`gemm`: quantise two real matrices, multiply them as the tensor core does, and measure what that lost."""
 
+import itertools
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import product as pairs_of
 from math import frexp, hypot, inf, ldexp, nan, sqrt
 from pathlib import Path
 
@@ -39,7 +39,7 @@ class GemmResult(BaseModel):
     model_config = ConfigDict(frozen=True, arbitrary_types_allowed=True)
 
     d: np.ndarray = Field(exclude=True, repr=False)
-    """float32, with the tensor scales applied."""
+    """It is float32, with the tensor scales applied."""
     format: str
     mode: str
     recipe: str | None
@@ -48,7 +48,7 @@ class GemmResult(BaseModel):
     n: int
     k: int
     relative_error: float
-    """Frobenius, against float64, over the outputs that are finite in float64."""
+    """The error in the Frobenius norm against float64, over the outputs that are finite in float64."""
     non_finite: int
     """Outputs that are NaN or infinite."""
     max_error: float | None
@@ -60,6 +60,13 @@ class GemmResult(BaseModel):
     cells: tuple[int, int] | None
     """The rows and columns of the simulated array."""
     output: Path | None
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    format: str
+    error: float
+    d: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -99,7 +106,7 @@ class _Problem:
         a, b = self.a.values, self.b.values
         exact = np.empty((len(a), len(b)))
         with np.errstate(all="ignore"):
-            for rows, columns in pairs_of(*(row_chunks(x.shape, _REFERENCE_CHUNK_ELEMENTS) for x in (a, b))):
+            for rows, columns in itertools.product(*(row_chunks(x.shape, _REFERENCE_CHUNK_ELEMENTS) for x in (a, b))):
                 exact[rows, columns] = a[rows].astype(np.float64) @ b[columns].astype(np.float64).T
         return exact
 
@@ -158,7 +165,7 @@ def gemm(
 
 
 def relative_error(d: np.ndarray, reference: np.ndarray) -> float:
-    """Infinite if D lost a finite output, and NaN if the reference has none."""
+    """The error is infinite if D lost a finite output, and NaN if the reference has none."""
     lost = total = compared = 0.0
     for rows in row_chunks(d.shape):
         finite = np.isfinite(reference[rows])
@@ -169,11 +176,13 @@ def relative_error(d: np.ndarray, reference: np.ndarray) -> float:
         lost, total = hypot(lost, _norm(got - exact)), hypot(total, _norm(exact))
     if not compared:
         return nan
-    return lost / total if total else inf if lost else 0.0
+    if not total:
+        return inf if lost else 0.0
+    return lost / total
 
 
 def _norm(values: np.ndarray) -> float:
-    """Scaled first, so that no square overflows or vanishes."""
+    """The values are scaled first, so that no square overflows or vanishes."""
     largest = float(np.abs(values).max(initial=0))
     return largest * sqrt(np.square(values / largest).sum()) if largest else 0.0
 
@@ -201,9 +210,9 @@ def _matching(a: Matrix, b: Matrix) -> tuple[Matrix, Matrix]:
 
 
 def _search(problem: _Problem, max_error: float, progress: Progress) -> tuple[str, np.ndarray, list[Attempt]]:
-    """Always on the golden model, which gives the RTL's bits without a build for each family."""
+    """The search runs on the golden model, which gives the RTL's bits without a build for each family."""
     tried: list[Attempt] = []
-    best: tuple[float, str, np.ndarray] | None = None
+    best: _Candidate | None = None
     for name in AUTO_FORMATS:
         progress(f"trying {name}")
         try:
@@ -213,13 +222,13 @@ def _search(problem: _Problem, max_error: float, progress: Progress) -> tuple[st
             continue
         error = relative_error(d, problem.reference)
         tried.append(Attempt(name, error))
-        if best is None or error < best[0]:
-            best = error, name, d
+        if best is None or error < best.error:
+            best = _Candidate(name, error, d)
         if error <= max_error:
             break
     if best is None:
         raise InputError(f"no format can run: {tried[0].note}")
-    return best[1], best[2], tried
+    return best.format, best.d, tried
 
 
 def _scaled(sums: np.ndarray, scale: float) -> np.ndarray:

@@ -47,7 +47,7 @@ _SCHEMES = _NARROWEST_FIRST | {
 
 
 def schemes_of(name: str) -> tuple[Scheme, Scheme]:
-    """Those of A and of B, from `NAME` or `NAME,NAME`."""
+    """The schemes of A and of B, from `NAME` or `NAME,NAME`."""
     parts = [part.strip() for part in name.split(",", 1)]
     for part in parts:
         if part not in _SCHEMES:

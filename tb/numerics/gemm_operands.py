@@ -27,9 +27,9 @@ _NAMES_SHOWN = 12
 @dataclass(frozen=True)
 class Matrix:
     values: np.ndarray
-    """[rows, K], in a floating-point type that holds them exactly."""
+    """The values as [rows, K], in a floating-point type that holds them exactly."""
     shape: tuple[int, ...]
-    """As the user gave it."""
+    """The shape that the user gave."""
     stored: Quantised | None = None
     """The codes it came in, if a tensor core can take them as they are."""
 

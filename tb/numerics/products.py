@@ -51,9 +51,8 @@ def on_tensor_core(product: Product, core: TensorCoreParameters, simulator: str)
     beats = tiling.tiles * tiling.steps
     result = run_bulk(design, {"i": tiling.chunks()}, {"o": tiling.tiles}, simulator=simulator, about_cycles=beats)
     utilisation = product.c.size * product.b.k / (core.rows * core.cols * core.k * result.cycles)
-    return RtlProduct(
-        tiling.assemble(result.outputs["o"]["d"]), result.cycles, len(result.handshakes["i"]), utilisation
-    )
+    d = tiling.assemble(result.outputs["o"]["d"])
+    return RtlProduct(d, cycles=result.cycles, beats=len(result.handshakes["i"]), utilisation=utilisation)
 
 
 def on_mac(product: Product, bench: Nvfp4MacBench, simulator: str) -> np.ndarray:

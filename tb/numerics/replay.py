@@ -77,7 +77,7 @@ def replay(
 def _replay_file(job: _Job) -> FileReplay:
     vectors = job.vectors
     count = min(vectors.d.size, job.limit or vectors.d.size)
-    summary = FileReplay(job.path, str(vectors.product.mode), vectors.profile, 0, 0, 0, None)
+    summary = FileReplay(job.path, str(vectors.product.mode), vectors.profile, total=0, matched=0, skipped=0, note=None)
     if vectors.through_mma_sync and job.on != "golden":
         return replace(summary, skipped=count, note="measured through mma.sync, which has no RTL")
     got = np.concatenate([_compute(job, part).reshape(-1) for part in _covering(vectors.product, count)])[:count]
@@ -94,10 +94,15 @@ def _covering(product: Product, outputs: int) -> Iterator[Product]:
     """Whole jobs, then whole rows of the next one, that hold the first `outputs` outputs."""
     _, m, n = product.c.shape
     jobs, rows = divmod(-(-outputs // n), m)
-    for which, height in ((slice(jobs), m * bool(jobs)), (slice(jobs, jobs + 1), rows)):
-        if height:
-            a, b = product.a.select((which, slice(height))), product.b.select(which)
-            yield replace(product, a=a, b=b, c=product.c[which, :height])
+
+    def part(which: slice, height: int) -> Product:
+        a, b = product.a.select((which, slice(height))), product.b.select(which)
+        return replace(product, a=a, b=b, c=product.c[which, :height])
+
+    if jobs:
+        yield part(slice(jobs), m)
+    if rows:
+        yield part(slice(jobs, jobs + 1), rows)
 
 
 def _compute(job: _Job, product: Product) -> np.ndarray:

@@ -50,9 +50,8 @@ def load_vectors(path: Path) -> Vectors:
         vectors = _load_matlab(path) if path.suffix == ".txt" else _load_npz(path)
         arithmetic_for(vectors.profile, vectors.product.mode)
     except InputError as error:
-        if (
-            str(error).removeprefix("cannot read ").startswith((str(path), f"{path.parent}/"))
-        ):  # it already names a file
+        names_a_file = str(error).removeprefix("cannot read ").startswith((str(path), f"{path.parent}/"))
+        if names_a_file:
             raise
         raise InputError(f"{path}: {error}") from error
     return vectors
@@ -62,7 +61,9 @@ def _load_npz(path: Path) -> Vectors:
     arrays = load_arrays(path)
     wanted = ["a", "b", "c", "d", "a_format", "b_format", "d_format", "profile"]
     scaled = {"sa", "sb", "scale_format"}
-    if missing := [key for key in wanted + sorted(scaled) * bool(scaled & arrays.keys()) if key not in arrays]:
+    if scaled & arrays.keys():
+        wanted += sorted(scaled)
+    if missing := [key for key in wanted if key not in arrays]:
         raise InputError(f"it has no {', '.join(missing)}")
     for key in "abcd":
         if arrays[key].ndim != 3:

@@ -1,4 +1,4 @@
-"""JUnit XML, for a CI server to show."""
+"""Writing JUnit XML, for a CI server to show."""
 
 import re
 from collections.abc import Sequence

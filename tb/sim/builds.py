@@ -17,6 +17,7 @@ from .verilog import Verilog
 SIMULATORS = ("icarus", "verilator")
 WAVES_FILE = "dump.vcd"
 LINE_COUNTS_FILE = "coverage.dat"
+_LARGEST_SEED = 2**31 - 2  # Verilator's seeds start at 1
 _ONE_UNIT_BYTES = 20 << 20  # of C++; beyond it, the compiler's memory matters more than its start-up
 
 
@@ -36,20 +37,26 @@ def cocotb_command(simulator: str, design: Verilog, *, seed: int, waves: bool, c
     public = "".join(f'public_flat_rw -module "{design.top}" -var "{name}"\n' for name in design.port_names)
     main = design.around_main((cocotb_config.share_dir / "lib" / "verilator" / "verilator.cpp").read_text())
     flags = ["--vpi", "-LDFLAGS", "-L../cocotb -lcocotbvpi_verilator -Wl,--allow-shlib-undefined"]
+    if waves:
+        flags.append("--trace")
+    if count_lines:
+        flags.append("--coverage-line")
     program = build_verilator(
         design,
         {"ports.vlt": f"`verilator_config\n{public}", "main.cpp": f"// cocotb {version('cocotb')}\n{main}"},
-        flags + ["--trace"] * waves + ["--coverage-line"] * count_lines,
+        flags,
         optimise=design.optimise,
     )
     # Random start values would take branches that no stimulus does.
-    start = ["+verilator+rand+reset+0"] if count_lines else random_start(seed)
-    return [str(program), *start] + ["--trace"] * waves
+    command = [str(program), *(["+verilator+rand+reset+0"] if count_lines else random_start(seed))]
+    if waves:
+        command.append("--trace")
+    return command
 
 
 def random_start(seed: int) -> list[str]:
     """Verilator has no X, so registers start at random values, which also shows up a missing reset."""
-    return ["+verilator+rand+reset+2", f"+verilator+seed+{seed % 0x7FFFFFFE + 1}"]
+    return ["+verilator+rand+reset+2", f"+verilator+seed+{seed % _LARGEST_SEED + 1}"]
 
 
 def _build_icarus(design: Verilog, waves: bool) -> Path:
@@ -57,17 +64,7 @@ def _build_icarus(design: Verilog, waves: bool) -> Path:
 
     def build(folder: Path) -> None:
         (folder / "options.f").write_text("+timescale+1ns/1ps\n")
-        command = [
-            icarus.path,
-            "-g2012",
-            "-f",
-            "options.f",
-            "-o",
-            "sim.vvp",
-            "-s",
-            design.top,
-            *design.write(folder),
-        ]
+        command = [icarus.path, "-g2012", "-f", "options.f", "-o", "sim.vvp", "-s", design.top, *design.write(folder)]
         if waves:
             dump = f'$dumpfile("{WAVES_FILE}"); $dumpvars(0, {design.top});'
             (folder / "waves.v").write_text(f"module bit2rack_waves; initial begin {dump} end endmodule\n")
@@ -78,21 +75,10 @@ def _build_icarus(design: Verilog, waves: bool) -> Path:
 
 
 def build_verilator(design: Verilog, extra_files: Mapping[str, str], flags: Sequence[str], *, optimise: str) -> Path:
-    """The executable. `extra_files` hold its `main.cpp`, and any headers and configuration."""
+    """Return the executable. `extra_files` hold its `main.cpp`, and any headers and configuration."""
     verilator = find_tool("verilator")
     what = f"compiling {design.top} with Verilator"
-    common_flags = [
-        "--cc",
-        "--exe",
-        "--prefix",
-        "Vtop",
-        "-o",
-        "sim",
-        "--Mdir",
-        "obj",
-        "--top-module",
-        design.top,
-    ]
+    common_flags = ["--cc", "--exe", "--prefix", "Vtop", "-o", "sim", "--Mdir", "obj", "--top-module", design.top]
     common_flags += ["--timescale", "1ns/1ps", "--x-assign", "unique", "--x-initial", "unique"]
     common_flags += ["-Wno-fatal", "-Wno-lint", "-Wno-style", "--no-timing", "--output-split-cfuncs", "500"]
 

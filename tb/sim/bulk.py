@@ -34,11 +34,11 @@ class Traffic:
 class BulkResult:
     outputs: dict[str, Beats]
     handshakes: dict[str, np.ndarray]
-    """For each stream, the cycle of each of its beats."""
+    """The cycle of each beat on each stream."""
 
     @property
     def cycles(self) -> int:
-        """From the first beat on any stream to the last, both included."""
+        """The cycles from the first beat on any stream to the last, both included."""
         seen = [cycles for cycles in self.handshakes.values() if len(cycles)]
         return int(max(cycles[-1] for cycles in seen) - min(cycles[0] for cycles in seen)) + 1
 

@@ -28,7 +28,7 @@ _WALL_LIMIT_S = 3600
 @dataclass(frozen=True)
 class CocotbOutcome:
     tests: dict[str, str | None]
-    """What cocotb ran: for each test, None or why it failed."""
+    """Each test that cocotb ran, with why it failed or else None."""
     crash: str | None
     log: str
 
@@ -38,7 +38,7 @@ def write_request(folder: Path, request: Any) -> None:
 
 
 def read_request() -> Any:
-    """For the test module: what `run_cocotb` was given."""
+    """The test module calls this to get the request that `run_cocotb` was given."""
     return pickle.loads(Path(_REQUEST_FILE).read_bytes())
 
 

@@ -1,4 +1,4 @@
-"""Between named fields in numpy and the bytes that travel on a stream."""
+"""Converting between named fields in numpy and the bytes that travel on a stream."""
 
 from collections.abc import Mapping
 from math import prod
@@ -65,7 +65,7 @@ def unpack(port: StreamPort, records: np.ndarray) -> Beats:
 
 
 def pack_beat(port: StreamPort, beat: Beat) -> bytes:
-    """As `pack`, but with Python's integers: for a single beat, numpy's calls cost more than their work."""
+    """This is `pack` in Python's integers, since for a single beat numpy's calls cost more than their work."""
     record = 0
     for field, offset in _placed_fields(port):
         given, bits = np.asarray(beat[field.name]), field.element_bits

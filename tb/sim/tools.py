@@ -44,7 +44,7 @@ class Tool:
     version: str
 
     def environment(self) -> dict[str, str]:
-        """With the tool's own folder first on PATH, so that it finds the compiler that came with it."""
+        """The tool's own folder comes first on PATH, so that it finds the compiler that came with it."""
         search_path = os.pathsep.join([str(self.path.parent), os.environ.get("PATH", os.defpath)])
         # An outer make's job server and another Verilator's root would both mislead the build.
         inherited = {k: v for k, v in os.environ.items() if k not in ("MAKEFLAGS", "MFLAGS")}
@@ -115,7 +115,7 @@ def tool_banners() -> list[str]:
 
 
 def find_tool(name: str) -> Tool:
-    """The one on PATH if that is new enough, or else the one that `setup` installed."""
+    """Take the tool on PATH if it is new enough, or else the one that `setup` installed."""
     requirement = _REQUIREMENTS[name]
     candidates = [shutil.which(requirement.program)]
     if (_prefix() / _INSTALLED_MARK).exists():

@@ -57,7 +57,7 @@ def cells_in(folder: Path) -> dict[str, int]:
 
 
 def total_cells(netlists: dict[str, Path], top: str) -> Counter[str]:
-    """With each instance of a unit replaced by that unit's cells."""
+    """Count the cells, with each instance of a unit replaced by that unit's cells."""
     cells = Counter[str]()
     for kind, count in cells_in(netlists[top]).items():
         inside = total_cells(netlists, kind) if kind in netlists else {kind: 1}
@@ -94,7 +94,7 @@ class LongestPath:
 
 
 def longest_path(netlists: dict[str, Path], top: str) -> LongestPath:
-    """Between registers or ports. The generic netlists are joined first, so a path may cross modules."""
+    """The path runs between registers or ports. The netlists are joined first, so it may cross modules."""
     yosys = find_tool("yosys")
     script = f"hierarchy -check -top {top}; flatten -noscopeinfo; tee -q -o path.txt ltp -noff"
 

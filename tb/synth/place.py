@@ -46,7 +46,7 @@ def nextpnr() -> Tool:
 
 
 def harness(design: Verilog) -> str:
-    """Three pins. Every port meets a register of its own, so none is optimised away and no pin sets the rate."""
+    """A top with three pins. Every port meets its own register, so none is optimised away and no pin sets the rate."""
     ports = [("rst", 1, True)]
     for stream in design.streams.values():
         ports += [(stream.valid, 1, stream.is_input), (stream.ready, 1, not stream.is_input)]

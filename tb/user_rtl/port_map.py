@@ -17,9 +17,9 @@ _PLAIN_TEXT = re.compile(r"[ !#-\[\]-_a-~]*")  # printable, with no quote, backs
 class PortMap(Document):
     version: int = VERSION
     parameters: dict[str, int | str] = Field(default_factory=dict)
-    """Of the user's top module."""
+    """The parameters of the user's top module."""
     ports: dict[str, int | str] = Field(default_factory=dict)
-    """For each of the user's ports that is not named as ours: a signal, a field, a constant or `open`."""
+    """Each of the user's ports that is not named as ours is joined to a signal, a field, a constant or `open`."""
 
     @field_validator("parameters", "ports", mode="before")
     @classmethod

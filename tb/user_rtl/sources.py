@@ -18,7 +18,7 @@ _INCLUDE = re.compile(rf'`include[ \t]*"([^"\n]+)"|{_NOT_CODE}', re.S)
 @dataclass(frozen=True)
 class Sources:
     files: dict[str, str]
-    """In the order to compile them. A copy has its original's lines, and its name where a makefile can take that."""
+    """The copies, in compile order. Each keeps its original's lines, and its name if a makefile can take that."""
     origins: dict[str, str]
 
     @classmethod
@@ -46,7 +46,7 @@ class _Reader:
         visited: set[str] = set()
 
         def place(name: str) -> None:
-            """After the packages that it uses, since both simulators read in order."""
+            """Put a file after the packages that it uses, since both simulators read in order."""
             if name in visited:
                 return
             visited.add(name)
@@ -89,7 +89,7 @@ class _Reader:
         return name
 
     def _code(self, name: str) -> str:
-        """Of a file and all that it includes, without comments and strings."""
+        """The text of a file and of all that it includes, without comments and strings."""
         names = [name]
         for each in names:
             names += [included for included in dict.fromkeys(self._includes[each]) if included not in names]

@@ -36,6 +36,9 @@ class _Slice:
     def verilog(self) -> str:
         return f"{self.port}[{self.offset} +: {self.bits}]"
 
+    def with_polarity(self, expression: str) -> str:
+        return f"~{expression}" if self.inverted else expression
+
 
 def wrapper_for(top: str, ports: Mapping[str, Port], port_map: PortMap, streams: Iterable[StreamPort]) -> str | None:
     """The module that gives `top` the block's ports, or None if it has just those already."""
@@ -55,9 +58,9 @@ def wrapper_for(top: str, ports: Mapping[str, Port], port_map: PortMap, streams:
         elif target == _OPEN and port.direction == "input":
             raise InputError(f"port {name} of {top} is an input, and cannot be left open; tie it to a number")
 
-    spare = [name for name in ports if name not in joined and name not in port_map.ports]
-    _require_all_joined(top, ours, fields, joined, spare)
-    for name in spare:
+    unjoined = [name for name in ports if name not in joined and name not in port_map.ports]
+    _require_all_joined(top, ours, fields, joined, unjoined)
+    for name in unjoined:
         if ports[name].direction == "input":
             raise InputError(f"nothing drives input {name} of {top}; join it or tie it off with --port-map")
     if not port_map.parameters and joined == ours and not tied:
@@ -108,18 +111,22 @@ def _resolve(what: str, port: Port, target: str, known: Mapping[str, _Slice]) ->
 
 
 def _require_all_joined(
-    top: str, ours: Mapping[str, _Slice], fields: Mapping[str, _Slice], joined: Mapping[str, _Slice], spare: list[str]
+    top: str,
+    ours: Mapping[str, _Slice],
+    fields: Mapping[str, _Slice],
+    joined: Mapping[str, _Slice],
+    unjoined: list[str],
 ) -> None:
     covered = dict.fromkeys(ours, 0)
     for name, part in joined.items():
         if part.direction == "output" and covered[part.port] & part.mask:
-            rival = next(other for other, its in joined.items() if its.port == part.port and its.mask & part.mask)
-            raise InputError(f"ports {rival} and {name} of {top} both drive the same bits of {part.port}")
+            first = next(other for other, its in joined.items() if its.port == part.port and its.mask & part.mask)
+            raise InputError(f"ports {first} and {name} of {top} both drive the same bits of {part.port}")
         covered[part.port] |= part.mask
     missing = [name for name in ours if not covered[name] and name not in _OPTIONAL]
     missing += [name for name, field in fields.items() if field.mask & ~covered[field.port]]
     if missing:
-        close = get_close_matches(missing[0], spare, n=1)
+        close = get_close_matches(missing[0], unjoined, n=1)
         hint = f"is {close[0]} meant? Rename it, or join it" if close else "add one, or join one of another name"
         raise InputError(f"{top} has no port for {missing[0]}; {hint} with --port-map")
 
@@ -135,13 +142,13 @@ def _verilog(
     drivers: dict[str, list[str]] = {name: [] for name, port in ours.items() if port.direction == "output"}
     for name, part in joined.items():
         if part.direction == "input":
-            connections[name] = "~" * part.inverted + part.verilog
+            connections[name] = part.with_polarity(part.verilog)
         else:
             connections[name] = f"from_{name}"
             body.append(f"wire [{part.bits - 1}:0] from_{name};")
     for port, parts in drivers.items():
         mine = sorted((part.offset, name) for name, part in joined.items() if part.port == port)
-        parts += ["~" * joined[name].inverted + f"from_{name}" for _, name in mine]
+        parts += [joined[name].with_polarity(f"from_{name}") for _, name in mine]
         if padding := ours[port].bits - sum(joined[name].bits for _, name in mine):
             parts.append(f"{padding}'h0")
         body.append(f"assign {port} = {{{', '.join(reversed(parts))}}};")

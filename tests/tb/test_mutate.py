@@ -66,8 +66,8 @@ def test_no_mutant_that_is_killed_can_be_proved(trial_parts):
     killed = [number for number, trial in run_trials("icarus", design, request, range(1, 9)).items() if trial.kill]
     assert killed
     for mutation in draw(to_verilog(request.bench.block(), BLOCK), range(1, 21), seed=3)[1]:
-        for attempt in (prove_in_module, prove_in_pipeline) * (mutation.number in killed):
-            assert not attempt(design, mutation, 5).equivalent
+        if mutation.number in killed:
+            assert not any(attempt(design, mutation, 5).equivalent for attempt in (prove_in_module, prove_in_pipeline))
 
 
 def test_a_simulator_that_stops_is_no_kill(trial_parts):

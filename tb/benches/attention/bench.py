@@ -9,10 +9,10 @@ import numpy as np
 
 from ....common.blocks_file import BlockTiming
 from ....common.formats import BF16, FORMATS, FP32
-from ....common.parameters.attention import ATTENTION
+from ....common.parameters.attention import ATTENTION, AttentionParameters
 from ....common.presets import Setting, settings_of
 from ....golden.attention import Head, attend
-from ....golden.numbers import encode
+from ....golden.numbers import encode, largest_code
 from ....rtl.attention import Attention
 from ...env.bench import Bench, Cover, Covers, PairCover, Stimulus, Trace, either, interval_cycles
 from ...env.checker import Checker, InOrder, Mismatch
@@ -22,8 +22,13 @@ from ...sim.payload import Beat, Beats, split_beats
 from ..bit_patterns import near_tie_factor, one_bit_off
 from ..matrix_stimulus import random_codes, value_classes
 
+_BF16_SIGN_AND_FRACTION = 0x807F
 _FLOOD_BLOCKS = 12
-"""Of one tile each: more than all the queues between the two products hold."""
+"""This many blocks of one tile each are more than all the queues between the two products hold."""
+
+
+def _figure_prefix(parameters: AttentionParameters) -> str:
+    return "sparse_" if parameters.sparse else ""
 
 
 class AttentionBench(Bench):
@@ -56,7 +61,7 @@ class AttentionBench(Bench):
         return {"sparse": self.parameters.sparse}
 
     def variant_figures(self) -> list[str]:
-        return ["sparse_" * self.parameters.sparse + figure for figure in ("scores_per_cycle", "tile", "latency")]
+        return [_figure_prefix(self.parameters) + figure for figure in ("scores_per_cycle", "tile", "latency")]
 
     def shrunk(self) -> Self:
         """The timing depends on head_dim, so it is measured at the real size."""
@@ -90,20 +95,20 @@ class AttentionBench(Bench):
 
     def directed(self) -> Stimulus:
         p, rng = self.parameters, np.random.default_rng(0)
-        poisoned, extreme = self._head(rng, 1, 3), self._head(rng, 1, p.tile_keys + 2, scale=-1e4)
-        poisoned.q[0, 0] = FORMATS[p.format].nan_code
-        extreme.v[:, :3] = [BF16.infinity_code, 0x0001, 0x7F7F]
-        wild = self._head(rng, 2, p.tile_keys)
-        wild.q[:], wild.k[:] = (random_codes(rng, FORMATS[p.format], x.shape, "wide") for x in (wild.q, wild.k))
+        with_nan, extreme = self._head(rng, 1, 3), self._head(rng, 1, p.tile_keys + 2, scale=-1e4)
+        with_nan.q[0, 0] = FORMATS[p.format].nan_code
+        extreme.v[:, :3] = [BF16.infinity_code, 1, largest_code(BF16)]
+        wide = self._head(rng, 2, p.tile_keys)
+        wide.q[:], wide.k[:] = (random_codes(rng, FORMATS[p.format], x.shape, "wide") for x in (wide.q, wide.k))
         return self._stimulus(
             [
                 self._head(rng, 2, 5, position=-p.rows - 1),  # rows that see no key at all
                 self._head(rng, 2, p.tile_keys + 1, position=p.tile_keys - p.rows),  # a block ends on a tile's edge
                 self._head(rng, 1, p.max_keys + 2),
-                poisoned,
+                with_nan,
                 extreme,
                 self._head(rng, 1, 1),  # the infinities that are left in the cache must not meet its zero weights
-                wild,
+                wide,
                 self._head(rng, 1, p.tile_keys, scale=np.nan),
                 self._near_tie_outputs(rng),
             ]
@@ -120,16 +125,17 @@ class AttentionBench(Bench):
             made = self._head(rng, int(rng.integers(1, 3)), keys, position, 2.0 ** rng.uniform(-4, 3))
             if choice > 0.7:  # each dimension at a size of its own, up to the ends of the range
                 fields = rng.choice([*range(256), *[0, 1, 2, 3, 4, 253, 254, 254] * 32], made.v.shape[1])
-                made.v[:] = made.v & 0x807F | fields << BF16.fraction_bits
+                made.v[:] = made.v & _BF16_SIGN_AND_FRACTION | fields << BF16.fraction_bits
             stimulus = self._stimulus([made])
-            for beat in stimulus.beats["q"] * (position is None):
-                beat["position"] = rng.integers(1 << 32)  # which must be ignored
+            if position is None:
+                for beat in stimulus.beats["q"]:
+                    beat["position"] = rng.integers(1 << 32)  # the block must ignore it
             return stimulus
 
         return Stimulus.joined([head() for _ in range(transactions)])
 
     def _near_tie_scores(self, rng: np.random.Generator, blocks: int = 3) -> Stimulus:
-        """Scores all but half-way between two FP32 values, and so large that their last bit moves the weights.
+        """Make scores almost half-way between two FP32 values, and so large that their last bit moves the weights.
 
         Only then do the lowest partial products of the scaling show at the output.
         """
@@ -146,7 +152,7 @@ class AttentionBench(Bench):
         return stimulus
 
     def _near_tie_outputs(self, rng: np.random.Generator) -> Head:
-        """Sums that the reciprocal takes close to the middle between two FP32 values, or to a long carry in rounding.
+        """Make sums that the reciprocal takes near the middle between two FP32 values, or to a long rounding carry.
 
         Three keys of weight 1 each carry a byte of every sum. Two lighter ones with no value vary the reciprocal.
         """
@@ -224,12 +230,12 @@ class AttentionBench(Bench):
     def timing(self, target: Any, traces: list[dict[str, Trace]]) -> BlockTiming:
         rates, cycles = {}, {}
         for variant, probes in zip(self.variants(), traces, strict=True):
-            p, name = variant.parameters, "sparse_" * variant.parameters.sparse
+            p, name = variant.parameters, _figure_prefix(variant.parameters)
             chunks = p.head_dim // p.cols
             cycles[f"{name}tile"] = interval_cycles(probes["sustained"]["o"][chunks - 1 :: chunks])
             cycles[f"{name}latency"] = probes["lone"]["o"][-1] - probes["lone"]["kv"][-1]
             rates[f"{name}scores_per_cycle"] = p.rows * min(p.tile_keys, p.max_keys) / cycles[f"{name}tile"]
-        chosen = "sparse_" * target.sparse
+        chosen = _figure_prefix(target)
         return BlockTiming(
             latency_cycles=cycles[f"{chosen}latency"],
             initiation_interval_cycles=cycles[f"{chosen}tile"],

@@ -8,22 +8,28 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ....common.blocks_file import BlockTiming
-from ....common.parameters.counted_write import COUNTED_WRITE, COUNTER_STRIDE_BYTES, GRANULE_BYTES, Kind, Status
+from ....common.parameters.counted_write import (
+    COUNTED_WRITE,
+    COUNTER_STRIDE_BYTES,
+    GRANULE_BYTES,
+    Kind,
+    Status,
+)
 from ....common.presets import settings_of
 from ....rtl.counted_write import CountedWrite
 from ...env.bench import Bench, Cover, Covers, PairCover, Stimulus, Trace, either, interval_cycles
 from ...env.checker import Checker, Observed, Peer, Reply
 from ...env.sizes import Settings
 from ...sim.payload import Beat
-from ..bit_patterns import one_bit_off, run_word
+from ..bit_patterns import one_bit_off, word_of_runs
 from .checker import CountedWriteChecker
 from .proofs import PROOFS
 
 _PROBE_MEMORY_CYCLES = 1
 
 
-class _Script:
-    """Stimulus in the making. It counts the results from what each packet is meant to do."""
+class _StimulusBuilder:
+    """Collects flits and waits. It counts the results from what each packet is meant to do."""
 
     def __init__(self, parameters: Any, rng: np.random.Generator) -> None:
         self.parameters, self.rng = parameters, rng
@@ -55,24 +61,24 @@ class _Script:
             kind = Kind.PLAIN if counter is None else Kind.COUNTED
             self.flit(kind, index == 0 or not refused, size=size, index=index, **header | fields)
 
-    def piece(self, counter: int) -> None:
-        """One flit of a packet of any length, at an address with long carries; sometimes a flit beyond its end."""
+    def lone_flit(self, counter: int) -> None:
+        """Add one flit of a packet of any length, at an address with long carries. It may lie beyond the end."""
         p, rng = self.parameters, self.rng
         room = min(p.region_bytes - p.data_start, 1 << 16) // GRANULE_BYTES - 1
-        size = GRANULE_BYTES * (1 + int(rng.choice([run_word(rng.integers, 12), rng.integers(room)])) % room)
+        size = GRANULE_BYTES * (1 + int(rng.choice([word_of_runs(rng.integers, 12), rng.integers(room)])) % room)
         highest = (p.region_bytes - size) // GRANULE_BYTES * GRANULE_BYTES
-        offset = min(max(GRANULE_BYTES * run_word(rng.integers, highest.bit_length() - 4), p.data_start), highest)
+        offset = min(max(GRANULE_BYTES * word_of_runs(rng.integers, highest.bit_length() - 4), p.data_start), highest)
         if rng.random() < 0.3:  # it ends where the region does
             offset = highest
         flits = -(-size // p.flit_bytes)
         index = int(
-            rng.choice([flits - 1, rng.integers(flits), rng.integers(flits), flits, run_word(rng.integers, 12)])
+            rng.choice([flits - 1, rng.integers(flits), rng.integers(flits), flits, word_of_runs(rng.integers, 12)])
         )
         self.totals[counter] += min(max(size - index * p.flit_bytes, 0), p.flit_bytes)
         self.flit(Kind.COUNTED, 1, offset=offset, size=size, index=index, counter_offset=counter * COUNTER_STRIDE_BYTES)
 
     def one_bad_bit(self, counter: int) -> None:
-        """A write that is right but for a single bit, which is too low or too high."""
+        """Add a write that is right but for a single bit, which is too low or too high."""
         p = self.parameters
         header = {"offset": p.data_start, "size": GRANULE_BYTES, "counter_offset": counter * COUNTER_STRIDE_BYTES}
         forbidden = {
@@ -106,7 +112,7 @@ class _Script:
         ]
 
     def wait(self, counter: int, waiter: int, short_by: int = 0) -> None:
-        """For all that the counter has been sent so far."""
+        """Add a wait for all that the counter has been sent so far, less `short_by`."""
         expected = (self.totals[counter] - short_by) % 2**self.parameters.counter_bits
         self.waits.append({"expected": expected, "counter": counter, "waiter": waiter % self.parameters.waiters})
         self.results += 1
@@ -117,30 +123,30 @@ class _Script:
         index = int(self.rng.choice([0, 1, int(self.rng.integers(1 << 12))]))
         self.flit(Kind.FLAG, 1, counter_offset=counter * COUNTER_STRIDE_BYTES | wrong_bit, index=index)
 
-    def leap(self, counter: int) -> None:
-        """A flag with long carries. A counter stays within half its range, so no wait that is met is ever unmet."""
+    def large_flag(self, counter: int) -> None:
+        """Add a flag with long carries. The counter stays in half its range, so a wait that is met stays met."""
         bits = self.parameters.counter_bits
-        amount = run_word(self.rng.integers, bits) ^ int(self.rng.choice([0, self.rng.integers(1 << bits - 2)]))
+        amount = word_of_runs(self.rng.integers, bits) ^ int(self.rng.choice([0, self.rng.integers(1 << bits - 2)]))
         while amount and self.totals[counter] + amount > 3 << bits - 3:
             amount //= 2
         self.flag(counter, amount)
 
-    def creep(self, counter: int) -> None:
-        """To just short of what several waiters expect, and then the rest."""
-        self.leap(counter)
+    def approach_threshold(self, counter: int) -> None:
+        """Bring the counter to just short of what several waiters expect, and then send the rest."""
+        self.large_flag(counter)
         self.packet(GRANULE_BYTES, counter)
         self.flag(counter, 1)
         for waiter in self.rng.permutation(self.parameters.waiters)[:3]:
             self.wait(counter, int(waiter))
 
-    def pin_down(self, counter: int) -> None:
-        """After a counter's last addition: one wait fails if it is too low, and the next if it is too high."""
+    def check_total(self, counter: int) -> None:
+        """Add two waits after a counter's last addition. One fails if it is too low, and one if it is too high."""
         waiter = int(self.rng.integers(self.parameters.waiters))
         for short_by in (0, 2 ** (self.parameters.counter_bits - 1) - 1):
             self.wait(counter, waiter, short_by)
 
     def first_uses(self, counters: range, *, odd_first: bool) -> None:
-        """Each must start from zero. Taken by parity, half of them come after every counter that is one bit away."""
+        """Each counter must start from zero. In order of parity, half come after all that are one bit away."""
         for counter in sorted(counters, key=lambda counter: counter.bit_count() % 2 != odd_first):
             self.flag(counter, counter)
             self.flag(counter, 1)
@@ -161,68 +167,66 @@ class CountedWriteBench(Bench):
 
     def directed(self) -> Stimulus:
         p = self.parameters
-        script, last = _Script(p, np.random.default_rng(0)), p.counters - 1
-        for size, fields in script.bad_packets():
-            script.packet(size, 0, refused=True, **fields)
-        script.flit(Kind.COUNTED, 1, offset=p.data_start, size=16, index=1, counter_offset=0)
-        script.later_flits_of_a_bad_write()
-        script.flit(Kind.FLAG, 1, counter_offset=4)
-        script.wait(0, waiter=0, short_by=16)  # before the wrap, so already met
-        script.packet(64, 0, offset=p.data_start)
-        script.packet(48, 0, offset=p.region_bytes // GRANULE_BYTES * GRANULE_BYTES - 48)
+        builder, last = _StimulusBuilder(p, np.random.default_rng(0)), p.counters - 1
+        for size, fields in builder.bad_packets():
+            builder.packet(size, 0, refused=True, **fields)
+        builder.flit(Kind.COUNTED, 1, offset=p.data_start, size=16, index=1, counter_offset=0)
+        builder.later_flits_of_a_bad_write()
+        builder.flit(Kind.FLAG, 1, counter_offset=4)
+        builder.wait(0, waiter=0, short_by=16)  # before the wrap, so already met
+        builder.packet(64, 0, offset=p.data_start)
+        builder.packet(48, 0, offset=p.region_bytes // GRANULE_BYTES * GRANULE_BYTES - 48)
         for waiter in range(p.waiters + 2):  # all wake at once, and two are armed after the data
-            script.wait(0, waiter)
-        script.first_uses(range(1, last), odd_first=False)
+            builder.wait(0, waiter)
+        builder.first_uses(range(1, last), odd_first=False)
         for counter in range(1, last):
-            script.pin_down(counter)
-        script.flag(last, -40)
-        script.packet(64, last)  # across the wrap
-        script.wait(last, waiter=2)
-        script.packet(80, None)
-        script.flit(Kind.BARRIER, 1)
-        script.flit(Kind.BARRIER, 1)
-        script.flag(0, 2 ** (p.counter_bits - 1) - 128)
-        script.packet(16, 0)  # to half the range, the furthest that a wait can look ahead
-        script.waits.append({"expected": 2 ** (p.counter_bits - 1), "counter": 0, "waiter": 1})
-        return script.stimulus(more_results=1)
+            builder.check_total(counter)
+        builder.flag(last, -40)
+        builder.packet(64, last)  # across the wrap
+        builder.wait(last, waiter=2)
+        builder.packet(80, None)
+        builder.flit(Kind.BARRIER, 1)
+        builder.flit(Kind.BARRIER, 1)
+        builder.flag(0, 2 ** (p.counter_bits - 1) - 128)
+        builder.packet(16, 0)  # to half the range, the furthest that a wait can look ahead
+        builder.waits.append({"expected": 2 ** (p.counter_bits - 1), "counter": 0, "waiter": 1})
+        return builder.stimulus(more_results=1)
 
     def random(self, rng: np.random.Generator, transactions: int) -> Stimulus:
         p = self.parameters
-        script, counters = _Script(p, rng), [int(rng.integers(p.counters))]
+        builder, counters = _StimulusBuilder(p, rng), [int(rng.integers(p.counters))]
         swept = range(p.counters if transactions >= p.counters else 0)
-        script.first_uses(swept, odd_first=True)
+        builder.first_uses(swept, odd_first=True)
         for _ in range(transactions):
             if rng.random() < 0.15:  # so that a longer test meets more counters
                 counters.append(int(one_bit_off(rng, np.array(counters[-1]), p.counters.bit_length() - 1)))
-            counter, size, choice = (
-                int(rng.choice(counters[-3:])),
-                GRANULE_BYTES * int(rng.integers(1, 7)),
-                rng.random(),
-            )
+            counter = int(rng.choice(counters[-3:]))
+            size = GRANULE_BYTES * int(rng.integers(1, 7))
+            choice = rng.random()
             if choice < 0.35:
-                script.packet(size, counter if choice < 0.27 else None)
+                builder.packet(size, counter if choice < 0.27 else None)
             elif choice < 0.5:
-                script.piece(counter)
+                builder.lone_flit(counter)
             elif choice < 0.6:
-                script.one_bad_bit(counter)
+                builder.one_bad_bit(counter)
             elif choice < 0.63:
-                script.bad_flag(counter)
+                builder.bad_flag(counter)
             elif choice < 0.7:
-                script.flit(Kind.BARRIER, 1)
+                builder.flit(Kind.BARRIER, 1)
             elif choice < 0.83:
-                script.leap(counter)
+                builder.large_flag(counter)
             elif choice < 0.93:
-                script.creep(counter)
+                builder.approach_threshold(counter)
             else:
-                size, fields = script.bad_packets()[rng.integers(len(script.bad_packets()))]
-                script.packet(size, counter, refused=True, **fields)
+                size, fields = builder.bad_packets()[rng.integers(len(builder.bad_packets()))]
+                builder.packet(size, counter, refused=True, **fields)
             if rng.random() < 0.5:
-                script.wait(counter, int(rng.integers(p.waiters)), short_by=int(rng.choice([0, 0, 1, 16])))
+                builder.wait(counter, int(rng.integers(p.waiters)), short_by=int(rng.choice([0, 0, 1, 16])))
         for counter in dict.fromkeys([*swept, *counters]):
-            script.pin_down(counter)
-        places = np.arange(len(script.flits)) + rng.uniform(0, 8, len(script.flits))
-        script.flits = [script.flits[n] for n in np.argsort(places)]
-        return script.stimulus()
+            builder.check_total(counter)
+        places = np.arange(len(builder.flits)) + rng.uniform(0, 8, len(builder.flits))
+        builder.flits = [builder.flits[n] for n in np.argsort(places)]
+        return builder.stimulus()
 
     def checker(self) -> Checker:
         return CountedWriteChecker(self.parameters)
@@ -250,43 +254,45 @@ class CountedWriteBench(Bench):
             if max(old["kind"], new["kind"]) > Kind.PLAIN:
                 return []
             if (old["sender"], old["offset"]) != (new["sender"], new["offset"]):
-                return ["interleaved"] * ((old["index"] + 1) * flit_bytes < old["size"])
+                return ["interleaved"] if (old["index"] + 1) * flit_bytes < old["size"] else []
             return ["in_order" if old["index"] < new["index"] else "reversed"]
 
         def commit(old: Beat, new: Beat) -> list[str]:
-            return {1: ["in_order"], self.parameters.slots - 1: ["reversed"]}.get(
-                (new["tag"] - old["tag"]) % self.parameters.slots, []
-            )
+            step = (new["tag"] - old["tag"]) % self.parameters.slots
+            return {1: ["in_order"], self.parameters.slots - 1: ["reversed"]}.get(step, [])
 
         senders = self.parameters.senders
         flit_bytes, waiters = self.parameters.flit_bytes, [str(n) for n in range(self.parameters.waiters)]
+        write_bins = ["store", "add", "whole"]
+        if flit_bytes > GRANULE_BYTES:
+            write_bins.append("partial")
         return [
             PairCover("arrival", "flit", ("in_order", "reversed", "interleaved"), arrival),
             PairCover("commit", "commit", ("in_order", "reversed"), commit),
             either("credit", "credit", ("low_sender", "high_sender"), lambda beat: 2 * beat["sender"] >= senders),
             named(Kind, "kind", "flit"),
             named(Status, "status", "reply"),
-            Cover("write", "write", ["store", "add", "whole"] + ["partial"] * (flit_bytes > GRANULE_BYTES), write),
+            Cover("write", "write", write_bins, write),
             Cover("expected", "wait", ("lower_half", "upper_half"), expected),
             Cover("waiter", "wake", waiters, lambda beat: [str(beat["waiter"])]),
         ]
 
     def probes(self, rng: np.random.Generator) -> dict[str, Stimulus]:
-        scripts = {name: _Script(self.parameters, rng) for name in ("lone", "sustained", "barrier", "flag")}
-        scripts["lone"].packet(GRANULE_BYTES, 0)
-        scripts["lone"].wait(0, 0)
-        scripts["sustained"].packet(32 * self.parameters.flit_bytes, 0)
-        scripts["barrier"].packet(GRANULE_BYTES, None)
-        scripts["barrier"].flit(Kind.BARRIER, 1)
-        scripts["flag"].flag(0, 1)
-        scripts["flag"].wait(0, 0)
-        return {name: script.stimulus() for name, script in scripts.items()}
+        builders = {name: _StimulusBuilder(self.parameters, rng) for name in ("lone", "sustained", "barrier", "flag")}
+        builders["lone"].packet(GRANULE_BYTES, 0)
+        builders["lone"].wait(0, 0)
+        builders["sustained"].packet(32 * self.parameters.flit_bytes, 0)
+        builders["barrier"].packet(GRANULE_BYTES, None)
+        builders["barrier"].flit(Kind.BARRIER, 1)
+        builders["flag"].flag(0, 1)
+        builders["flag"].wait(0, 0)
+        return {name: builder.stimulus() for name, builder in builders.items()}
 
     def timing(self, target: Any, traces: list[dict[str, Trace]]) -> BlockTiming:
         (probes,) = traces
 
         def cycles_to(stream: str, probe: str) -> int:
-            """From the first flit in, less the time in memory."""
+            """The cycles from the first flit in to the first beat on `stream`, less the time in memory."""
             trace = probes[probe]
             return trace[stream][0] - trace["flit"][0] - (sum(trace["commit"]) - sum(trace["write"]))
 

@@ -18,6 +18,7 @@ _SHARED_GRANULES = 256
 """The area that all additions go to. Each store has a place of its own beyond it."""
 _REORDER_FLITS = 200
 _PACKETS_PER_WAIT = 8
+_UNWRITTEN_WORD = 0xA5A5A5A5
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,15 @@ def run_packets(receiver: CountedWrite, packets: int, *, simulator: str = "veril
         raise CheckFailed(f"{early} of {len(met)} waiters woke before their bytes were committed")
     before = int(np.count_nonzero(result.handshakes["wait"][: len(met)] < met))
     senders, overtaken = len(np.unique(result.outputs["credit"]["sender"])), np.count_nonzero(np.diff(committed) < 0)
-    return BulkReport(senders, count, int(sizes.sum()), result.cycles, int(overtaken), before, len(met) - before)
+    return BulkReport(
+        senders=senders,
+        flits=count,
+        bytes=int(sizes.sum()),
+        cycles=result.cycles,
+        commits_out_of_order=int(overtaken),
+        waits_armed_before=before,
+        waits_armed_after=len(met) - before,
+    )
 
 
 def _random_flits(
@@ -91,7 +100,7 @@ def _random_flits(
 def _random_waits(
     parameters: CountedWriteParameters, rng: np.random.Generator, flits: Beats, sizes: np.ndarray, count: int
 ) -> Beats:
-    """For running totals along the way; then for each counter's last; then, one a waiter, for a byte too many."""
+    """Wait for running totals along the way, then for each counter's last. Each waiter ends on a byte too many."""
     counter, totals = flits["counter_offset"] // COUNTER_STRIDE_BYTES, np.zeros(len(sizes), np.int64)
     ends = []
     for number in np.unique(counter):
@@ -111,7 +120,7 @@ def _check_memory(flits: Beats, sizes: np.ndarray, writes: Beats) -> None:
     addresses = flits["offset"] + flits["index"] * 4 * words
 
     def image(address: np.ndarray, size: np.ndarray, beats: Beats) -> np.ndarray:
-        memory = np.full(int(address.max()) // 4 + words, 0xA5A5A5A5, np.uint32)
+        memory = np.full(int(address.max()) // 4 + words, _UNWRITTEN_WORD, np.uint32)
         for word in range(words):
             stores, adds = ((size > 4 * word) & (beats["add"] == add) for add in (0, 1))
             memory[address[stores] // 4 + word] = beats["data"][stores, word]
@@ -136,7 +145,7 @@ def _answer_cycles(result: BulkResult, keys: np.ndarray, stream: str, field: str
 
 
 def _cycles_met(flits: Beats, sizes: np.ndarray, committed: np.ndarray, waits: Beats) -> np.ndarray:
-    """For each wait, the cycle in which memory committed the last byte that it needs."""
+    """The cycle in which memory committed the last byte that each wait needs."""
     met = np.empty(len(waits["counter"]), np.int64)
     for counter in np.unique(waits["counter"]):
         own = np.flatnonzero(flits["counter_offset"] == counter * COUNTER_STRIDE_BYTES)

@@ -14,7 +14,7 @@ DELAY_BITS = 7
 
 
 class ClosedLoop(Part):
-    """The receiver's own streams, but that `commit` comes out, and each write takes a beat of `delay`.
+    """It has the receiver's streams, except that `commit` is an output and each write takes a beat of `delay`.
 
     A flit enters when its sender has a credit. Like a real link it ignores `ready`, so an overflow loses it.
     """

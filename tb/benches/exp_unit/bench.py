@@ -31,11 +31,12 @@ from ...env.checker import Checker, InOrder
 from ...env.sizes import MutationSizes, SynthesisSizes
 from ...env.ulps import FLOATS, Floats
 from ...sim.payload import Beat, Beats, split_beats
-from ..bit_patterns import one_bit_off, runs
+from ..bit_patterns import bit_runs, one_bit_off
 from ..matrix_stimulus import VALUE_CLASSES, value_classes
 
 _FORMATS = [FORMATS[name] for name in EXP_FORMATS]
 _EDGE_UNITS = 2
+"""A sum this near to a multiple of the result's last place counts as a rounding edge."""
 _NARROW_SIGNIFICAND_BITS = 16
 _OUTCOMES = ("underflow", "below_normal", "integer", "positive_fraction", "negative_fraction", "overflow")
 
@@ -76,12 +77,12 @@ class ExpUnitBench(Bench):
         return _stimulus(beat for fmt in _FORMATS for beat in split_beats(self.beats(_corner_codes(fmt), fmt)))
 
     def random(self, rng: np.random.Generator, transactions: int) -> Stimulus:
-        edges = split_beats(self.beats(self._knife_edges(rng, transactions // 3 * self.parameters.lanes), FP32))
+        edges = split_beats(self.beats(self._rounding_edges(rng, transactions // 3 * self.parameters.lanes), FP32))
         formats = rng.integers(len(_FORMATS), size=transactions - len(edges))
         beats = [self._random_beat(rng, _FORMATS[index]) for index in formats]
         return _stimulus(shuffled_together(rng, {0: beats, 1: edges}))
 
-    def _knife_edges(self, rng: np.random.Generator, count: int) -> np.ndarray:
+    def _rounding_edges(self, rng: np.random.Generator, count: int) -> np.ndarray:
         """FP32 operands at which the polynomial has just reached a new result, or is just short of one.
 
         The low columns of its products are dropped, so a fault there shows on these alone.
@@ -102,7 +103,8 @@ class ExpUnitBench(Bench):
         in_range = encode(rng.uniform(-1.2, 1.2, count) * rng.choice([1, 8, -fmt.min_exponent], count), fmt)
         codes = np.where(rng.random(count) < 0.8, in_range, rng.integers(1 << fmt.bits, size=count))
         fractions = (1 << fmt.fraction_bits) - 1
-        codes = np.where(rng.random(count) < 0.2, codes & ~fractions | runs(rng, fmt.fraction_bits, (count,)), codes)
+        with_runs = rng.random(count) < 0.2
+        codes = np.where(with_runs, codes & ~fractions | bit_runs(rng, fmt.fraction_bits, (count,)), codes)
         near_corners = one_bit_off(rng, rng.choice(_corner_codes(fmt)[:-SEGMENTS], count), fmt.bits)
         codes = np.where(rng.random(count) < 0.15, near_corners, codes)
         below_normal = encode(fmt.min_exponent - rng.uniform(-1, fmt.fraction_bits + 2, count), fmt)
@@ -159,7 +161,7 @@ def _stimulus(beats: Iterable[Beat]) -> Stimulus:
 
 @cache
 def _corner_codes(fmt: Format) -> np.ndarray:
-    """Every segment, and with both signs: the special values, and each edge of the range with its neighbours."""
+    """The special values and the edges of the range with their neighbours, in both signs, then every segment."""
     vanishing = fmt.fraction_bits + 1 - fmt.min_exponent
     edges = encode([2.0**-23, 2.0**-14, 1, -fmt.min_exponent, vanishing, fmt.max_exponent + 1, 128], fmt)
     specials = [0, 1, largest_code(fmt), fmt.infinity_code, fmt.infinity_code + 1, fmt.nan_code]

@@ -37,7 +37,7 @@ class Nvfp4MacBench(Bench):
     rounds_floats = True
 
     def beats(self, product: Product, step: int = 0) -> Beats:
-        """One K step of every dot product in a product that is padded to whole instructions."""
+        """The beats for one K step of every dot product in a product that is padded to whole instructions."""
         datapath = self.parameters.datapath
         beats: Beats = {"c": product.c.reshape(-1)}
         for side, operand, new_axis in (("a", product.a, 2), ("b", product.b, 1)):
@@ -81,8 +81,9 @@ class Nvfp4MacBench(Bench):
             corners = {"smallest": 0, "largest": largest_code(fmt), "nan": fmt.nan_code}
             return [name for name, code in corners.items() if code in codes]
 
+        covers = [change_of("scale_format")] if len(scales) > 1 else []
         return [
-            *[change_of("scale_format")] * (len(scales) > 1),
+            *covers,
             Cover("scale", "i", ("smallest", "largest", "nan"), scale_values),
             Cover("scale_format", "i", scales, lambda beat: [scales[beat.get("scale_format", 0)]]),
             Cover("element", "i", [f"{n:x}" for n in range(16)], lambda beat: [f"{n:x}" for n in beat["a"]]),

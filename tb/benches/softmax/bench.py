@@ -36,8 +36,8 @@ from ..matrix_stimulus import VALID_NIBBLES, VALUE_CLASSES, random_codes, value_
 from .near_ties import near_tie_product, near_tie_reciprocal, near_whole_tile_sum, steps_of_probability
 
 _ROUNDED = {FLOATS: {"p": Floats(BF16), "sum": Floats(FP32), "reciprocal": Floats(FP32)}}
-_LONGEST_TILES = 17
-"""Of a directed row."""
+_LONGEST_DIRECTED_TILES = 17
+_LARGE_RESCALE = 64
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -92,7 +92,7 @@ class SoftmaxBench(Bench):
             ([np.nan] * tile, False),
             ([np.nan, -np.nan, np.inf, -np.inf] * (tile // 4), True),
             (np.resize([0.0, -1e-45], tile), False),
-            (np.zeros(_LONGEST_TILES * tile), False),  # the sum grows into higher bits, or out of a few
+            (np.zeros(_LONGEST_DIRECTED_TILES * tile), False),  # the sum grows into higher bits, or out of a few
             ([2.0**23 - 0.5, 2.0**23 - 3], False),
         ]
         beats = [beat for scores, masked in rows for beat in self._both_passes(encode(scores, FP32), masked)]
@@ -118,7 +118,7 @@ class SoftmaxBench(Bench):
         return encode(np.where(rare, rng.choice([np.nan, np.inf, -np.inf, -np.inf], length), values), FP32)
 
     def _long_row(self, rng: np.random.Generator, transactions: int) -> np.ndarray:
-        """Its sum passes through every power of two on the way up, and is then shifted down as the maximum rises."""
+        """A row whose sum passes every power of two on its way up, and is then shifted down as the maximum rises."""
         tile = self.parameters.tile
         tiles = min(transactions, 2**self.parameters.sum_bits * 5 // 4 // tile)
         flat = -rng.random(tile * int(rng.integers(tiles // 2, tiles + 1))) * rng.choice([0.1, 1])
@@ -132,7 +132,8 @@ class SoftmaxBench(Bench):
             queues[row] += beats if rng.random() < 0.7 else beats[: len(beats) // 2]
         count, p = max(1, transactions // 5), self.parameters
         edges = [*steps_of_probability(rng, p, count), *(near_tie_reciprocal(rng, p) for _ in range(count))]
-        edges += [near_whole_tile_sum(rng, p) for _ in range(count * (p.exp_format == "fp32"))]
+        if p.exp_format == "fp32":
+            edges += [near_whole_tile_sum(rng, p) for _ in range(count)]
         for scores in edges + [self._long_row(rng, transactions) for _ in range(1 + count // 16)]:
             row = int(rng.integers(p.rows))
             queues[row] += split_beats(self.row_beats(scores, row=row))
@@ -151,11 +152,15 @@ class SoftmaxBench(Bench):
         def predict(_stream: str, beat: Beat) -> list[tuple[str, Beat]]:
             row, scores, masked = beat.get("id", 0), beat["scores"], beat["masked"].astype(bool)
             if beat["normalise"]:
-                p, rescale = rows[row].normalised(scores, masked), DISCARD * (rows[row].maximum == -np.inf)
+                p = rows[row].normalised(scores, masked)
+                rescale = DISCARD if rows[row].maximum == -np.inf else 0
             else:
                 if row not in unfinished:
                     rows[row] = OnlineSoftmax(self.parameters)
-                (unfinished.discard if beat["last"] else unfinished.add)(row)
+                if beat["last"]:
+                    unfinished.discard(row)
+                else:
+                    unfinished.add(row)
                 tile = rows[row].add_tile(scores, masked)
                 p, rescale = tile.p, tile.rescale
             state = {name: encode(getattr(rows[row], name), FP32) for name in ("maximum", "sum")}
@@ -165,7 +170,8 @@ class SoftmaxBench(Bench):
 
     def covers(self) -> Covers:
         def rescale(beat: Beat) -> list[str]:
-            return [{0: "none", DISCARD: "discard"}.get(beat["rescale"], "small" if beat["rescale"] < 64 else "large")]
+            size = "small" if beat["rescale"] < _LARGE_RESCALE else "large"
+            return [{0: "none", DISCARD: "discard"}.get(beat["rescale"], size)]
 
         def masked(beat: Beat) -> list[str]:
             return ["all" if beat["masked"].all() else "some" if beat["masked"].any() else "none"]
@@ -176,13 +182,16 @@ class SoftmaxBench(Bench):
 
         outcomes = ("zero", "positive", "nan")
         maxima = ("minus_infinity", "negative", "zero", "positive")
-        can_overflow = 2**self.parameters.sum_bits <= _LONGEST_TILES * self.parameters.tile
-        nibbles = [f"{n:x}" for n in VALID_NIBBLES]
-        metadata = Cover("metadata", "o", nibbles, lambda beat: [f"{n:x}" for n in beat["metadata"]])
+        covers: list[Cover | PairCover] = []
+        if self.parameters.sparse:
+            nibbles = [f"{n:x}" for n in VALID_NIBBLES]
+            covers.append(Cover("metadata", "o", nibbles, lambda beat: [f"{n:x}" for n in beat["metadata"]]))
+        if self.parameters.rows > 1:
+            covers.append(interleaving())
+        if 2**self.parameters.sum_bits <= _LONGEST_DIRECTED_TILES * self.parameters.tile:
+            covers.append(PairCover("overflow", "o", ("nan",), overflow))
         return [
-            *[metadata] * self.parameters.sparse,
-            *[interleaving()] * (self.parameters.rows > 1),
-            *[PairCover("overflow", "o", ("nan",), overflow)] * can_overflow,
+            *covers,
             either("last", "i", ("more_to_come", "last"), lambda beat: beat["last"]),
             Cover("maximum", "o", maxima, lambda beat: value_classes(beat["maximum"], FP32)),
             Cover("reciprocal", "o", outcomes, lambda beat: value_classes(beat["reciprocal"], FP32)),

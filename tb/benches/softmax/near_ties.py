@@ -1,4 +1,4 @@
-"""Rows of FP32 scores that put one of the softmax's roundings on a knife edge.
+"""Rows of FP32 scores that put one of the softmax's roundings at or next to a tie.
 
 The low bits of its subtractor, adders, divider and multiplier are rounded away, so a fault there shows on these alone.
 """
@@ -16,13 +16,13 @@ from ..bit_patterns import near_tie_factor
 # Sums and probabilities are counted in the last place of a sum in [1, 2).
 _ONE = 1 << FP32.fraction_bits
 _BF16_PLACE = _ONE >> (BF16.fraction_bits + 1)
-"""Of a probability in [1/2, 1)."""
+"""The last place of a BF16 probability in [1/2, 1)."""
 _HARD_SUMS_BITS = 9
 _BISECTIONS = 28
 
 
 def near_tie_reciprocal(rng: np.random.Generator, parameters: SoftmaxParameters) -> np.ndarray:
-    """A tie in the last step of the division; or in an earlier one, which a long run of equal bits then follows."""
+    """A row whose division has a tie in its last step, or in an earlier one that a run of equal bits follows."""
     total = _hard_sums()[int(2 ** rng.uniform(0, _HARD_SUMS_BITS)) - 1]
     if rng.random() < 0.6:
         run_end, run_start = sorted(rng.integers(1, FP32.fraction_bits, size=2))
@@ -33,7 +33,7 @@ def near_tie_reciprocal(rng: np.random.Generator, parameters: SoftmaxParameters)
 
 
 def near_tie_product(rng: np.random.Generator, parameters: SoftmaxParameters) -> np.ndarray:
-    """The first probability times the reciprocal."""
+    """A row whose first probability, times the reciprocal, is near a tie."""
     while True:
         weight = int(rng.integers(129, 256)) | 1
         reciprocal = near_tie_factor(rng, weight, kept_bits=BF16.fraction_bits + 1)
@@ -86,7 +86,7 @@ def _hard_sums() -> np.ndarray:
 
 @cache
 def _probabilities(parameters: SoftmaxParameters) -> tuple[np.ndarray, np.ndarray]:
-    """Those that a row with the maximum 0 can have, in rising order, and a score for each."""
+    """The probabilities that a row with the maximum 0 can have, in rising order, and a score for each."""
     wanted = decode(np.arange(int(encode(1 / _ONE, BF16)), int(encode(1.0, BF16)) + 1), BF16)
     scores = encode(np.log2(wanted), FP32)
     p = decode(OnlineSoftmax(parameters).add_tile(scores, np.zeros(len(scores), bool)).p, BF16) * _ONE

@@ -21,10 +21,12 @@ from ..matrix_stimulus import VALID_NIBBLES, value_classes
 
 
 def corner_codes(fmt: Format) -> np.ndarray:
-    """With both signs: zero, the smallest subnormal, one, the largest number, and any infinity and NaNs."""
+    """The codes of zero, the smallest subnormal, one, the largest number and any specials, with both signs."""
     magnitudes = [0, 1, int(encode(1.0, fmt)), largest_code(fmt)]
-    magnitudes += [fmt.infinity_code, fmt.infinity_code + 1] * (fmt.specials == "ieee")
-    magnitudes += [fmt.nan_code] * (fmt.specials != "none")
+    if fmt.specials == "ieee":
+        magnitudes += [fmt.infinity_code, fmt.infinity_code + 1]
+    if fmt.specials != "none":
+        magnitudes.append(fmt.nan_code)
     return np.array([sign << (fmt.bits - 1) | magnitude for magnitude in magnitudes for sign in (0, 1)])
 
 
@@ -36,12 +38,12 @@ class SparseBench(Bench):
         return FORMATS[self.parameters.format]
 
     def codes(self, beat: Beat) -> np.ndarray:
-        """Without the spare bits of an FP6 byte, which the hardware ignores."""
+        """The beat's values without the spare bits of an FP6 byte, which the hardware ignores."""
         return beat["values"].astype(np.int64) % (1 << self.format.bits)
 
     def spare_bit_covers(self) -> Covers:
         spare = either("spare_bits", "i", ("clear", "set"), lambda beat: (beat["values"] != self.codes(beat)).any())
-        return [spare] * (lane_bits(self.parameters) > self.format.bits)
+        return [spare] if lane_bits(self.parameters) > self.format.bits else []
 
     def probes(self, rng: np.random.Generator) -> dict[str, Stimulus]:
         return {"lone": self.random(rng, 1), "sustained": self.random(rng, 32)}
@@ -64,7 +66,7 @@ class SparseCompressorBench(SparseBench):
     mutation = MutationSizes(builds=[{"lanes": 8}])
 
     def directed(self) -> Stimulus:
-        """Each corner as a row of ties, then the corners side by side in each mode under each mask of a group."""
+        """Send each corner as a row of ties, then the corners side by side in each mode and under each mask."""
         lanes, corners = self.parameters.lanes, corner_codes(self.format)
         beats = [{"values": np.full(lanes, code), "masked": 0, "mode": 0, "last": 1} for code in corners]
         for mode in range(len(COMPRESSION_MODES)):
@@ -74,8 +76,8 @@ class SparseCompressorBench(SparseBench):
         return Stimulus({"i": beats}, len(beats))
 
     def random(self, rng: np.random.Generator, transactions: int) -> Stimulus:
-        duels = [self._duel(rng) for _ in range(transactions // 4)]
-        return Stimulus({"i": duels + self._mixed_rows(rng, transactions - len(duels))}, transactions)
+        close = [self._close_maximum(rng) for _ in range(transactions // 4)]
+        return Stimulus({"i": close + self._mixed_rows(rng, transactions - len(close))}, transactions)
 
     def _mixed_rows(self, rng: np.random.Generator, transactions: int) -> list[Beat]:
         shape, bits = (transactions, self.parameters.lanes), self.format.bits
@@ -85,8 +87,9 @@ class SparseCompressorBench(SparseBench):
 
         values = encode(rng.normal(size=shape), self.format)
         values = np.where(sometimes(0, 0, 0.5), rng.integers(1 << lane_bits(self.parameters), size=shape), values)
-        # Rivals that differ in one bit, in a group and from beat to beat; and the neighbours of the corners.
-        leaders = values[:: len(values) // 8 + 1, :1].repeat(len(values) // 8 + 1, axis=0)[:transactions]
+        # Some values differ in one bit from their group and from nearby beats, and some from a corner value.
+        stretch = len(values) // 8 + 1
+        leaders = values[::stretch, :1].repeat(stretch, axis=0)[:transactions]
         values = np.where(sometimes(0, 0, 1), one_bit_off(rng, np.broadcast_to(leaders, shape), bits), values)
         near_corners = one_bit_off(rng, rng.choice(corner_codes(self.format), shape), bits)
         values = np.where(sometimes(0, 0, 0, 0.5), near_corners, values)
@@ -98,8 +101,8 @@ class SparseCompressorBench(SparseBench):
         }
         return split_beats(beats)
 
-    def _duel(self, rng: np.random.Generator) -> Beat:
-        """A row of one beat, whose maximum wins by one code: one bit speaks for it, and all below that against."""
+    def _close_maximum(self, rng: np.random.Generator) -> Beat:
+        """A row of one beat whose maximum is one code above the rest, which differ from it in every lower bit."""
         fmt, lanes = self.format, self.parameters.lanes
         bit, sign = int(rng.integers(fmt.bits - 1)), int(rng.integers(2)) << fmt.bits - 1
         larger = (int(rng.integers(1 << fmt.bits - 1)) >> bit | 1) << bit
@@ -128,21 +131,24 @@ class SparseCompressorBench(SparseBench):
         def masked_counts(beat: Beat) -> list[str]:
             return [str(count) for count in beat["masked"].reshape(-1, 4).sum(axis=1)]
 
-        def contests(beat: Beat) -> list[str]:
+        def comparisons(beat: Beat) -> list[str]:
             codes, live = self.codes(beat).reshape(-1, 4), beat["masked"].reshape(-1, 4) == 0
-            nan, rivals = np.isnan(decode(codes, fmt)), live[:, :, None] & live[:, None] & ~np.eye(4, dtype=bool)
+            nan, pairs = np.isnan(decode(codes, fmt)), live[:, :, None] & live[:, None] & ~np.eye(4, dtype=bool)
             left, right = codes[:, :, None], codes[:, None]
             found = {
-                "tie": rivals & (left == right),
-                "both_zeros": rivals & (left == 0) & (right == 1 << fmt.bits - 1),
+                "tie": pairs & (left == right),
+                "both_zeros": pairs & (left == 0) & (right == 1 << fmt.bits - 1),
                 "nan": nan & live,
                 "masked_nan": nan & ~live,
             }
             return [name for name, where in found.items() if where.any()]
 
+        group_bins = ["tie", "both_zeros"]
+        if "nan" in classes:
+            group_bins += ["nan", "masked_nan"]
         return [
             *self.spare_bit_covers(),
-            Cover("group", "i", ["tie", "both_zeros"] + ["nan", "masked_nan"] * ("nan" in classes), contests),
+            Cover("group", "i", group_bins, comparisons),
             either("kept", "o", ("all_unmasked", "some_masked"), lambda beat: beat["masked"].any()),
             Cover("mode", "i", COMPRESSION_MODES, lambda beat: [COMPRESSION_MODES[beat["mode"]]]),
             Cover("value", "i", classes, lambda beat: value_classes(beat["values"], fmt)),

@@ -85,7 +85,7 @@ class TensorCoreBench(Bench):
         return Stimulus({"i": beats}, sum(int(beat["last"]) for beat in beats))
 
     def directed(self) -> Stimulus:
-        """Corner values; a lone tile, which must wait for its own accumulator; every id open at once."""
+        """Send corner values, then a lone tile that must wait for its own accumulator, then every id at once."""
         p, rng = self.parameters, np.random.default_rng(0)
         schedules = [
             self._tiles(rng, 1, 3, flavour="typical"),
@@ -94,7 +94,7 @@ class TensorCoreBench(Bench):
         return self._in_order([*directed_products(p.datapath, p.rows, p.cols, sparse=p.sparse), *schedules])
 
     def random(self, rng: np.random.Generator, transactions: int) -> Stimulus:
-        """Tiles of different lengths and formats, under random ids, with their beats shuffled together."""
+        """Send tiles of different lengths and formats, under random ids, with their beats shuffled together."""
         queues: dict[int, list[Beat]] = defaultdict(list)
         for _ in range(transactions):
             slot = int(rng.integers(accumulator_slots(self.parameters.datapath)))
@@ -163,7 +163,9 @@ class TensorCoreBench(Bench):
             choice("last", ("more_to_come", "last")),
             Cover("d", "o", VALUE_CLASSES, lambda beat: value_classes(beat["d"], FP32)),
         ]
-        return covers + [choice("error", ("clear", "set"), "o"), metadata] * p.sparse
+        if p.sparse:
+            covers += [choice("error", ("clear", "set"), "o"), metadata]
+        return covers
 
     def probes(self, rng: np.random.Generator) -> dict[str, Stimulus]:
         slots = accumulator_slots(self.parameters.datapath)

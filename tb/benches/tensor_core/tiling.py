@@ -4,7 +4,7 @@ This is the job of a GPU's instruction stream: it only orders and slices. All ar
 """
 
 from collections.abc import Iterator
-from math import ceil
+from math import ceil, prod
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from ....rtl.tensor_core.cell import accumulator_slots
 from ...sim.payload import Beats
 
 _BEATS_PER_CHUNK = 4096
+_VALID_NIBBLE = 0x4
 
 
 def mode_fields(arithmetic: Arithmetic, mode: Mode) -> dict[str, int]:
@@ -43,14 +44,14 @@ def group_sizes(tiles: int, slots: int) -> list[int]:
 
 
 class Tiling:
-    """Of a product [jobs, M, K] x [jobs, N, K]. Edges are filled with zeros, and cut off again by `assemble`."""
+    """The tiles of a product [jobs, M, K] x [jobs, N, K]. Edges are padded with zeros, which `assemble` cuts off."""
 
     def __init__(self, product: Product, core: TensorCoreParameters) -> None:
         self.core = core
         self.product = product.padded(core.datapath)
         jobs, m, n = product.c.shape
         self.grid = (jobs, ceil(m / core.rows), ceil(n / core.cols))
-        self.tiles = jobs * self.grid[1] * self.grid[2]
+        self.tiles = prod(self.grid)
         self.steps = self.product.a.k // core.datapath.k
 
     def chunks(self) -> Iterator[Beats]:
@@ -75,8 +76,8 @@ class Tiling:
             )
 
     def _cut(self, name: str, array: np.ndarray, tiles: int, rows: int) -> np.ndarray:
-        """[jobs, tiles, rows, steps, what one step takes]."""
-        fill = 0x4 if name == "metadata" else 0
+        """Pad and reshape an operand to [jobs, tiles, rows, steps, what one step takes]."""
+        fill = _VALID_NIBBLE if name == "metadata" else 0
         array = np.pad(array, ((0, 0), (0, tiles * rows - array.shape[1]), (0, 0)), constant_values=fill)
         array = array.reshape(len(array), tiles, rows, self.steps, -1)
         return pad_last_axis(array, self.core.datapath.scales) if name.startswith("scales") else array
@@ -99,6 +100,11 @@ class Tiling:
         return d.reshape(jobs, self.grid[1] * self.core.rows, -1)[:, :m, :n].astype(self.product.c.dtype)
 
     def cycles(self, latency_cycles: int, loop_cycles: int) -> int:
-        """The cycle formula, from the first beat in to the last tile out."""
+        """The cycles from the first beat in to the last tile out.
+
+        cycles = latency + sum over the groups of ((steps - 1) x max(size, loop) + size)
+
+        A group has `size` tiles of `steps` beats each, and a tile's next step waits `loop` cycles for its accumulator.
+        """
         sizes = group_sizes(self.tiles, accumulator_slots(self.core.datapath))
         return sum((self.steps - 1) * max(size, loop_cycles) + size for size in sizes) + latency_cycles

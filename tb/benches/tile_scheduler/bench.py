@@ -24,7 +24,7 @@ _PROBE_TILE_CYCLES = 12
 _DIRECTED_WAKES = 20
 
 
-class _Surroundings:
+class _SlotsAndWakes:
     """The slots, which finish their tiles, and a source of the wake-ups that tiles ask for."""
 
     def __init__(self, parameters: Any, random: Random, fixed_cycles: int | None) -> None:
@@ -46,7 +46,8 @@ class _Surroundings:
             waiter, modulus = seen.beat["waiter"], 1 << self.parameters.wake_bits
             owed = (seen.beat["wakes"] - self.promised[waiter]) % modulus
             if 0 < owed <= modulus // 2:
-                owed += self._sometimes(0.3)  # one that may come before the tile that needs it
+                if self._sometimes(0.3):
+                    owed += 1  # it may come before the tile that needs it
                 self.promised[waiter] += owed
                 yield from [Reply("wake", {"waiter": waiter}, self._delay_cycles())] * owed
 
@@ -107,14 +108,18 @@ class TileSchedulerBench(Bench):
         return LaunchChecker(self.parameters)
 
     def peer(self, random: Random, probe: str | None) -> Peer:
-        return _Surroundings(self.parameters, random, {None: None, "sustained": 1}.get(probe, _PROBE_TILE_CYCLES))
+        if probe is None:
+            return _SlotsAndWakes(self.parameters, random, fixed_cycles=None)
+        return _SlotsAndWakes(self.parameters, random, fixed_cycles=1 if probe == "sustained" else _PROBE_TILE_CYCLES)
 
     def covers(self) -> Covers:
         def waits_for(beat: Beat) -> list[str]:
             tile = tile_of(beat)
             causes = {"producers": any(tile.producers), "grid": tile.whole_grid, "wake": tile.wake}
             found = [cause for cause, applies in causes.items() if applies]
-            return found + {0: ["nothing"], len(causes): ["all"]}.get(len(found), [])
+            if len(found) == len(causes):
+                return [*found, "all"]
+            return found or ["nothing"]
 
         def spans(beat: Beat) -> list[str]:
             return [{0: "empty", 1: "one"}.get(len(span), "many") for span in tile_of(beat).producers]
@@ -127,7 +132,9 @@ class TileSchedulerBench(Bench):
                 return []
             return ["shared" if old["wakes"] == new["wakes"] else "more" if old["wakes"] < new["wakes"] else "wrapped"]
 
-        wraps = 1 << self.parameters.wake_bits < _DIRECTED_WAKES
+        wake_bins = ["shared", "more"]
+        if 1 << self.parameters.wake_bits < _DIRECTED_WAKES:
+            wake_bins.append("wrapped")
 
         def each(stream: str, field: str, count: int) -> Cover:
             return Cover(f"{stream}_{field}", stream, [str(n) for n in range(count)], lambda beat: [str(beat[field])])
@@ -136,7 +143,7 @@ class TileSchedulerBench(Bench):
             Cover("waits_for", "tile", ("nothing", "producers", "grid", "wake", "all"), waits_for),
             Cover("span", "tile", ("empty", "one", "many"), spans),
             PairCover("launch", "launch", ("in_order", "out_of_order", "same_number"), launch),
-            PairCover("wakes", "tile", ["shared", "more"] + ["wrapped"] * wraps, wakes),
+            PairCover("wakes", "tile", wake_bins, wakes),
             each("tile", "last", 2),
             each("done", "slot", self.parameters.slots),
             each("launch", "slot", self.parameters.slots),

@@ -8,7 +8,7 @@ from ...env.checker import Checker, Mismatch, Observed
 from ...sim.payload import Beat
 
 LATENCY_CYCLES = 2
-"""The contract: from the beat that puts a ready tile beside a free slot to the offer of its launch."""
+"""The contract allows this long from the beat that puts a ready tile beside a free slot to its launch."""
 
 
 def beat_of(tile: Tile, parameters: TileSchedulerParameters) -> Beat:

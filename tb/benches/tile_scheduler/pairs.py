@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from random import Random
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,9 +22,9 @@ class Pair:
     """Tiles are numbered from 0, producers first, and are sent in that order."""
 
     reads: Sequence[range]
-    """For each consumer, its producers."""
+    """The producers of each consumer."""
     tile_cycles: Sequence[int]
-    """For each tile, from its launch to its `done`."""
+    """The cycles from each tile's launch to its `done`."""
 
     @classmethod
     def of(cls, producers: int, consumers: int, reads: Callable[[int], range], tile_cycles: int) -> "Pair":
@@ -34,6 +35,13 @@ class Pair:
         return [Tile(n, ends_grid=n == producers - 1) for n in range(producers)] + [
             Tile(n, () if whole_grid else (span,), whole_grid) for n, span in enumerate(self.reads, producers)
         ]
+
+
+class Makespan(NamedTuple):
+    """The cycles from a pair's first tile's arrival to its last `done`."""
+
+    by_grid: int
+    by_tile: int
 
 
 class _PairBench(TileSchedulerBench):
@@ -49,12 +57,13 @@ class _PairBench(TileSchedulerBench):
         return {name: self.stimulus(pair.tiles(whole_grid=way == "grid")) for name, (pair, way) in self.runs.items()}
 
     def peer(self, random: Random, probe: str | None) -> Peer:
-        cycles = self.runs[str(probe)][0].tile_cycles
+        pair, _ = self.runs[str(probe)]
+        cycles = pair.tile_cycles
         return lambda seen: [Reply("done", seen.beat, cycles[seen.beat["number"]])] if seen.stream == "launch" else []
 
 
-def makespans(parameters: TileSchedulerParameters, pairs: Sequence[Pair], simulator: str) -> list[tuple[int, int]]:
-    """For each pair, the cycles from its first tile's arrival to its last `done`: by whole grid, and by tile."""
+def makespans(parameters: TileSchedulerParameters, pairs: Sequence[Pair], simulator: str) -> list[Makespan]:
+    """Time each pair on the RTL, launched by whole grid and by tile."""
     bench = _PairBench(parameters, pairs)
     design = bench.verilog()
     tests = [TestSpec(name, "probe") for name in bench.runs]
@@ -62,4 +71,4 @@ def makespans(parameters: TileSchedulerParameters, pairs: Sequence[Pair], simula
     if outcome.failure:
         raise CheckFailed(f"tile_scheduler failed in {outcome.failed_test}: {outcome.failure}")
     cycles = [ledger.handshakes["done"][-1] - ledger.handshakes["tile"][0] for ledger in outcome.ledgers]
-    return list(zip(cycles[::2], cycles[1::2], strict=True))
+    return [Makespan(*both) for both in zip(cycles[::2], cycles[1::2], strict=True)]

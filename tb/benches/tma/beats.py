@@ -1,4 +1,4 @@
-"""Between the golden model's copies and descriptors, and the beats of `tma`."""
+"""Converting between the golden model's copies and descriptors, and the beats of `tma`."""
 
 from collections.abc import Iterable, Sequence
 

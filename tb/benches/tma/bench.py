@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from random import Random
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -18,14 +18,20 @@ from ...env.bench import Bench, Cover, Covers, PairCover, Stimulus, Trace, eithe
 from ...env.checker import Checker, InOrder, Observed, Peer, Reply
 from ...env.sizes import Settings
 from ...sim.payload import Beat
-from ..bit_patterns import run_word
+from ..bit_patterns import word_of_runs
 from .beats import copy_beat, copy_of, descriptor_beat, descriptor_of
 
 _DESCRIPTOR_BYTES = 128
 _PROBE_MEMORY_CYCLES = 20
 _PROBE_ROWS = 4
+_STEADY_INSTRUCTIONS = 8
 _LARGEST_STRIDE = (2**STRIDE_BITS - 1) * ALIGNMENT_BYTES
 _LONE_HITS = [Copy(0), Copy(0, base=4096, shape=Shape((255, 255), (4096,)))]
+
+
+class _Waiting(NamedTuple):
+    copy: Copy
+    missed: bool
 
 
 class _Model:
@@ -34,7 +40,7 @@ class _Model:
     def __init__(self, parameters: TmaParameters) -> None:
         self._request_bytes = parameters.request_bytes
         self._cache = DescriptorCache(parameters.cache_entries)
-        self._waiting: deque[tuple[Copy, bool]] = deque()
+        self._waiting: deque[_Waiting] = deque()
         self._arrived: deque[Descriptor] = deque()
         self._fetched: dict[int, Descriptor] = {}
 
@@ -44,10 +50,10 @@ class _Model:
         else:
             copy = copy_of(beat)
             missed = self._cache.misses(copy)
-            self._waiting.append((copy, missed))
+            self._waiting.append(_Waiting(copy, missed))
             if missed:
                 yield "fetch", {"address": copy.descriptor_address}
-        while self._waiting and (self._arrived or not self._waiting[0][1]):
+        while self._waiting and (self._arrived or not self._waiting[0].missed):
             copy, missed = self._waiting.popleft()
             if missed:
                 self._fetched[copy.descriptor_address] = self._arrived.popleft()
@@ -68,21 +74,22 @@ def _stimulus(copies: Sequence[Copy]) -> Stimulus:
 
 
 def _word(random: Random, bits: int) -> int:
-    return random.getrandbits(bits) if random.random() < 0.6 else run_word(random.randrange, bits)
+    return random.getrandbits(bits) if random.random() < 0.6 else word_of_runs(random.randrange, bits)
 
 
 def _random_strides(random: Random, rank: int) -> tuple[int, ...]:
     return tuple(ALIGNMENT_BYTES * _word(random, random.choice([8, STRIDE_BITS, STRIDE_BITS])) for _ in range(rank - 1))
 
 
-def _broken(random: Random, copy: Copy) -> Copy:
+def _illegal(random: Random, copy: Copy) -> Copy:
     """A shape override with one bit set that a rule forbids, or with no base."""
     assert copy.base is not None and copy.shape is not None
     sizes, strides = copy.shape
 
     def with_bit(values: tuple[int, ...], bits: range) -> tuple[int, ...]:
         chosen = random.randrange(max(1, len(values)))
-        return tuple(value | (n == chosen) << random.choice(bits) for n, value in enumerate(values))
+        masks = [1 << random.choice(bits) for _ in values]
+        return tuple(value | masks[n] if n == chosen else value for n, value in enumerate(values))
 
     return random.choice(
         [
@@ -186,7 +193,7 @@ class TmaBench(Bench):
             random.choice([random.randint(1, min(255, 2 * extent)), 1 << random.randrange(8)]) for extent in tensor.box
         )
         reshaped = replace(moved, start=(0,) * tensor.rank, shape=Shape(sizes, _random_strides(random, tensor.rank)))
-        return random.choice([plain, plain, moved, reshaped, _broken(random, reshaped)])
+        return random.choice([plain, plain, moved, reshaped, _illegal(random, reshaped)])
 
     def random(self, rng: np.random.Generator, transactions: int) -> Stimulus:
         random = Random(int(rng.integers(2**63)))
@@ -233,7 +240,9 @@ class TmaBench(Bench):
         def fill(beat: Beat) -> list[str]:
             if not beat["read_bytes"]:
                 return [] if beat["error"] else ["all"]
-            return [sides[2 * bool(beat["fill_after"]) + bool(beat["fill_before"])]]
+            if beat["fill_before"]:
+                return ["both" if beat["fill_after"] else "before"]
+            return ["after" if beat["fill_after"] else "none"]
 
         def look_up(old: Beat, new: Beat) -> list[str]:
             if old["descriptor_address"] != new["descriptor_address"]:
@@ -243,7 +252,6 @@ class TmaBench(Bench):
         def tile(old: Beat, new: Beat) -> list[str]:
             return ["one_request" if old["last"] else "many"] if new["last"] and not new["error"] else []
 
-        sides = ("none", "before", "after", "both")
         return [
             PairCover("look_up", "i", ("hit", "invalidated", "another"), look_up),
             PairCover("tile", "o", ("one_request", "many"), tile),
@@ -252,7 +260,7 @@ class TmaBench(Bench):
             Cover("invalidate", "i", ("0", "1"), lambda beat: [str(beat["invalidate"])]),
             Cover("rank", "descriptor", tuple("12345"), lambda beat: [str(beat["rank"])]),
             Cover("element_bytes", "descriptor", tuple("1248"), lambda beat: [str(1 << beat["element_log2"])]),
-            Cover("fill", "o", (*sides, "all"), fill),
+            Cover("fill", "o", ("none", "before", "after", "both", "all"), fill),
             Cover("error", "o", [error.name for error in TmaError], lambda beat: [TmaError(beat["error"]).name]),
         ]
 
@@ -260,7 +268,7 @@ class TmaBench(Bench):
         return {
             "lone": replace(_stimulus([Copy(0)]), results=1 + len(_LONE_HITS)),
             "sustained": _stimulus(_LONE_HITS * 6),
-            "single_requests": _stimulus(_LONE_HITS * (self.parameters.lookahead + 8)),
+            "single_requests": _stimulus(_LONE_HITS * (self.parameters.lookahead + _STEADY_INSTRUCTIONS)),
         }
 
     def timing(self, target: Any, traces: list[dict[str, Trace]]) -> BlockTiming:
@@ -271,7 +279,7 @@ class TmaBench(Bench):
         return BlockTiming(
             latency_cycles=hit,
             # The queues fill behind the first miss, so only the last instructions show the steady state.
-            initiation_interval_cycles=interval_cycles(probes["single_requests"]["i"][-8:]),
+            initiation_interval_cycles=interval_cycles(probes["single_requests"]["i"][-_STEADY_INSTRUCTIONS:]),
             rates={
                 "requests_per_cycle": requests_per_cycle,
                 "bytes_per_cycle": requests_per_cycle * target.request_bytes,

@@ -46,9 +46,12 @@ class _Operand:
     def at(self, bits: int = 0) -> str:
         pieces, extra, fill = self.pieces, bits - self.bits, self.sign_bit if self.signed else "1'h0"
         if extra > 0 and self.value is not None:
-            pieces = [f"{bits}'h{self.value | (fill == _ONE) * ((1 << bits) - (1 << self.bits)):x}"]
+            extension = (1 << bits) - (1 << self.bits) if fill == _ONE else 0
+            pieces = [f"{bits}'h{self.value | extension:x}"]
+        elif extra > 0 and fill == "1'h0":
+            pieces = [f"{extra}'h0", *pieces]
         elif extra > 0:
-            pieces = [f"{extra}'h0" if fill == "1'h0" else fill if extra == 1 else f"{{{extra}{{{fill}}}}}", *pieces]
+            pieces = [fill if extra == 1 else f"{{{extra}{{{fill}}}}}", *pieces]
         text = pieces[0] if len(pieces) == 1 else "{" + ", ".join(pieces) + "}"
         return f"$signed({text})" if self.signed else text
 
@@ -59,7 +62,7 @@ def _constant(text: str) -> int | None:
 
 
 def bits_of(text: str, widths: Mapping[str, int]) -> int:
-    """Of a net, a slice, a constant or a concatenation of those."""
+    """The width of a net, a slice, a constant or a concatenation of those."""
     if text.startswith("{"):
         return sum(bits_of(piece, widths) for piece in text.strip("{ }").split(", "))
     if found := re.search(r"\[(\d+)(?::(\d+))?\]", text):
@@ -82,7 +85,7 @@ def explicit(text: str, bits: int, widths: Mapping[str, int]) -> Expression:
         a, operator, b = _Operand.of(found[1], widths), found[2], _Operand.of(found[3], widths)
         widest = max(a.bits, b.bits)
         if operator in _COMPARISONS:
-            return _flag(_foregone(a, operator, b) or f"{a.at(widest)} {operator} {b.at(widest)}", bits)
+            return _flag(_constant_comparison(a, operator, b) or f"{a.at(widest)} {operator} {b.at(widest)}", bits)
         if operator in ("+", "-", "&", "|", "^"):
             widest = max(widest, bits)
             return Expression(f"{a.at(widest)} {operator} {b.at(widest)}", widest, signed=a.signed)
@@ -97,7 +100,7 @@ def _flag(text: str, bits: int) -> Expression:
     return Expression(text if bits == 1 else f"{{{bits - 1}'h0, {text}}}", bits)
 
 
-def _foregone(a: _Operand, operator: str, b: _Operand) -> str | None:
+def _constant_comparison(a: _Operand, operator: str, b: _Operand) -> str | None:
     """The result of an unsigned comparison with an end of the range, which a parameter's value can leave behind."""
     if a.signed:
         return None

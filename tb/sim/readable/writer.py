@@ -1,4 +1,4 @@
-"""From Yosys's netlist to Verilog-2005 with ANSI ports, whole expressions, plain names and comments."""
+"""Rewriting Yosys's netlist as Verilog-2005 with ANSI ports, whole expressions, plain names and comments."""
 
 import re
 import textwrap
@@ -147,7 +147,8 @@ def _text(name: str, module: Module, names: Mapping[str, str]) -> str:
 
     def declared(net: str) -> str:
         bits = module.widths[net]
-        return ("reg " if net in module.registers else "wire ") + f"[{bits - 1}:0] " * (bits > 1) + renamed(net)
+        kind = "reg" if net in module.registers else "wire"
+        return f"{kind} [{bits - 1}:0] {renamed(net)}" if bits > 1 else f"{kind} {renamed(net)}"
 
     def lines(statements: Iterable[str], indent: str = "  ") -> str:
         return "".join(_wrapped(indent, renamed(statement)) for statement in statements)

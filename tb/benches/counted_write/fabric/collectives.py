@@ -13,7 +13,7 @@ WORD_BYTES = 4
 
 @dataclass(frozen=True)
 class Copy:
-    """From one node's memory to another's. Offsets count from the first byte beyond the counters."""
+    """A copy from one node's memory to another's. Offsets count from the first byte beyond the counters."""
 
     source: int
     target: int
@@ -26,7 +26,7 @@ class Copy:
 @dataclass(frozen=True)
 class Collective:
     memories: np.ndarray
-    """[node, word] at the start."""
+    """The contents at the start, as [node, word]."""
     phases: list[list[Copy]]
     """A node starts a phase when it wakes from the one before."""
     results: list[np.ndarray]
@@ -50,7 +50,7 @@ def _require_multiple(name: str, size_bytes: int, step: int) -> None:
 
 
 def all_reduce(nodes: int, size_bytes: int, rng: np.random.Generator) -> Collective:
-    """Of 32-bit integers: each node's share is added into its memory, and it then sends the sum to all."""
+    """Sum 32-bit integers. Each node's share is added into its memory, and it then sends the sum to all."""
     _require_multiple("an all-reduce", size_bytes, nodes * GRANULE_BYTES)
     vectors, share = _random_words(rng, nodes, size_bytes), size_bytes // nodes
     pairs = list(permutations(range(nodes), 2))

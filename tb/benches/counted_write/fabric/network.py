@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from heapq import heappop, heappush
 from itertools import count
 from random import Random
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,7 +23,7 @@ class Links:
 
     latency_cycles: int = 100
     flit_cycles: int = 1
-    """Between the flits of one port, each way."""
+    """The cycles between the flits of one port, each way."""
     memory_cycles: int = 40
     jitter_cycles: int = 3
     """Each crossing and each commit is up to this much sooner or later, which reorders them."""
@@ -30,6 +31,13 @@ class Links:
     def __post_init__(self) -> None:
         require_range("flit_cycles", self.flit_cycles, 1)
         require_range("jitter_cycles", self.jitter_cycles, 0, min(self.latency_cycles, self.memory_cycles) - 1)
+
+
+class _Turn(NamedTuple):
+    share_of_phase: float
+    step: int
+    target: int
+    flit: Fields
 
 
 class _Timeline:
@@ -53,7 +61,7 @@ class _Node:
         self.outbox: deque[tuple[int, Fields]] = deque()
         self.arriving, self.committing, self.arming, self.returning, self.flagging = (_Timeline() for _ in range(5))
         self.unacknowledged: dict[int, deque[int]] = defaultdict(deque)
-        """For each target, the phases of the barriers sent to it."""
+        """The phases of the barriers that were sent to each target."""
         self.sends_from = self.receives_from = 0
 
 
@@ -120,15 +128,16 @@ class Network:
         node.arming.add(cycle, {"expected": expected, "counter": node.phase})
 
         # Each flow is spread evenly over the phase, and no two nodes start with the same target.
-        turns = []
+        turns: list[_Turn] = []
         for step in range(1, len(self._nodes)):
             target = (number + step) % len(self._nodes)
             flits = [f for c in copies if (c.source, c.target) == (number, target) for f in self._flits(node, c)]
-            turns += [((n + 0.5) / len(flits), step, target, flit) for n, flit in enumerate(flits)]
+            turns += [_Turn((n + 0.5) / len(flits), step, target, flit) for n, flit in enumerate(flits)]
             if flits and not self.counted:
-                turns.append((1, step, target, {"kind": Kind.BARRIER}))
+                turns.append(_Turn(1, step, target, {"kind": Kind.BARRIER}))
                 node.unacknowledged[target].append(node.phase)
-        node.outbox += [(target, flit) for _, _, target, flit in sorted(turns, key=lambda turn: turn[:2])]
+        turns.sort(key=lambda turn: (turn.share_of_phase, turn.step))
+        node.outbox += [(turn.target, turn.flit) for turn in turns]
 
     def _flits(self, node: _Node, copy: Copy) -> list[Fields]:
         flits, flit_bytes = [], self.parameters.flit_bytes

@@ -25,12 +25,12 @@ _LINKS, _PARAMETERS = Links(), CountedWriteParameters()
 @dataclass(frozen=True)
 class FabricResult:
     cycles: int
-    """From the first flit sent to the last node woken."""
+    """The cycles from the first flit sent to the last node woken."""
     overtakes: int
 
 
 class Receivers(Part):
-    """Side by side and unconnected: stream `x` of receiver n is `x_n`."""
+    """Several receivers that are not connected to each other. Stream `x` of receiver n is `x_n`."""
 
     def __init__(self, receivers: Sequence[CountedWrite]) -> None:
         self._receivers = receivers

@@ -14,6 +14,7 @@ from .network import Fields, Network
 from .run import RESULTS_FILE, FabricResult
 
 _PATIENCE_CROSSINGS = 4
+_PATIENCE_MARGIN_CYCLES = 100
 
 
 class _Stream:
@@ -28,7 +29,10 @@ class _Stream:
         self._places = [
             (f.name, f.offset, (1 << end - f.offset) - 1) for f, end in zip(pins.port.fields, ends, strict=True)
         ]
-        (pins.valid if pins.port.is_input else pins.ready).value = not pins.port.is_input
+        if pins.port.is_input:
+            pins.valid.value = 0
+        else:
+            pins.ready.value = 1
 
     def drive(self, beat: Fields | None) -> None:
         if beat:
@@ -53,7 +57,9 @@ async def _run(dut: Any, streams: list[_Stream], network: Network) -> FabricResu
     dut.rst.value = 0
 
     nodes, links = len(network.collective.memories), network.links
-    patience = _PATIENCE_CROSSINGS * (links.latency_cycles + links.memory_cycles + links.flit_cycles) + 100
+    patience = (
+        _PATIENCE_CROSSINGS * (links.latency_cycles + links.memory_cycles + links.flit_cycles) + _PATIENCE_MARGIN_CYCLES
+    )
     cycle = last_output = 0
     while len(network.finished) < nodes:
         beats = [network.inputs(node, cycle) for node in range(nodes)]
