@@ -67,4 +67,6 @@ def run(arguments: Sequence[str]) -> int:
 
 def main() -> None:
     gc.set_threshold(50_000)  # commands build many objects and few cycles; the default spends a quarter of a sweep here
-    sys.exit(run(sys.argv[1:]))
+    status = run(sys.argv[1:])
+    gc.freeze()  # else Python searches all of them for cycles on its way out
+    sys.exit(status)

@@ -2,9 +2,9 @@
 
 import inspect
 from collections.abc import Callable, Collection
-from dataclasses import MISSING, dataclass, fields
+from dataclasses import MISSING, dataclass, field, fields
 from functools import cache, wraps
-from typing import Annotated, Any, NamedTuple, ParamSpec, TypeVar, get_args, get_origin
+from typing import Annotated, Any, ClassVar, NamedTuple, ParamSpec, TypeVar, dataclass_transform, get_args, get_origin
 
 from .errors import require_choice, require_range, require_whole
 
@@ -46,9 +46,18 @@ class Declared(NamedTuple):
     option: Option | None
 
 
-@dataclass(frozen=True)
+@dataclass_transform(kw_only_default=True, frozen_default=True, field_specifiers=(field,))
 class OptionGroup:
-    """Subclasses are frozen dataclasses. A command's options are one class that inherits from each of its groups."""
+    """Each subclass is a frozen dataclass. A command's options are one class that inherits from each of its groups.
+
+    A field is a keyword and a flag, unless `field(kw_only=False)` makes it an argument by position.
+    """
+
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+    def __init_subclass__(cls) -> None:
+        # Nothing compares or prints options, and making those methods would slow every command's start.
+        dataclass(cls, frozen=True, kw_only=True, eq=False, repr=False)
 
     def __post_init__(self) -> None:
         for parameter, option in declared(type(self)):
@@ -58,19 +67,19 @@ class OptionGroup:
 
     def group(self, kind: type[GroupT]) -> GroupT:
         """Only the options of one group, for the code that reads them."""
-        return kind(**{field.name: getattr(self, field.name) for field in fields(kind)})
+        return kind(**{each.name: getattr(self, each.name) for each in fields(kind)})
 
 
 @cache
 def declared(kind: type[OptionGroup]) -> list[Declared]:
     """The positional options first, then each group's in the order of the class's bases."""
-    by_name = {field.name: field for field in fields(kind)}
+    by_name = {each.name: each for each in fields(kind)}
     found = []
-    for field in (by_name[name] for name in dict.fromkeys(_field_names(kind))):
-        annotation, option = get_args(field.type) if get_origin(field.type) is Annotated else (field.type, None)
-        passed = inspect.Parameter.KEYWORD_ONLY if field.kw_only else inspect.Parameter.POSITIONAL_OR_KEYWORD
-        default = inspect.Parameter.empty if field.default is MISSING else field.default
-        found.append(Declared(inspect.Parameter(field.name, passed, default=default, annotation=annotation), option))
+    for each in (by_name[name] for name in dict.fromkeys(_field_names(kind))):
+        annotation, option = get_args(each.type) if get_origin(each.type) is Annotated else (each.type, None)
+        passed = inspect.Parameter.KEYWORD_ONLY if each.kw_only else inspect.Parameter.POSITIONAL_OR_KEYWORD
+        default = inspect.Parameter.empty if each.default is MISSING else each.default
+        found.append(Declared(inspect.Parameter(each.name, passed, default=default, annotation=annotation), option))
     return sorted(found, key=lambda each: each.parameter.kind)
 
 

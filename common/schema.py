@@ -13,7 +13,7 @@ ModelT = TypeVar("ModelT", bound=BaseModel)
 class Document(BaseModel):
     """A table of a file that users edit: a misspelt key is an error, never silently a default."""
 
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
 
     @model_validator(mode="before")
     @classmethod

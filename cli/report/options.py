@@ -1,6 +1,5 @@
 """The options of `report`."""
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated
 
 from ...common.files import PathLike
@@ -11,7 +10,6 @@ if TYPE_CHECKING:
     from ...tb.regression.verify import VerifyResult
 
 
-@dataclass(frozen=True, kw_only=True)
 class ReportOptions(ScenarioOptions, Lengths):
     trace: Annotated[
         PathLike | None, Option("A trace file or a generator to serve. Default: Poisson, at 60% of the peak.")

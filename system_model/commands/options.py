@@ -4,7 +4,7 @@ A command's class lists its groups. `KernelSettings` and `ServingSettings` stand
 """
 
 from collections.abc import Iterable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import field
 from math import inf
 from typing import Annotated
 
@@ -34,7 +34,6 @@ _PREFILL = Option("The same for a worker that only prefills.", _DEGREE)
 _CSV_FLAGS = ("--output", "--csv", "-o")
 
 
-@dataclass(frozen=True, kw_only=True)
 class MeasuredInputs(OptionGroup):
     blocks: Annotated[
         PathLike | BlocksFile | None,
@@ -46,7 +45,6 @@ class MeasuredInputs(OptionGroup):
     ] = None
 
 
-@dataclass(frozen=True, kw_only=True)
 class ModelAndSystem(OptionGroup):
     model: Annotated[PathLike, Option(_MODEL)] = "deepseek-r1"
     system: Annotated[PathLike | System, Option(_SYSTEM)] = "vr-nvl72"
@@ -55,12 +53,10 @@ class ModelAndSystem(OptionGroup):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
 class ScenarioOptions(ModelAndSystem, MeasuredInputs):
     """What every scenario is loaded from."""
 
 
-@dataclass(frozen=True, kw_only=True)
 class InferenceOptions(KernelSettings):
     """How an engine serves the model."""
 
@@ -71,13 +67,11 @@ class InferenceOptions(KernelSettings):
     acceptance: Annotated[float, Option("The chance that each is accepted.", SHARE)] = 0.8
 
 
-@dataclass(frozen=True, kw_only=True)
 class Lengths(OptionGroup):
     isl: Annotated[int, Option("Input tokens of a request.", COUNT)] = 8192
     osl: Annotated[int, Option("Output tokens of a request.", COUNT)] = 1024
 
 
-@dataclass(frozen=True, kw_only=True)
 class LayoutOptions(OptionGroup):
     tp: Annotated[int | None, Option(_TP, _DEGREE)] = None
     pp: Annotated[int | None, Option(_PP, _DEGREE)] = None
@@ -92,7 +86,6 @@ class LayoutOptions(OptionGroup):
         return ParallelDegrees(*(getattr(self, prefix + name) for name in ParallelDegrees._fields))
 
 
-@dataclass(frozen=True, kw_only=True)
 class DeploymentOptions(Lengths, LayoutOptions):
     """One deployment, and the steady load on it."""
 
@@ -103,12 +96,10 @@ class DeploymentOptions(Lengths, LayoutOptions):
     queue: Annotated[bool, Option("Let requests wait when the KV cache is full.")] = False
 
 
-@dataclass(frozen=True, kw_only=True)
 class EstimateOptions(ScenarioOptions, InferenceOptions, DeploymentOptions):
     """`ablate` takes these too."""
 
 
-@dataclass(frozen=True, kw_only=True)
 class SweepOptions(ScenarioOptions, InferenceOptions, Lengths):
     gpus: Annotated[int | None, Option("Default: one rack or server.", COUNT)] = None
     max_ttft_ms: Annotated[float, Option("Leave out deployments with a longer TTFT.", (0, None))] = inf
@@ -121,13 +112,11 @@ class SweepOptions(ScenarioOptions, InferenceOptions, Lengths):
     ] = None
 
 
-@dataclass(frozen=True)
 class ServeOptions(ScenarioOptions, InferenceOptions, LayoutOptions, ServingSettings):
     trace: Annotated[
         PathLike,
         Option("A trace file, or a generator: poisson, closed-loop or agentic, as in poisson:rate=20,requests=1000."),
-    ]
-    _: KW_ONLY
+    ] = field(kw_only=False)
     speedup: Annotated[float, Option("Divides the arrival times.", POSITIVE_AMOUNT)] = 1.0
     limit: Annotated[int | None, Option("Take only the first rows of a trace, or sessions of a generator.", COUNT)] = (
         None
@@ -151,7 +140,6 @@ class ServeOptions(ScenarioOptions, InferenceOptions, LayoutOptions, ServingSett
     progress: Progress = silent
 
 
-@dataclass(frozen=True, kw_only=True)
 class TrainOptions(ScenarioOptions):
     dtype: Annotated[str | None, Option("bf16, fp8, fp8_block, mxfp8 or nvfp4. Default: fp8.")] = None
     gpus: Annotated[int | None, Option("Default: one rack.", (1, 10**6))] = None
@@ -169,33 +157,30 @@ class TrainOptions(ScenarioOptions):
     recompute: Annotated[str | None, Option("Default: the least that fits.", choices=RECOMPUTE)] = None
 
 
-@dataclass(frozen=True)
 class SystemOptions(MeasuredInputs):
-    name: Annotated[PathLike, Option(_SYSTEM)] = "vr-nvl72"
+    name: Annotated[PathLike | System, Option(_SYSTEM)] = field(default=ModelAndSystem.system, kw_only=False)
 
 
-@dataclass(frozen=True)
 class ModelOptions(MeasuredInputs):
-    name: Annotated[PathLike, Option(_MODEL, metavar="MODEL")]
-    _: KW_ONLY
+    name: Annotated[PathLike, Option(_MODEL, metavar="MODEL")] = field(kw_only=False)
     context: Annotated[int, Option("Tokens in the sequence.", COUNT)] = 8192
     kv_dtype: Annotated[str, Option("bf16 or fp8.")] = "bf16"
 
 
-@dataclass(frozen=True, kw_only=True)
 class TableOptions(MeasuredInputs):
     models: Annotated[PathLike | None, Option("The folder in which a row's model is found.", metavar="DIR")] = None
     output: Annotated[PathLike | None, Option("The file to write.", flags=("--output", "-o"), metavar="FILE")] = None
 
 
-@dataclass(frozen=True)
 class PredictOptions(TableOptions):
-    table: Annotated[PathLike, Option("A table of kernels, collectives, serving runs or steps.", metavar="TABLE.csv")]
+    table: Annotated[
+        PathLike, Option("A table of kernels, collectives, serving runs or steps.", metavar="TABLE.csv")
+    ] = field(kw_only=False)
 
 
-@dataclass(frozen=True)
 class CalibrateOptions(TableOptions):
-    tables: Annotated[PathLike | Iterable[PathLike], Option("Folders of CSV tables, or the tables.", metavar="DIR...")]
-    _: KW_ONLY
+    tables: Annotated[
+        PathLike | Iterable[PathLike], Option("Folders of CSV tables, or the tables.", metavar="DIR...")
+    ] = field(kw_only=False)
     folds: Annotated[int, Option("The folds of the cross-validation; 1 skips it.")] = 5
     progress: Progress = silent

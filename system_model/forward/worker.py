@@ -37,6 +37,7 @@ class Worker:
         self._shard_of = {sublayer: sublayer.shard(split) for sublayer in model.sublayers}
         self._sublayers = [(self._shard_of[sublayer], count) for sublayer, count in model.sublayers.items()]
         self._stages = [self._stage(index) for index in range(layout.pp)]
+        self._bytes_by_context: dict[int, list[tuple[float, float]]] = {}
 
     @cached_property
     def shards(self) -> list[tuple[Shard, int]]:
@@ -51,17 +52,23 @@ class Worker:
 
     def memory(self, workload: Workload) -> Memory:
         """On the fullest GPU, with room for every sequence to reach its full length."""
-        sequences, context = ceil(workload.concurrency / self.layout.attn_dp), workload.isl + workload.osl
+        sequences = ceil(workload.concurrency / self.layout.attn_dp)
         step_tokens = min(workload.isl, PREFILL_CHUNK_TOKENS) + sequences
         activations = step_tokens * self.model.hidden * ACTIVATION_BYTES * ACTIVATION_BUFFERS
-        stages = []
-        for weights, shards in self._stages:
-            cache = sum(count * shard.cache_bytes(context, self.precision.kv) for shard, count in shards)
-            stages.append(Memory(weights, sequences * cache, activations))
-        return max(stages, key=sum)
+        stages = self._stage_bytes(workload.isl + workload.osl)
+        return max([Memory(weights, sequences * cache, activations) for weights, cache in stages], key=sum)
 
     def fits(self, workload: Workload) -> bool:
         return sum(self.memory(workload)) <= self.device.usable_memory_bytes
+
+    def _stage_bytes(self, context: int) -> list[tuple[float, float]]:
+        """Each stage's weights, and one sequence's cache there. A search asks for the same contexts at every load."""
+        if context not in self._bytes_by_context:
+            self._bytes_by_context[context] = [
+                (weights, sum(count * shard.cache_bytes(context, self.precision.kv) for shard, count in shards))
+                for weights, shards in self._stages
+            ]
+        return self._bytes_by_context[context]
 
     def _shard(self, layer: Sublayer) -> Shard:
         # Without attention DP every GPU already has every token, and the branch's all-reduce combines the experts.

@@ -15,7 +15,7 @@ from ..forward.step import draft_pass, forward_pass, price
 from ..forward.worker import Worker
 from ..workloads.batch import Batch
 from ..workloads.workload import Workload
-from .step_time import PricedStep, Scales, StepTotals, breakdown_s, decode_scales, prefill_scales, step_totals
+from .step_time import PricedStep, Scales, StepTotals, breakdown_s, decode_scales, prefill_scales, priced_step
 
 
 class Speculation(NamedTuple):
@@ -113,9 +113,8 @@ def price_prefill(worker: Worker, isl: float, ranks: int, users: float) -> tuple
     """For `ranks` that each have up to `users` prompts. The step is that of `Prefill.alone`."""
     chunks, most = ceil(isl / PREFILL_CHUNK_TOKENS), max(1, int(min(PREFILL_CHUNK_TOKENS / isl, users)))
     step = prefill_step(worker, middle_chunk(isl, 1, ranks))
-    alone = step_totals(step)
-    full = step_totals(prefill_step(worker, middle_chunk(isl, most, ranks))) if most > 1 else alone
-    return Prefill(alone, full, most, chunks, worker.layout.pp), step
+    full = prefill_step(worker, middle_chunk(isl, most, ranks)) if most > 1 else step
+    return Prefill(step.totals, full.totals, most, chunks, worker.layout.pp), step
 
 
 def middle_chunk(isl: float, prompts: float, ranks: int) -> Batch:
@@ -125,7 +124,12 @@ def middle_chunk(isl: float, prompts: float, ranks: int) -> Batch:
 
 
 def prefill_step(worker: Worker, batch: Batch) -> PricedStep:
-    return PricedStep(price(worker.device, forward_pass(worker, batch)), rooflines_s={})
+    return _prefill_step(worker.device, worker, batch)
+
+
+@cached_cost
+def _prefill_step(device: Device, worker: Worker, batch: Batch) -> PricedStep:
+    return priced_step(price(device, forward_pass(worker, batch)), rooflines_s={})
 
 
 def price_decode(worker: Worker, running: int, context: float, speculation: Speculation) -> tuple[Decode, PricedStep]:
@@ -149,25 +153,24 @@ def price_uneven_decode(
 ) -> tuple[Decode, PricedStep]:
     """The fullest attention-DP rank has `sequences` of the `running`."""
     batch = micro_batches(worker, sequences, running, context, speculation.draft_tokens).batch
-    totals, step = _decode_totals(worker.device, worker, batch, speculation.draft_tokens)
-    return Decode(totals, sequences, speculation.tokens_per_step), step
-
-
-@cached_cost
-def _decode_totals(_: Device, worker: Worker, batch: Batch, draft_tokens: int) -> tuple[StepTotals, PricedStep]:
-    step = decode_step(worker, batch, draft_tokens)
-    return step_totals(step), step
+    step = decode_step(worker, batch, speculation.draft_tokens)
+    return Decode(step.totals, sequences, speculation.tokens_per_step), step
 
 
 def decode_step(worker: Worker, batch: Batch, draft_tokens: int = 0) -> PricedStep:
     """The pass over `batch`, and a pass of the drafter for each drafted token."""
-    device, operations, rooflines_s = worker.device, forward_pass(worker, batch), {}
+    return _decode_step(worker.device, worker, batch, draft_tokens)
+
+
+@cached_cost
+def _decode_step(device: Device, worker: Worker, batch: Batch, draft_tokens: int) -> PricedStep:
+    operations, rooflines_s = forward_pass(worker, batch), {}
     add_rooflines(rooflines_s, device, operations)
     if draft_tokens:
         drafting = draft_pass(worker, batch._replace(new_tokens=1))
         add_rooflines(rooflines_s, device, drafting, draft_tokens)
         operations += [(operation, repeats * draft_tokens) for operation, repeats in drafting]
-    return PricedStep(price(device, operations), rooflines_s)
+    return priced_step(price(device, operations), rooflines_s)
 
 
 def mean_lengths(workload: Workload, length_spread: float) -> tuple[float, float]:

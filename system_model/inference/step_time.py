@@ -19,12 +19,6 @@ _GROUP_OF_KIND: dict[Kind, str] = {
 }
 
 
-class PricedStep(NamedTuple):
-    kernels: list[Kernel]
-    rooflines_s: dict[str, float]
-    """By entry. Only a decode step has these."""
-
-
 class Scales(NamedTuple):
     """What an engine multiplies each of a step's totals by."""
 
@@ -76,6 +70,13 @@ class StepTotals(NamedTuple):
         )
 
 
+class PricedStep(NamedTuple):
+    kernels: list[Kernel]
+    rooflines_s: dict[str, float]
+    """By entry. Only a decode step has these."""
+    totals: StepTotals
+
+
 def decode_scales(engine: Engine) -> Scales:
     """A matmul's time lies between its roofline and that of the kernel which was timed alone."""
     matmul, experts = 1 / engine.matmul_efficiency, 1 / engine.expert_efficiency
@@ -105,13 +106,13 @@ def prefill_scales(engine: Engine) -> Scales:
     )
 
 
-def step_totals(step: PricedStep) -> StepTotals:
+def priced_step(kernels: list[Kernel], rooflines_s: dict[str, float]) -> PricedStep:
     busy_s = dict.fromkeys(_GROUP_OF_KIND.values(), 0.0)
-    launches_s = expert_launches_s = expert_layers = collectives = kernels = 0.0
-    for operation, repeats, cost in step.kernels:
+    launches_s = expert_launches_s = expert_layers = collectives = kernel_count = 0.0
+    for operation, repeats, cost in kernels:
         group = _group(operation)
         busy_s[group] += repeats * cost.busy_s
-        kernels += repeats
+        kernel_count += repeats
         if group == "experts":
             expert_layers += repeats
         elif group == "collectives":
@@ -123,7 +124,7 @@ def step_totals(step: PricedStep) -> StepTotals:
                 expert_launches_s += repeats * seconds
             else:
                 launches_s += repeats * seconds
-    return StepTotals(
+    totals = StepTotals(
         matmul_s=busy_s["matmul"],
         experts_s=busy_s["experts"],
         attention_s=busy_s["attention"],
@@ -131,12 +132,13 @@ def step_totals(step: PricedStep) -> StepTotals:
         other_s=busy_s["other"],
         launches_s=launches_s,
         expert_launches_s=expert_launches_s,
-        matmul_roofline_s=sum([s for entry, s in step.rooflines_s.items() if entry != "experts"]),
-        expert_roofline_s=step.rooflines_s.get("experts", 0),
+        matmul_roofline_s=sum([s for entry, s in rooflines_s.items() if entry != "experts"]),
+        expert_roofline_s=rooflines_s.get("experts", 0),
         expert_layer_count=expert_layers,
         collective_count=collectives,
-        kernel_count=kernels,
+        kernel_count=kernel_count,
     )
+    return PricedStep(kernels, rooflines_s, totals)
 
 
 def breakdown_s(step: PricedStep, scales: Scales) -> dict[str, float]:
@@ -150,7 +152,7 @@ def breakdown_s(step: PricedStep, scales: Scales) -> dict[str, float]:
             waits_s[wait] += repeats * seconds * (launch_scale if wait == LAUNCH else scales.other)
     for entry, seconds in step.rooflines_s.items():
         busy_s[entry] += seconds * (scales.expert_roofline if entry == "experts" else scales.matmul_roofline)
-    totals = step_totals(step)
+    totals = step.totals
     waits_s[LAUNCH] += totals.expert_layer_count * scales.routing_s + totals.collective_count * scales.exchange_s
     return {**busy_s, **waits_s}
 

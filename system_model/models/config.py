@@ -2,7 +2,7 @@
 
 from typing import Annotated, TypeVar
 
-from pydantic import AliasChoices, BaseModel, BeforeValidator, Field
+from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field
 
 MAX_LAYERS = 4096
 
@@ -16,9 +16,14 @@ PerLayer = Annotated[list[_T], Field(max_length=2 * MAX_LAYERS)]
 """The layers, and the multi-token prediction layers after them."""
 
 
-class Config(BaseModel):
-    """Other keys (token ids, RoPE, training settings) don't change a shape, and are ignored."""
+class ConfigKeys(BaseModel):
+    """Some keys of a config. The others (token ids, RoPE, training settings) don't change a shape, and are ignored."""
 
+    # A model has few of the types of layer, so each schema is built when it is first used.
+    model_config = ConfigDict(defer_build=True)
+
+
+class Config(ConfigKeys):
     hidden_size: Size
     num_hidden_layers: Annotated[int, Field(ge=1, le=MAX_LAYERS, strict=True), _WHOLE]
     num_attention_heads: Size
@@ -37,7 +42,7 @@ class Config(BaseModel):
     )
 
 
-class PatternConfig(BaseModel):
+class PatternConfig(ConfigKeys):
     """Which kind of mixer each layer has."""
 
     layer_types: PerLayer[str] | None = Field(

@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from pydantic import AliasChoices, BaseModel, Field
+from pydantic import AliasChoices, Field
 
 from ...common.errors import InputError
 from ...common.schema import validate
+from .config import ConfigKeys
 from .dtypes import DTYPES, FP8, Dtype
 from .model import Layer
 
@@ -30,18 +31,18 @@ _ALGORITHMS = {
 }
 
 
-class _Format(BaseModel):
+class _Format(ConfigKeys):
     num_bits: int
     type: str = "int"
     group_size: int | None = None
     strategy: str | None = None
 
 
-class _Group(BaseModel):
+class _Group(ConfigKeys):
     weights: _Format | None = None
 
 
-class _Scheme(BaseModel):
+class _Scheme(ConfigKeys):
     """The union of the layouts of transformers, compressed-tensors and Model Optimizer."""
 
     quant_method: str | None = None

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from ..costs.device import Device, cached_cost
 from ..costs.operations.attention import Attention
 from ..costs.operations.base import unknown_operation
 from ..costs.operations.collectives import Collective
@@ -21,9 +22,14 @@ class Work(NamedTuple):
 
 
 def pass_work(worker: Worker, *batches: Batch, passes: float = 1) -> Work:
-    device, layout = worker.device, worker.layout
+    work, share = _whole_pass(worker.device, worker, batches), passes / worker.layout.pp  # a GPU runs one stage
+    return Work(share * work.tensor_s, share * work.memory_s, share * work.links_s)
+
+
+@cached_cost
+def _whole_pass(device: Device, worker: Worker, batches: tuple[Batch, ...]) -> Work:
     # Time is set by the fullest attention-DP rank, and energy by the mean one.
-    mean_batches = (batch._replace(sequences=batch.all_sequences / layout.attn_dp) for batch in batches)
+    mean_batches = (batch._replace(sequences=batch.all_sequences / worker.layout.attn_dp) for batch in batches)
     tensor_s = moved_bytes = sent_bytes = 0.0
     for operation, repeats in ENERGY.select(forward_pass(worker, *mean_batches)):
         match operation:
@@ -37,7 +43,4 @@ def pass_work(worker: Worker, *batches: Batch, passes: float = 1) -> Work:
             case _:
                 raise unknown_operation(operation, ENERGY.reader)
     link = device.nvlink if device.domain_gpus > 1 else device.network
-    share = passes / layout.pp  # a GPU runs one stage of each pass
-    return Work(
-        share * tensor_s, share * moved_bytes / device.peak_memory_bytes_per_s, share * sent_bytes / link.bytes_per_s
-    )
+    return Work(tensor_s, moved_bytes / device.peak_memory_bytes_per_s, sent_bytes / link.bytes_per_s)

@@ -3,15 +3,17 @@
 from collections import Counter, OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, lru_cache
 from math import ceil
 
 from ..constants.assumed_serving import PAGE_TOKENS, PREFILL_CHUNK_TOKENS
+from ..costs.numbers import ceil_div
 from ..forward.worker import Worker
 from ..workloads.session import PREFIX_BLOCK_TOKENS
 from ..workloads.workload import Workload
 
 BLOCK_PAGES = PREFIX_BLOCK_TOKENS // PAGE_TOKENS
+_MOST_CACHED_LENGTHS = 1 << 15
 _BEYOND_ANY_WINDOW_TOKENS = 1 << 24
 
 
@@ -28,12 +30,15 @@ class Paging:
         growth_bytes = cache_bytes(_BEYOND_ANY_WINDOW_TOKENS + PAGE_TOKENS) - cache_bytes(_BEYOND_ANY_WINDOW_TOKENS)
         self.shares_prefixes = growth_bytes > 0
         self.page_bytes = growth_bytes or cache_bytes(PAGE_TOKENS) or 1
-        self._pages = cache(lambda spans: max(ceil(cache_bytes(spans * PAGE_TOKENS) / self.page_bytes - 1e-6), 1))
+
+        @cache
+        def pages_of_spans(spans: int) -> int:
+            return max(ceil(cache_bytes(spans * PAGE_TOKENS) / self.page_bytes - 1e-6), 1)
+
+        # Every step asks this of every sequence.
+        self.pages = lru_cache(_MOST_CACHED_LENGTHS)(lambda tokens: pages_of_spans(ceil_div(tokens, PAGE_TOKENS)))
         weights, _, activations = worker.memory(Workload(PREFILL_CHUNK_TOKENS, 0, 1))
         self.capacity_pages = max(int((worker.device.usable_memory_bytes - weights - activations) / self.page_bytes), 0)
-
-    def pages(self, tokens: int) -> int:
-        return self._pages((tokens + PAGE_TOKENS - 1) // PAGE_TOKENS)
 
 
 class Tier:

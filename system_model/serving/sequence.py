@@ -1,7 +1,7 @@
 """One request's sequence on its way through the simulation, and the counts that must balance at the end."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import nan
 
 from ..workloads.session import Request
@@ -19,6 +19,8 @@ class SequenceState:
     computed_tokens: int = 0
     """Of a prompt under way, those that are cached or in a step."""
     generated_tokens: int = 0
+    context: int = field(init=False)
+    """The prompt and the generated tokens. It is kept, since every step reads it several times."""
     reused_tokens: int = 0
     preemptions: int = 0
     first_token_s: float = nan
@@ -26,9 +28,12 @@ class SequenceState:
     prefill_worker: str = ""
     decode_worker: str = ""
 
-    @property
-    def context(self) -> int:
-        return self.request.input_tokens + self.generated_tokens
+    def __post_init__(self) -> None:
+        self.context = self.request.input_tokens
+
+    def generate(self, tokens: int) -> None:
+        self.generated_tokens += tokens
+        self.context += tokens
 
     @property
     def ttft_s(self) -> float:

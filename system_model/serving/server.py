@@ -148,7 +148,7 @@ class Server:
 
     def _growth(self, rank: Rank, steps: int) -> int:
         pages, held = self.pool.paging.pages, rank.held
-        return sum(pages(sequence.context + steps) - held[sequence].pages for sequence in rank.decoding)
+        return sum([pages(sequence.context + steps) - held[sequence].pages for sequence in rank.decoding])
 
     def _make_room(self, rank: Rank) -> int:
         """Preempt the newest sequences until the rest can take a step. Returns the pages that the step will take."""
@@ -238,7 +238,7 @@ class Server:
 
     def _prompt_done(self, sequence: SequenceState, rank: Rank) -> None:
         rank.cache.share(rank.held[sequence], sequence.blocks)
-        sequence.generated_tokens += 1
+        sequence.generate(1)
         self._ledger.generated_tokens += 1
         if sequence.generated_tokens == 1:
             sequence.first_token_s = self._env.now
@@ -254,7 +254,7 @@ class Server:
     def _decoded(self, rank: Rank, steps: int) -> None:
         running, pages = [], self.pool.paging.pages
         for sequence in rank.decoding:
-            sequence.generated_tokens += steps
+            sequence.generate(steps)
             if (needed := pages(sequence.context)) > rank.held[sequence].pages:
                 rank.cache.grow(rank.held[sequence], needed)
             if sequence.generated_tokens < sequence.request.output_tokens:

@@ -1,6 +1,5 @@
 """The options of the serving simulator. Its router, its schedulers and its planner each hold them whole."""
 
-from dataclasses import dataclass
 from typing import Annotated
 
 from ...common.options import AMOUNT, COUNT, POSITIVE_AMOUNT, Option, OptionGroup
@@ -9,7 +8,6 @@ ROUTERS = ("prefix", "least-loaded", "round-robin", "random")
 KV_LINKS = ("auto", "nvlink", "pcie", "network")
 
 
-@dataclass(frozen=True, kw_only=True)
 class ServingSettings(OptionGroup):
     max_batch: Annotated[int, Option("The most sequences on one attention-DP rank.", COUNT)] = 512
     max_context: Annotated[int | None, Option("Longer requests are rejected. Default: the model's.", COUNT)] = None

@@ -11,7 +11,7 @@ from ..constants.fitted_engines import Engine
 from ..forward.worker import Worker
 from ..hardware.schema import Parts
 from ..inference.phases import Decode, MicroBatches, Speculation, micro_batches, prefill_step, price_uneven_decode
-from ..inference.step_time import prefill_scales, step_totals
+from ..inference.step_time import prefill_scales
 from ..power.draw import Draw, draw, idle_w
 from ..power.work import pass_work
 from ..workloads.batch import Batch
@@ -94,7 +94,7 @@ class StepPricer:
 
     def _mixed(self, slowest: list[Batch], batches: list[Batch], decoding: Decoding | None, clock_share: float) -> Step:
         worker, engine = self._worker_at(clock_share), self._engine
-        totals = [step_totals(prefill_step(worker, batch)) for batch in slowest]
+        totals = [prefill_step(worker, batch).totals for batch in slowest]
         gpu_s = max(each.seconds(prefill_scales(engine)) for each in totals)
         latency_s = max(gpu_s, totals[0].kernel_count * engine.eager_kernel_us * 1e-6) + engine.host_step_us * 1e-6
         seconds = latency_s / worker.layout.pp / self._prefill_duty

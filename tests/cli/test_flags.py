@@ -2,7 +2,7 @@
 
 import dataclasses
 import inspect
-from dataclasses import dataclass
+from dataclasses import field
 from typing import Annotated
 
 import pytest
@@ -29,21 +29,19 @@ RACK_COMMANDS = (
 )
 
 
-@dataclass(frozen=True, kw_only=True)
 class Cooling(OptionGroup):
     pumps: Annotated[int | None, Option("Pumps in a rack.", (1, 4))] = None
     fluid: Annotated[str, Option("The coolant.", choices=("water", "glycol"))] = "water"
     spare: Annotated[bool, Option("Keep one idle.")] = False
 
 
-@dataclass(frozen=True)
 class CoolOptions(Cooling):
-    heat_kw: Annotated[float, Option("To remove.")]
+    heat_kw: Annotated[float, Option("To remove.")] = field(kw_only=False)
 
 
 @keyword_front(CoolOptions)
 def cool(options: CoolOptions) -> tuple:
-    return options.heat_kw, options.group(Cooling)
+    return options.heat_kw, vars(options.group(Cooling))
 
 
 def test_a_field_is_an_argument_and_a_flag(capsys):
@@ -55,7 +53,7 @@ def test_a_field_is_an_argument_and_a_flag(capsys):
         results.append((cool(**arguments), as_json))
 
     own_app(["1.5", "--pumps", "2", "--spare", "--json"], standalone_mode=False)
-    assert results == [((1.5, Cooling(pumps=2, spare=True)), True)]
+    assert results == [((1.5, {"pumps": 2, "fluid": "water", "spare": True}), True)]
     assert str(inspect.signature(cool)).startswith("(heat_kw: float, *, pumps: int | None = None, fluid: str = 'water'")
     own_app(["--help"], standalone_mode=False)
     shown = " ".join(capsys.readouterr().out.split())

@@ -24,7 +24,6 @@ from bit2rack.system_model.forward.step import draft_pass, forward_pass
 from bit2rack.system_model.forward.worker import Worker
 from bit2rack.system_model.hardware.catalog import load_system
 from bit2rack.system_model.inference.phases import decode_step, prefill_step
-from bit2rack.system_model.inference.step_time import step_totals
 from bit2rack.system_model.models.catalog import load_model, model_names
 from bit2rack.system_model.models.dtypes import BF16, FP8, Precision
 from bit2rack.system_model.models.families import FAMILIES
@@ -143,7 +142,7 @@ def test_a_new_type_of_layer_reaches_time_roofline_energy_and_training(bottlenec
 
 
 READERS = {
-    "time": lambda path: step_totals(prefill_step(worker(path), Batch(1, 1, TOKENS, 0))),
+    "time": lambda path: prefill_step(worker(path), Batch(1, 1, TOKENS, 0)).totals,
     "roofline": lambda path: decode_step(worker(path), Batch(1, 1, 1, 5, decode=True)),
     "energy": lambda path: pass_work(worker(path), Batch(1, 1, TOKENS, 0)),
     "training": train,

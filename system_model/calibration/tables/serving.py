@@ -20,7 +20,6 @@ from ...forward.worker import Worker
 from ...inference.closed_loop import loop_latency, price_loop
 from ...inference.phases import Decode, Prefill, decode_step, mean_lengths, prefill_step, price_prefill
 from ...inference.pools import decode_rates, join_pools, prefill_rates, price_decode_worker
-from ...inference.step_time import step_totals
 from ...workloads.batch import Batch
 from ...workloads.workload import Workload
 from .kind import Context, Count, CountOrZero, Predictor, Row, TableKind
@@ -200,8 +199,8 @@ class ForwardPass(_EngineKind[PassRow]):
         decode = row.phase == "decode"
         batch = Batch(row.batch, row.batch * row.attn_dp, row.new_tokens, row.past_kv_tokens, decode=decode)
         if decode:
-            return Decode(step_totals(decode_step(workers.of(row), batch)), row.batch, 1)
-        totals = step_totals(prefill_step(workers.of(row), batch))
+            return Decode(decode_step(workers.of(row), batch).totals, row.batch, 1)
+        totals = prefill_step(workers.of(row), batch).totals
         return Prefill(totals, totals, most_prompts=1, chunks=1, stages=1)
 
     def seconds(self, priced: Any, calibration: Calibration, like: PassRow) -> Sequence[Any]:

@@ -5,16 +5,16 @@ from functools import cached_property
 from math import ceil
 from typing import ClassVar, Literal, Self
 
-from pydantic import AliasChoices, BaseModel, Field
+from pydantic import AliasChoices, Field
 
 from ....common.errors import InputError
-from ..config import Count, PerLayer, Size
+from ..config import ConfigKeys, Count, PerLayer, Size
 from ..reader import ConfigReader
 from ..sublayer import ROUTED, Matrix, Split, Sublayer, divide
 from .feed_forward import FeedForward, feed_forward_matrices, read_feed_forward
 
 
-class ExpertsConfig(BaseModel):
+class ExpertsConfig(ConfigKeys):
     experts: Size = Field(validation_alias=AliasChoices("num_experts", "n_routed_experts", "num_local_experts"))
     num_experts_per_tok: Size = Field(
         validation_alias=AliasChoices("num_experts_per_tok", "experts_per_token", "top_k_experts")

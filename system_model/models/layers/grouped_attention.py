@@ -3,14 +3,14 @@
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
-from pydantic import AliasChoices, BaseModel, Field
+from pydantic import AliasChoices, Field
 
-from ..config import PatternConfig, Size
+from ..config import ConfigKeys, PatternConfig, Size
 from ..reader import ConfigReader
 from ..sublayer import Matrix, Split, Sublayer, divide, divide_or_copy
 
 
-class GroupedConfig(BaseModel):
+class GroupedConfig(ConfigKeys):
     num_key_value_heads: Size | None
     head_dim: Size | None = Field(default=None, validation_alias=AliasChoices("head_dim", "attention_head_dim"))
     use_qk_norm: bool = True

@@ -3,15 +3,15 @@
 from dataclasses import dataclass, replace
 from typing import Annotated, ClassVar, Literal, NamedTuple, Self
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
-from ..config import Count, PerLayer, Size
+from ..config import ConfigKeys, Count, PerLayer, Size
 from ..dtypes import FP32_BYTES
 from ..reader import ConfigReader
 from ..sublayer import Matrix, Split, Sublayer, divide
 
 
-class LatentConfig(BaseModel):
+class LatentConfig(ConfigKeys):
     q_lora_rank: Size | None
     kv_lora_rank: Size
     qk_nope_head_dim: Size
@@ -19,7 +19,7 @@ class LatentConfig(BaseModel):
     v_head_dim: Size
 
 
-class IndexConfig(BaseModel):
+class IndexConfig(ConfigKeys):
     index_topk: Size
     index_n_heads: Size
     index_head_dim: Size

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 from typing import ClassVar, Literal, Self
 
-from pydantic import AliasChoices, BaseModel, Field
+from pydantic import AliasChoices, Field
 
-from ..config import Size
+from ..config import ConfigKeys, Size
 from ..dtypes import BF16, FP32_BYTES
 from ..reader import ConfigReader
 from ..sublayer import Matrix, Split, Sublayer, divide, divide_or_copy
@@ -13,7 +13,7 @@ from ..sublayer import Matrix, Split, Sublayer, divide, divide_or_copy
 StateDtype = Literal["float32", "bfloat16", "float16", "auto"]
 
 
-class DeltaConfig(BaseModel):
+class DeltaConfig(ConfigKeys):
     linear_num_value_heads: Size
     linear_value_head_dim: Size
     linear_num_key_heads: Size
@@ -22,7 +22,7 @@ class DeltaConfig(BaseModel):
     mamba_ssm_dtype: StateDtype = "float32"
 
 
-class MambaConfig(BaseModel):
+class MambaConfig(ConfigKeys):
     mamba_num_heads: Size
     mamba_head_dim: Size
     n_groups: Size = Field(default=8, validation_alias=AliasChoices("n_groups", "mamba_n_groups"))
