@@ -2,7 +2,8 @@
 
 import gc
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from types import ModuleType
 
 import typer
 
@@ -25,13 +26,7 @@ from . import (
     train_command,
 )
 
-app = typer.Typer(
-    help="Rubin's mechanisms, from bit-exact RTL to a rack timing model. Not affiliated with NVIDIA.",
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-)
-for commands in (
+_MODULES = (
     block_commands,
     coverage_command,
     mutate_command,
@@ -47,14 +42,36 @@ for commands in (
     calibration_commands,
     report_command,
     demo,
-):
-    app.add_typer(commands.app)
+)
+
+
+def _app_of(modules: Iterable[ModuleType]) -> typer.Typer:
+    app = typer.Typer(
+        help="Rubin's mechanisms, from bit-exact RTL to a rack timing model. Not affiliated with NVIDIA.",
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+    )
+    for module in modules:
+        app.add_typer(module.app)
+    return app
+
+
+app = _app_of(_MODULES)
+
+
+def _app_for(name: str) -> typer.Typer:
+    """Working out every command's flags takes longer than an estimate, so only the named one's module is given."""
+    for module in _MODULES:
+        if any(name == (each.name or each.callback.__name__) for each in module.app.registered_commands):
+            return _app_of([module])
+    return app
 
 
 def run(arguments: Sequence[str]) -> int:
-    status = 2
+    arguments, status = list(arguments) or ["--help"], 2
     try:
-        return app(list(arguments) or ["--help"], prog_name="bit2rack", standalone_mode=False) or 0
+        return _app_for(arguments[0])(arguments, prog_name="bit2rack", standalone_mode=False) or 0
     except InputError as error:
         message = str(error)
     except CheckFailed as error:
