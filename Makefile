@@ -4,7 +4,7 @@ INSTALLED := .venv/.installed
 # The reference data; see docs/data.md.
 DATA ?= ../shared
 
-.PHONY: all setup test lint blocks benchmarks accuracy claims calibration signoff synth mutate coverage million-packets full-size variants your-rtl soak installs clean
+.PHONY: all setup test lint blocks benchmarks accuracy claims calibration signoff synth mutate coverage long-tests million-packets full-size variants your-rtl soak installs clean
 
 all: setup ## The main job: Verilog, verification, cycles, tokens per second
 	$(BIN)/bit2rack demo
@@ -20,8 +20,11 @@ $(INSTALLED): pyproject.toml constraints.txt
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[test]'
 	touch $@
 
+# Tests are handed out one at a time, in the order of tests/conftest.py, which starts the long ones first.
+PYTEST_ON_ALL_CORES := $(BIN)/pytest -n auto --dist load --maxschedchunk 1
+
 test: setup lint
-	$(BIN)/pytest -n auto --dist worksteal
+	$(PYTEST_ON_ALL_CORES)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check
@@ -78,7 +81,7 @@ if [ $$status -le 1 ] && [ -s $(SIGNOFF)/.$@.json ]; then \
 	mv $(SIGNOFF)/.$@.json $(SIGNOFF)/$@.json && $(SIGNOFF_REPORT) || exit; fi; exit $$status
 endef
 
-signoff: coverage synth mutate million-packets full-size variants your-rtl soak installs ## Slow evidence, kept out of CI
+signoff: coverage synth mutate long-tests million-packets full-size variants your-rtl soak installs ## Slow evidence, kept out of CI
 
 coverage: setup ## Planned bins, lines and port toggles; goes on where it stopped
 	$(call keep_and_report,coverage)
@@ -90,14 +93,23 @@ synth: setup ## The tables of docs/synthesis.md; fails if a target is missed, an
 	$(BIN)/python benchmarks/synthesis.py $(SIGNOFF)/synth.json
 	$(SIGNOFF_REPORT)
 
-million-packets: setup ## From 71 senders through the counted-write receiver
-	$(BIN)/pytest -m signoff --capture=no tests/tb/test_counted_write.py
+MILLION_PACKETS_TESTS := tests/tb/benches/test_counted_write.py
+YOUR_RTL_TESTS := tests/tb/user_rtl tests/test_examples.py
+FULL_SIZE_TESTS := tests/rtl/test_full_size.py
+INSTALL_TESTS := tests/test_install.py
 
-your-rtl: setup ## The slower checks of a user's design in the benches
-	$(BIN)/pytest -m signoff tests/tb/test_user_rtl.py tests/test_examples.py
+long-tests: setup ## Every test marked signoff that no other target runs: proofs, large builds and all recorded vectors
+	$(PYTEST_ON_ALL_CORES) -m signoff \
+		$(addprefix --ignore=,$(MILLION_PACKETS_TESTS) $(YOUR_RTL_TESTS) $(FULL_SIZE_TESTS) $(INSTALL_TESTS))
+
+million-packets: setup ## From 71 senders through the counted-write receiver
+	$(BIN)/pytest -m signoff --capture=no $(MILLION_PACKETS_TESTS)
+
+your-rtl: setup ## The slower checks of a user's design, and of a user's block
+	$(BIN)/pytest -m signoff $(YOUR_RTL_TESTS)
 
 full-size: setup ## The 8 x 8 cores under Verilator
-	$(BIN)/pytest -m signoff --capture=no tests/rtl/test_full_size.py
+	$(BIN)/pytest -m signoff --capture=no $(FULL_SIZE_TESTS)
 
 variants: setup ## The whole regression on every build of every block, on both simulators
 	$(BIN)/bit2rack verify --variants
@@ -109,7 +121,7 @@ soak: setup ## 1,000 seeded runs; see docs/regressions.md
 	$(call keep_and_report,verify --seeds $(SOAK_SEEDS) --test '$(SOAK_TESTS)' --tests-per-seed 1 --repeat-every 25)
 
 installs: setup ## From a wheel and from a git URL, into fresh environments
-	$(BIN)/pytest -m signoff tests/test_install.py
+	$(BIN)/pytest -m signoff $(INSTALL_TESTS)
 
 clean:
 	rm -rf .venv build *.egg-info

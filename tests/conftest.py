@@ -14,6 +14,15 @@ settings.load_profile("seeded")
 ROOT = Path(__file__).parents[1]
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "first: a long test, or one that makes a large build which others share")
+
+
+def pytest_collection_modifyitems(items):
+    """Long tests start first, so that the run doesn't end with one worker busy and the others idle."""
+    items.sort(key=lambda item: item.get_closest_marker("first") is None)
+
+
 @pytest.fixture(scope="session")
 def shared():
     """The folder of other people's data beside the checkout (see docs/data.md)."""

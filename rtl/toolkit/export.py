@@ -85,6 +85,12 @@ def to_rtlil(block: Part, top: str, memo: Memo) -> str:
     return re.sub("part_[0-9a-f]{20}", lambda mark: names[mark[0]], "\n".join(library.modules["rtlil"].values()))
 
 
+# CPython keeps frames in 16 KB chunks, and maps and frees a chunk for each call that crosses an edge. At an unlucky
+# depth that made Amaranth's loops over bits 30 times slower. This frame is so large that it gets a chunk of 512 KB, in
+# which all the frames below it fit.
+to_rtlil.__code__ = to_rtlil.__code__.replace(co_stacksize=1 << 15)
+
+
 def module_comments(design_rtlil: str) -> dict[str, str]:
     """What each module is, from its part's docstring."""
     return dict(re.findall(r"^# about (\w+): (.*)", design_rtlil, re.MULTILINE))

@@ -21,11 +21,12 @@ def run(core, shape, simulator="verilator", seed=0):
     return product, result
 
 
-@pytest.mark.parametrize("k", [64, 128])
+@pytest.mark.parametrize("k", [pytest.param(64, marks=pytest.mark.signoff), 128])
 def test_a_gemm_16_times_the_array_sustains_95_percent(k):
     assert run(replace(SMALL, k_fp4=k), (32, 32, 16 * k))[1].utilisation >= 0.95
 
 
+@pytest.mark.signoff
 def test_k_128_takes_half_the_steps_of_k_64():
     assert [run(replace(SMALL, k_fp4=k), (8, 8, 512))[1].beats for k in (64, 128)] == [128, 64]
 
@@ -68,7 +69,15 @@ BUILDS = [
 ]
 
 
-@pytest.mark.parametrize("core", BUILDS, ids=lambda c: f"{c.profile}-{c.variant}-{c.k}{'-fused' * c.fused}")
+def marked(core):
+    """CI has each dense family of the preset, and the two sparse ones that are quick to compile."""
+    in_ci = core in SMALL.variants() and core.variant not in ("fp4_sparse", "fp8_sparse")
+    return pytest.param(core, marks=pytest.mark.first if in_ci else pytest.mark.signoff)
+
+
+@pytest.mark.parametrize(
+    "core", [marked(core) for core in BUILDS], ids=lambda c: f"{c.profile}-{c.variant}-{c.k}{'-fused' * c.fused}"
+)
 def test_every_mode_and_flavour_equals_golden(core):
     rng = np.random.default_rng(2)
     for mode in modes(core.datapath.arithmetic):
@@ -87,7 +96,9 @@ def test_fusing_changes_results():
     assert not np.array_equal(compute(product, chained), compute(product, fused))
 
 
-@pytest.mark.parametrize("family", ["fp4", "fp8", "16bit", "tf32"])
+@pytest.mark.parametrize(
+    "family", [*(pytest.param(family, marks=pytest.mark.signoff) for family in ("fp4", "fp8")), "16bit", "tf32"]
+)
 def test_sparse_rtl_is_the_dense_model_on_gathered_operands_at_the_sparse_rate(family):
     core = replace(SMALL, family=family, sparse=True)
     product, result = run(core, (16, 16, 16 * core.datapath.k))

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -9,14 +10,25 @@ from bit2rack.rtl.toolkit.streams import SkidBuffer
 from bit2rack.tb.benches.stream_proofs import keeps_every_beat
 from bit2rack.tb.catalog import PROOFS
 from bit2rack.tb.env.proof import Proof
+from bit2rack.tb.formal import sby
 from bit2rack.tb.formal.sby import run_proof
 
 
-@pytest.mark.parametrize("block", PROOFS)
+@pytest.mark.parametrize(
+    "block", [block if block == "streams" else pytest.param(block, marks=pytest.mark.signoff) for block in PROOFS]
+)
 def test_every_proof_passes(block):
     result = prove(block)
     assert [(proof.name, proof.failure) for proof in result.proofs if not proof.passed] == []
     assert result.proved == len(PROOFS[block])
+
+
+@pytest.mark.parametrize("block", [block for block in PROOFS if block != "streams"])
+def test_a_blocks_assertions_hold_for_the_first_cycles(block, monkeypatch):
+    """Reaching the covers and closing the induction are slow, so sign-off does those."""
+    monkeypatch.setattr(sby, "_check_covers", lambda *_: None)
+    results = [run_proof(replace(proof, method="bounded", depth=5)) for proof in PROOFS[block]]
+    assert {result.failure for result in results} == {None}
 
 
 class Overwriting(SkidBuffer):

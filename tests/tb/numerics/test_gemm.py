@@ -35,6 +35,14 @@ def test_each_format_loses_what_its_width_implies(name, typical):
 
 
 @pytest.mark.parametrize("name", ["nvfp4", "fp8", "bf16"])
+def test_small_matrices_give_the_same_bits_on_golden_and_verilator(name):
+    golden, rtl = (bit2rack.gemm(A, B, format=name, on=on) for on in ("golden", "verilator"))
+    assert golden.d.tobytes() == rtl.d.tobytes()
+    assert rtl.cells == (2, 2) and 0 < rtl.utilisation < 1
+
+
+@pytest.mark.signoff
+@pytest.mark.parametrize("name", ["nvfp4", "fp8", "bf16"])
 def test_real_tensors_give_the_same_bits_on_golden_and_verilator(cli, shared, tmp_path, name):
     operands = [shared / "tensors" / f"{tensor}.npy" for tensor in ("activations", "weights")]
     golden, rtl = (

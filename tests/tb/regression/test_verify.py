@@ -2,8 +2,10 @@ import pytest
 
 from bit2rack import characterize, verify
 from bit2rack.common.blocks_file import shipped_blocks
-from bit2rack.common.presets import PRESETS
+from bit2rack.common.presets import PRESETS, Design, settings_of
 from bit2rack.tb.catalog import BENCHES
+
+SLOW_ON_ICARUS = ["tensor_core", "softmax", "attention"]
 
 
 def assert_passed(result):
@@ -11,13 +13,34 @@ def assert_passed(result):
     assert result.passed == len(result.runs) > 0
 
 
-@pytest.mark.parametrize("block", BENCHES)
+def assert_every_bin_hit(run):
+    assert [(point, name) for point, bins in run.coverage.items() for name, hits in bins.items() if not hits] == []
+
+
+def signoff_if(slow, value):
+    return pytest.param(value, marks=pytest.mark.signoff) if slow else value
+
+
+@pytest.mark.first
+@pytest.mark.parametrize("block", [signoff_if(block in SLOW_ON_ICARUS, block) for block in BENCHES])
 def test_each_block_passes_in_equal_cycles_with_every_bin_hit(block):
     result = verify(block)
     assert_passed(result)
     icarus, verilator = result.runs
     assert (icarus.cycles, icarus.coverage) == (verilator.cycles, verilator.coverage)
-    assert [(point, name) for point, bins in icarus.coverage.items() for name, hits in bins.items() if not hits] == []
+    assert_every_bin_hit(icarus)
+
+
+@pytest.mark.first
+@pytest.mark.parametrize("block", SLOW_ON_ICARUS)
+def test_a_large_block_passes_every_test_on_verilator_and_some_in_equal_cycles_on_icarus(block):
+    both = verify(block, test="directed,random_idle_bursts_stall_random,reset*")
+    assert_passed(both)
+    icarus, verilator = both.runs
+    assert (icarus.cycles, icarus.coverage) == (verilator.cycles, verilator.coverage)
+    whole = verify(block, sim="verilator")
+    assert_passed(whole)
+    assert_every_bin_hit(whole.runs[0])
 
 
 @pytest.mark.parametrize(
@@ -29,6 +52,14 @@ def test_other_macs(settings):
 
 
 @pytest.mark.parametrize("preset", PRESETS)
+def test_the_shipped_blocks_have_the_presets_parameters(preset):
+    design = Design.of(preset)
+    shipped = {name: timing.parameters for name, timing in shipped_blocks(preset).blocks.items()}
+    assert shipped == {name: settings_of(design.parameters(name)) for name in design.blocks}, "run `make blocks`"
+
+
+@pytest.mark.first
+@pytest.mark.parametrize("preset", [signoff_if(preset != "rubin", preset) for preset in PRESETS])
 def test_the_shipped_blocks_are_what_the_rtl_measures(preset):
     assert characterize(preset=preset) == shipped_blocks(preset), "the RTL has changed: run `make blocks`"
 

@@ -24,6 +24,7 @@ def silicon_table(shared):
     return shared / "vectors" / "exp" / "g80_ex2_table.csv"
 
 
+@pytest.mark.first
 def test_the_rtl_gives_the_hash_of_the_silicon(cli, silicon_table):
     outcome = cli("exp", "--table", silicon_table, "--on", "verilator", "--json")
     result = outcome.json

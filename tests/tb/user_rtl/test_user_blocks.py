@@ -13,7 +13,7 @@ import bit2rack
 from bit2rack.common.presets import Design
 from bit2rack.tb.catalog import BENCHES, selected
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "amax"
+EXAMPLE = Path(__file__).parents[3] / "examples" / "amax"
 FILE = "my blocks/amax/bench.py"
 QUICK = {"sim": "icarus", "test": "directed"}
 QUICK_OPTIONS = ["--sim", "icarus", "--test", "directed", "--json"]

@@ -22,16 +22,18 @@ def on_both(arrays, **options):
     return rtl
 
 
+@pytest.mark.first
 def test_dense_rtl_equals_golden_and_is_within_1_percent(shared):
     assert max(on_both(shared / "tensors/attention.npz", causal=True).relative_error) < 0.01
 
 
+@pytest.mark.signoff
 def test_sparse_rtl_equals_golden_and_loses_what_float64_loses(shared):
     errors = on_both(shared / "tensors/attention.npz", causal=True, sparse=True).relative_error
     assert errors == pytest.approx([0.457, 0.128, 0.184, 0.109], abs=0.01)
 
 
-@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize("sparse", [False, pytest.param(True, marks=pytest.mark.signoff)])
 @pytest.mark.parametrize("causal", [False, True])
 @pytest.mark.parametrize(("queries", "keys"), [(1, 1), (3, 2), (7, 7), (1, 129), (35, 67), (50, 31)])
 def test_awkward_lengths(queries, keys, causal, sparse):
@@ -62,6 +64,7 @@ def test_fp8_scores_cost_a_few_percent():
     assert 0.01 < max(attention(tensors(16, 64), overrides=["attention.format=e4m3"]).relative_error) < 0.06
 
 
+@pytest.mark.signoff
 @pytest.mark.parametrize(
     "settings",
     [
@@ -86,6 +89,7 @@ def test_a_beat_taken_out_of_turn_is_a_mismatch(lasts, stream, awaited):
         model(stream, {"last": 0})
 
 
+@pytest.mark.signoff
 def test_softmax_rtl_on_a_long_row_under_backpressure():
     bench, rng = bench_for(Design.of(), "softmax"), np.random.default_rng(0)
     scores = encode(4 * rng.standard_normal(20_003) + np.linspace(0, 20, 20_003), FP32)

@@ -19,12 +19,13 @@ def timing():
     ("nodes", "links", "credits", "reduced_bytes", "tokens"),
     [
         (4, Links(), 256, (512, 4096, 24576), (1, 8, 64)),
-        (
+        pytest.param(
             8,
             Links(latency_cycles=250, flit_cycles=2, memory_cycles=60, jitter_cycles=10),
             1024,
             (256, 1024, 8192),
             (1, 4, 16),
+            marks=pytest.mark.signoff,
         ),
     ],
     ids=["4 nodes", "8 nodes on slow links"],

@@ -3,24 +3,31 @@ import pytest
 
 from bit2rack import replay
 
+FP4_SETTINGS = ["tensor_core.k_fp4=64", "tensor_core.k_fp4=128", "nvfp4_mac.k=64", "nvfp4_mac.k=128"]
+
 
 @pytest.fixture
 def fp4_files(shared):
     return sorted(shared.glob("vectors/*/*fp4.npz"))
 
 
-@pytest.mark.parametrize("on", ["golden", "verilator"])
 @pytest.mark.parametrize(
-    "setting", ["tensor_core.k_fp4=64", "tensor_core.k_fp4=128", "nvfp4_mac.k=64", "nvfp4_mac.k=128"]
+    ("on", "setting"),
+    [
+        *(("golden", setting) for setting in FP4_SETTINGS),
+        *(pytest.param("verilator", setting, marks=pytest.mark.signoff) for setting in FP4_SETTINGS[:-1]),
+        ("verilator", FP4_SETTINGS[-1]),
+    ],
 )
 def test_fp4_matches_every_output(fp4_files, on, setting):
     result = replay(fp4_files, on=on, overrides=[setting])
     assert (result.total, result.matched) == (201_608, 201_608)
 
 
-def test_fp4_on_icarus(fp4_files):
-    result = replay(fp4_files, on="icarus", limit=100)
-    assert (result.total, result.matched) == (400, 400)
+@pytest.mark.parametrize(("files", "limit"), [(1, 8), pytest.param(4, 100, marks=pytest.mark.signoff)])
+def test_fp4_on_icarus(fp4_files, files, limit):
+    result = replay(fp4_files[:files], on="icarus", limit=limit)
+    assert result.total == result.matched == files * limit
 
 
 def test_golden_matches_every_gpu(shared):
@@ -28,6 +35,13 @@ def test_golden_matches_every_gpu(shared):
     assert (result.total, result.matched, result.skipped) == (315_600, 315_600, 0)
 
 
+def test_rtl_matches_the_start_of_each_blackwell_file(shared):
+    """Runs this short share their builds with tests/rtl. Sign-off has every output of every GPU."""
+    result = replay(sorted(shared.glob("vectors/*/*.npz")), on="verilator", limit=500)
+    assert (len(result.files), result.total, result.matched) == (16, 8000, 8000)
+
+
+@pytest.mark.signoff
 def test_rtl_matches_every_gpu(shared):
     result = replay(shared / "vectors", on="verilator")
     assert (result.total, result.matched, result.skipped) == (309_600, 309_600, 6_000)
