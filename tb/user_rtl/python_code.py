@@ -9,7 +9,8 @@ import re
 import sys
 import sysconfig
 import traceback
-from functools import cached_property
+from functools import cache, cached_property
+from importlib.machinery import NamespaceLoader
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType, TracebackType
@@ -79,7 +80,7 @@ class UserCode:
         return module not in self._old_modules or module in self._set_aside
 
     def _add_place(self, place: Path) -> None:
-        """Set aside what the caller had imported from there, since it may have been edited since."""
+        """Set aside what the caller had imported from there, which may have been edited since."""
         self._places.append(place)
         for name, file in _source_files().items():
             if not self._is_new(name) and file.is_relative_to(place) and self._is_users(file):
@@ -126,14 +127,23 @@ class UserCode:
 
 
 def _source_files() -> dict[str, Path]:
-    """The file of each module that could be imported again."""
-    modules = {name: module for name, module in list(sys.modules.items()) if isinstance(module, ModuleType)}
-    files = {name: vars(module).get("__file__") for name, module in modules.items()}
-    return {
-        name: Path(file).resolve()
-        for name, file in files.items()
-        if file and file.endswith(".py") and name not in ("__main__", "__mp_main__")
-    }
+    """The file of each module that could be imported again, or the folder of a package that has no file."""
+    found = {}
+    for name, module in list(sys.modules.items()):
+        if not isinstance(module, ModuleType) or name in ("__main__", "__mp_main__"):
+            continue
+        file = vars(module).get("__file__")
+        if isinstance(vars(module).get("__loader__"), NamespaceLoader):
+            found[name] = _resolved(next(iter(module.__path__)))
+        elif file and file.endswith(".py"):
+            found[name] = _resolved(file)
+    return found
+
+
+@cache
+def _resolved(file: str) -> Path:
+    """Thousands of modules are looked at several times in a command."""
+    return Path(file).resolve()
 
 
 def _describe(error: BaseException) -> str:

@@ -7,9 +7,10 @@ import pytest
 
 from bit2rack import generate
 from bit2rack.tb.catalog import BENCHES
+from bit2rack.tb.env.bench import Bench
 from bit2rack.tb.sim.tools import find_tool
 
-NEED_A_PEER = ["counted_write", "tma", "tile_scheduler"]
+NEED_A_PEER = [name for name, bench in BENCHES.items() if bench.peer is not Bench.peer]
 
 
 def everyday(block, folder, **options):

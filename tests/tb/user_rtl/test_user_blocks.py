@@ -80,16 +80,17 @@ def test_an_edited_golden_model_is_answered_from_no_kept_result_or_measurement()
 @pytest.mark.parametrize(
     "width",
     [
-        'int(open("width.py").read().split("=")[1])',  # a data file that is read while the logic is built
-        '__import__("width").BITS',  # a module from elsewhere on the path
+        'int(open("sizes/width.py").read().split("=")[1])',  # a data file that is read while the logic is built
+        '__import__("sizes", fromlist=["width"]).width.BITS',  # a module in a bare folder, elsewhere on the path
     ],
     ids=["data", "module"],
 )
 def test_the_verilog_follows_what_a_part_reads_or_imports(tmp_path, width):
     edit("rtl.py", "class Amax(", f"import sys\nsys.path.append({str(tmp_path)!r})\n\n\nclass Amax(")
     edit("rtl.py", "so_far = Signal(MAGNITUDE_BITS)", f"so_far = Signal({width})")
+    Path("sizes").mkdir()
     for bits in (9, 12):
-        Path("width.py").write_text(f"BITS = {bits}")
+        Path("sizes/width.py").write_text(f"BITS = {bits}")
         assert f"reg [{bits - 1}:0] so_far;" in bit2rack.generate(FILE, "out").files[0].read_text()
 
 
