@@ -32,7 +32,7 @@ def fit_samples(samples: Sequence[Sample], context: Context, folds: int, progres
 
 
 def without(file: CalibrationFile, samples: Sequence[Sample]) -> CalibrationFile:
-    """With nothing left that these kinds of table decide, so that no held-out row is answered from its own fit."""
+    """The file without the constants that these tables decide, so that no held-out row meets its own fit."""
     families = {kind.family for sample in samples for kind in sample.kind.fits}
     kept = {name: owners for name, owners in file.constants.items() if name.partition(".")[0] not in families}
     return file.model_copy(update={"constants": kept})

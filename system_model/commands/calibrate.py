@@ -15,7 +15,7 @@ from .options import CalibrateOptions
 @dataclass(frozen=True)
 class CalibrateResult:
     errors: dict[str, dict[str, Errors]]
-    """By kind of table, then by measured column."""
+    """The errors by kind of table, then by measured column."""
     cross_validated: bool
     calibration: CalibrationFile
     output: Path | None

@@ -37,9 +37,9 @@ class Estimate:
     osl: int
     concurrency: int
     running: int
-    """Of `concurrency`, the requests that the KV cache holds at once."""
+    """How many of `concurrency` the KV cache holds at once."""
     tokens_per_step: float
-    """Above 1 with speculative decoding."""
+    """Speculative decoding raises this above 1."""
     layout: Layout
     """With `pools`, this and the memory are a decode worker's."""
     pools: Pools | None
@@ -47,10 +47,10 @@ class Estimate:
     ttft_ms: float
     tpot_ms: float
     tokens_per_s_per_gpu: float
-    """Output tokens."""
+    """This counts output tokens."""
     tokens_per_s_per_user: float
     joules_per_token: float
-    """For each output token, at the wall. The power model's constants are assumed."""
+    """The energy at the wall for each output token. The power model's constants are assumed."""
     memory_gb_per_gpu: float
     memory_gb: dict[str, float]
     """The parts of `memory_gb_per_gpu`."""
@@ -59,7 +59,7 @@ class Estimate:
     bounds: dict[str, str]
     """What limits each operation of `breakdown`. The entries without a bound are waits."""
     inputs: dict[str, list[str]]
-    """By how they are known: measured, announced, observed, inferred or assumed."""
+    """The inputs' names, by how they are known: measured, announced, observed, inferred or assumed."""
     accuracy: Accuracy
     notes: tuple[str, ...]
 

@@ -13,7 +13,7 @@ class Accuracy:
     status: str
     """One of validated, fitted (the errors are not cross-validated) and extrapolated."""
     errors: dict[str, Errors]
-    """By measured column, on the measured runs. An extrapolated estimate has none."""
+    """The errors on the measured runs, by column. An extrapolated estimate has none."""
     reasons: tuple[str, ...]
     """What lies outside the measured runs."""
 

@@ -18,13 +18,13 @@ class ModelSummary:
     name: str
     total_params: int
     active_params: int
-    """All but the routed experts that a token skips."""
+    """All parameters but those of the routed experts that a token skips."""
     active_params_without_embedding: int
-    """Also without the input table, of which a token reads one row. Some publishers count this way."""
+    """This also leaves out the input table, of which a token reads one row. Some publishers count this way."""
     draft_params: int
-    """Of the multi-token prediction layers, which no other count includes."""
+    """The parameters of the multi-token prediction layers, which no other count includes."""
     kv_bytes_per_sequence: int
-    """With index keys and recurrent state, which keep their own formats."""
+    """This includes index keys and recurrent state, which keep their own formats."""
     context: int
     kv_dtype: str
     checkpoint_dtype: str | None

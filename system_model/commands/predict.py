@@ -20,9 +20,9 @@ class Prediction:
     rows: int
     answered: int
     errors: dict[str, Errors]
-    """By measured column, where the table has one."""
+    """The errors of each measured column that the table has."""
     unanswered: dict[int, str]
-    """By line, why."""
+    """Why each of these lines has no answer."""
     output: Path | None
     notes: list[str]
 

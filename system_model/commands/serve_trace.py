@@ -56,10 +56,10 @@ class Served:
     completed: int
     rejected: int
     rejections: dict[str, int]
-    """By reason."""
+    """How many were rejected for each reason."""
     input_tokens: int
     output_tokens: int
-    """Both are of the completed requests."""
+    """Both counts cover the completed requests."""
     duration_s: float
     tokens_per_s: float
     tokens_per_s_per_gpu: float

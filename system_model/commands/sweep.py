@@ -24,11 +24,11 @@ class SweepResult:
     system: str
     dtype: str
     gpus: int
-    """With any that only prefill."""
+    """This includes the GPUs that only prefill."""
     evaluated: int
     """Deployments whose TTFT, TPOT and throughput were worked out."""
     frontier: list[Point]
-    """Within the limits, from the fastest for a user to the most tokens per GPU."""
+    """The points within the limits, from the fastest for a user to the most tokens per GPU."""
     best: Point | None
     """The most tokens per GPU within the limits; None if nothing meets them."""
     best_estimate: Estimate | None

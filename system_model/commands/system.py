@@ -47,15 +47,15 @@ class SystemSummary:
     name: str
     description: str
     gpus: int
-    """Of every type."""
+    """The GPUs of every type."""
     dense_pflops_per_gpu: Peaks
-    """Of the GPUs on NVLink; `pools` also has the prefill GPUs."""
+    """The peaks of the GPUs on NVLink. `pools` also has the prefill GPUs."""
     totals: dict[str, float]
     """Link totals count both directions, as NVIDIA's do."""
     pools: dict[str, Pool]
     checks: dict[str, Check]
     transfers: dict[str, Transfer]
-    """As the calibrated model predicts them."""
+    """The transfers' times, as the calibrated model predicts them."""
     figures: dict[str, Figure]
     notes: tuple[str, ...]
 

@@ -27,7 +27,7 @@ class TrainingStep:
     seq: int
     layout: Layout
     micro_batches: int
-    """That each data-parallel rank runs in a step."""
+    """The micro-batches that each data-parallel rank runs in a step."""
     step_s: float
     mfu: float
     """The model's own arithmetic, without recomputation, as a share of the dense peak in `dtype`."""
@@ -43,7 +43,7 @@ class TrainingStep:
     bounds: dict[str, str]
     """What limits each operation of `breakdown`. The entries without a bound are waits."""
     inputs: dict[str, list[str]]
-    """By how they are known: measured, announced, observed, inferred or assumed."""
+    """The inputs' names, by how they are known: measured, announced, observed, inferred or assumed."""
     accuracy: Accuracy
     notes: tuple[str, ...]
 

@@ -31,10 +31,10 @@ class Evidence(Document):
     """What one kind of table gave the fit."""
 
     errors: dict[str, Errors]
-    """By measured column."""
+    """The errors of each measured column."""
     cross_validated: bool
     ranges: dict[str, tuple[float, float]]
-    """Of each numeric column."""
+    """The least and the greatest value of each numeric column."""
     labels: dict[str, list[str]]
     """The values of each text column."""
 

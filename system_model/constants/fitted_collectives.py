@@ -70,7 +70,7 @@ class ExchangeKernel(Fitted):
     crowding_per_gpu: float = fitted(0.003, 1e-5, 0.05)
     """The time that senders lose to meeting at one receiver, as a share."""
     packing_sm_cycles: float = fitted(1, 0.01, 30)
-    """To pack, convert or sum one element of a token."""
+    """The cycles to pack, convert or sum one element of a token."""
 
 
 @dataclass(frozen=True)
@@ -81,4 +81,4 @@ class ExchangeRouting(Fitted):
     launch_us: float = fitted(9, 0.1, 60)
     doubling_us: float = fitted(0.6, 0.01, 10)
     choice_cycles: float = fitted(2, 0.01, 50)
-    """To count one token's choice of one expert; a scan, which more SMs do not shorten."""
+    """The cycles to count one token's choice of one expert. That is a scan, which more SMs do not shorten."""

@@ -24,9 +24,9 @@ class Engine(Fitted):
     collective_efficiency: float = fitted(0.8, 0.6, 1)
     matmul_excess_share: float = fitted(0.5, 0.15, 1)
     expert_excess_share: float = fitted(0.5, 0.15, 1)
-    """Of the time that a kernel timed alone spends above its roofline, what the engine's decode kernels still do."""
+    """A kernel timed alone is slower than its roofline. The engine's decode kernels keep this share of the excess."""
     launch_share: float = fitted(0.8, 0.5, 2)
-    """Of the kernels' fixed costs, what the engine pays after fusing some and adding others."""
+    """The share of the kernels' fixed costs that the engine pays, after fusing some and adding others."""
     routing_us: float = fitted(15, 0.5, 200)
     """The small kernels that choose and sort a layer's experts."""
     exchange_us: float = fitted(4, 0.1, 50)
@@ -37,7 +37,7 @@ class Engine(Fitted):
     eager_kernel_us: float = fitted(40, 20, 120)
     """A step with a prompt in it runs outside a CUDA graph, so no faster than the host can launch its kernels."""
     piggyback_share: float = fitted(0.5, 0.01, 1)
-    """Of a decode step's weight reads and launches, what it saves by riding along with a prompt."""
+    """The share of its weight reads and launches that a decode step saves by running with a prompt."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Arrivals(Fitted):
     scope = "engine"
 
     burst_share: float = fitted(0.1, 0.03, 0.5)
-    """Of the requests, those that arrive together with every other user's, as at the opening of a run."""
+    """The share of requests that arrive together with every other user's, as at the opening of a run."""
     companions: float = fitted(0.3, 0.03, 1)
     """The other prompts that arrive in the same step as one, for each doubling of the users."""
     waited_steps: float = fitted(2, 1, 8)
@@ -59,14 +59,14 @@ class Arrivals(Fitted):
 
 @dataclass(frozen=True)
 class Handover(Fitted):
-    """Between a prefill pool and a decode pool."""
+    """How requests pass from a prefill pool to a decode pool."""
 
     family = "handover"
     scope = "engine"
 
     routing_ms: float = fitted(80, 30, 400)
     opening_share: float = fitted(0.1, 0.05, 0.6)
-    """Of the requests, those that arrive together with every other user's."""
+    """The share of requests that arrive together with every other user's."""
     prefill_duty: float = fitted(0.9, 0.7, 1)
     """The share of its time that a prefill worker with a queue spends on full steps."""
 
@@ -79,12 +79,12 @@ class TrainingEngine(Fitted):
     scope = "all"
 
     sustained_share: float = fitted(0.85, 0.3, 1)
-    """Of a matmul's or attention's rate in a short burst, what is left under minutes of load at the power limit."""
+    """The share of its burst rate that a matmul or attention keeps through minutes at the power limit."""
     unfused_routing_share: float = fitted(0.3, 0.02, 1)
-    """Of a streaming kernel's rate, what sorting and activating the experts' rows reach as separate kernels."""
+    """The share of a streaming kernel's rate that unfused sorting and activation of the experts' rows reach."""
     scan_share: float = fitted(0.4, 0.02, 1)
-    """Of an inference scan's rate, what the kernels reach that also keep each chunk's state."""
+    """The share of an inference scan's rate that is left when each chunk's state must also be kept."""
     exposed_share: float = fitted(0.3, 0.05, 1)
-    """Of a transfer that runs beside compute, what still shows: it takes SMs, and its ends stick out."""
+    """The share of an overlapped transfer that still shows, since it takes SMs and its ends stick out."""
     host_launch_us: float = fitted(40, 2, 500)
     """The host's time for each kernel outside a CUDA graph."""

@@ -24,7 +24,7 @@ class Stream(Fitted):
 @dataclass(frozen=True)
 class TiledKernel(Fitted):
     tensor_share: float = fitted(0.75, 0.05, 1)
-    """Of the tensor peak, for a tile whose operands are always there."""
+    """The share of the tensor peak that a tile reaches when its operands are always there."""
     feed_bytes_per_cycle: float = fitted(100, 4, 1000)
     """How fast one SM takes in operands, in the type that it multiplies: this includes expanding narrow weights."""
     epilogue_cycles_per_output: float = fitted(0.03, 0.001, 2)
@@ -48,14 +48,14 @@ class Quantiser(Fitted):
     memory_passes: float = fitted(1.5, 1, 10)
     """Their traffic over one read and one write at the peak bandwidth."""
     cycles_per_element: float = fitted(0.05, 0.001, 2)
-    """On one SM."""
+    """The cycles that one SM takes for an element."""
 
 
 @dataclass(frozen=True)
 class ExpertKernel(TiledKernel):
     family = "experts"
     launch_us: float = fitted(20, 2, 200)
-    """Of the whole chain of kernels."""
+    """The fixed cost of the whole chain of kernels."""
     row_passes: float = fitted(1.5, 0.05, 30)
     """Gathering, activating and summing this GPU's rows, over one read and write of each at the peak bandwidth."""
     token_passes: float = fitted(1, 0.05, 30)
@@ -89,7 +89,7 @@ class PrefillKernel(Fitted):
     cache_cycles_per_element: float = fitted(0.1, 1e-3, 2)
     """Rotating, converting and storing new keys and values."""
     tail_share: float = fitted(0.5, 0.01, 1)
-    """Of the longest tile, for which the last wave runs on after the SMs begin to fall idle."""
+    """The last wave runs on for this share of the longest tile after the SMs begin to fall idle."""
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ class WindowMask(Fitted):
 
 @dataclass(frozen=True)
 class DecodeKernel(Fitted):
-    """By kind of attention and KV dtype."""
+    """The decode kernel, with a variant for each kind of attention and KV dtype."""
 
     family = "attention_decode"
     launch_us: float = fitted(9, 1, 40)

@@ -42,7 +42,7 @@ def all_reduce(device: Device, size_bytes: Number, gpus: int) -> Cost:
 
 
 def _nccl_algorithms(device: Device, op: str, size_bytes: Number, gpus: int) -> list[Algorithm]:
-    """Within one domain."""
+    """The algorithms that NCCL chooses among within one domain."""
     direct = op == "alltoall"
     passes = 2 if op == "all_reduce" else 1
     nccl = device.fitted(Nccl, op if op in ("alltoall", "all_reduce") else "gather")

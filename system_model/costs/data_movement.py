@@ -23,7 +23,7 @@ class DataMovement:
         grid_extra = grid_cycles - measured.cycles("tile_scheduler", "tile_latency")
         scheduling_s = measured.latency_s("tile_scheduler") + (0 if self.tile_launch else grid_extra * cycle_s)
         self.kernel_gap_s = self._memory_s + scheduling_s
-        """From a producer's last write leaving its SM to the consumer's launch."""
+        """The time from a producer's last write leaving its SM to the consumer's launch."""
 
         tma = measured.block("tma").parameters
         self.first_copy_s = measured.latency_s("tma")

@@ -16,7 +16,7 @@ ONE_SIDED, TWO_SIDED = "one-sided", "two-sided"
 def expert_dispatch(
     device: Device, tokens_per_rank: Number, hidden: int, per_token: int, gpus: int, dtype: Dtype
 ) -> Cost:
-    """With the better kernel, and its preparation if it needs one. Tokens choose their experts at random."""
+    """The faster kernel's cost, with its preparation if it needs one. Tokens choose their experts at random."""
     if gpus == 1:
         return Cost(0.0, "nvlink")
     token_bytes = hidden * dtype.input_bytes

@@ -91,5 +91,5 @@ def send(device: Device, size_bytes: Number, *, leaves_domain: bool) -> Cost:
 
 
 def host_copy(device: Device, size_bytes: Number) -> Cost:
-    """Between a GPU and its CPU's memory, over C2C or PCIe, while the CPU's other GPUs do the same."""
+    """A copy between a GPU and its CPU's memory, over C2C or PCIe, while the CPU's other GPUs do the same."""
     return _stream(device, device.host, size_bytes)

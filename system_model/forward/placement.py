@@ -44,7 +44,7 @@ def place(model: Model, device: Device, precision: Precision, workload: Workload
 
 
 def build_worker(model: Model, device: Device, precision: Precision, degrees: ParallelDegrees) -> Worker:
-    """Whether it fits or not. With no `ep`, the first legal one in order of preference."""
+    """The worker need not fit in memory. With no `ep`, it takes the first legal one in order of preference."""
     tp, pp, attn_dp = degrees.tp or 1, degrees.pp or 1, degrees.attn_dp or 1
     choices = [degrees.ep] if degrees.ep else _expert_splits(model, tp, attn_dp)
     for choice in choices[:-1]:
@@ -66,7 +66,7 @@ def prefill_system(system: System) -> System:
 
 
 def _expert_splits(model: Model, tp: int, attn_dp: int) -> list[int]:
-    """In order of preference: as in serving engines, experts are sliced under TP and whole under DP."""
+    """The EP degrees in order of preference. As in serving engines, experts are sliced under TP and whole under DP."""
     if not model.has_experts:
         return [1]
     gpus = tp * attn_dp

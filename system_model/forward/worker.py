@@ -51,7 +51,7 @@ class Worker:
         return [(self._shard(sublayer.shard(self._split)), 1) for sublayer in layer]
 
     def memory(self, workload: Workload) -> Memory:
-        """On the fullest GPU, with room for every sequence to reach its full length."""
+        """The fullest GPU's memory, with room for every sequence to reach its full length."""
         sequences = ceil(workload.concurrency / self.layout.attn_dp)
         step_tokens = min(workload.isl, PREFILL_CHUNK_TOKENS) + sequences
         activations = step_tokens * self.model.hidden * ACTIVATION_BYTES * ACTIVATION_BUFFERS

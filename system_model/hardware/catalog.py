@@ -66,7 +66,8 @@ def _read(path: Path, children: tuple[Path, ...]) -> tuple[str, Tables]:
     description, tables = "", {}
     if "extends" in document:
         parent = _locate(document["extends"], path.parent)
-        description, tables = f"Extends {parent.stem}", _read(parent, (*children, path.resolve()))[1]
+        _, tables = _read(parent, (*children, path.resolve()))
+        description = f"Extends {parent.stem}"
         tables.pop("published", None)  # the parent's totals describe other hardware
     for title, table in document.items():
         if title in _HEADER_KEYS:

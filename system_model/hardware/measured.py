@@ -36,7 +36,7 @@ class MeasuredChip:
         return value
 
     def softmax_own_latency_s(self) -> float:
-        """Without the exp lanes inside it: those that it was measured with, if only `exp_unit` is replaced."""
+        """The softmax's latency less that of the exp lanes that it was measured with."""
         lanes = self.block("exp_unit") if "softmax" in self._given else self._shipped["exp_unit"]
         return max(0, self.block("softmax").latency_cycles - lanes.latency_cycles) / self._clock_hz
 
@@ -48,7 +48,7 @@ class MeasuredChip:
         return rates[rate] * (units_per_sm or self.chip.tensor_cores_per_sm) * self.chip.sms * self._clock_hz
 
     def peak_flops(self, mode: str) -> float | None:
-        """For a mode such as "fp4" or "fp4_sparse"; None if the tensor core lacks it."""
+        """The peak in a mode such as "fp4" or "fp4_sparse", or None if the tensor core lacks it."""
         rate = f"{mode}_macs_per_cycle"
         return 2 * self.per_s("tensor_core", rate) if rate in self.block("tensor_core").rates else None
 

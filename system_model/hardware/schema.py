@@ -99,7 +99,7 @@ class Cluster(Document):
     tier_latency_us: Delay
     """What each further tier adds."""
     hall_bandwidth_share: Annotated[float, Field(ge=1e-9, le=1, strict=True)]
-    """Of a GPU's network rate, between SuperPODs. Within one, nothing blocks."""
+    """The share of a GPU's network rate that is left between SuperPODs. Within one, nothing blocks."""
 
     @model_validator(mode="after")
     def _nest(self) -> Self:

@@ -24,7 +24,7 @@ _LN2 = log(2)
 
 
 class Loop(NamedTuple):
-    """All about a closed loop that no engine constant changes."""
+    """The parts of a closed loop that no engine constant changes."""
 
     prefill: Prefill
     decode: Decode

@@ -41,7 +41,7 @@ class Point:
 class Search:
     gpus: int
     prefill_gpus: int
-    """On top of `gpus`. Where there are any, prefill pools run on them alone."""
+    """GPUs built for prefill, on top of `gpus`. Where there are any, prefill pools run on them alone."""
     isl: int
     osl: int
     engine: str

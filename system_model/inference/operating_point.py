@@ -112,7 +112,7 @@ def _disaggregated(deployment: Deployment, split: Disaggregation, workload: Work
 
 
 def joules_per_token(deployment: Deployment, point: OperatingPoint, workload: Workload, length_spread: float) -> float:
-    """At the wall, for each output token."""
+    """The energy at the wall for each output token."""
     worker, parts = deployment.worker, deployment.system.parts
     isl, osl = mean_lengths(workload, length_spread)
     tokens_per_s = point.tokens_per_s_per_gpu * deployment.gpus

@@ -42,12 +42,12 @@ class Phase(NamedTuple):
 
     @property
     def seconds(self) -> dict[str, float]:
-        """By name; they add up to the TTFT or the TPOT."""
+        """The times by name, which add up to the TTFT or the TPOT."""
         return {name: self.steps * s for name, s in breakdown_s(self.step, self.scales).items()} | self.extra_s
 
 
 class Prefill(NamedTuple):
-    """On one attention-DP rank, with the others in step."""
+    """The prefill steps of one attention-DP rank, which runs in step with the others."""
 
     alone: StepTotals
     """The middle chunk of one prompt, which stands for all its chunks."""
@@ -95,7 +95,7 @@ class PrefillTimes(NamedTuple):
 class Decode(NamedTuple):
     totals: StepTotals
     sequences: Number
-    """On the fullest attention-DP rank."""
+    """The sequences of the fullest attention-DP rank."""
     tokens_per_step: Number
 
     def host_s(self, engine: Engine) -> Number:
@@ -110,7 +110,7 @@ class Decode(NamedTuple):
 
 
 def price_prefill(worker: Worker, isl: float, ranks: int, users: float) -> tuple[Prefill, PricedStep]:
-    """For `ranks` that each have up to `users` prompts. The step is that of `Prefill.alone`."""
+    """Each of `ranks` has up to `users` prompts. The step that is returned is that of `Prefill.alone`."""
     chunks, most = ceil(isl / PREFILL_CHUNK_TOKENS), max(1, int(min(PREFILL_CHUNK_TOKENS / isl, users)))
     step = prefill_step(worker, middle_chunk(isl, 1, ranks))
     full = prefill_step(worker, middle_chunk(isl, most, ranks)) if most > 1 else step

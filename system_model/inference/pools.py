@@ -27,9 +27,9 @@ class PrefillPool(NamedTuple):
     """One prefill worker."""
 
     latency_s: Number
-    """Of a prompt that meets no queue, with routing."""
+    """The latency of a prompt that meets no queue, with its routing."""
     requests_per_s: Number
-    """With a queue."""
+    """The rate at which it serves a queue of prompts."""
     gpus: Number
     opening_share: Number
     phase: Phase | None = None
@@ -39,12 +39,12 @@ class DecodePool(NamedTuple):
     """One decode worker."""
 
     tpot_s: Number
-    """With `running` requests."""
+    """The TPOT with `running` requests."""
     tokens_per_s: Number
     gpus: Number
     concurrency: Number
     running: Number
-    """As many of `concurrency` as the KV cache holds."""
+    """How many of `concurrency` the KV cache holds."""
     osl: Number
     tpot_per_request_s: Number
     """What the TPOT falls by with each request fewer."""
@@ -65,7 +65,7 @@ class JoinedPools(NamedTuple):
 
 
 class DecodeSteps(NamedTuple):
-    """All about a decode worker that no engine constant changes."""
+    """The parts of a decode worker's steps that no engine constant changes."""
 
     full: Decode
     light: Decode

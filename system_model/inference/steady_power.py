@@ -11,14 +11,14 @@ from .phases import Speculation, micro_batches, middle_chunk
 
 
 def prefill_work(worker: Worker, isl: float, requests_per_s: float) -> Work:
-    """In one second, in steps that are as full as the prompts allow."""
+    """One second's work on prompts, in steps that are as full as the prompts allow."""
     chunks, prompts = ceil(isl / PREFILL_CHUNK_TOKENS), max(PREFILL_CHUNK_TOKENS // isl, 1)
     batch = middle_chunk(isl, prompts, worker.layout.attn_dp)
     return pass_work(worker, batch, passes=requests_per_s * chunks / batch.all_sequences)
 
 
 def decode_work(worker: Worker, context: float, tpot_s: float, tokens_per_s: float, speculation: Speculation) -> Work:
-    """In one second. By Little's law, the two rates give the batch."""
+    """One second's work on decoding. By Little's law, the two rates give the batch."""
     running = max(round(tokens_per_s * tpot_s), 1)
     sequences = ceil(running / worker.layout.attn_dp)
     batch = micro_batches(worker, sequences, running, context, speculation.draft_tokens).batch
@@ -27,7 +27,7 @@ def decode_work(worker: Worker, context: float, tpot_s: float, tokens_per_s: flo
 
 
 def worker_w(parts: Parts, worker: Worker, *work_each_s: Work, busy_share: float = 1) -> float:
-    """At the wall, with its share of hosts, switches and losses."""
+    """A worker's power at the wall, with its share of hosts, switches and losses."""
     work = Work(*map(sum, zip(*work_each_s, strict=True)))
     gpu_w = sum(standing_w(parts).values()) + busy_share * sum(draw(parts, work, busy_share))
     return worker.layout.gpus * gpu_w / parts.power.supply_efficiency

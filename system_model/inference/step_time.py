@@ -31,9 +31,9 @@ class Scales(NamedTuple):
     matmul_roofline: Number = 0
     expert_roofline: Number = 0
     routing_s: Number = 0
-    """For each layer of experts."""
+    """The time added for each layer of experts."""
     exchange_s: Number = 0
-    """For each collective."""
+    """The time added for each collective."""
     other: Number = 1
 
 
@@ -73,7 +73,7 @@ class StepTotals(NamedTuple):
 class PricedStep(NamedTuple):
     kernels: list[Kernel]
     rooflines_s: dict[str, float]
-    """By entry. Only a decode step has these."""
+    """The roofline of each entry of the breakdown. Only a decode step has these."""
     totals: StepTotals
 
 

@@ -11,7 +11,7 @@ class Dtype(NamedTuple):
     mode: str
     """The tensor core's mode, as `blocks.json` names it."""
     input_bytes: float
-    """Per element of the activations that meet it."""
+    """The bytes of each activation that is multiplied with it."""
 
 
 BF16 = Dtype("bf16", 2, "16bit", 2)

@@ -50,7 +50,7 @@ class Model:
         return layers + len(self.draft_layers) * (2 * self.hidden + 3) * self.hidden
 
     def cache_bytes(self, context: int, kv: Dtype) -> float:
-        """Of one sequence: keys and values, index keys and recurrent state."""
+        """One sequence's keys and values, index keys and recurrent state."""
         return sum(count * sublayer.cache_bytes(context, kv) for sublayer, count in self.sublayers.items())
 
 

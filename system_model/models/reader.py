@@ -27,7 +27,7 @@ class Family:
     recurrent: str | None = None
     """The type of the layers between those with full attention, if it is a recurrent one."""
     gated: bool = True
-    """Of feed-forwards and experts."""
+    """Whether its feed-forwards and experts have a gate."""
     qk_norm: Literal["per_head", "per_layer"] | None = None
     qkv_bias: bool = False
     output_bias: bool = True

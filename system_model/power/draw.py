@@ -26,7 +26,7 @@ def idle_w(parts: Parts) -> float:
 
 
 def draw(parts: Parts, work: Work, seconds: float, clock_share: float = 1) -> Draw:
-    """For `work` done in `seconds`. Logic's power goes with its clock and the square of its voltage."""
+    """The power of doing `work` in `seconds`. Logic's power goes with its clock and the square of its voltage."""
     power, rated_w = parts.power, parts.gpu.power_w
     voltage_share = power.voltage_floor_share + (1 - power.voltage_floor_share) * clock_share
     logic_w = rated_w * clock_share * voltage_share**2
@@ -42,7 +42,7 @@ def draw(parts: Parts, work: Work, seconds: float, clock_share: float = 1) -> Dr
 
 
 def standing_w(parts: Parts) -> dict[str, float]:
-    """For each GPU, whatever it does."""
+    """The power that each GPU accounts for, whatever it does."""
     if parts.only_prefills:  # these GPUs use the others' hosts and switches
         return {"gpu_idle": idle_w(parts), "host": 0.0, "fabric": 0.0}
     return {"gpu_idle": idle_w(parts), "host": parts.power.host_w_per_gpu, "fabric": parts.power.fabric_w_per_gpu}
@@ -55,7 +55,7 @@ def cores_per_gpu(parts: Parts) -> float:
 
 
 def rated_w(parts: Parts) -> float:
-    """For each GPU at the wall, with it and its CPU cores flat out."""
+    """Each GPU's share of the power at the wall, with it and its CPU cores at full load."""
     standing = standing_w(parts)
     cores_w = 0 if parts.only_prefills else cores_per_gpu(parts) * parts.power.busy_core_w
     return (parts.gpu.power_w + standing["host"] + standing["fabric"] + cores_w) / parts.power.supply_efficiency

@@ -18,7 +18,7 @@ class PowerTrace:
     sample_s: float
     load_w: list[float]
     grid_w: list[float]
-    """After smoothing by stored energy."""
+    """What the grid supplies, after smoothing by stored energy."""
 
     def thinned(self, most: int) -> "PowerTrace":
         """Fewer and longer samples that hold the same energy."""

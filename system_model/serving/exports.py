@@ -38,7 +38,7 @@ def write_power(path: PathLike, trace: PowerTrace) -> None:
 
 
 def write_timeline(path: PathLike, cluster: Cluster, trace: PowerTrace) -> None:
-    """In Chrome's trace event format, which Perfetto opens."""
+    """The file is in Chrome's trace event format, which Perfetto opens."""
     with replacing(path) as file:
         file.write(b'{"displayTimeUnit": "ms", "traceEvents": [\n')
         for index, event in enumerate(_events(cluster, trace.thinned(_TIMELINE_POWER_SAMPLES))):

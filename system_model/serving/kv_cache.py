@@ -86,7 +86,7 @@ class KvCache:
 
     @property
     def available_pages(self) -> int:
-        """Free, or allocation only a prefix that nobody uses now."""
+        """The pages that are free, or that hold only a prefix which nobody uses now."""
         return self.free_pages + len(self._unused) * BLOCK_PAGES
 
     def resident(self, blocks: Sequence[int]) -> int:
@@ -98,7 +98,7 @@ class KvCache:
         return block in self._users or block in self.host.blocks or (storage is not None and block in storage.blocks)
 
     def spilled(self, blocks: Sequence[int]) -> tuple[int, int]:
-        """Of the first blocks that are kept anywhere, how many must come from the host, and how many from storage."""
+        """How many of the first blocks must come from the host, and how many from storage."""
         from_host = from_storage = 0
         for block in blocks:
             if block in self.host.blocks or block in self._users:

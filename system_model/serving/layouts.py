@@ -37,7 +37,7 @@ def demand_of(sessions: Sequence[Session], max_context: float) -> Demand:
 def choose_worker(
     model: Model, device: Device, precision: Precision, role: str, gpus: int, demand: Demand, engine: str
 ) -> Worker:
-    """Of the layouts that keep up with the mean demand, the quickest. If none does, the one that serves the most."""
+    """The quickest layout that keeps up with the mean demand or, if none does, the one that serves the most."""
     candidates = candidate_workers(model, device, precision, gpus, demand.longest, 0)
     if not candidates:  # the longest requests will be rejected
         candidates = candidate_workers(model, device, precision, gpus, demand.isl, demand.osl)

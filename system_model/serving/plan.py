@@ -38,11 +38,11 @@ class Pool:
     tokens_per_step: float
     links: dict[str, Link]
     kv_link: str
-    """That of a handover inside one NVLink domain. Between domains it is the network."""
+    """The link of a handover inside one NVLink domain. Between domains it is the network."""
     host_pages: int
-    """For each rank."""
+    """The host memory that each rank has."""
     storage_pages: int
-    """For the whole pool."""
+    """The storage that the whole pool shares."""
 
     @property
     def workers(self) -> int:

@@ -44,14 +44,14 @@ class Rank:
         self.prefilling: deque[SequenceState] = deque()
         self.decoding: list[SequenceState] = []
         self.arrived: deque[SequenceState] = deque()
-        """Ready to decode, from the next step on."""
+        """The sequences that are ready to decode from the next step on."""
         self.backlog_tokens = 0
         """What it expects to compute for the prompts that have no first token yet."""
         self._promised: dict[SequenceState, int] = {}
         self._coming_blocks: Counter[int] = Counter()
 
     def new_tokens(self, sequence: SequenceState) -> int:
-        """Of the prompt, those that it neither keeps nor will have computed for a prompt ahead."""
+        """The prompt's tokens that this rank neither keeps nor will have computed for an earlier prompt."""
         known = 0
         for block in sequence.blocks:
             if block not in self._coming_blocks and not self.cache.keeps(block):

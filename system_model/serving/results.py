@@ -38,7 +38,7 @@ class Goodput:
     max_ttft_ms: float
     max_tpot_ms: float
     share: float
-    """Of all requests, rejected ones too."""
+    """Their share of all requests, rejected ones too."""
     requests_per_s: float
     tokens_per_s: float
 
@@ -53,13 +53,13 @@ class PoolUse:
     utilisation: float
     """The share of the GPUs' time that they spent in steps."""
     peak_kv_share: float
-    """On the fullest rank, without prefixes that nobody was using."""
+    """The most of its KV cache that any rank used, without prefixes that nobody was using."""
     mean_clock_share: float
 
 
 @dataclass(frozen=True)
 class PowerUse:
-    """At the wall. All of it rests on assumed constants."""
+    """Power and energy at the wall. All of it rests on assumed constants."""
 
     joules: float
     joules_by_part: dict[str, float]
@@ -69,13 +69,13 @@ class PowerUse:
     """Peaks are of the full trace's samples, which are 50 ms long for runs of up to 13 hours."""
     rated_kw: float
     coolant_litres_per_min: float
-    """At `smoothed_peak_kw`."""
+    """The flow that carries `smoothed_peak_kw`."""
     budget_kw: float
     gpus_in_budget: int
-    """With each drawing its share of `smoothed_peak_kw`."""
+    """The GPUs that fit the budget when each draws its share of `smoothed_peak_kw`."""
     gpus_in_budget_at_rated: int
     trace: PowerTrace
-    """In at most 400 samples."""
+    """The trace, thinned to at most 400 samples."""
 
 
 def percentiles_ms(seconds: Sequence[float]) -> Percentiles:

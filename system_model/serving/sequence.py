@@ -17,7 +17,7 @@ class SequenceState:
     blocks: Sequence[int] = ()
     """The prompt's whole prefix blocks, if they may be shared."""
     computed_tokens: int = 0
-    """Of a prompt under way, those that are cached or in a step."""
+    """During a prefill, the prompt's tokens that are cached or in a step."""
     generated_tokens: int = 0
     context: int = field(init=False)
     """The prompt and the generated tokens. It is kept, since every step reads it several times."""
@@ -47,14 +47,14 @@ class SequenceState:
 
 @dataclass
 class Ledger:
-    """Counted by the workers as they go, apart from the requests' own records."""
+    """The workers count these as they go, apart from the requests' own records."""
 
     prefilled_tokens: int = 0
     reused_gpu_tokens: int = 0
     reused_host_tokens: int = 0
     reused_storage_tokens: int = 0
     discarded_tokens: int = 0
-    """Of preempted sequences that were not swapped out, and so had to be prefilled or found again."""
+    """The tokens of preempted sequences that were not swapped out, and so had to be prefilled or found again."""
     generated_tokens: int = 0
     swaps: int = 0
     recomputations: int = 0

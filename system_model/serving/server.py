@@ -47,7 +47,7 @@ class Server:
         self.bursts = array("d")
         """`BURST_FIELDS` for each run of steps."""
         self.joules = [0.0] * len(Draw._fields)
-        """Above idle, for each field of `Draw`."""
+        """The energy above idle, for each field of `Draw`."""
         self._new_prompts: list[tuple[Rank, SequenceState]] = []
         self._lagging: deque[_Lagging] = deque()
         self._step_count = 0

@@ -30,7 +30,7 @@ Chunks = Sequence[ChunkTokens]
 
 class Decoding(NamedTuple):
     sequences: int
-    """On the fullest attention-DP rank."""
+    """The sequences of the fullest attention-DP rank."""
     all_sequences: int
     context: int
 
@@ -41,15 +41,15 @@ class Decoding(NamedTuple):
 
 class Step(NamedTuple):
     seconds: float
-    """Until the worker can begin another."""
+    """The time until the worker can begin another step."""
     latency_s: float
-    """Until its results leave the pipeline's last stage."""
+    """The time until its results leave the pipeline's last stage."""
     draw: Draw
     clock_share: float
 
 
 class StepPricer:
-    """For every worker of a pool. A step gives each decoding sequence one token, so speculation shortens it."""
+    """Prices the steps of a pool's workers. A step gives each sequence one token, so speculation shortens it."""
 
     def __init__(
         self, worker_at: Callable[[float], Worker], parts: Parts, engine: Engine, speculation: Speculation,

@@ -95,7 +95,7 @@ class Job:
 
     @property
     def micro_batches(self) -> int:
-        """Of the busiest data-parallel rank."""
+        """The micro-batches that the busiest data-parallel rank runs in a step."""
         return ceil(self.global_batch / (self.layout.dp * self.layout.micro_batch))
 
     @property
@@ -104,7 +104,7 @@ class Job:
 
     @property
     def tokens(self) -> int:
-        """Of one micro-batch, in one TP group."""
+        """The tokens of one micro-batch in one TP group."""
         return self.layout.micro_batch * self.seq // self.layout.cp
 
     @property
@@ -113,7 +113,7 @@ class Job:
 
     @property
     def stage_share(self) -> float:
-        """Of the layers, on the fullest stage."""
+        """The share of the layers that the fullest stage holds."""
         return ceil(len(self.model.layers) / self.layout.pp) / len(self.model.layers)
 
     @cached_property

@@ -44,7 +44,7 @@ def _activations(job: Job) -> float:
 
 
 def _saved_bytes(job: Job, layer: Sublayer) -> float:
-    """For each token: what the norm read, and what the branch's matrices read and wrote."""
+    """The bytes kept for each token: what the norm read, and what the branch's matrices read and wrote."""
     tp = job.layout.tp
 
     def around(matrices: list[Matrix], hidden: int, input_shards: int) -> float:

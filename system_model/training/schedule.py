@@ -28,12 +28,12 @@ class Totals(NamedTuple):
 
 
 class PricedJob(NamedTuple):
-    """All of a step that the engine's constants do not change."""
+    """The parts of a step that the engine's constants do not change."""
 
     layers: Totals
     head: Totals
     exchange: Totals
-    """Between stages, and between copies of the weights."""
+    """The transfers between stages, and between copies of the weights."""
     optimiser: Cost
 
 

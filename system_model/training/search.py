@@ -95,7 +95,7 @@ def _choices(job: Job, given: Constraints) -> Iterator[dict[str, int]]:
 
 
 def _ep_choices(stage_gpus: int, experts: int, domain_gpus: int) -> list[int]:
-    """None, the widest inside a domain, and the widest of all, each also among those that split the experts evenly."""
+    """EP of 1, the widest inside a domain, and the widest of all, with and without an even split of the experts."""
     degrees = _divisors(stage_gpus, experts)
     even = [each for each in degrees if experts % each == 0]
     return sorted(

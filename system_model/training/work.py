@@ -50,7 +50,7 @@ class Task(NamedTuple):
 
 
 def layer_tasks(job: Job) -> list[Task]:
-    """Through every layer of the model, on one GPU of each stage."""
+    """The tasks of every layer of the model, on one GPU of each stage."""
     tasks = [task._replace(repeats=task.repeats * count) for layer, count in job.shards for task in _branch(job, layer)]
     recomputed = [task for task in tasks if task.phase == "forward" and task.kind in _RECOMPUTED[job.layout.recompute]]
     return tasks + [task._replace(phase="recompute") for task in recomputed]

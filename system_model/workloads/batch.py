@@ -8,13 +8,13 @@ class Batch(NamedTuple):
     """Sequences of one shape. A step of chunked prefill has several of these."""
 
     sequences: float
-    """On the fullest attention-DP rank."""
+    """The sequences of the fullest attention-DP rank."""
     all_sequences: float
-    """On all ranks together; these meet in the experts."""
+    """The sequences of all ranks together, which meet in the experts."""
     new_tokens: float
     past_tokens: float
     decode: bool = False
-    """With more than one new token, it verifies a draft."""
+    """A decode with more than one new token verifies a draft."""
 
     @property
     def tokens(self) -> float:
@@ -32,7 +32,7 @@ class Load(NamedTuple):
     batches: tuple[Batch, ...]
     tokens: float
     all_tokens: float
-    """On all the GPUs that share the experts."""
+    """The tokens of all the GPUs that share the experts."""
     sampled: float
     """The tokens that need logits: all of a decode's, and a prompt's last."""
 

@@ -56,7 +56,7 @@ def _read(cells: Sequence[str], order: str) -> np.ndarray:
         try:
             moment, extra_s, clock = _moment(cell, order)
         except (ValueError, OverflowError) as error:
-            problem = "is not a date and time" + f" with the {order}" * bool(_NUMERIC_DATE.search(cell))
+            problem = "is not a date and time" + (f" with the {order}" if _NUMERIC_DATE.search(cell) else "")
             if _NO_HOUR.fullmatch(cell):
                 problem = "could be hours and minutes, or minutes and seconds; save the full date and time"
             raise _Unreadable(row, problem) from error

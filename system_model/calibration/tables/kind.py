@@ -91,7 +91,7 @@ class TableKind(ABC, Generic[RowT]):
         """Rows with the same key are held out together in cross-validation."""
 
     def weights(self, row: RowT) -> tuple[float, ...]:
-        """Of each measured column in the fit; 0 leaves it out, and out of the validated errors too."""
+        """Each measured column's weight in the fit. A 0 leaves it out, and out of the validated errors too."""
         return (1.0,) * len(self.measured)
 
 
@@ -111,7 +111,7 @@ class KernelKind(TableKind[RowT]):
     """A table of single kernels, predicted a batch of like rows at a time."""
 
     batch_by: ClassVar[tuple[str, ...]] = ()
-    """Besides the text columns, those that `seconds` needs as plain numbers."""
+    """The numeric columns that `seconds` needs as plain numbers."""
 
     @abstractmethod
     def seconds(self, device: Device, rows: Any) -> Any:

@@ -79,7 +79,7 @@ def _is_numeric(annotation: object) -> bool:
 
 
 def _kind_of(file: CsvFile) -> TableKind:
-    """Of the kinds whose columns are all there, the one that explains the most."""
+    """The kind that explains the most columns. It is an error if the table lacks one that this kind needs."""
     columns = set(file.columns)
 
     def missing(kind: TableKind) -> list[str]:
@@ -92,7 +92,7 @@ def _kind_of(file: CsvFile) -> TableKind:
 
 
 def score(names: Sequence[str], predicted: np.ndarray, measured: np.ndarray) -> dict[str, Errors]:
-    """For each column, over the rows that have both values."""
+    """Each column's errors, over the rows that have both values."""
     scores = {}
     for name, errors in zip(names, np.abs(predicted / measured - 1).T, strict=True):
         if len(errors := errors[~np.isnan(errors)]):

@@ -25,7 +25,7 @@ class Attention(Operation):
     name: str
     batch: Batch
     dtype: Dtype
-    """Of the KV cache, in which the kernels also multiply."""
+    """The KV cache's format, in which the kernels also multiply."""
 
     @property
     def entry(self) -> str:

@@ -31,12 +31,12 @@ class Operation(ABC):
     @property
     @abstractmethod
     def flops(self) -> float:
-        """On the tensor cores, with two for each multiply-add."""
+        """The work on the tensor cores, with two FLOPs for each multiply-add."""
 
     @property
     @abstractmethod
     def moved_bytes(self) -> float:
-        """Between the GPU's memory and its SMs."""
+        """The traffic between the GPU's memory and its SMs."""
 
     @abstractmethod
     def kernels(self, device: Device) -> Sequence[Cost]:

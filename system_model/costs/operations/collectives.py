@@ -56,7 +56,7 @@ class AllReduce(Collective):
 @dataclass(slots=True)
 class AllGather(Collective):
     size_bytes: float
-    """Of the gathered whole."""
+    """The size after gathering."""
     gpus: int
 
     @property
@@ -97,7 +97,7 @@ class ExpertExchange(Collective):
 
     layer: MixtureOfExperts
     tokens: float
-    """That start from one GPU."""
+    """The tokens that start from one GPU."""
     split: Split
     dtype: Dtype
     returning: bool

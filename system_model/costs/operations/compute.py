@@ -59,7 +59,7 @@ class Experts(Operation):
     name: str
     layer: MixtureOfExperts
     tokens: float
-    """Of all the GPUs that share the experts."""
+    """The tokens of all the GPUs that share the experts."""
     ep: int
     dtype: Dtype
 

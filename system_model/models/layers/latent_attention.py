@@ -70,7 +70,7 @@ class LatentAttention(Sublayer):
     selected: int = 0
     """In indexed attention, the most keys that a query reads; 0 is all of them."""
     indexer: Indexer | None = None
-    """None also where a layer reuses the choice of an earlier one."""
+    """A layer that reuses an earlier layer's choice of keys has no indexer."""
 
     def selects(self, context: float) -> bool:
         """Whether a context has more keys than a query reads."""
