@@ -2,7 +2,8 @@
 
 import inspect
 from collections.abc import Callable, Iterable
-from typing import Annotated, Any, get_args, get_origin
+from types import UnionType
+from typing import Annotated, Any, Union, get_args, get_origin
 
 import typer
 
@@ -40,7 +41,7 @@ def _parameter(declaration: Declared) -> inspect.Parameter:
         flag = typer.Argument(help=text, metavar=option.metavar)
     else:
         spellings = option.flags
-        if parameter.default is False:  # else typer would add a --no- form, which changes nothing
+        if parameter.default is False and not spellings:  # else typer would add a --no- form, which changes nothing
             spellings = (f"--{parameter.name.replace('_', '-')}",)
         flag = typer.Option(*spellings, help=text, metavar=option.metavar)
     return parameter.replace(annotation=Annotated[_flag_type(parameter.annotation), flag])
@@ -48,7 +49,9 @@ def _parameter(declaration: Declared) -> inspect.Parameter:
 
 def _flag_type(annotation: Any) -> Any:
     """Whatever is not a number or a switch reaches the function as text, such as a file's name."""
-    members = get_args(annotation) or (annotation,)
+    members = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
+    if any(get_origin(member) in (tuple, list, set, dict) for member in members):
+        raise TypeError(f"an option of type {annotation} has no flag; declare Iterable for several pieces of text")
     if any(get_origin(member) is Iterable for member in members):
         return list[str]
     return next((member for member in members if member in (bool, int, float)), str)

@@ -20,8 +20,7 @@ PathLike = str | os.PathLike[str]
 
 MAX_DOCUMENT_BYTES = 16 << 20
 MAX_NESTING = 64
-_HEAD_BYTES = 4096
-_SAMPLE_BYTES = 8 << 20
+_HEAD_BYTES = 4 << 20
 _ARCHIVES = {b"PK\3\4": "a workbook or a zip archive; save it as text", b"\x1f\x8b": "compressed; unpack it"}
 
 
@@ -31,7 +30,7 @@ class TooLarge(InputError):
 
 @contextmanager
 def open_text(path: PathLike, *, max_bytes: int | None) -> Iterator[IO[str]]:
-    """UTF-8, UTF-16, UTF-32 or Windows-1252. Line ends become LF, and a stray byte becomes U+FFFD."""
+    """UTF-8, UTF-16, UTF-32 or Windows-1252. Line ends become LF."""
     try:
         status = Path(path).stat()
         if not stat.S_ISREG(status.st_mode):  # opening a pipe could wait for ever
@@ -40,35 +39,31 @@ def open_text(path: PathLike, *, max_bytes: int | None) -> Iterator[IO[str]]:
         if max_bytes is not None and status.st_size > max_bytes:
             raise TooLarge(f"{path} is larger than the limit of {max_bytes >> 20} MiB")
         with Path(path).open("rb") as file:
-            encoding = _encoding(file.read(_SAMPLE_BYTES))
+            whole = max_bytes is not None or status.st_size <= _HEAD_BYTES
+            encoding = _encoding(file.read() if whole else _first_lines(file), path)
             file.seek(0)
-            _require_text(file.read(_HEAD_BYTES), encoding, path)
-            file.seek(0)
-            # In UTF-16 and UTF-32, one stray byte would shift all the characters after it.
-            yield io.TextIOWrapper(file, encoding, "strict" if encoding.startswith(("utf_16", "utf_32")) else "replace")
+            yield io.TextIOWrapper(file, encoding, "strict" if whole else "replace")
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
     except UnicodeError as error:
         raise InputError(f"{path} is not a text file") from error
 
 
-def _encoding(sample: bytes) -> str:
-    # The sample ends between two characters, just after the first that are not ASCII, so a later stray byte has no say.
-    if found := re.search(rb"[\x80-\xff][\0-\x7f]{7}", sample):
-        sample = sample[: found.end() // 4 * 4]
-    # With no chunks to score, the first candidate that fits wins. By its scores, the library would take UTF-8 with a
-    # euro sign for Windows-1252, and short ASCII for UTF-16.
-    candidates = [json.detect_encoding(sample).removesuffix("-sig"), "cp1252", "latin_1"]
-    match = from_bytes(sample, cp_isolation=candidates, steps=1, chunk_size=0, preemptive_behaviour=False)[0]
-    return "utf_8_sig" if match.encoding == "utf_8" else match.encoding
+def _first_lines(file: IO[bytes]) -> bytes:
+    lines = file.read(_HEAD_BYTES) + file.readline(_HEAD_BYTES)
+    return lines + bytes(-len(lines) % 4)  # completes the last line end in UTF-16 and UTF-32
 
 
-def _require_text(head: bytes, encoding: str, path: PathLike) -> None:
+def _encoding(content: bytes, path: PathLike) -> str:
     for magic, advice in _ARCHIVES.items():
-        if head.startswith(magic):
+        if content.startswith(magic):
             raise InputError(f"{path} is not a text file: it is {advice}")
-    if "\0" in head.decode(encoding, "ignore"):
+    # The first candidate that fits wins: by its scores, the library takes a UTF-8 table with one µ for Windows-1252.
+    candidates = [json.detect_encoding(content).removesuffix("-sig"), "cp1252", "latin_1"]
+    match = from_bytes(content, cp_isolation=candidates, steps=1, chunk_size=0, preemptive_behaviour=False)[0]
+    if "\0" in content[:4096].decode(match.encoding, "ignore"):
         raise InputError(f"{path} is not a text file")
+    return "utf_8_sig" if match.encoding == "utf_8" else match.encoding
 
 
 def read_text(path: PathLike, *, max_bytes: int = MAX_DOCUMENT_BYTES) -> str:

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Collection
 from dataclasses import MISSING, dataclass, field, fields
 from functools import cache, wraps
+from types import NoneType
 from typing import Annotated, Any, ClassVar, NamedTuple, ParamSpec, TypeVar, dataclass_transform, get_args, get_origin
 
 from .errors import require_choice, require_range, require_whole
@@ -31,14 +32,15 @@ class Option:
     """The spellings, where the field's name is not the only one."""
     metavar: str | None = None
 
-    def check(self, parameter: inspect.Parameter, value: Any) -> None:
-        name = parameter.name
-        if self.limits:
-            require_range(name, value, *self.limits)
-            if parameter.annotation in (int, int | None):
-                require_whole(name, value)
+    def checked(self, name: str, types: tuple[Any, ...], value: Any) -> Any:
         if self.choices:
             require_choice(name, value, self.choices)
+        if self.limits:
+            require_range(name, value, *self.limits)
+            if int in types:
+                require_whole(name, value)
+                return int(value)
+        return value
 
 
 class Declared(NamedTuple):
@@ -61,9 +63,9 @@ class OptionGroup:
 
     def __post_init__(self) -> None:
         for parameter, option in declared(type(self)):
-            value = getattr(self, parameter.name)
-            if option and value is not parameter.default:
-                option.check(parameter, value)
+            value, types = getattr(self, parameter.name), get_args(parameter.annotation) or (parameter.annotation,)
+            if option and not (value is None and NoneType in types):
+                vars(self)[parameter.name] = option.checked(parameter.name, types, value)
 
     def group(self, kind: type[GroupT]) -> GroupT:
         """Only the options of one group, for the code that reads them."""
@@ -99,12 +101,17 @@ def keyword_front(
     def decorate(command: Callable[[GroupT], ResultT]) -> Callable[Arguments, ResultT]:
         parameters = [each.parameter for each in declared(options)]  # pyright: ignore[reportArgumentType]
         result = command.__annotations__["return"]
+        signature = inspect.Signature(parameters, return_annotation=result)
 
         @wraps(command)
         def front(*args: Arguments.args, **kwargs: Arguments.kwargs) -> ResultT:
+            try:
+                signature.bind(*args, **kwargs)
+            except TypeError as error:  # the class's own error would not name the function that was called
+                raise TypeError(f"{command.__name__}() {error}") from None
             return command(options(*args, **kwargs))
 
-        vars(front)["__signature__"] = inspect.Signature(parameters, return_annotation=result)
+        vars(front)["__signature__"] = signature
         front.__annotations__ = {each.name: each.annotation for each in parameters} | {"return": result}
         return front
 

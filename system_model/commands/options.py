@@ -30,7 +30,6 @@ _MODEL = "A built-in name, a config.json, a folder with one, or a Hugging Face i
 _SYSTEM = "A built-in system, or a TOML file that extends one."
 _TP = "Tensor parallelism."
 _PP = "Pipeline stages."
-_PREFILL = Option("The same for a worker that only prefills.", _DEGREE)
 _CSV_FLAGS = ("--output", "--csv", "-o")
 
 
@@ -72,36 +71,39 @@ class Lengths(OptionGroup):
     osl: Annotated[int, Option("Output tokens of a request.", COUNT)] = 1024
 
 
-class LayoutOptions(OptionGroup):
-    tp: Annotated[int | None, Option(_TP, _DEGREE)] = None
-    pp: Annotated[int | None, Option(_PP, _DEGREE)] = None
-    attn_dp: Annotated[int | None, Option("Data-parallel attention ranks.", _DEGREE)] = None
-    ep: Annotated[int | None, Option("Expert parallelism; divides tp x attn-dp.", _DEGREE)] = None
-    prefill_tp: Annotated[int | None, _PREFILL] = None
-    prefill_pp: Annotated[int | None, _PREFILL] = None
-    prefill_attn_dp: Annotated[int | None, _PREFILL] = None
-    prefill_ep: Annotated[int | None, _PREFILL] = None
-
-    def degrees(self, prefix: str = "") -> ParallelDegrees:
-        return ParallelDegrees(*(getattr(self, prefix + name) for name in ParallelDegrees._fields))
-
-
-class DeploymentOptions(Lengths, LayoutOptions):
-    """One deployment, and the steady load on it."""
-
-    prefill_workers: Annotated[int | None, Option("Workers that only prefill.", COUNT)] = None
-    decode_workers: Annotated[int | None, Option("Workers that only decode, laid out by --tp.", COUNT)] = None
+class SteadyLoad(Lengths):
     concurrency: Annotated[int, Option("Requests in flight.", COUNT)] = 32
     length_spread: Annotated[float, Option("Lengths are uniform from 1 - this to 1 times isl and osl.", SHARE)] = 0.0
     queue: Annotated[bool, Option("Let requests wait when the KV cache is full.")] = False
 
 
-class EstimateOptions(ScenarioOptions, InferenceOptions, DeploymentOptions):
+class LayoutOptions(OptionGroup):
+    tp: Annotated[int | None, Option(_TP, _DEGREE)] = None
+    pp: Annotated[int | None, Option(_PP, _DEGREE)] = None
+    attn_dp: Annotated[int | None, Option("Data-parallel attention ranks.", _DEGREE)] = None
+    ep: Annotated[int | None, Option("Expert parallelism; divides tp x attn-dp.", _DEGREE)] = None
+    prefill_tp: Annotated[int | None, Option("Tensor parallelism of a prefill worker.", _DEGREE)] = None
+    prefill_pp: Annotated[int | None, Option("Pipeline stages of a prefill worker.", _DEGREE)] = None
+    prefill_attn_dp: Annotated[int | None, Option("Data-parallel attention ranks of a prefill worker.", _DEGREE)] = None
+    prefill_ep: Annotated[int | None, Option("Expert parallelism of a prefill worker.", _DEGREE)] = None
+
+    def degrees(self, prefix: str = "") -> ParallelDegrees:
+        return ParallelDegrees(*(getattr(self, prefix + name) for name in ParallelDegrees._fields))
+
+
+class DeploymentOptions(SteadyLoad, LayoutOptions):
+    """One deployment, and the steady load on it."""
+
+    prefill_workers: Annotated[int | None, Option("Workers that only prefill.", COUNT)] = None
+    decode_workers: Annotated[int | None, Option("Workers that only decode, laid out by --tp.", COUNT)] = None
+
+
+class EstimateOptions(ScenarioOptions, DeploymentOptions, InferenceOptions):
     """`ablate` takes these too."""
 
 
-class SweepOptions(ScenarioOptions, InferenceOptions, Lengths):
-    gpus: Annotated[int | None, Option("Default: one rack or server.", COUNT)] = None
+class SweepOptions(ScenarioOptions, Lengths, InferenceOptions):
+    gpus: Annotated[int | None, Option("The GPUs to use. Default: one rack or server.", COUNT)] = None
     max_ttft_ms: Annotated[float, Option("Leave out deployments with a longer TTFT.", (0, None))] = inf
     max_tpot_ms: Annotated[float, Option("Leave out deployments with a longer TPOT.", (0, None))] = inf
     mode: Annotated[str, Option("Whether to try one pool, two, or both.", choices=MODES)] = "both"
@@ -142,7 +144,7 @@ class ServeOptions(ScenarioOptions, InferenceOptions, LayoutOptions, ServingSett
 
 class TrainOptions(ScenarioOptions):
     dtype: Annotated[str | None, Option("bf16, fp8, fp8_block, mxfp8 or nvfp4. Default: fp8.")] = None
-    gpus: Annotated[int | None, Option("Default: one rack.", (1, 10**6))] = None
+    gpus: Annotated[int | None, Option("The GPUs to use. Default: one rack.", (1, 10**6))] = None
     global_batch: Annotated[
         int | None, Option(f"Sequences in a step. Default: {SEQUENCES_PER_GPU} for each GPU.", COUNT)
     ] = None
@@ -154,7 +156,9 @@ class TrainOptions(ScenarioOptions):
     vp: Annotated[int | None, Option("Chunks of layers that each stage interleaves.", _TRAINING_DEGREE)] = None
     fsdp: Annotated[int | None, Option("GPUs that share one copy of the weights; 0 or 1 is off.", (0, 10**6))] = None
     micro_batch: Annotated[int | None, Option("Sequences in one pass.", COUNT)] = None
-    recompute: Annotated[str | None, Option("Default: the least that fits.", choices=RECOMPUTE)] = None
+    recompute: Annotated[
+        str | None, Option("What the backward pass computes again. Default: the least that fits.", choices=RECOMPUTE)
+    ] = None
 
 
 class SystemOptions(MeasuredInputs):

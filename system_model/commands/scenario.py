@@ -53,7 +53,7 @@ class Scenario:
 
     @property
     def speculation(self) -> Speculation:
-        return Speculation(int(self.inference.draft_tokens), self.inference.acceptance)
+        return Speculation(self.inference.draft_tokens, self.inference.acceptance)
 
     @property
     def blocks_notes(self) -> list[str]:

@@ -31,7 +31,7 @@ NARROW_DECODE_ROWS = 16
 """The query rows of a tile in the decode kernel for small groups, which serves up to two tiles' worth."""
 WIDE_DECODE_ROWS = 64
 """The query rows of a tile in the decode kernel for larger groups."""
-LARGEST_HEAD_GROUP = 32
+LARGEST_HEAD_GROUP = 2 * NARROW_DECODE_ROWS
 """With more query heads for each KV head than two narrow tiles hold, each head reads the cache alone."""
 L2_EDGE_EXPONENT = 4
 """A cache that outgrows L2 leaves it quickly. The edge is smooth so that a fit can find where it lies."""
@@ -61,10 +61,14 @@ LEAST_POPULARITY_SPAN = 2
 LEAST_POPULARITY_VARIANCE = 0.2
 """The least variance of an expert's popularity, over its squared mean. The formula gives 0 at the least span."""
 NORMAL_MAXIMUM_SCALE = 0.82
-"""The largest of n normal draws lies sqrt(2 ln n) deviations above their mean only for huge n; this scales that."""
+"""The largest of n normal draws is taken to lie this many deviations above their mean:
+
+    sqrt(2 ln n) x (1 - 1/n)^2 x NORMAL_MAXIMUM_SCALE + NORMAL_MAXIMUM_OFFSET / n
+
+The root alone holds only for a huge n. For 2, 8 and 64 draws the formula gives 0.40, 1.32 and 2.30, and the true means
+are 0.56, 1.42 and 2.34."""
 NORMAL_MAXIMUM_OFFSET = 0.32
-"""Over n, this lifts that estimate for a few draws. For 2, 8 and 64 it is 0.40, 1.32 and 2.30; the true means are
-0.56, 1.42 and 2.34."""
+"""This lifts that formula for a few draws."""
 POPULARITY_SHAPE = 2
 """In the roofline, tokens choose independently among experts whose popularities are gamma-distributed with this
 shape. An infinite one would be uniform routing."""

@@ -51,14 +51,16 @@ def _grouped_attention(layer: GroupedAttention, shard: Shard, load: Load) -> Ope
 
 def _latent_attention(layer: LatentAttention, shard: Shard, load: Load) -> Operations:
     """`kv_up` is listed twice: as the model defines it, and as engines run it. Each reader counts one of the two."""
-    yield from shard.matmuls(_PROJECTIONS, load.tokens, ("down", "q_up", "kv_up", "output"))
+    kv_up = shard.weights["kv_up"]
+    yield from shard.matmuls(_PROJECTIONS, load.tokens, ("down", "q_up"))
+    yield Matmul("kv_up_as_defined", _PROJECTIONS, load.tokens, *kv_up)
+    yield from shard.matmuls(_PROJECTIONS, load.tokens, ("output",))
     yield Elementwise("latent_norms", 2 * load.tokens * (layer.q_rank + layer.kv_rank))
     if layer.indexer:
         yield from shard.matmuls(_PROJECTIONS, load.tokens, ("index_query", "index_key"))
         for vectors in (layer.indexer.heads, 1):  # the queries, then the key
             for name in _INDEXER_PASSES:
                 yield Elementwise(name, 2 * load.tokens * vectors * layer.indexer.head_dim)
-    kv_up = shard.weights["kv_up"]
     for batch in load.batches:
         # Decode replays one CUDA graph, so it runs the indexer even while every key is chosen.
         absorbed = batch.decode or layer.selects(batch.context)

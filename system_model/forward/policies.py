@@ -2,6 +2,11 @@
 
 Each reader has a policy here. The shipped calibration was fitted with these differences, so removing one changes
 results and needs a new fit.
+
+Three more differences lie between an operation's kernels, which give its time, and its FLOPs and bytes:
+- `Experts` times the busiest GPU under `expert_load`'s power law, and counts the mean one under `uniform_load`.
+- `Scan` counts two multiply-adds for each element of the state. Its kernels add the delta rule's and each chunk's.
+- `LatentCoreAttention` counts a prefill with an indexer as expanded, and times it as absorbed.
 """
 
 from collections.abc import Collection, Iterable, Iterator
@@ -33,9 +38,9 @@ class Policy:
                 raise unknown_operation(operation, self.reader)
 
 
-TIME_LEAVES_OUT = frozenset({"kv_up"})
-"""A step's time counts every other operation, of whatever kind. The other readers count `kv_up` once for each new
-token, and leave out `kv_up_as_run`."""
+TIME_LEAVES_OUT = frozenset({"kv_up_as_defined"})
+"""A step's time counts every other operation, of whatever kind. The other readers count this one, and leave out
+`kv_up_as_run`."""
 GENERAL_MATMULS = frozenset({"router", "output_head"})
 """Engines run these with a library's general kernels, so their time is neither scaled nor drawn to the roofline."""
 

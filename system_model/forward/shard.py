@@ -15,7 +15,7 @@ class Weight(NamedTuple):
 
 
 class Shard:
-    """Holds what each step would otherwise work out again."""
+    """The sublayer's shapes on one GPU, with each matrix's dtype."""
 
     def __init__(self, layer: Sublayer, split: Split, precision: Precision, *, exchanges_tokens: bool = False) -> None:
         """`layer` is already cut down by `split`. With `exchanges_tokens`, tokens must travel to their experts."""
@@ -27,5 +27,8 @@ class Shard:
         }
 
     def matmuls(self, entry: str, rows: float, names: Iterable[str] | None = None) -> list[Matmul]:
-        """The products of some rows with the named matrices, by default with all of them."""
-        return [Matmul(name, entry, rows, *self.weights[name]) for name in names or self.weights]
+        """The products of some rows with the named matrices, by default with all of them.
+
+        Their names have a prefix that no policy uses, so every reader counts them, whatever a layer calls its matrices.
+        """
+        return [Matmul("weights." + name, entry, rows, *self.weights[name]) for name in names or self.weights]

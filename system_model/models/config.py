@@ -35,7 +35,7 @@ class Config(ConfigKeys):
     attention_bias: bool = False
     mlp_bias: bool = False
     enable_moe_block: bool = False
-    """Gemma 4's experts run beside its dense feed-forward, which is so a shared expert."""
+    """Gemma 4's experts run beside its dense feed-forward, which therefore counts as a shared expert."""
     num_nextn_predict_layers: Annotated[int, Field(ge=0, le=MAX_LAYERS, strict=True), _WHOLE] = Field(
         default=0,
         validation_alias=AliasChoices("num_nextn_predict_layers", "num_mtp_modules", "mtp_num_hidden_layers"),

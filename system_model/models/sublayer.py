@@ -49,6 +49,10 @@ class Sublayer(ABC):
     kept_bf16: frozenset[str] = field(default=frozenset(), kw_only=True)
     """The matrices, and ROUTED, that the checkpoint leaves unquantised."""
 
+    def __init_subclass__(cls) -> None:
+        if not (hasattr(cls, "checkpoint_modules") and hasattr(cls, "checkpoint_names")):
+            raise TypeError(f"{cls.__name__} needs checkpoint_modules and checkpoint_names, to read quantised configs")
+
     @abstractmethod
     def matrices(self) -> dict[str, Matrix]:
         """The weights that every token meets and that a dtype quantises."""

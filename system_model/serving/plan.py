@@ -72,8 +72,9 @@ class Planner:
     settings: ServingSettings
     demand: Demand
     max_context: float
+    """The setting, or else the model's context."""
     kv_link: str
-    """These two are the settings of those names, with their defaults worked out."""
+    """The setting, with "auto" worked out if there are two pools."""
 
     def pool(self, role: str, system: System, gpus: int, degrees: ParallelDegrees) -> Pool:
         parts, device = system.parts, self._device(system, 1)

@@ -76,7 +76,7 @@ def choose_layout(job: Job, given: Constraints) -> Job:
 
 
 def _choices(job: Job, given: Constraints) -> Iterator[dict[str, int]]:
-    """The simplest comes first. Once any parallelism is named, only EP and the schedule are left to choose_layout."""
+    """The simplest comes first. Once any parallelism is named, only EP and the schedule are left to choose."""
     gpus, free = job.layout.gpus, not given.names_parallelism
     counts = {each.experts for each in job.model.sublayers if isinstance(each, MixtureOfExperts)}
     tps = TRAINING_TP if free else [given.tp or 1]

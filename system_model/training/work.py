@@ -16,7 +16,7 @@ from ..costs.device import Cost
 from ..costs.gemm import elementwise, gemm
 from ..costs.operations.attention import Attention, Scan
 from ..costs.operations.base import Operation, unknown_operation
-from ..costs.operations.collectives import ExpertExchange
+from ..costs.operations.collectives import Collective, ExpertExchange
 from ..costs.operations.compute import Experts, Matmul
 from ..forward.layers import layer_operations
 from ..forward.policies import TRAINING, TRAINING_EXCHANGE_DTYPE, TRAINING_SEQUENCE_PARALLEL
@@ -75,8 +75,10 @@ def _operations(job: Job, layer: Sublayer) -> list[Operation]:
 
 def _branch(job: Job, layer: Sublayer) -> Iterator[Task]:
     operations = _operations(job, layer)
-    kinds = {operation.kind for operation in operations}
-    entry = "projections" if "attention" in kinds else "shared_experts" if "experts" in kinds else "feed_forward"
+    # A training step's breakdown has its own names for these entries.
+    renamed = {"attention_projections": "projections"}
+    if any(operation.kind == "experts" for operation in operations):
+        renamed["feed_forward"] = "shared_experts"
     matrices = []
     for operation in operations:
         match operation:
@@ -84,7 +86,7 @@ def _branch(job: Job, layer: Sublayer) -> Iterator[Task]:
                 yield from _matmul(job, replace(operation, rows=operation.rows / job.layout.tp), operation.entry)
             case Matmul():
                 matrices.append(Matrix(operation.inputs, operation.outputs))
-                yield from _matmul(job, operation, entry)
+                yield from _matmul(job, operation, renamed.get(operation.entry, operation.entry))
             case Attention():
                 yield from _attention(job, operation)
             case Experts():
@@ -92,6 +94,9 @@ def _branch(job: Job, layer: Sublayer) -> Iterator[Task]:
             case ExpertExchange():
                 for cost in replace(operation, dtype=TRAINING_EXCHANGE_DTYPE).kernels(job.device):
                     yield from _transfer("expert_parallel", cost)
+            case Collective():
+                for cost in operation.kernels(job.device):
+                    yield from _transfer(operation.entry, cost)
             case _:
                 raise unknown_operation(operation, TRAINING.reader)
     yield from _around_branch(job, layer, matrices)

@@ -93,7 +93,7 @@ def _parse(text: str, order: str) -> tuple[datetime, str]:
     if found := _NUMERIC_DATE.search(text):
         fields = found.group(1, 3, 4)
         year, month, day = (int(fields[index]) for index in _ORDERS[order])
-        written = datetime(year + 2000 * (year < 100), month, day)
+        written = datetime(year + 2000 if year < 100 else year, month, day)
         text = f"{text[: found.start()]}{written:%Y-%m-%d}{text[found.end() :]}"
     # dateutil reads GMT+1 as POSIX does, an hour behind; people mean an hour ahead.
     text = re.sub(r"(?:GMT|UTC)(?=[+-]\d)|\(.*\)$", "", text)

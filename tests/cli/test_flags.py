@@ -30,9 +30,10 @@ RACK_COMMANDS = (
 
 
 class Cooling(OptionGroup):
-    pumps: Annotated[int | None, Option("Pumps in a rack.", (1, 4))] = None
+    pumps: Annotated[int | None, Option("Pumps in a rack.", (1, 4))] = 1
     fluid: Annotated[str, Option("The coolant.", choices=("water", "glycol"))] = "water"
     spare: Annotated[bool, Option("Keep one idle.")] = False
+    quiet: Annotated[bool, Option("Run slowly.", flags=("--quiet", "-q"))] = False
 
 
 class CoolOptions(Cooling):
@@ -52,9 +53,9 @@ def test_a_field_is_an_argument_and_a_flag(capsys):
         """Cool it."""
         results.append((cool(**arguments), as_json))
 
-    own_app(["1.5", "--pumps", "2", "--spare", "--json"], standalone_mode=False)
-    assert results == [((1.5, {"pumps": 2, "fluid": "water", "spare": True}), True)]
-    assert str(inspect.signature(cool)).startswith("(heat_kw: float, *, pumps: int | None = None, fluid: str = 'water'")
+    own_app(["1.5", "--pumps", "2", "--spare", "-q", "--json"], standalone_mode=False)
+    assert results == [((1.5, {"pumps": 2, "fluid": "water", "spare": True, "quiet": True}), True)]
+    assert str(inspect.signature(cool)).startswith("(heat_kw: float, *, pumps: int | None = 1, fluid: str = 'water'")
     own_app(["--help"], standalone_mode=False)
     shown = " ".join(capsys.readouterr().out.split())
     assert all(text in shown for text in ("Cool it.", "Pumps in a rack.", "One of: water, glycol."))
@@ -75,6 +76,19 @@ def test_a_field_is_checked(given, cause):
         cool(1, **given)
 
 
+@pytest.mark.parametrize(("given", "held"), [(None, "None"), (2.0, "2")])
+def test_a_count_may_be_left_open_or_written_as_a_float(given, held):
+    assert str(Cooling(pumps=given).pumps) == held
+
+
+def test_a_type_that_no_flag_can_carry_is_refused_where_it_is_declared():
+    class Rows(OptionGroup):
+        lengths: Annotated[tuple[int, ...], Option("Of each row.")] = ()
+
+    with pytest.raises(TypeError, match="has no flag"):
+        command(typer.Typer(), Rows)(lambda arguments, as_json: None)
+
+
 @pytest.mark.parametrize("name", RACK_COMMANDS)
 def test_a_command_and_its_function_take_the_same_options(name):
     arguments = inspect.signature(getattr(bit2rack, name.replace("-", "_"))).parameters
@@ -84,7 +98,7 @@ def test_a_command_and_its_function_take_the_same_options(name):
 
 def test_ablate_has_the_signature_of_estimate():
     assert inspect.signature(bit2rack.ablate).parameters == inspect.signature(bit2rack.estimate).parameters
-    with pytest.raises(TypeError, match="concurency"):
+    with pytest.raises(TypeError, match=r"^ablate\(\) got an unexpected keyword argument .concurency"):
         bit2rack.ablate(concurency=1)
 
 

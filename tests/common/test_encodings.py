@@ -58,17 +58,23 @@ def test_a_byte_that_windows_1252_leaves_undefined(saved, byte):
     assert token_counts(saved(b"%s# %c\n" % (trace, byte))) == [(1024, 7)]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 @pytest.mark.parametrize("note", [b"caf\xe9\n", "推".encode()[:-1]], ids=["stray", "cut short"])
-def test_a_broken_character_in_an_ignored_column(saved, encoding, note):
-    assert token_counts(saved(TRACE.encode(encoding) + b"a note on a " + note)) == [(1024, 7)]
+def test_a_broken_character_in_an_ignored_column(saved, note):
+    assert token_counts(saved("arrival_s,input,output,note\n0,1024,7,推 ".encode() + note)) == [(1024, 7)]
 
 
-def test_a_stray_byte_never_changes_a_number_or_a_unit(saved):
-    with pytest.raises(InputError, match="line 3, column input"):
-        read_trace(saved(TRACE.encode() + b"x\n1;2\xb5048;7;x\n"))
+@pytest.mark.parametrize("encoding", UNICODE)
+def test_a_limit_never_judges_by_half_a_character(saved, encoding):
+    for spaces in range(3):
+        trace = TRACE + " " * spaces + ("推" * 1000 + "\n0;1;2;") * 2500
+        assert token_counts(saved(trace.encode(encoding)), limit=1) == [(1024, 7)]
+
+
+def test_mixed_encodings_never_change_a_number_or_a_unit(saved):
+    with pytest.raises(InputError, match="line 2, column input"):
+        read_trace(saved(TRACE.encode() + b"caf\xe9\n"))
     with pytest.raises(InputError, match="no arrival among"):
-        read_trace(saved("Größe\n".encode() + b"arrival (\xb5s),input,output\n0,1,2\n"))
+        read_trace(saved(b"Gr\xf6\xdfe\n" + "arrival (µs),input,output\n0,1,2\n".encode()))
 
 
 @pytest.mark.parametrize(

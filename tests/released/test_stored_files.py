@@ -5,8 +5,11 @@ import tomllib
 from pathlib import Path
 
 import pytest
+from pydantic_core import to_json
 
 import bit2rack
+from bit2rack.cli.report.signoff_files import read_signoff
+from bit2rack.cli.report.verification_file import given_verification
 from bit2rack.common.blocks_file import load_blocks
 from bit2rack.system_model.constants.calibration_file import load_calibration
 from bit2rack.system_model.constants.fitted import Fitted
@@ -18,6 +21,8 @@ COMPRESSOR = Path(__file__).parents[2] / "examples/compressor/compressor.sv"
 
 
 def leaves(value, path=()):
+    if isinstance(value, list) and value:
+        value = dict(enumerate(value))
     if not isinstance(value, dict):
         return {path: value}
     return {place: leaf for key, item in value.items() for place, leaf in leaves(item, (*path, key)).items()}
@@ -83,3 +88,19 @@ def test_a_port_map_opens_whole_and_joins_its_design():
         "sparse_compressor", rtl=[COMPRESSOR], top="compressor", port_map=path, sim="icarus", test="directed"
     )
     assert (result.passed, result.failed) == (1, 0)
+
+
+def test_stored_results_of_the_benches_still_open_in_the_report():
+    folder = STORED / "signoff"
+    signoff = read_signoff(folder)
+    for name, result in {
+        "coverage": signoff.coverage,
+        "mutate": signoff.mutation,
+        "synth": signoff.synthesis,
+        "soak": signoff.soak,
+    }.items():
+        assert (
+            leaves(json.loads((folder / f"{name}.json").read_text())).items()
+            <= leaves(json.loads(to_json(result))).items()
+        )
+    assert [run.block for run in given_verification(folder / "soak.json").runs] == ["sparse_decompressor"]

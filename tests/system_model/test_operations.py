@@ -1,6 +1,7 @@
 """The one list of operations, and each of its readers."""
 
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import pytest
 
@@ -8,19 +9,17 @@ import bit2rack
 from bit2rack.system_model.constants.calibration_file import load_calibration
 from bit2rack.system_model.costs.device import Device
 from bit2rack.system_model.costs.operations.attention import causal_scores
+from bit2rack.system_model.costs.operations.collectives import AllReduce
 from bit2rack.system_model.costs.operations.compute import Elementwise
 from bit2rack.system_model.forward.layers import OPERATIONS, layer_operations
 from bit2rack.system_model.forward.layout import Layout
 from bit2rack.system_model.forward.policies import (
     ENERGY,
-    ENERGY_WEIGHTS_ONLY,
     MODEL_FLOPS,
     ROOFLINE,
-    TIME_LEAVES_OUT,
     TRAINING,
-    TRAINING_SEQUENCE_PARALLEL,
 )
-from bit2rack.system_model.forward.step import draft_pass, forward_pass
+from bit2rack.system_model.forward.step import draft_pass, forward_pass, price
 from bit2rack.system_model.forward.worker import Worker
 from bit2rack.system_model.hardware.catalog import load_system
 from bit2rack.system_model.inference.phases import decode_step, prefill_step
@@ -48,7 +47,10 @@ def by_name(operations):
 def test_a_dense_layer_has_the_flops_and_bytes_worked_by_hand(config_file):
     """Each of two GPUs has 4 heads of 8, one KV head and 64 columns. Ten tokens follow five cached ones."""
     found = by_name(forward_pass(worker(config_file(), tp=2), Batch(1, 1, TOKENS, 5)))
-    assert (found["qkv"].flops, found["qkv"].moved_bytes) == (2 * 10 * 64 * 48, 64 * 48 + 10 * (64 + 48) * 2)
+    assert (found["weights.qkv"].flops, found["weights.qkv"].moved_bytes) == (
+        2 * 10 * 64 * 48,
+        64 * 48 + 10 * (64 + 48) * 2,
+    )
     assert (found["attention"].flops, found["attention"].moved_bytes) == (2 * sum(range(6, 16)) * 4 * 16, 15 * 16 * 2)
     assert (found["activation"].flops, found["activation"].moved_bytes) == (0, 10 * (128 + 64) * 2)
     assert found["residual"].sent_bytes == 10 * 64 * 2
@@ -77,27 +79,50 @@ def test_the_operations_meet_every_matrix_once(name):
     for shard, _ in whole.shards:
         operations = ((each, 1) for each in layer_operations(shard, load_of([Batch(1, 1, TOKENS, 0)])))
         matmuls = [each for each, _ in MODEL_FLOPS.select(operations) if each.kind == "matmul"]
-        assert sorted(each.name for each in matmuls) == sorted(shard.layer.matrices())
+        assert sorted((each.inputs, each.outputs) for each in matmuls) == sorted(shard.layer.matrices().values())
         assert sum(each.flops for each in matmuls) == 2 * TOKENS * shard.layer.matrix_params()
 
 
-def test_a_policy_names_only_operations_that_exist():
-    names = set()
-    for each in (worker("glm-5", tp=2, pp=2), worker("minimax-m2.5", tp=2)):
-        batch = Batch(1, 1, 1, 100, decode=True)
-        names |= by_name(forward_pass(each, batch) + draft_pass(each, batch)).keys()
-    named = {name for policy in (ROOFLINE, ENERGY, TRAINING, MODEL_FLOPS) for name in policy.left_out}
-    assert named | TIME_LEAVES_OUT | ENERGY_WEIGHTS_ONLY | TRAINING_SEQUENCE_PARALLEL <= names
+def test_each_reader_skips_what_the_manual_says():
+    batch, operations = Batch(1, 1, 1, 100, decode=True), []
+    for each in (worker("glm-5", tp=2, pp=2), worker("minimax-m2.5", tp=2, attn_dp=2)):
+        operations += forward_pass(each, batch) + draft_pass(each, batch)
+    names = {operation.name for operation, _ in operations if operation.kind != "elementwise"} - {"shared_experts"}
+
+    def skipped(policy):
+        return names - by_name(policy.select(operations)).keys()
+
+    transfers = {"residual", "qk_sums", "logits", "pipeline_send", "expert_dispatch", "expert_combine"}
+    assert names - {kernel.operation.name for kernel in price(each.device, operations)} == {"kv_up_as_defined"}
+    assert skipped(TRAINING) == {"kv_up_as_run", "qk_sums"}
+    assert skipped(ENERGY) == {"kv_up_as_run", "router", "indexer", "qk_sums", "logits", "pipeline_send"}
+    assert skipped(MODEL_FLOPS) == {"kv_up_as_run", "router", "indexer", *transfers}
+    assert skipped(ROOFLINE) == skipped(MODEL_FLOPS) | {"attention", "output_head", "draft_join"}
+
+
+def test_the_energy_of_a_dense_pass_is_that_worked_by_hand(config_file):
+    """Two layers run ten tokens. The output head adds only its weights."""
+    toy, shapes = worker(config_file()), ((64, 96), (64, 64), (64, 256), (128, 64))
+    weights, sides = sum(i * o for i, o in shapes), sum(i + o for i, o in shapes)
+    work, peaks = pass_work(toy, Batch(1, 1, TOKENS, 0)), toy.device.peak_flops
+    assert work.tensor_s / (2 * (2 * 10 * weights / peaks["fp8"] + 2 * 55 * 8 * 16 / peaks["16bit"])) == pytest.approx(
+        1
+    )
+    moved_bytes = 2 * (weights + 10 * sides * 2 + 10 * 32 * 2) + 100 * 64 * 2
+    assert work.memory_s * toy.device.peak_memory_bytes_per_s == pytest.approx(moved_bytes)
 
 
 @dataclass(frozen=True)
 class Bottleneck(Sublayer):
-    """A type of layer that the project does not have."""
+    """A type of layer that the project does not have. Its matrices have names that policies use."""
+
+    checkpoint_modules = ("bottleneck",)
+    checkpoint_names: ClassVar = {"router": ("in_proj",)}
 
     width: int
 
     def matrices(self):
-        return {"in": Matrix(self.hidden, self.width), "out": Matrix(self.width, self.hidden)}
+        return {"router": Matrix(self.hidden, self.width), "kv_up_as_defined": Matrix(self.width, self.hidden)}
 
     def shard(self, split):
         return replace(self, width=self.width // split.tp)
@@ -132,13 +157,24 @@ def test_a_new_type_of_layer_reaches_time_roofline_energy_and_training(bottlenec
             estimate(path).breakdown["decode.bottleneck"],
             decode_step(worker(path), batch).rooflines_s["bottleneck"],
             pass_work(worker(path), batch).tensor_s,
-            train(path).breakdown["backward.feed_forward"],
+            train(path).breakdown["backward.bottleneck"],
             flops_per_token(load_model(path), 64),
         )
 
     narrow, wide = figures(64), figures(65536)
     assert all(0 < small < large for small, large in zip(narrow, wide, strict=True))
     assert wide[-1] - narrow[-1] == 6 * 2 * 2 * 64 * (65536 - 64)
+
+
+def test_training_sends_a_new_layers_own_collective_both_ways(bottleneck_model, monkeypatch):
+    monkeypatch.setitem(OPERATIONS, Bottleneck, lambda _, shard, load: [AllReduce("sums", 1e6, shard.split.tp)])
+    step = bit2rack.train(model=bottleneck_model(64), gpus=2, tp=2, seq=64)
+    assert step.breakdown["communication.all_reduce"] > 0
+
+
+def test_a_layer_must_say_how_checkpoints_spell_it():
+    with pytest.raises(TypeError, match="Unspelt needs checkpoint_modules"):
+        type("Unspelt", (Sublayer,), {})
 
 
 READERS = {

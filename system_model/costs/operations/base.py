@@ -21,7 +21,7 @@ class Operation(ABC):
     is_measured: ClassVar[bool] = True
     """False if its cost rests on assumed constants alone; an estimate then says so."""
     name: str
-    """What this operation is within its layer, such as "qkv" or "router". Policies go by this name."""
+    """What this operation is within its layer, such as "weights.qkv" or "router". Policies go by this name."""
 
     @property
     @abstractmethod
