@@ -1,13 +1,11 @@
 """The options of `report`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from ...common.files import PathLike
 from ...common.options import Option
 from ...system_model.commands.options import Lengths, ScenarioOptions
-
-if TYPE_CHECKING:
-    from ...tb.regression.verify import VerifyResult
+from ...tb.regression.results import VerifyResult
 
 
 class ReportOptions(ScenarioOptions, Lengths):
@@ -21,7 +19,7 @@ class ReportOptions(ScenarioOptions, Lengths):
         PathLike | None, Option("Those tables' models. Default: `models` beside --measured.", metavar="DIR")
     ] = None
     verification: Annotated[
-        "PathLike | VerifyResult | None", Option("The stored output of `verify --json`.", metavar="FILE")
+        PathLike | VerifyResult | None, Option("The stored output of `verify --json`.", metavar="FILE")
     ] = None
     signoff: Annotated[PathLike | None, Option("The results of `make signoff`: build/signoff.", metavar="DIR")] = None
     output: Annotated[PathLike, Option("The page to write.", flags=("--output", "-o"), metavar="FILE")] = "report.html"

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypedDict
 
-from amaranth.back import rtlil
+from amaranth.back import rtlil  # pyright: ignore[reportAttributeAccessIssue]
 from amaranth.hdl import ClockDomain, ClockSignal, Instance, ResetSignal, Signal, UnusedElaboratable, Value
 from amaranth.hdl._ir import PortDirection
 from amaranth.lib import wiring
@@ -171,6 +171,7 @@ class _ModuleLibrary(Library):
 
     def write(self, name: str, part: Part, m: Any, ports: Ports) -> None:
         m.domains.sync = domain = ClockDomain()
-        clocking = [("clk", domain.clk, PortDirection.Input), ("rst", domain.rst, PortDirection.Input)]
+        clk, rst = domain.clk, domain.rst  # pyright: ignore[reportAttributeAccessIssue]
+        clocking = [("clk", clk, PortDirection.Input), ("rst", rst, PortDirection.Input)]
         text = rtlil.convert(m, name=name, platform=self, ports=clocking + ports, emit_src=False)
         self.modules["rtlil"][name] = f"# about {name}: {_about(part)}\n{text}"

@@ -64,7 +64,7 @@ class Coverage(uvm_subscriber):
         self._names.append(name)
         self._samplers[stream].append(point(lambda _: None))
 
-    def write(self, tt: Observed) -> None:
+    def write(self, tt: Observed) -> None:  # pyright: ignore[reportIncompatibleMethodOverride]
         for sample in self._samplers[tt.stream]:
             sample(tt)
         self._previous[tt.stream] = tt.beat

@@ -20,7 +20,7 @@ class Scoreboard(uvm_subscriber):
         self.checker.ulps = request.tolerance.ulps if request.tolerance else None
         self._arrived: list[Observed] = []
 
-    def write(self, tt: Observed) -> None:
+    def write(self, tt: Observed) -> None:  # pyright: ignore[reportIncompatibleMethodOverride]
         self._arrived.append(tt)
 
     def settle(self) -> list[Observed]:

@@ -17,7 +17,7 @@ from .ledger import Ledger, Request, TestSpec
 
 class StreamTest(uvm_test):
     def build_phase(self) -> None:
-        self.context: Context = ConfigDB().get(self, "", "context")
+        self.context: Context = ConfigDB().get(self, "", "context")  # pyright: ignore[reportAttributeAccessIssue]
         self.env = StreamEnv("env", self, self.context)
         self.bench = self.context.request.bench
         self.rng = np.random.default_rng(self.context.random("stimulus").getrandbits(128))

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
-from amaranth.back import rtlil
+from amaranth.back import rtlil  # pyright: ignore[reportAttributeAccessIssue]
 from amaranth.hdl import ClockDomain, Module
 
 from ...common.errors import ToolError
@@ -70,7 +70,8 @@ def run_proof(proof: Proof, traces: Path | None = None) -> ProofResult:
     trace = None
     with tempfile.TemporaryDirectory(prefix="bit2rack-") as temporary:
         folder = Path(temporary)
-        netlist = rtlil.convert(m, "harness", ports=[domain.clk, domain.rst], emit_src=False)
+        clocking = [domain.clk, domain.rst]  # pyright: ignore[reportAttributeAccessIssue]
+        netlist = rtlil.convert(m, "harness", ports=clocking, emit_src=False)
         # Amaranth's own Assert cannot be given a name, so properties are Yosys's cells, whose types it escapes.
         (folder / "harness.il").write_text(netlist.replace("cell \\$", "cell $"))
         failure = None if assertions and covers else "a proof needs both assertions and covers"
