@@ -31,9 +31,12 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check
 	$(BIN)/pyright
 
+# They are named, so that no block from an installed package is shipped.
+BUILT_IN_BLOCKS = $(BIN)/python -c 'import sys; from bit2rack.common.presets import PRESETS; print(*PRESETS[sys.argv[1]])'
+
 blocks: setup ## Measure the presets again after a change to the RTL
 	for preset in rubin blackwell-ultra blackwell hopper; do \
-		$(BIN)/bit2rack characterize --preset $$preset -o common/blocks/$$preset.json || exit; done
+		$(BIN)/bit2rack characterize $$($(BUILT_IN_BLOCKS) $$preset) --preset $$preset -o common/blocks/$$preset.json || exit; done
 
 # The peer needs torch, so it gets an environment of its own.
 PEER_VENV := build/benchmark-venv

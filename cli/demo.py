@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from ..common.presets import PRESETS
 from .block_commands import show_timings
 from .output import AsJson, finish, progress, say
 from .rack_commands import show_comparison
@@ -40,13 +41,13 @@ def demo(
         generate(block, output / "verilog", overrides={f"{block}.{key}": size for key, size in bench.small.items()})
 
     progress("[2/4] Verifying with cocotb and pyuvm on Icarus")
-    verified = verify(sim="icarus", test="directed,reset_in_mid_stream", progress=progress)
+    verified = verify(BENCHES, sim="icarus", test="directed,reset_in_mid_stream", progress=progress)
     if verified.failed:
         finish(verified, as_json, show_verification, passed=False)
 
     progress("[3/4] Measuring cycles")
     blocks = {
-        system: characterize(preset=preset, output=output / f"{preset}.blocks.json", progress=progress)
+        system: characterize(PRESETS[preset], preset=preset, output=output / f"{preset}.blocks.json", progress=progress)
         for system, preset in _PRESET_OF_SYSTEM.items()
     }
 

@@ -81,7 +81,8 @@ def selected(blocks: BlockArguments, *, also: Sequence[str] = ()) -> Iterator[Se
 
     `also` are the names, other than those of blocks, that the command takes.
     """
-    arguments, installed = listed(blocks), _installed()
+    arguments = listed(blocks)
+    installed = _installed(arguments)
     benches: dict[str, type[Bench]] = {}
     named: dict[str, str] = {}
     with UserCode() as code:
@@ -111,14 +112,18 @@ def listed(blocks: BlockArguments) -> list[str]:
     return list(dict.fromkeys(os.fspath(argument) for argument in arguments))
 
 
-def _installed() -> dict[str, EntryPoint]:
-    """Nothing is imported yet, so a broken package stops only the commands that use its block."""
+def _installed(asked: Sequence[str]) -> dict[str, EntryPoint]:
+    """Nothing is imported yet, so a broken package stops only the commands that ask for its name or for all blocks."""
     found: dict[str, EntryPoint] = {}
     for entry in sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda entry: entry.name):
         if entry.name in (*BENCHES, STREAM_TOOLKIT):
-            raise InputError(f"{_origin(entry)}: the name {entry.name} is taken by a built-in block")
-        if found.setdefault(entry.name, entry) != entry:
-            raise InputError(f"{_origin(entry)}: the name {entry.name} is taken by {_origin(found[entry.name])}")
+            owner = "a built-in block"
+        elif found.setdefault(entry.name, entry) != entry:
+            owner = _origin(found[entry.name])
+        else:
+            continue
+        if entry.name in asked or not asked:
+            raise InputError(f"{_origin(entry)}: the name {entry.name} is taken by {owner}")
     return found
 
 
@@ -137,9 +142,12 @@ def _from_file(code: UserCode, path: str, taken: Sequence[str]) -> type[Bench]:
 
 
 def _from_entry_point(code: UserCode, entry: EntryPoint) -> type[Bench]:
+    if not entry.pattern.match(entry.value):
+        raise InputError(f"{_origin(entry)}: write it as MODULE:CLASS")
     module = code.import_installed(entry.module, _origin(entry))
     with _naming(_origin(entry)):
-        bench = require_whole_block(look_up("class", entry.attr, vars(module)) if entry.attr else bench_in(module))
+        classes = {name: each for name, each in vars(module).items() if isinstance(each, type) and name[0] != "_"}
+        bench = require_whole_block(look_up("class", entry.attr, classes) if entry.attr else bench_in(module))
         if bench.name != entry.name:
             raise InputError(f"its block is named {bench.name}, and the two names must be the same")
         return bench

@@ -80,15 +80,20 @@ def to_rtlil(block: Part, top: str, memo: Memo) -> str:
     names, seen = {}, Counter[str]()
     for mark, kind in library.modules["kinds"].items():
         seen[kind] += 1
-        stem = top + re.sub("([A-Z])", r"_\1", kind).lower()
+        stem = top + module_suffix(kind)
         names[mark] = f"{stem}_{seen[kind]}" if seen[kind] > 1 else stem
     return re.sub("part_[0-9a-f]{20}", lambda mark: names[mark[0]], "\n".join(library.modules["rtlil"].values()))
 
 
-# CPython keeps frames in 16 KB chunks, and maps and frees a chunk for each call that crosses an edge. At an unlucky
-# depth that made Amaranth's loops over bits 30 times slower. This frame is so large that it gets a chunk of 512 KB, in
-# which all the frames below it fit.
+# CPython 3.11 keeps frames in 16 KB chunks, and maps and frees a chunk for each call that crosses an edge. At an
+# unlucky depth that made Amaranth's loops over bits 30 times slower. This frame is so large that it gets a chunk of
+# 512 KB, in which all the frames below it fit.
 to_rtlil.__code__ = to_rtlil.__code__.replace(co_stacksize=1 << 15)
+
+
+def module_suffix(class_name: str) -> str:
+    """What follows the top's name in the name of a part's module, such as `_exp_lane`."""
+    return re.sub("([A-Z])", r"_\1", class_name).lower()
 
 
 def module_comments(design_rtlil: str) -> dict[str, str]:

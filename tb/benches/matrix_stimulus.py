@@ -141,11 +141,12 @@ def random_product(
     flavour = flavour or FLAVOURS[rng.integers(len(FLAVOURS))]
 
     exponents = str(rng.choice(["typical", "wide", "tiny"])) if flavour == "lone" else flavour
+    adjustments = {"special": _add_specials, "near_special": _near_special, "one_sign": _make_one_sign}
 
     def draw(fmt: Format, shape: tuple[int, ...]) -> np.ndarray:
         codes = random_codes(rng, fmt, shape, exponents)
-        if adjust := {"special": _add_specials, "near_special": _near_special, "one_sign": _make_one_sign}.get(flavour):
-            adjust(rng, codes, fmt)
+        if flavour in adjustments:
+            adjustments[flavour](rng, codes, fmt)
         return codes
 
     def operand(fmt: Format, rows: int, length: int) -> Operand:

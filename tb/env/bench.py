@@ -113,7 +113,7 @@ class Bench(ABC):
         return type(self).rtl(self.parameters)
 
     def verilog(self) -> Verilog:
-        return to_verilog(self.block(), self.name)
+        return to_verilog(self.block(), self.name, from_user=not self.is_built_in())
 
     def variants(self) -> Sequence["Bench"]:
         """The builds that make up the whole block; `characterize` measures each."""

@@ -4,7 +4,10 @@ from contextlib import suppress
 from dataclasses import replace
 
 from ...common.errors import InputError
+from ...common.identity import defined_in
 from ...common.presets import Design, overrides_for
+from ...rtl.toolkit.export import module_suffix
+from ...rtl.toolkit.part import Part
 from ..catalog import BENCHES
 from ..env.bench import Bench
 
@@ -12,7 +15,16 @@ from ..env.bench import Bench
 def modules_of_other_blocks(bench: Bench) -> list[str]:
     """What belongs to another block is mutated under that block's bench, which alone can reach all of it."""
     others = [other for other in BENCHES.values() if not isinstance(bench, other)]
-    return [name for other in others for name in (other.name, *other.mutation.shared_modules)]
+    names = [name for other in others for name in (other.name, *other.mutation.shared_modules)]
+    if bench.is_built_in():
+        return names
+    # A module is named after its class, and a user's class may have the name of one of ours.
+    users = {module_suffix(kind.__name__) for kind in _subclasses(Part) if not defined_in(kind, "rtl")}
+    return [name for name in names if f"_{name}" not in users]
+
+
+def _subclasses(kind: type) -> list[type]:
+    return [each for child in kind.__subclasses__() for each in (child, *_subclasses(child))]
 
 
 def builds_of(design: Design, block: type[Bench]) -> list[Bench]:

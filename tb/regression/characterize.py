@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ...common.blocks_file import BlocksFile, BlockTiming, UserDesign, shipped_blocks
-from ...common.errors import CheckFailed, require_choice
+from ...common.errors import CheckFailed, InputError, require_choice
 from ...common.files import PathLike
 from ...common.jobs import Progress, run_jobs, silent
 from ...common.presets import DEFAULT_PRESET, Overrides
@@ -79,7 +79,9 @@ def _generated_timings(targets: list[Bench], sim: str, full_size: bool, progress
     timings = {}
     for target, bench in zip(targets, benches, strict=True):
         traces = [result.probes for job, result in zip(jobs, measured, strict=True) if job.bench.name == bench.name]
-        timings[bench.name] = bench.timing(target.parameters, traces)
+        timings[bench.name] = timing = bench.timing(target.parameters, traces)
+        if not isinstance(timing, BlockTiming):
+            raise InputError(f"the `timing` of {bench.name} must return a BlockTiming, not {timing!r:.60}")
     return timings
 
 

@@ -6,6 +6,7 @@ process itself. A request goes in as a pickle, and the tests leave their results
 
 import os
 import pickle
+import re
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -92,6 +93,7 @@ def _environment(simulator: str, top: str, module: str, seed: int) -> dict[str, 
         "BIT2RACK_PARENT_PID": str(os.getpid()),
         "PYGPI_PYTHON_BIN": sys.executable,
         "PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path),
+        "PYTHONDONTWRITEBYTECODE": "1",  # a user's bytecode could hide their next edit
         "OPENBLAS_NUM_THREADS": "1",
         "TOPLEVEL_LANG": "verilog",
         "COCOTB_TOPLEVEL": top,
@@ -112,5 +114,16 @@ def _read_results(path: Path) -> dict[str, str | None]:
     results = {}
     for case in cases:
         problem = next((child for child in case if child.tag in ("failure", "error", "skipped")), None)
-        results[case.get("name", "")] = None if problem is None else problem.get("message") or problem.tag
+        results[case.get("name", "")] = None if problem is None else _reason(problem)
     return results
+
+
+def _reason(problem: ElementTree.Element) -> str:
+    """A check's own message says all. Any other exception is a fault of the bench, and needs its type and its line."""
+    message, kind = problem.get("message") or problem.tag, problem.get("type")
+    frames = re.findall(r'^ *File "(.+)", line (\d+)', problem.text or "", re.MULTILINE)
+    if kind in (None, "AssertionError") or not frames:
+        return message
+    outside_libraries = [(file, line) for file, line in frames if "site-packages" not in file]
+    file, line = (outside_libraries or frames)[-1]
+    return f"{kind}: {message} ({Path(file).name}, line {line})"

@@ -48,13 +48,16 @@ class Verilog:
         return [name for name in self.files if not name.endswith(HEADER_SUFFIXES)]
 
 
-def to_verilog(block: Part, name: str) -> Verilog:
-    """A built-in block is cached by our source. Any other is elaborated first, and cached by the RTLIL that results."""
+def to_verilog(block: Part, name: str, *, from_user: bool = False) -> Verilog:
+    """A built-in block is cached by our source. Any other is elaborated first, and cached by the RTLIL that results.
+
+    In a design `from_user`, even our own parts are elaborated, since the user's code may have changed them.
+    """
     top, yosys = f"bit2rack_{name}", find_tool("yosys")
 
     @cache
     def rtlil() -> str:
-        return export.to_rtlil(block, top, _cached_part)
+        return export.to_rtlil(block, top, _uncached_part if from_user else _cached_part)
 
     def build(folder: Path) -> None:
         (folder / "design.il").write_text(rtlil())
@@ -62,7 +65,7 @@ def to_verilog(block: Part, name: str) -> Verilog:
         yosys.run([yosys.path, "-q", "-p", export.YOSYS_SCRIPT.format(top=top)], cwd=folder, what="Yosys")
         (folder / "design.il").unlink()
 
-    logic = export.fingerprint(block) if export.is_built_in(block) else rtlil()
+    logic = export.fingerprint(block) if export.is_built_in(block) and not from_user else rtlil()
     inputs = (logic, *_generator(), yosys.version)
 
     def rewrite(folder: Path) -> None:
@@ -77,6 +80,10 @@ def to_verilog(block: Part, name: str) -> Verilog:
 
 def _generator() -> tuple[str, str]:
     return source_digest("common", "rtl"), version("amaranth")
+
+
+def _uncached_part(_identity: str, elaborate: Callable[[], export.Modules]) -> export.Modules:
+    return elaborate()
 
 
 def _cached_part(identity: str, elaborate: Callable[[], export.Modules]) -> export.Modules:

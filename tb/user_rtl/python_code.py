@@ -9,8 +9,10 @@ import re
 import sys
 import sysconfig
 import traceback
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache, cached_property
-from importlib.machinery import NamespaceLoader
+from importlib.machinery import ModuleSpec, NamespaceLoader
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType, TracebackType
@@ -28,6 +30,7 @@ class UserCode:
     def __init__(self) -> None:
         self._places: list[Path] = []
         """The folders and the single modules that hold the user's code."""
+        self._on_path: list[Path] = []
         self._set_aside: dict[str, ModuleType] = {}
 
     def __enter__(self) -> Self:
@@ -37,6 +40,7 @@ class UserCode:
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: TracebackType | None) -> None:
         if not self._places:
             return
+        sys.meta_path.remove(self)
         for name, file in _source_files().items():
             if self._is_new(name) and self._is_users(file):
                 del sys.modules[name]
@@ -59,10 +63,8 @@ class UserCode:
             folder = folder.parent
         parts = [part for part in file.relative_to(folder).with_suffix("").parts if part != "__init__"]
         if folder not in self._places:
-            sys.path.insert(0, str(folder))  # simulators inherit the path
-            self._add_place(folder)
+            self._add_to_path(folder)
         module = self._import(".".join(parts), str(path))
-        self._refuse_shared_names()
         if module.__file__ is None or Path(module.__file__).resolve() != file:
             raise InputError(f"{path} has the name of another Python module, {parts[0]}; rename it")
         return module
@@ -79,32 +81,50 @@ class UserCode:
     def _is_new(self, module: str) -> bool:
         return module not in self._old_modules or module in self._set_aside
 
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        """Python's import hook. Bytecode is dated only to the second and could hide an edit, so a user's is deleted."""
+        for finder in sys.meta_path:
+            if finder is not self and (spec := finder.find_spec(name, path, target)):
+                if (
+                    spec.origin
+                    and spec.cached
+                    and spec.cached != spec.origin
+                    and self._is_users(_resolved(spec.origin))
+                ):
+                    with suppress(OSError):
+                        Path(spec.cached).unlink()
+                return spec
+        return None
+
+    def _add_to_path(self, folder: Path) -> None:
+        """One process has one module of each name, so no other module may stand in for one of this folder's."""
+        for other in self._on_path:
+            if name := _common_module(other, folder):
+                raise InputError(f"{other} and {folder} both hold the module {name}; give each block its own command")
+        self._on_path.append(folder)
+        sys.path.insert(0, str(folder))  # simulators inherit the path
+        self._add_place(folder)
+        names = _importable(folder)
+        self._set_aside_if(lambda name, _: name.partition(".")[0] in names)
+
     def _add_place(self, place: Path) -> None:
-        """Set aside what the caller had imported from there, which may have been edited since."""
+        """What the caller had imported from there may have been edited since."""
+        if not self._places:
+            sys.meta_path.insert(0, self)
         self._places.append(place)
+        self._set_aside_if(lambda _, file: file.is_relative_to(place))
+
+    def _set_aside_if(self, test: Callable[[str, Path], bool]) -> None:
         for name, file in _source_files().items():
-            if not self._is_new(name) and file.is_relative_to(place) and self._is_users(file):
+            if not self._is_new(name) and test(name, file) and self._is_users(file):
                 self._set_aside[name] = sys.modules.pop(name)
 
     def _import(self, name: str, origin: str) -> ModuleType:
         importlib.invalidate_caches()
-        # Bytecode is dated to the second, so it could hide an edit that a script makes.
-        old, sys.dont_write_bytecode = sys.dont_write_bytecode, True
         try:
             return importlib.import_module(name)
         except (Exception, SystemExit) as error:
             raise InputError(f"{self._place_of(error) or origin}: {_describe(error)}") from error
-        finally:
-            sys.dont_write_bytecode = old
-
-    def _refuse_shared_names(self) -> None:
-        """One process has one module of a name, so a block could be given another block's helper."""
-        for name, file in _source_files().items():
-            if not self._is_new(name):
-                continue
-            choices = [place / each for place in self._places for each in (f"{name}.py", f"{name}/__init__.py")]
-            if len(found := [path for path in choices if path.is_file()]) > 1 and file in found:
-                raise InputError(f"{found[0]} and {found[1]} are both the module {name}; give each its own command")
 
     @cached_property
     def _libraries(self) -> list[Path]:
@@ -124,6 +144,23 @@ class UserCode:
             if Path(file).is_file() and self._is_users(Path(file).resolve()):
                 return f"{file}, line {line}"
         return None
+
+
+def _importable(folder: Path) -> dict[str, Path]:
+    """The modules and the folders that `import` finds there, by name."""
+    paths = [*folder.glob("*/"), *folder.glob("*.py")]
+    return {path.stem: path for path in paths if path.name.removesuffix(".py").isidentifier()}
+
+
+def _common_module(one: Path, other: Path) -> str | None:
+    """A dotted name that both folders offer. Folders with no `__init__.py` merge, so only their contents can clash."""
+    first, second = _importable(one), _importable(other)
+    for name in sorted(first.keys() & second.keys()):
+        if any(path.is_file() or (path / "__init__.py").is_file() for path in (first[name], second[name])):
+            return name
+        if inner := _common_module(first[name], second[name]):
+            return f"{name}.{inner}"
+    return None
 
 
 def _source_files() -> dict[str, Path]:

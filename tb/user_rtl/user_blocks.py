@@ -13,8 +13,10 @@ from ...common.presets import Design, Setting, overrides_for, settings_of
 from ...rtl.toolkit.part import Part
 from ...rtl.toolkit.ports import stream_ports
 from ..env.bench import Bench
+from ..env.sizes import MutationSizes, SynthesisSizes
 
 _NAME = re.compile("[a-z][a-z0-9_]*")
+_ATTRIBUTE_TYPES = {"small": dict, "mutation": MutationSizes, "synthesis": SynthesisSizes, "transactions": int}
 
 
 def bench_in(module: ModuleType) -> type[Bench]:
@@ -35,6 +37,13 @@ def require_whole_block(bench: object) -> type[Bench]:
         raise InputError(f"{bench.__name__} has no {', '.join([*missing, *sorted(bench.__abstractmethods__)])}")
     if not (isinstance(bench.name, str) and _NAME.fullmatch(bench.name)):
         raise InputError(f"a block's name is lower-case letters, digits and underscores, not {bench.name!r}")
+    for name, kind in _ATTRIBUTE_TYPES.items():
+        if not isinstance(value := getattr(bench, name), kind):
+            raise InputError(f"the {name} of {bench.name} must be a {kind.__name__}, not {value!r:.60}")
+    if not isinstance(bench.plan, str | Path):
+        raise InputError(f"the plan of {bench.name} must be a path, not {bench.plan!r:.60}")
+    if any(type(size) is not int for size in bench.small.values()):
+        raise InputError(f"`small` of {bench.name} holds sizes, which are whole numbers, not {bench.small!r:.60}")
     if not Path(bench.plan).is_file():
         raise InputError(f"the test plan of {bench.name} is missing: there is no {bench.plan}")
     _check_presets(bench)

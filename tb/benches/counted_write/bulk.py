@@ -12,7 +12,6 @@ from ...sim.payload import Beats
 from ...sim.verilog import to_verilog
 from .harness import DELAY_BITS, ClosedLoop
 
-_GRANULE_WORDS = GRANULE_BYTES // 4
 _MOST_GRANULES = 6
 _SHARED_GRANULES = 256
 """The area that all additions go to. Each store has a place of its own beyond it."""

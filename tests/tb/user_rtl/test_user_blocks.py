@@ -1,5 +1,7 @@
 """A block of a user's own, from a file or from an installed package. Each test edits a copy of the example."""
 
+import os
+import py_compile
 import re
 import shlex
 import shutil
@@ -10,8 +12,9 @@ from pathlib import Path
 import pytest
 
 import bit2rack
-from bit2rack.common.presets import Design
+from bit2rack.common.presets import BUILT_IN_BLOCKS, Design
 from bit2rack.tb.catalog import BENCHES, selected
+from bit2rack.tb.mutation.builds import modules_of_other_blocks
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "amax"
 FILE = "my blocks/amax/bench.py"
@@ -137,8 +140,86 @@ def loosen(folder, name):
 def test_plain_files_work_and_two_blocks_never_share_a_helper_by_accident(cli):
     first, second = loosen("one", "first"), loosen("two", "second")
     assert [run.block for run in bit2rack.verify(first, **QUICK).runs if run.passed] == ["first"]
-    cli("verify", first, second).assert_refused("are both the module my_")
+    cli("verify", first, second).assert_refused("both hold the module my_")
     cli("verify", FILE, loosen("three", "amax")).assert_refused("both define a block named amax")
+
+
+def test_two_blocks_never_share_a_helper_in_a_folder_without_a_package(cli):
+    for folder, name in (("one", "first"), ("two", "second")):
+        loosen(folder, name)
+        Path(folder, "hw").mkdir()
+        Path(folder, "hw", "helper.py").write_text("")
+    cli("verify", "one/first_bench.py", "two/second_bench.py").assert_refused("both hold the module hw.helper")
+
+
+def test_a_module_of_the_callers_never_stands_in_for_the_blocks_own(monkeypatch):
+    loosen("good", "good")
+    broken = loosen("broken", "broken")
+    rtl = Path("broken/my_rtl.py")
+    rtl.write_text(rtl.read_text().replace('"largest")', '"renamed")'))
+    with monkeypatch.context() as patch:
+        patch.syspath_prepend("good")
+        callers = __import__("my_rtl")
+        assert "renamed" in bit2rack.generate(broken, "out").files[0].read_text()
+        assert sys.modules["my_rtl"] is callers
+    for name in [name for name in sys.modules if name.startswith("my_")]:
+        del sys.modules[name]
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new"), [("rtl.py", "a > b", "a < b"), ("golden.py", "magnitudes.max(", "magnitudes.min(")]
+)
+def test_bytecode_never_hides_an_edit_of_the_same_length_and_time(monkeypatch, name, old, new):
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    path = Path(FILE).with_name(name)
+    py_compile.compile(path, invalidation_mode=py_compile.PycInvalidationMode.TIMESTAMP)
+    before = path.stat()
+    edit(name, old, new)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert bit2rack.verify(FILE, **QUICK).failed == 1
+
+
+def test_one_of_our_parts_is_built_anew_when_the_users_code_shapes_it():
+    source = """
+from dataclasses import dataclass
+from bit2rack.block import by_preset
+from bit2rack.tb.benches.sparse_decompressor import bench
+
+@dataclass(frozen=True)
+class Sizes:
+    lanes: int = 8
+    format = "%s"
+
+class Mine(bench.SparseDecompressorBench):
+    name = "mine"
+    presets = by_preset(Sizes())
+"""
+    for format, top_bit in (("fp16", 71), ("fp32", 135)):
+        Path("mine.py").write_text(source % format)
+        assert f"wire [{top_bit}:0] s_axis_tdata" in bit2rack.generate("mine.py", "out").files[0].read_text()
+
+
+def test_a_part_with_the_name_of_one_of_ours_is_still_mutated():
+    edit("rtl.py", "class Amax(", "class Softmax(Part):\n    pass\n\n\nclass Amax(")
+    with selected(FILE) as selection:
+        left_out = modules_of_other_blocks(selection.only(None))
+    assert "softmax" not in left_out and "tma" in left_out
+
+
+def test_a_fault_in_the_golden_model_is_shown_with_its_type_and_line():
+    edit("golden.py", "    return int(", '    return {}["y"] + int(')
+    (run,) = bit2rack.verify(FILE, **QUICK).runs
+    assert re.search(r"KeyError: 'y' \(golden\.py, line \d+\)", run.failure)
+
+
+def test_a_clashing_entry_point_stops_no_command_on_another_block(install):
+    install("tma = amax.bench:AmaxBench")
+    with selected("softmax") as selection:
+        assert list(selection.benches) == ["softmax"]
+
+
+def test_each_built_in_bench_has_the_presets_that_the_table_of_blocks_names():
+    assert {name: bench.presets for name, bench in BENCHES.items()} == BUILT_IN_BLOCKS
 
 
 def test_presets_settings_and_sizes_are_the_blocks_own(cli):
@@ -214,6 +295,7 @@ def test_an_installed_block_goes_by_its_name_and_joins_the_others(cli, install):
         ("amax = amax.bench:AmaxBunch", "did you mean 'AmaxBench'"),
         ("amax = amax.rtl:Amax", "is no subclass of Bench"),
         ("amax = amax.gone:AmaxBench", "No module named 'amax.gone'"),
+        ("amax = not valid!", "write it as MODULE:CLASS"),
         ("amax = gone:AmaxBench", "there is no module gone"),
     ],
 )
@@ -235,6 +317,9 @@ def test_a_bad_entry_point_is_named(cli, install, line, cause):
         ("bench.py", '"plan.toml"', '"gone.toml"', "the test plan of amax is missing"),
         ("bench.py", '[{"lanes": 2}]', '[{"lane": 2}]', "did you mean 'lanes'"),
         ("bench.py", "presets = PRESETS", "presets = AmaxParameters()", "must be a dictionary"),
+        ("bench.py", "    plan = ", "    plan = None and ", "the plan of amax must be a path"),
+        ("bench.py", "MutationSizes(builds=", "dict(builds=", "the mutation of amax must be a MutationSizes"),
+        ("bench.py", '{"lanes": 4}', '{"lanes": "4"}', "holds sizes, which are whole numbers"),
         ("parameters.py", '"hopper"', '"volta"', "not 'volta'"),
         ("parameters.py", "frozen=True, ", "", "must be a frozen dataclass"),
         ("parameters.py", "lanes: int = 8", "gain: float = 0.5\n    lanes: int = 8", "amax.gain must be a bool"),
