@@ -1,5 +1,6 @@
 """Reading users' files as people save them, and writing ours without ever leaving half of one."""
 
+import codecs
 import io
 import json
 import os
@@ -40,8 +41,11 @@ def open_text(path: PathLike, *, max_bytes: int | None) -> Iterator[IO[str]]:
             raise TooLarge(f"{path} is larger than the limit of {max_bytes >> 20} MiB")
         with Path(path).open("rb") as file:
             whole = max_bytes is not None or status.st_size <= _HEAD_BYTES
-            encoding = _encoding(file.read() if whole else _first_lines(file), path)
-            file.seek(0)
+            content = file.read() if whole else _first_lines(file)
+            encoding = _encoding(content, path)
+            # UTF-8's mark is never text, even where a later byte makes the file Windows-1252.
+            file.seek(len(codecs.BOM_UTF8) if content.startswith(codecs.BOM_UTF8) else 0)
+            del content  # a whole trace would stay in memory while it is parsed
             yield io.TextIOWrapper(file, encoding, "strict" if whole else "replace")
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
@@ -63,7 +67,7 @@ def _encoding(content: bytes, path: PathLike) -> str:
     match = from_bytes(content, cp_isolation=candidates, steps=1, chunk_size=0, preemptive_behaviour=False)[0]
     if "\0" in content[:4096].decode(match.encoding, "ignore"):
         raise InputError(f"{path} is not a text file")
-    return "utf_8_sig" if match.encoding == "utf_8" else match.encoding
+    return match.encoding
 
 
 def read_text(path: PathLike, *, max_bytes: int = MAX_DOCUMENT_BYTES) -> str:

@@ -43,8 +43,9 @@ def read_trace(path: PathLike, limit: int | None = None) -> list[Session]:
     layout = None
     try:
         with open_text(path, max_bytes=None if limit else MAX_TRACE_BYTES) as file:
+            start = file.tell()
             is_json = _JSON_START.match(file.read(MAX_RECORD_CHARACTERS))
-            file.seek(0)
+            file.seek(start)
             rows = _json_rows(file, path) if is_json else _csv_rows(file, path)
             for row in islice(rows, int(limit or MAX_REQUESTS + 1)):
                 line, layout, time, input_tokens, output_tokens, prefix = row

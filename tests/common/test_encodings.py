@@ -59,8 +59,13 @@ def test_a_byte_that_windows_1252_leaves_undefined(saved, byte):
 
 
 @pytest.mark.parametrize("note", [b"caf\xe9\n", "推".encode()[:-1]], ids=["stray", "cut short"])
-def test_a_broken_character_in_an_ignored_column(saved, note):
-    assert token_counts(saved("arrival_s,input,output,note\n0,1024,7,推 ".encode() + note)) == [(1024, 7)]
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_a_broken_character_in_an_ignored_column(saved, note, encoding):
+    assert token_counts(saved("arrival_s,input,output,note\n0,1024,7,推 ".encode(encoding) + note)) == [(1024, 7)]
+
+
+def test_a_byte_order_mark_is_never_text(saved):
+    assert read_text(saved("# ".encode("utf-8-sig") + "café\n".encode("cp1252"))) == "# café\n"
 
 
 @pytest.mark.parametrize("encoding", UNICODE)
