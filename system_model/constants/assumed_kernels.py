@@ -20,10 +20,10 @@ EXPERT_TILES_BY_KERNEL = {"nvfp4": (Tile(128, 128, 1), Tile(128, 512, 2))}
 """FP4's block scales allow no fewer than 128 rows. The low-latency kernel avoids that by swapping its operands."""
 DESCRIPTOR_TILE = 128
 """The side of the square tile by which a grouped matmul's visits to descriptors are counted."""
-NEAREST_GEMM_KERNEL = {"mxfp8": "fp8_block", "w4a8_mxfp4_mxfp8": "fp8_block", "w4a16_mxfp4": "bf16", "int4_wo": "bf16"}
-"""No table times these dtypes, so each borrows the constants of a kernel that multiplies in the same mode."""
-NEAREST_EXPERT_KERNEL = {"mxfp8": "fp8_block", "int4_wo": "w4a16_mxfp4"}
-"""No table times these dtypes' experts, so each borrows the constants of a kernel with weights as wide."""
+TIMED_GEMM_DTYPES = ("bf16", "fp8", "fp8_block", "nvfp4")
+"""The tables time dense matmuls in these. Any other dtype borrows the constants of one of them."""
+TIMED_EXPERT_DTYPES = (*TIMED_GEMM_DTYPES, "w4a16_mxfp4", "w4a8_mxfp4_mxfp8")
+"""The tables time experts in these."""
 
 ATTENTION_TILE = 128
 """The queries of a prefill tile, and the keys that it takes at a time: the usual size of fused attention."""

@@ -2,12 +2,8 @@
 
 PREFILL_CHUNK_TOKENS = 8192
 """The most prompt tokens in one rank's step. No measured aggregated run has a longer prompt."""
-USABLE_MEMORY_SHARE = 0.9
-"""The rest of a GPU's memory is left to the driver, CUDA graphs and communication buffers, in training too."""
 ACTIVATION_BUFFERS = 16
 """A round count of the BF16 tensors of tokens x hidden size that are live at a step's peak."""
-LIGHT_BATCH_SHARE = 0.25
-"""A second decode step at this share of the batch gives the TPOT of a pool that its prefill workers can't keep full."""
 
 PAGE_TOKENS = 64
 """The KV cache is handed out in pages of this many tokens, which divides a prefix block."""

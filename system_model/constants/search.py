@@ -9,10 +9,14 @@ SWEEP_PP = (1, 2, 4)
 """A pipeline only adds latency, so it is tried for the memory that it brings."""
 SWEEP_STAGE_GPUS = 128
 """The widest pipeline stage is the first power of two beyond a rack."""
-SWEEP_BATCHES = tuple(sorted({n << power for n in (1, 3) for power in range(13)}))
+BATCH_LADDER = tuple(sorted({n << power for n in (1, 3) for power in range(45)}))
 """The sequences on a rank rise as 1, 2, 3, 4, 6, 8, 12, which spaces a frontier's points evenly in ratio."""
-SWEEP_WORKER_COUNTS = 64
-"""A large cluster tries only this many counts of decode workers, spread evenly."""
+MAX_SWEPT_BATCH = 12288
+"""No engine runs more sequences on a rank."""
+WORKER_COUNT_BITS = 7
+"""A large cluster tries only the counts of decode workers with this many significant bits."""
+LEAST_LOAD_GAIN = 1e-3
+"""A larger load that adds less than this share to the throughput only lengthens a queue."""
 
 TRAINING_TP = (1, 2, 4, 8)
 """TP's collectives come in every layer, so it stays within what a server's NVLink joins."""

@@ -6,14 +6,13 @@ from functools import wraps
 from typing import Any, Concatenate, NamedTuple, ParamSpec, Self, TypeVar
 
 from ...common.blocks_file import BlocksFile
-from ..constants.assumed_serving import USABLE_MEMORY_SHARE
 from ..constants.calibration_file import Calibration, FittedT
 from ..hardware.measured import MeasuredChip
 from ..hardware.schema import System
 from ..models.dtypes import DTYPES
 from .attention_path import AttentionPath
 from .data_movement import DataMovement
-from .settings import DEFAULT_SETTINGS, KernelSettings
+from .settings import DEFAULT_SETTINGS, DeviceSettings
 
 Waits = tuple[tuple[str, float], ...]
 Shape = ParamSpec("Shape")
@@ -53,7 +52,7 @@ class Device:
         system: System,
         blocks: BlocksFile | None,
         calibration: Calibration,
-        settings: KernelSettings = DEFAULT_SETTINGS,
+        settings: DeviceSettings = DEFAULT_SETTINGS,
     ) -> None:
         gpu, rack = system.parts.gpu, system.parts.rack
         measured = MeasuredChip(gpu, blocks)
@@ -70,7 +69,7 @@ class Device:
         self.clock_hz = gpu.clock_ghz * 1e9
         self.operand_feed_factor = gpu.operand_feed_factor
         self.peak_memory_bytes_per_s = gpu.reachable_memory_tb_per_s * 1e12
-        self.usable_memory_bytes = gpu.memory_gb * 1e9 * USABLE_MEMORY_SHARE
+        self.memory_bytes = (gpu.device_memory_gb or gpu.memory_gb) * 1e9
 
         self.domain_gpus = min(rack.nvlink_domain_gpus, rack.gpus)
         self.nvlink = Link("nvlink", gpu.nvlink_gb_per_s * 1e9, rack.nvlink_latency_us * 1e-6)
@@ -103,6 +102,10 @@ class Device:
         if (constants := self._fitted.get((kind, variant))) is None:
             constants = self._fitted[kind, variant] = self.calibration.get(kind, self.architecture, variant)
         return constants
+
+    def engine_constants(self, kind: type[FittedT]) -> FittedT:
+        """Some constants of the serving engine that runs on this GPU."""
+        return self.calibration.get(kind, self.settings.engine)
 
     def with_calibration(self, calibration: Calibration) -> Self:
         other = copy(self)

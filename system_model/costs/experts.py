@@ -1,9 +1,10 @@
 """One GPU's routed experts: sorting the tokens, two grouped matmuls, the activation, and the weighted sum."""
 
-from ..constants.assumed_kernels import DESCRIPTOR_TILE, EXPERT_TILES, EXPERT_TILES_BY_KERNEL, NEAREST_EXPERT_KERNEL
+from ..constants.assumed_kernels import DESCRIPTOR_TILE, EXPERT_TILES, EXPERT_TILES_BY_KERNEL
 from ..constants.fitted_kernels import ExpertKernel, Stream
 from ..models.dtypes import ACTIVATION_BYTES, Dtype
 from .device import LAUNCH, Cost, Device, cached_cost
+from .kernel_names import expert_kernel
 from .matmul import bound_of, overlapped, streaming_s, throttled_s, tiled_s
 from .numbers import Number, ceil_div
 from .routing import expert_load
@@ -53,7 +54,8 @@ def experts(
         busy_s = matmuls_s + shuffled_bytes / device.peak_memory_bytes_per_s + serial_cycles / device.clock_hz
         return Cost(busy_s, bound_of(tensor_s, memory_s), waits)
 
-    usual, second = NEAREST_EXPERT_KERNEL.get(dtype.name, dtype.name), LOW_LATENCY_KERNELS.get(dtype.name)
+    usual = expert_kernel(dtype)
+    second = LOW_LATENCY_KERNELS.get(usual)
     if second is None or low_latency is not None:
         return cost(second if second and low_latency else usual)
     return min(cost(usual), cost(second), key=lambda option: option.seconds)

@@ -1,9 +1,10 @@
 """Dense matmuls, and the kernels that only stream through memory."""
 
-from ..constants.assumed_kernels import FP4_GEMM_TILES, GEMM_TILES, NEAREST_GEMM_KERNEL
+from ..constants.assumed_kernels import FP4_GEMM_TILES, GEMM_TILES
 from ..constants.fitted_kernels import GemmKernel, Quantiser, Stream
 from ..models.dtypes import ACTIVATION_BYTES, Dtype
 from .device import LAUNCH, Cost, Device, cached_cost
+from .kernel_names import gemm_kernel
 from .matmul import bound_of, overlapped, streaming_s, throttled_s, tiled_s
 from .numbers import Number
 
@@ -25,7 +26,7 @@ def gemm(
 
     A kernel that runs `alone` has no consumer whose tiles could fill its last wave.
     """
-    variant = NEAREST_GEMM_KERNEL.get(dtype.name, dtype.name)
+    variant = gemm_kernel(dtype)
     stream, kernel = device.fitted(Stream), device.fitted(GemmKernel, variant)
     row_bytes = inputs * dtype.input_bytes + outputs * ACTIVATION_BYTES
     moved_bytes = groups * (inputs * outputs * dtype.element_bytes + rows * row_bytes)

@@ -3,8 +3,6 @@
 The choice looks at memory alone, so changing a rate or a latency never moves it.
 """
 
-from bisect import bisect_left
-from contextlib import suppress
 from dataclasses import replace
 from itertools import product
 
@@ -31,26 +29,39 @@ def place(model: Model, device: Device, precision: Precision, workload: Workload
     illegal: list[InputError] = []
     for candidate in _candidates(device, degrees.ep):
         try:
-            legal.append(build_worker(model, device, precision, candidate))
+            worker = build_worker(model, device, precision, candidate)
         except InputError as error:
             illegal.append(error)
             continue
-        if legal[-1].fits(workload):
-            return legal[-1]
+        if worker.cut_scale_blocks:
+            illegal.append(InputError(worker.cut_scale_blocks))
+        elif worker.fits(workload):
+            return worker
+        else:
+            legal.append(worker)
     if not legal:
         raise illegal[0]
-    closest = min(legal, key=lambda worker: sum(worker.memory(workload)))
+    closest = max(legal, key=lambda worker: _spare_bytes(worker, workload))
     raise InputError(f"no default layout is large enough: {_shortfall(closest, workload)}")
 
 
 def build_worker(model: Model, device: Device, precision: Precision, degrees: ParallelDegrees) -> Worker:
-    """The worker need not fit in memory. With no `ep`, it takes the first legal one in order of preference."""
+    """The worker need not fit in memory. With no `ep`, it takes the first that is legal and cuts no scale block."""
     tp, pp, attn_dp = degrees.tp or 1, degrees.pp or 1, degrees.attn_dp or 1
-    choices = [degrees.ep] if degrees.ep else _expert_splits(model, tp, attn_dp)
-    for choice in choices[:-1]:
-        with suppress(InputError):
-            return Worker(model, device, precision, Layout(tp, pp, attn_dp, choice))
-    return Worker(model, device, precision, Layout(tp, pp, attn_dp, choices[-1]))
+    cutting: list[Worker] = []
+    errors: list[InputError] = []
+    for ep in [degrees.ep] if degrees.ep else _expert_splits(model, tp, attn_dp):
+        try:
+            worker = Worker(model, device, precision, Layout(tp, pp, attn_dp, ep))
+        except InputError as error:
+            errors.append(error)
+            continue
+        if not worker.cut_scale_blocks:
+            return worker
+        cutting.append(worker)
+    if not cutting:
+        raise errors[-1]
+    return cutting[0]
 
 
 def prefill_system(system: System) -> System:
@@ -90,16 +101,19 @@ def _candidates(device: Device, ep: int | None) -> list[ParallelDegrees]:
     return sorted(ranks, key=lambda degrees: ranks[degrees])
 
 
-def _shortfall(worker: Worker, workload: Workload) -> str:
-    def overflows(concurrency: int) -> bool:
-        return not worker.fits(replace(workload, concurrency=concurrency))
+def _spare_bytes(worker: Worker, workload: Workload) -> float:
+    return worker.filled_memory(workload.isl + workload.osl).kv_cache - worker.memory(workload).kv_cache
 
-    memory, device = worker.memory(workload), worker.device
-    most = bisect_left(range(1, workload.concurrency), True, key=overflows)
+
+def _shortfall(worker: Worker, workload: Workload) -> str:
+    memory, device, context = worker.memory(workload), worker.device, workload.isl + workload.osl
+    most = int(max(worker.room(context), 0)) * worker.layout.attn_dp
     advice = f"a concurrency of at most {most}" if most else "a narrower dtype"
+    parts = ", ".join(f"{name.replace('kv_cache', 'KV cache')} {size / 1e9:,.1f}" for name, size in memory._asdict().items())
     return (
         f"{worker.model.name} in {worker.precision.weights.name} does not fit in memory on {worker.layout}: "
-        f"each {device.name} needs {sum(memory) / 1e9:,.1f} GB (weights {memory.weights / 1e9:,.1f}, "
-        f"KV cache {memory.kv_cache / 1e9:,.1f}) and has {device.usable_memory_bytes / 1e9:,.1f} GB usable; "
-        f"use more GPUs or {advice}"
+        f"each {device.name} needs {sum(memory) / 1e9:,.1f} GB ({parts}), and {device.settings.engine} uses "
+        f"{sum(worker.filled_memory(context)) / 1e9:,.1f} of its {device.memory_bytes / 1e9:,.1f}; "
+        f"use more GPUs or {advice}, or raise memory_utilization"
+        f"{'. ' if worker.cut_scale_blocks else ''}{worker.cut_scale_blocks}"
     )

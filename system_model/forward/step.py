@@ -8,7 +8,7 @@ from ..costs.device import Cost, Device
 from ..costs.operations.base import Operation, Repeated
 from ..costs.operations.collectives import AllGather, AllReduce, Send
 from ..costs.operations.compute import Elementwise, Matmul
-from ..models.dtypes import ACTIVATION_BYTES, BF16
+from ..models.dtypes import ACTIVATION_BYTES, BF16, Dtype
 from ..models.model import Model
 from ..workloads.batch import Batch, Load, load_of
 from .layers import layer_operations
@@ -42,8 +42,8 @@ def draft_pass(worker: Worker, *batches: Batch) -> list[Repeated]:
     return [(join, 1), *_layers_and_head(worker, worker.draft_shards, load)]
 
 
-def output_head(model: Model, tp: int, tokens: float) -> Matmul:
-    return Matmul("output_head", "output_head", tokens, model.hidden, model.vocabulary_shard(tp), BF16)
+def output_head(model: Model, tp: int, tokens: float, dtype: Dtype = BF16) -> Matmul:
+    return Matmul("output_head", "output_head", tokens, model.hidden, model.vocabulary_shard(tp), dtype)
 
 
 def price(device: Device, operations: Iterable[Repeated]) -> list[Kernel]:
@@ -69,7 +69,7 @@ def _layers_and_head(worker: Worker, shards: list[tuple[Shard, int]], load: Load
     # That reads the branch's output and the residual, and writes the sum and its norm.
     branches, residual = sum([count for _, count in shards]), load.tokens * model.hidden
     norm = Elementwise("residual_norm", 4 * residual)
-    head = output_head(model, tp, load.sampled)
+    head = output_head(model, tp, load.sampled, worker.head_dtype)
     if tp == 1:
         return [*operations, (norm, branches + 1), (head, 1)]
     return [

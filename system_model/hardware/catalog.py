@@ -76,6 +76,8 @@ def _read(path: Path, children: tuple[Path, ...]) -> tuple[str, Tables]:
             raise InputError(f"{path}: {unknown_name('key', title, (*_HEADER_KEYS, *Parts.model_fields))}")
         if not isinstance(table, dict):
             raise InputError(f"{path}: {title} must be a table, written [{title}]")
+        if "memory_gb" in table:  # the parent's real size describes other memory
+            tables.get(title, {}).pop("device_memory_gb", None)
         for key, entry in table.items():
             is_label = key in _LABEL_KEYS
             tables.setdefault(title, {})[key] = entry if is_label else _figure(entry, path, f"{title}.{key}")

@@ -41,6 +41,8 @@ class Chip(Document):
     """Multiplies the fitted rate at which an SM takes in a matmul's operands."""
     clock_ghz: Amount
     memory_gb: Amount
+    device_memory_gb: Amount | None = None
+    """What the device really holds, in 10^9 bytes, where `memory_gb` is a marketing figure."""
     memory_tb_per_s: Amount
     memory_latency_us: Delay
     power_w: Amount

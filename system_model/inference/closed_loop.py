@@ -59,17 +59,11 @@ class SteadyState(NamedTuple):
 
 
 def steady_state(
-    worker: Worker,
-    workload: Workload,
-    engine: str,
-    *,
-    length_spread: float = 0.0,
-    speculation: Speculation = NO_SPECULATION,
+    worker: Worker, workload: Workload, *, length_spread: float = 0.0, speculation: Speculation = NO_SPECULATION
 ) -> SteadyState:
-    calibration = worker.device.calibration
-    constants = calibration.get(Engine, engine)
-    loop, running, prefill, decode = price_loop(worker, workload, engine, length_spread, speculation)
-    ttft_s, tpot_s, before, between = loop_latency(loop, constants, calibration.get(Arrivals, engine))
+    constants = worker.device.engine_constants(Engine)
+    loop, running, prefill, decode = price_loop(worker, workload, length_spread, speculation)
+    ttft_s, tpot_s, before, between = loop_latency(loop, constants, worker.device.engine_constants(Arrivals))
     tokens_per_s = workload.concurrency * loop.osl / (ttft_s + (loop.osl - 1) * tpot_s)
     return SteadyState(
         Phase(prefill, prefill_scales(constants), loop.prefill.latency_steps, before),
@@ -82,10 +76,10 @@ def steady_state(
 
 
 def price_loop(
-    worker: Worker, workload: Workload, engine: str, length_spread: float, speculation: Speculation = NO_SPECULATION
+    worker: Worker, workload: Workload, length_spread: float, speculation: Speculation = NO_SPECULATION
 ) -> PricedLoop:
     isl, osl = mean_lengths(workload, length_spread)
-    running, ranks = admitted(worker, isl, osl, workload.concurrency, engine), worker.layout.attn_dp
+    running, ranks = admitted(worker, isl, osl, workload.concurrency), worker.layout.attn_dp
     prefill, prefill_step = price_prefill(worker, isl, min(running, ranks), ceil(running / ranks))
     decode, decode_step = price_decode(worker, running, isl + osl / 2 - 1, speculation)
     loop = Loop(prefill, decode, osl, workload.concurrency / running - 1)

@@ -27,7 +27,6 @@ class Deployment:
     worker: Worker
     """It prefills and decodes or, with `split`, is one of the decode pool."""
     split: Disaggregation | None
-    engine: str
     speculation: Speculation
 
     @property
@@ -49,6 +48,8 @@ class Pools:
     """The share of the prefill pool's capacity that is used. At 1 it limits the throughput."""
     balanced_prefill_workers: float
     """How many would just keep the decode workers full."""
+    decode_batch: float
+    """The mean number of requests that one decode worker runs."""
 
 
 class OperatingPoint(NamedTuple):
@@ -72,32 +73,30 @@ class OperatingPoint(NamedTuple):
 def operating_point(deployment: Deployment, workload: Workload, length_spread: float) -> OperatingPoint:
     if deployment.split:
         return _disaggregated(deployment, deployment.split, workload, length_spread)
-    state = steady_state(
-        deployment.worker, workload, deployment.engine, length_spread=length_spread, speculation=deployment.speculation
-    )
+    state = steady_state(deployment.worker, workload, length_spread=length_spread, speculation=deployment.speculation)
     phases = {"prefill": state.prefill, "decode": state.decode}
     seconds = {title: phase.seconds for title, phase in phases.items()}
     return OperatingPoint(seconds, phases, state.tokens_per_s_per_gpu, state.running, None)
 
 
 def _disaggregated(deployment: Deployment, split: Disaggregation, workload: Workload, spread: float) -> OperatingPoint:
-    worker, engine = deployment.worker, deployment.engine
+    worker = deployment.worker
     prefiller, prefill_workers, decode_workers = split
     share = replace(workload, concurrency=ceil(workload.concurrency / decode_workers))
     over_network = deployment.gpus > min(worker.device.domain_gpus, prefiller.device.domain_gpus)
     isl, _ = mean_lengths(workload, spread)
-    prefill = prefill_pool(prefiller, isl, engine)
+    prefill = prefill_pool(prefiller, isl)
     decode = decode_pool(
-        worker, share, engine, length_spread=spread, speculation=deployment.speculation, over_network=over_network
+        worker, share, length_spread=spread, speculation=deployment.speculation, over_network=over_network
     )
     joined = join_pools(prefill, prefill_workers, decode, decode_workers, workload.concurrency)
-    assert prefill.phase and decode.phase
+    assert prefill.phase
     queue_s = max(joined.ttft_s - prefill.latency_s - decode.transfer_s, 0)
     seconds = {
         "prefill": prefill.phase.seconds | {"kv_transfer": decode.transfer_s, "queue": queue_s},
-        # The operations were priced for a full worker, and shrink alike when it is not.
-        "decode": {name: s * joined.tpot_s / decode.tpot_s for name, s in decode.phase.seconds.items()},
+        "decode": decode.breakdown_s(joined.decoding),
     }
+    decoded_per_s = decode.running / (max(decode.osl - 1, 1) * decode.full_tpot_s)
     pools = Pools(
         prefill_workers=prefill_workers,
         prefill_layout=prefiller.layout,
@@ -105,9 +104,10 @@ def _disaggregated(deployment: Deployment, split: Disaggregation, workload: Work
         prefill_memory_gb_per_gpu=sum(prefiller.memory(Workload(workload.isl, 1, 1))) / 1e9,
         decode_workers=decode_workers,
         prefill_load=joined.prefill_load,
-        balanced_prefill_workers=decode_workers * decode.tokens_per_s / decode.osl / prefill.requests_per_s,
+        balanced_prefill_workers=decode_workers * decoded_per_s / prefill.requests_per_s,
+        decode_batch=joined.decoding,
     )
-    phases = {"prefill": prefill.phase, "decode": decode.phase}
+    phases = {"prefill": prefill.phase, "decode": decode.nearest_phase(joined.decoding)}
     return OperatingPoint(seconds, phases, joined.tokens_per_s_per_gpu, decode.running, pools)
 
 

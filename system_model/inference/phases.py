@@ -7,6 +7,7 @@ from math import ceil
 from typing import NamedTuple
 
 from ..constants.assumed_serving import PREFILL_CHUNK_TOKENS
+from ..constants.engine_defaults import PREEMPTION
 from ..constants.fitted_engines import Engine
 from ..costs.device import Device, cached_cost
 from ..costs.numbers import Number, maximum
@@ -60,7 +61,7 @@ class Prefill(NamedTuple):
     def times(self, engine: Engine) -> "PrefillTimes":
         scales = prefill_scales(engine)
         alone_s = self.alone.seconds(scales)
-        further_s = (self.full.seconds(scales) - alone_s) / maximum(self.most_prompts - 1, 1)
+        further_s = (self.full.seconds(scales) - alone_s) / maximum(self.most_prompts - 1, 1e-9)
         launching_s = self.alone.kernel_count * engine.eager_kernel_us * 1e-6
         return PrefillTimes(alone_s, further_s, launching_s, engine.host_step_us * 1e-6)
 
@@ -111,15 +112,20 @@ class Decode(NamedTuple):
 
 def price_prefill(worker: Worker, isl: float, ranks: int, users: float) -> tuple[Prefill, PricedStep]:
     """Each of `ranks` has up to `users` prompts. The step that is returned is that of `Prefill.alone`."""
-    chunks, most = ceil(isl / PREFILL_CHUNK_TOKENS), max(1, int(min(PREFILL_CHUNK_TOKENS / isl, users)))
+    chunks, most = chunk_count(isl), max(1, min(PREFILL_CHUNK_TOKENS / isl, users))
     step = prefill_step(worker, middle_chunk(isl, 1, ranks))
     full = prefill_step(worker, middle_chunk(isl, most, ranks)) if most > 1 else step
     return Prefill(step.totals, full.totals, most, chunks, worker.layout.pp), step
 
 
+def chunk_count(isl: float) -> float:
+    """A prompt's last chunk shares its step with the next prompt's first, so it counts as a part of one."""
+    return max(isl / PREFILL_CHUNK_TOKENS, 1)
+
+
 def middle_chunk(isl: float, prompts: float, ranks: int) -> Batch:
-    """A prompt is cut into equal chunks, and the one in the middle stands for them all."""
-    new_tokens = isl / ceil(isl / PREFILL_CHUNK_TOKENS)
+    """The chunk in the middle of a prompt stands for them all."""
+    new_tokens = min(isl, PREFILL_CHUNK_TOKENS)
     return Batch(prompts, prompts * ranks, new_tokens, (isl - new_tokens) / 2)
 
 
@@ -151,7 +157,8 @@ def micro_batches(worker: Worker, sequences: int, running: int, context: float, 
 def price_uneven_decode(
     worker: Worker, sequences: int, running: int, context: float, speculation: Speculation
 ) -> tuple[Decode, PricedStep]:
-    """The fullest attention-DP rank has `sequences` of the `running`."""
+    """The fullest attention-DP rank has `sequences` of the `running`. An idle rank runs a dummy one, to stay in step."""
+    running = max(running, worker.layout.attn_dp * min(sequences, worker.layout.pp))
     batch = micro_batches(worker, sequences, running, context, speculation.draft_tokens).batch
     step = decode_step(worker, batch, speculation.draft_tokens)
     return Decode(step.totals, sequences, speculation.tokens_per_step), step
@@ -179,11 +186,10 @@ def mean_lengths(workload: Workload, length_spread: float) -> tuple[float, float
     return max(workload.isl * share, 1), max(workload.osl * share, 1)
 
 
-def admitted(worker: Worker, isl: float, osl: float, concurrency: int, engine: str) -> int:
+def admitted(worker: Worker, isl: float, osl: float, concurrency: int) -> int:
     """How many requests run at once. The rest wait for room in the KV cache."""
-    # TensorRT-LLM reserves a request's whole length; the others take pages as it grows.
-    held = Workload(ceil(isl), ceil(osl if engine == "trtllm" else osl / 2), 1)
-    memory = worker.memory(held)
-    room = (worker.device.usable_memory_bytes - memory.weights - memory.activations) // max(memory.kv_cache, 1)
+    # An engine that never preempts reserves a request's whole length. The others take pages as it grows.
+    reserves = PREEMPTION[worker.device.settings.engine] == "none"
+    room = worker.room(ceil(isl) + ceil(osl if reserves else osl / 2))
     # A measured worker that seems to have no room at all ran anyway, so its memory is not as we count it.
     return min(concurrency, int(room) * worker.layout.attn_dp) if room >= 1 else concurrency

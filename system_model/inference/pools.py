@@ -1,14 +1,16 @@
 """Disaggregated serving: a pool of prefill workers hands each request's KV cache to a pool of decode workers."""
 
+from collections import defaultdict
 from math import ceil, inf
 from typing import NamedTuple
 
-from ..constants.assumed_serving import LIGHT_BATCH_SHARE
 from ..constants.fitted_engines import Engine, Handover
+from ..constants.search import BATCH_LADDER
 from ..costs.links import send
 from ..costs.numbers import Number, maximum, minimum
 from ..forward.worker import Worker
 from ..workloads.workload import Workload
+from .batch_curve import BatchCurve
 from .phases import (
     NO_SPECULATION,
     Decode,
@@ -38,19 +40,36 @@ class PrefillPool(NamedTuple):
 class DecodePool(NamedTuple):
     """One decode worker."""
 
-    tpot_s: Number
-    """The TPOT with `running` requests."""
-    tokens_per_s: Number
+    curve: BatchCurve
     gpus: Number
-    concurrency: Number
     running: Number
-    """How many of `concurrency` the KV cache holds."""
+    """How many of its users the KV cache holds."""
     osl: Number
-    tpot_per_request_s: Number
-    """What the TPOT falls by with each request fewer."""
     transfer_s: Number
     """Receiving one request's KV cache."""
-    phase: Phase | None = None
+    phases: tuple[Phase, ...] = ()
+    """What explains each TPOT of `curve`."""
+
+    @property
+    def full_tpot_s(self) -> Number:
+        return self.curve.tpot_s(self.running)
+
+    @property
+    def later_tokens(self) -> Number:
+        """The tokens that it makes of each request. The prefill pool makes the first."""
+        return maximum(self.osl - 1, 1e-9)
+
+    def breakdown_s(self, batch: float) -> dict[str, float]:
+        """The parts of the TPOT at a mean batch."""
+        seconds: dict[str, float] = defaultdict(float)
+        for weight, phase in zip(self.curve.weights(batch), self.phases, strict=True):
+            for name, part_s in phase.seconds.items() if weight else ():
+                seconds[name] += weight * part_s
+        return dict(seconds)
+
+    def nearest_phase(self, batch: float) -> Phase:
+        weights = list(self.curve.weights(batch))
+        return self.phases[weights.index(max(weights))]
 
 
 class JoinedPools(NamedTuple):
@@ -67,19 +86,18 @@ class JoinedPools(NamedTuple):
 class DecodeSteps(NamedTuple):
     """The parts of a decode worker's steps that no engine constant changes."""
 
-    full: Decode
-    light: Decode
+    batches: tuple[Number, ...]
+    steps: tuple[Decode, ...]
+    """A step of each of `batches`."""
     running: Number
-    light_running: Number
-    concurrency: Number
     osl: Number
     transfer_s: Number
     gpus: Number
 
 
-def prefill_pool(worker: Worker, isl: float, engine: str) -> PrefillPool:
-    calibration, layout = worker.device.calibration, worker.layout
-    constants, handover = calibration.get(Engine, engine), calibration.get(Handover, engine)
+def prefill_pool(worker: Worker, isl: float) -> PrefillPool:
+    device, layout = worker.device, worker.layout
+    constants, handover = device.engine_constants(Engine), device.engine_constants(Handover)
     prefill, step = price_prefill(worker, isl, layout.attn_dp, inf)
     pool = prefill_rates(prefill, layout.attn_dp, layout.gpus, constants, handover)
     waits = {"host": prefill.latency_steps * prefill.times(constants).idle_s(1), "routing": handover.routing_ms * 1e-3}
@@ -89,43 +107,67 @@ def prefill_pool(worker: Worker, isl: float, engine: str) -> PrefillPool:
 def decode_pool(
     worker: Worker,
     workload: Workload,
-    engine: str,
     *,
     length_spread: float = 0.0,
     speculation: Speculation = NO_SPECULATION,
     over_network: bool | None = None,
 ) -> DecodePool:
     """`workload.concurrency` is this one worker's. Left out, `over_network` is whether it fills an NVLink domain."""
-    constants = worker.device.calibration.get(Engine, engine)
-    steps, step = price_decode_worker(worker, workload, engine, length_spread, speculation, over_network)
-    per_token = 1 / steps.full.tokens_per_step
-    phase = Phase(step, decode_scales(constants), per_token, {"host": steps.full.host_s(constants) * per_token})
-    return decode_rates(steps, constants)._replace(phase=phase)
+    constants, per_token = worker.device.engine_constants(Engine), 1 / speculation.tokens_per_step
+    steps, priced = price_decode_worker(worker, workload, length_spread, speculation, over_network)
+    phases = tuple(
+        Phase(step, decode_scales(constants), per_token, {"host": decode.host_s(constants) * per_token})
+        for decode, step in zip(steps.steps, priced, strict=True)
+    )
+    return decode_rates(steps, constants)._replace(phases=phases)
 
 
 def join_pools(
-    prefill: PrefillPool, prefill_workers: Number, decode: DecodePool, decode_workers: Number, users: Number = None
+    prefill: PrefillPool, prefill_workers: Number, decode: DecodePool, decode_workers: Number, users: Number
 ) -> JoinedPools:
-    """The closed loop of `users`, by default `decode.concurrency` for each decode worker. No step is priced."""
-    users = decode.concurrency * decode_workers if users is None else users
-    capacity = prefill.requests_per_s * prefill_workers
-    tokens = maximum(decode.osl - 1, 1e-9)
+    """The closed loop of `users`. No step is priced."""
+    capacity, tokens = prefill.requests_per_s * prefill_workers, decode.later_tokens
     unqueued_s = prefill.latency_s + decode.transfer_s + prefill.opening_share * (users - 1) / 2 / capacity
 
     # By Little's law a decode worker holds the users that are past their first token, unless its cache or
-    # the prefill pool allows fewer. Its TPOT is a straight line in that number.
-    slope, empty_s = decode.tpot_per_request_s, decode.tpot_s - decode.tpot_per_request_s * decode.running
-    unhindered = users / decode_workers / (1 + unqueued_s / (tokens * decode.tpot_s))
-    fed_tokens_per_s = capacity * tokens / decode_workers
-    fed = fed_tokens_per_s * empty_s / maximum(1 - fed_tokens_per_s * slope, 1e-9)
-    decoding = minimum(minimum(unhindered, fed), decode.running)
-    tpot_s = empty_s + slope * maximum(decoding, 1)
+    # the prefill pool allows fewer.
+    unhindered = decode.curve.settle(
+        lambda tpot_s: users / decode_workers / (1 + unqueued_s / (tokens * tpot_s)), decode.running
+    )
+    decoding = minimum(unhindered, _fed_batch(capacity, decode, decode_workers))
+    tpot_s = decode.curve.tpot_s(decoding)
 
-    most_per_s = minimum(capacity, decode.running * decode_workers / (tokens * decode.tpot_s))
+    most_per_s = minimum(capacity, decode.running * decode_workers / (tokens * decode.full_tpot_s))
     ttft_s = maximum(unqueued_s, users / most_per_s - tokens * tpot_s)
     requests_per_s = users / (ttft_s + tokens * tpot_s)
     gpus = prefill.gpus * prefill_workers + decode.gpus * decode_workers
     return JoinedPools(ttft_s, tpot_s, requests_per_s * decode.osl / gpus, gpus, decoding, requests_per_s / capacity)
+
+
+class UserLimits(NamedTuple):
+    saturating: Number
+    """With more users than this, the prefill pool's queue only grows."""
+    in_time: Number
+    """With more than this, the TTFT exceeds its limit."""
+
+
+def user_limits(
+    prefill: PrefillPool, prefill_workers: Number, decode: DecodePool, decode_workers: Number, max_ttft_s: float
+) -> UserLimits:
+    """The two terms of `join_pools`' TTFT, solved for the users."""
+    capacity, opening = prefill.requests_per_s * prefill_workers, prefill.opening_share / 2
+    alone_s = prefill.latency_s + decode.transfer_s
+    decoding_s = decode.later_tokens * decode.curve.tpot_s(_fed_batch(capacity, decode, decode_workers))
+    return UserLimits(
+        saturating=(capacity * (alone_s + decoding_s) - opening) / (1 - opening),
+        in_time=minimum(1 + (max_ttft_s - alone_s) * capacity / opening, capacity * (max_ttft_s + decoding_s)),
+    )
+
+
+def _fed_batch(capacity: Number, decode: DecodePool, decode_workers: Number) -> Number:
+    """The largest batch that a prefill pool of this many requests a second keeps up."""
+    tokens_per_s = capacity * decode.later_tokens / decode_workers
+    return decode.curve.settle(lambda tpot_s: tokens_per_s * tpot_s, decode.running)
 
 
 def prefill_rates(prefill: Prefill, ranks: Number, gpus: Number, engine: Engine, handover: Handover) -> PrefillPool:
@@ -137,32 +179,28 @@ def prefill_rates(prefill: Prefill, ranks: Number, gpus: Number, engine: Engine,
 
 
 def decode_rates(steps: DecodeSteps, engine: Engine) -> DecodePool:
-    full_s, light_s = (each.step_s(engine) / each.tokens_per_step for each in (steps.full, steps.light))
-    slope = maximum(full_s - light_s, 0) / maximum(steps.running - steps.light_running, 1)
-    slope = minimum(slope, full_s / (steps.running + 1))
-    tokens_per_s = steps.running / full_s
-    return DecodePool(
-        full_s, tokens_per_s, steps.gpus, steps.concurrency, steps.running, steps.osl, slope, steps.transfer_s
-    )
+    curve = BatchCurve(steps.batches, tuple(each.step_s(engine) / each.tokens_per_step for each in steps.steps))
+    return DecodePool(curve, steps.gpus, steps.running, steps.osl, steps.transfer_s)
 
 
 def price_decode_worker(
     worker: Worker,
     workload: Workload,
-    engine: str,
     length_spread: float,
     speculation: Speculation = NO_SPECULATION,
     over_network: bool | None = None,
-) -> tuple[DecodeSteps, PricedStep]:
-    device, layout = worker.device, worker.layout
+) -> tuple[DecodeSteps, tuple[PricedStep, ...]]:
+    """The ladder is the same at every load, so a starved worker's TPOT doesn't depend on the length of the queue."""
+    layout = worker.layout
     isl, osl = mean_lengths(workload, length_spread)
-    running, context = admitted(worker, isl, osl, workload.concurrency, engine), isl + osl / 2 - 1
-    full, step = price_decode(worker, running, context, speculation)
-    light_running = ceil(running * LIGHT_BATCH_SHARE)
-    light, _ = price_decode(worker, light_running, context, speculation)
-    # Each GPU takes its own part of the cache over its own link.
-    cache_bytes = worker.memory(Workload(ceil(isl), 0, 1)).kv_cache
-    leaves_domain = layout.gpus >= device.domain_gpus if over_network is None else over_network
-    transfer_s = send(device, cache_bytes, leaves_domain=leaves_domain).seconds
-    steps = DecodeSteps(full, light, running, light_running, workload.concurrency, osl, transfer_s, layout.gpus)
-    return steps, step
+    running, context = admitted(worker, isl, osl, workload.concurrency), isl + osl / 2 - 1
+    ladder = [batch * layout.attn_dp for batch in BATCH_LADDER]
+    batches = tuple(ladder[: 1 + sum(batch < running for batch in ladder)])
+    steps, priced = zip(*(price_decode(worker, batch, context, speculation) for batch in batches), strict=True)
+    leaves_domain = layout.gpus >= worker.device.domain_gpus if over_network is None else over_network
+    return DecodeSteps(batches, steps, running, osl, transfer_s(worker, isl, leaves_domain), layout.gpus), priced
+
+
+def transfer_s(worker: Worker, isl: float, over_network: bool) -> float:
+    """Each GPU takes its own part of a prompt's cache over its own link."""
+    return send(worker.device, worker.sequence_bytes(ceil(isl)), leaves_domain=over_network).seconds

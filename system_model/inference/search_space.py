@@ -5,7 +5,7 @@ from contextlib import suppress
 from itertools import product
 
 from ...common.errors import InputError
-from ..constants.search import SWEEP_BATCHES, SWEEP_PP, SWEEP_STAGE_GPUS, SWEEP_TP
+from ..constants.search import BATCH_LADDER, MAX_SWEPT_BATCH, SWEEP_PP, SWEEP_STAGE_GPUS, SWEEP_TP
 from ..costs.device import Device
 from ..forward.layout import Layout
 from ..forward.worker import Worker
@@ -17,7 +17,7 @@ from ..workloads.workload import Workload
 def candidate_workers(
     model: Model, device: Device, precision: Precision, gpus: int, isl: int, osl: int
 ) -> list[Worker]:
-    """Every legal layout on up to `gpus` GPUs that has room for one request."""
+    """Every legal layout on up to `gpus` GPUs that has room for one request, and cuts no scale block."""
     found = []
     # A dense model gains nothing from attention DP that separate workers would not give.
     ranks = [1 << power for power in range(SWEEP_STAGE_GPUS.bit_length())] if model.has_experts else [1]
@@ -29,16 +29,16 @@ def candidate_workers(
         for ep in sorted({attn_dp, stage_gpus}) if model.has_experts else [1]:
             with suppress(InputError):
                 worker = Worker(model, device, precision, Layout(tp, pp, attn_dp, ep))
-                if worker.fits(Workload(isl, osl, 1)):
+                if worker.fits(Workload(isl, osl, 1)) and not worker.cut_scale_blocks:
                     found.append(worker)
     return found
 
 
 def candidate_loads(worker: Worker, isl: int, osl: int) -> Iterator[Workload]:
     """Rising concurrencies that fit in memory, with the same batch on every rank."""
-    for batch in SWEEP_BATCHES:
+    for batch in BATCH_LADDER:
         workload = Workload(isl, osl, batch * worker.layout.attn_dp)
-        if not worker.fits(workload):
+        if batch > MAX_SWEPT_BATCH or not worker.fits(workload):
             return
         yield workload
 

@@ -9,7 +9,8 @@ from .families import FAMILIES, find_family, unmodelled_structures
 from .layers.experts import ExpertsConfig, read_experts
 from .layers.feed_forward import read_feed_forward
 from .model import Layer, Model
-from .quantisation import read_quantisation
+from .quantisation.scheme import read_scheme
+from .quantisation.stored import with_stored_dtypes
 from .reader import ConfigReader, Family
 
 _FULL = "full_attention"
@@ -22,30 +23,30 @@ def model_from_config(
     family, document = _language_model(whole, source)
     reader = ConfigReader(family, document, source)
     config, pattern = reader.config, reader.read(PatternConfig)
+    if beyond := [index for index in config.per_layer_config or () if not 0 <= index < config.num_hidden_layers]:
+        raise reader.refusal(f"per_layer_config names layer {beyond[0]}, and there are {config.num_hidden_layers}")
     read_layers = _single_branch_layers if family.single_branch else _paired_layers
     layers, drafts = read_layers(reader, pattern)
-    quantisation = read_quantisation(document, sidecar, source)
-    marked = tuple(quantisation.mark(index, layer) for index, layer in enumerate((*layers, *drafts)))
 
-    notes = list(quantisation.notes)
+    notes = []
     if "text_config" in whole or "vision_config" in whole:
         notes.append("Only the language model is counted, without a vision or audio tower.")
     if drafts:
-        notes.append("Multi-token prediction layers are counted apart.")
+        notes.append("Multi-token prediction layers are counted apart, and are not in the weights' memory.")
     if document.get("hypothetical") is True:
         notes.append(f"{name} is hypothetical: no such model has been published.")
-    return Model(
+    model = Model(
         name=name,
         hidden=config.hidden_size,
         vocabulary=config.vocab_size,
         tied_embeddings=config.tie_word_embeddings,
-        layers=marked[: len(layers)],
+        layers=tuple(layers),
         max_context=config.max_position_embeddings,
         notes=tuple(notes),
-        draft_layers=marked[len(layers) :],
-        checkpoint_dtype=quantisation.weights,
-        checkpoint_kv=quantisation.kv,
+        draft_layers=tuple(drafts),
     )
+    scheme = read_scheme(document["quantization_config"], sidecar, source)
+    return with_stored_dtypes(model, scheme) if scheme else model
 
 
 def _language_model(whole: Mapping[str, Any], source: object) -> tuple[Family, dict[str, Any]]:
@@ -58,7 +59,11 @@ def _language_model(whole: Mapping[str, Any], source: object) -> tuple[Family, d
     family = find_family(model_type)
     inherited = {key: whole[key] for key in ("tie_word_embeddings",) if key in whole}
     document = {**(family.defaults if family else {}), **inherited, **text}
-    document["quantization_config"] = text.get("quantization_config") or whole.get("quantization_config")
+    tables = (each.get(key) for key in ("quantization_config", "compression_config") for each in (text, whole))
+    document["quantization_config"] = next(filter(None, tables), None)
+    if "per_layer_config" in text and "global_head_dim" not in text:
+        # transformers 5 spells out each layer's own sizes there, in place of Gemma 4's keys for full attention.
+        document.pop("global_head_dim", None)
     if structures := unmodelled_structures(document, recurrent=bool(family and family.recurrent)):
         raise InputError(f"{source}: {model_type!r:.60} has {' and '.join(structures)}, which is not modelled")
     if family is None:
@@ -78,9 +83,9 @@ def _paired_layers(reader: ConfigReader, pattern: PatternConfig) -> tuple[list[L
     _require_depth(reader, kinds)
     layers: list[Layer] = []
     for index, kind in enumerate([*kinds, *[_FULL] * reader.config.num_nextn_predict_layers]):
-        mixer = reader.branch(kind, index)
-        routes = has_experts and (index >= depth or reader.read(ExpertsConfig).routes(index))
-        layers.append((mixer, read_experts(reader, index) if routes else read_feed_forward(reader, index)))
+        own = reader.of_layer(index)
+        routes = has_experts and (index >= depth or own.read(ExpertsConfig).routes(index))
+        layers.append((own.branch(kind, index), read_experts(own, index) if routes else read_feed_forward(own, index)))
     return layers[:depth], layers[depth:]
 
 
@@ -107,7 +112,7 @@ def _single_branch_layers(reader: ConfigReader, pattern: PatternConfig) -> tuple
         tuple(reader.branch(kind, len(kinds) + module) for kind in draft_kinds)
         for module in range(reader.config.num_nextn_predict_layers)
     ]
-    return [(reader.branch(kind, index),) for index, kind in enumerate(kinds)], drafts
+    return [(reader.of_layer(index).branch(kind, index),) for index, kind in enumerate(kinds)], drafts
 
 
 def _require_depth(reader: ConfigReader, kinds: list[str]) -> None:

@@ -1,6 +1,6 @@
 """The keys of a Hugging Face `config.json` that shape every model. Each type of layer declares its own further ones."""
 
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field
 
@@ -36,6 +36,8 @@ class Config(ConfigKeys):
     mlp_bias: bool = False
     enable_moe_block: bool = False
     """Gemma 4's experts run beside its dense feed-forward, which therefore counts as a shared expert."""
+    per_layer_config: dict[int, dict[str, Any]] | None = None
+    """The keys in which single layers differ from the rest, by their depth."""
     num_nextn_predict_layers: Annotated[int, Field(ge=0, le=MAX_LAYERS, strict=True), _WHOLE] = Field(
         default=0,
         validation_alias=AliasChoices("num_nextn_predict_layers", "num_mtp_modules", "mtp_num_hidden_layers"),

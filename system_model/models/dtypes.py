@@ -1,7 +1,15 @@
 """How weights and the KV cache are stored, and which tensor core mode multiplies them."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
+
+
+class ScaleBlock(NamedTuple):
+    """The weights that share a scale, which engines keep on one GPU."""
+
+    inputs: int = 1
+    outputs: int = 1
 
 
 class Dtype(NamedTuple):
@@ -12,23 +20,29 @@ class Dtype(NamedTuple):
     """The tensor core's mode, as `blocks.json` names it."""
     input_bytes: float
     """The bytes of each activation that is multiplied with it."""
+    block: ScaleBlock = ScaleBlock()
 
 
 BF16 = Dtype("bf16", 2, "16bit", 2)
 FP8 = Dtype("fp8", 1, "fp8", 1)
-NVFP4 = Dtype("nvfp4", 1 / 2 + 1 / 16, "fp4", 1 / 2 + 1 / 16)
+NVFP4 = Dtype("nvfp4", 1 / 2 + 1 / 16, "fp4", 1 / 2 + 1 / 16, ScaleBlock(16))
 
+# Engines pad a slice of an MX matrix to whole blocks, so no layout cuts those.
 DTYPES = {
     dtype.name: dtype
     for dtype in (
         BF16,
         FP8,
         NVFP4,
-        Dtype("fp8_block", 1 + 4 / 128**2, "fp8", 1 + 4 / 128),
+        Dtype("fp8_block", 1 + 4 / 128**2, "fp8", 1 + 4 / 128, ScaleBlock(128, 128)),
         Dtype("mxfp8", 1 + 1 / 32, "fp8", 1 + 1 / 32),
         Dtype("w4a8_mxfp4_mxfp8", 1 / 2 + 1 / 32, "fp8", 1 + 1 / 32),
         Dtype("w4a16_mxfp4", 1 / 2 + 1 / 32, "16bit", 2),
-        Dtype("int4_wo", 1 / 2 + 2 / 32, "16bit", 2),
+        Dtype("w4a16_nvfp4", NVFP4.element_bytes, "16bit", 2, NVFP4.block),
+        Dtype("int4_wo", 1 / 2 + 2 / 32, "16bit", 2, ScaleBlock(32)),
+        Dtype("w4a8_int4_fp8", 1 / 2 + 2 / 128, "fp8", 1, ScaleBlock(128)),
+        # No block computes INT8, so it is priced at FP8's rate.
+        Dtype("int8", 1, "fp8", 1),
     )
 }
 KV_DTYPES = {dtype.name: dtype for dtype in (BF16, FP8)}
@@ -38,8 +52,17 @@ FP32_BYTES = 4
 
 @dataclass(frozen=True)
 class Precision:
-    """Embeddings, norms, routers and the output head stay BF16, as does what a checkpoint leaves unquantised."""
+    """Embeddings, norms and routers stay BF16, as does what a checkpoint leaves unquantised."""
 
     weights: Dtype
     experts: Dtype
     kv: Dtype
+    own_weights: Mapping[Dtype, Dtype] = field(default_factory=dict)
+    own_experts: Mapping[Dtype, Dtype] = field(default_factory=dict)
+    """How each of a checkpoint's formats is run. The matrices of any other take `weights` or `experts`."""
+
+    def run_dtype(self, stored: Dtype | None, *, routed: bool = False) -> Dtype:
+        if stored == BF16:
+            return BF16
+        own, other = (self.own_experts, self.experts) if routed else (self.own_weights, self.weights)
+        return own.get(stored, other) if stored else other

@@ -140,7 +140,6 @@ _TELLTALE_KEYS = {
     "mamba_dt_rank": "Mamba-1 layers",
     "linear_attn_config": "linear attention with channel-wise decay",
     "swa_num_key_value_heads": "windowed layers with heads of their own shape",
-    "per_layer_config": "layers with settings of their own (per_layer_config)",
 }
 
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from math import ceil
 
-from .dtypes import Dtype
-from .sublayer import Sublayer
+from .dtypes import BF16, Dtype
+from .sublayer import ROUTED, Sublayer
 
 Layer = tuple[Sublayer, ...]
 
@@ -20,12 +20,15 @@ class Model:
     layers: tuple[Layer, ...]
     max_context: int | None = None
     notes: tuple[str, ...] = ()
-    """What the checkpoint holds beyond these layers."""
+    """What the checkpoint holds beyond these layers, and what of it was ignored."""
     draft_layers: tuple[Layer, ...] = ()
     """Multi-token prediction, a module each. They are counted apart from `layers`."""
     checkpoint_dtype: Dtype | None = None
-    """What the checkpoint's weights are quantised to, if they are."""
+    """The format that holds most of the checkpoint's quantised weights, if its config names a quantisation."""
     checkpoint_kv: Dtype | None = None
+    stored_head: Dtype = BF16
+    engine_picks_inputs: bool = False
+    """The checkpoint has MXFP4 weights, and says nothing of the activations."""
 
     @cached_property
     def sublayers(self) -> Counter[Sublayer]:
@@ -43,6 +46,15 @@ class Model:
         embeddings = (1 if self.tied_embeddings else 2) * self.vocabulary * self.hidden
         layers = sum(count * sublayer.params(active=active) for sublayer, count in self.sublayers.items())
         return embeddings + layers + self.hidden
+
+    def stored_params(self, *, routed: bool) -> Counter[Dtype | None]:
+        """The parameters of the routed experts, or of the layers' other matrices, by their dtype in the checkpoint."""
+        params: Counter[Dtype | None] = Counter()
+        for sublayer, count in self.sublayers.items():
+            dense = {name: matrix.inputs * matrix.outputs for name, matrix in sublayer.matrices().items()}
+            for name, size in ({ROUTED: sublayer.routed_params()} if routed else dense).items():
+                params[sublayer.stored_dtype(name)] += count * size
+        return +params
 
     def draft_params(self) -> int:
         """A module also joins a hidden state to an embedding, with three norms. It borrows both tables."""

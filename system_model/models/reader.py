@@ -12,6 +12,8 @@ from .sublayer import Sublayer
 LayerReader = Callable[["ConfigReader", int], Sublayer]
 """Reads one branch of the layer at this depth."""
 
+_WHOLE_MODEL_KEYS = ("skip", "hidden_size", "vocab_size", "num_hidden_layers", "layer_types", "enable_moe_block")
+
 
 @dataclass(frozen=True)
 class Family:
@@ -57,6 +59,15 @@ class ConfigReader:
         if schema not in self._checked:
             self._checked[schema] = validate(schema, self.document, self._source)
         return self._checked[schema]
+
+    def of_layer(self, index: int) -> "ConfigReader":
+        """The config as the layer at this depth sees it."""
+        own = (self.config.per_layer_config or {}).get(index)
+        if not own:
+            return self
+        if refused := [key for key in _WHOLE_MODEL_KEYS if own.get(key) not in (None, [], self.document.get(key))]:
+            raise self.refusal(f"a layer with its own {refused[0]} (per_layer_config) is not modelled")
+        return ConfigReader(self.family, {**self.document, **own}, f"{self._source}: per_layer_config.{index}")
 
     def branch(self, layer_type: str, index: int) -> Sublayer:
         if layer_type not in self.family.layer_types:

@@ -1,6 +1,7 @@
 """What every type of layer provides: its shapes, and how they split over GPUs. No timing lives here."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple, Self
 
@@ -41,13 +42,15 @@ class Sublayer(ABC):
 
     checkpoint_modules: ClassVar[tuple[str, ...]]
     checkpoint_names: ClassVar[dict[str, tuple[str, ...]]]
-    """How checkpoints spell this branch's module, and inside it each matrix, when they list what is unquantised."""
+    """How checkpoints spell this branch's module, and inside it each matrix, when they list what is quantised."""
+    fused_names: ClassVar[dict[str, tuple[tuple[str, ...], ...]]] = {}
+    """The spellings of each further part that a checkpoint stores apart, and an engine fuses into that matrix."""
 
     hidden: int
     small_params: int = field(default=0, kw_only=True)
     """Further norms, biases and sinks: counted, but too small to time or to split."""
-    kept_bf16: frozenset[str] = field(default=frozenset(), kw_only=True)
-    """The matrices, and ROUTED, that the checkpoint leaves unquantised."""
+    stored: tuple[tuple[str, Dtype | None], ...] = field(default=(), kw_only=True)
+    """The checkpoint's dtype for each matrix, and for ROUTED. It is None where no known quantisation decides it."""
 
     def __init_subclass__(cls) -> None:
         if not (hasattr(cls, "checkpoint_modules") and hasattr(cls, "checkpoint_names")):
@@ -80,10 +83,23 @@ class Sublayer(ABC):
     def cache_bytes(self, context: int, kv: Dtype) -> float:
         return self.kv_elements(context) * kv.element_bytes + self.fixed_format_bytes(context)
 
+    def checkpoint_parts(self, experts: Collection[int]) -> dict[str, list[list[str]]]:
+        """For each matrix, the spellings of each of its parts. `experts` are those that a checkpoint names."""
+        return {name: self._spell(name) for name in self.matrices() if name in self.checkpoint_names}
+
+    def _spell(self, matrix: str) -> list[list[str]]:
+        parts = (self.checkpoint_names[matrix], *self.fused_names.get(matrix, ()))
+        return [[f"{module}.{name}" for module in self.checkpoint_modules for name in part] for part in parts]
+
+    def unfused_matrices(self) -> Iterator[tuple[str, Matrix]]:
+        """The shapes that a checkpoint scales in blocks, each with the name of the matrix that it is part of."""
+        yield from self.matrices().items()
+
+    def stored_dtype(self, name: str) -> Dtype | None:
+        return next((dtype for matrix, dtype in self.stored if matrix == name), None)
+
     def dtype(self, name: str, precision: Precision) -> Dtype:
-        if name in self.kept_bf16:
-            return BF16
-        return precision.experts if name == ROUTED else precision.weights
+        return precision.run_dtype(self.stored_dtype(name), routed=name == ROUTED)
 
     def matrix_params(self) -> int:
         return sum(inputs * outputs for inputs, outputs in self.matrices().values())

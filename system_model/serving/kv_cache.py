@@ -6,11 +6,10 @@ from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from math import ceil
 
-from ..constants.assumed_serving import PAGE_TOKENS, PREFILL_CHUNK_TOKENS
+from ..constants.assumed_serving import PAGE_TOKENS
 from ..costs.numbers import ceil_div
 from ..forward.worker import Worker
 from ..workloads.session import PREFIX_BLOCK_TOKENS
-from ..workloads.workload import Workload
 
 BLOCK_PAGES = PREFIX_BLOCK_TOKENS // PAGE_TOKENS
 _MOST_CACHED_LENGTHS = 1 << 15
@@ -24,9 +23,7 @@ class Paging:
     """
 
     def __init__(self, worker: Worker) -> None:
-        def cache_bytes(tokens: int) -> float:
-            return worker.memory(Workload(tokens, 0, 1)).kv_cache
-
+        cache_bytes = worker.sequence_bytes
         growth_bytes = cache_bytes(_BEYOND_ANY_WINDOW_TOKENS + PAGE_TOKENS) - cache_bytes(_BEYOND_ANY_WINDOW_TOKENS)
         self.shares_prefixes = growth_bytes > 0
         self.page_bytes = growth_bytes or cache_bytes(PAGE_TOKENS) or 1
@@ -37,8 +34,7 @@ class Paging:
 
         # Every step asks this of every sequence.
         self.pages = lru_cache(_MOST_CACHED_LENGTHS)(lambda tokens: pages_of_spans(ceil_div(tokens, PAGE_TOKENS)))
-        weights, _, activations = worker.memory(Workload(PREFILL_CHUNK_TOKENS, 0, 1))
-        self.capacity_pages = max(int((worker.device.usable_memory_bytes - weights - activations) / self.page_bytes), 0)
+        self.capacity_pages = max(int(worker.filled_memory(_BEYOND_ANY_WINDOW_TOKENS).kv_cache / self.page_bytes), 0)
 
 
 class Tier:

@@ -6,10 +6,12 @@ from statistics import fmean
 from typing import NamedTuple
 
 from ..constants.assumed_serving import HIGHEST_POOL_LOAD
+from ..constants.fitted_engines import Engine
 from ..costs.device import Device
 from ..forward.worker import Worker
 from ..inference.closed_loop import steady_state
-from ..inference.pools import decode_pool, prefill_pool
+from ..inference.phases import NO_SPECULATION, price_decode
+from ..inference.pools import prefill_pool
 from ..inference.search_space import candidate_loads, candidate_workers, does_not_fit
 from ..models.dtypes import Precision
 from ..models.model import Model
@@ -35,7 +37,7 @@ def demand_of(sessions: Sequence[Session], max_context: float) -> Demand:
 
 
 def choose_worker(
-    model: Model, device: Device, precision: Precision, role: str, gpus: int, demand: Demand, engine: str
+    model: Model, device: Device, precision: Precision, role: str, gpus: int, demand: Demand
 ) -> Worker:
     """The quickest layout that keeps up with the mean demand or, if none does, the one that serves the most."""
     candidates = candidate_workers(model, device, precision, gpus, demand.longest, 0)
@@ -49,13 +51,13 @@ def choose_worker(
         copies, most_per_s = gpus // worker.layout.gpus, 0.0
         wanted_per_s = demand.requests_per_s / copies / HIGHEST_POOL_LOAD
         if role == "prefill":
-            pool = prefill_pool(worker, demand.isl, engine)
+            pool = prefill_pool(worker, demand.isl)
             latency_s, most_per_s = pool.latency_s, pool.requests_per_s
             if most_per_s >= wanted_per_s:
                 return -inf, latency_s / (1 - HIGHEST_POOL_LOAD * wanted_per_s / most_per_s)
             return -most_per_s * copies, latency_s
         for load in candidate_loads(worker, demand.isl, demand.osl):
-            latency_s = _latency_s(worker, load, role, engine)
+            latency_s = _latency_s(worker, load, role)
             most_per_s = max(most_per_s, load.concurrency / latency_s)
             if most_per_s >= wanted_per_s or load.concurrency * copies >= demand.sessions:
                 return -inf, latency_s
@@ -64,8 +66,9 @@ def choose_worker(
     return min(candidates, key=merit)
 
 
-def _latency_s(worker: Worker, load: Workload, role: str, engine: str) -> float:
+def _latency_s(worker: Worker, load: Workload, role: str) -> float:
     if role == "decode":
-        return load.osl * decode_pool(worker, load, engine).tpot_s
-    state = steady_state(worker, load, engine)
+        decode, _ = price_decode(worker, load.concurrency, load.isl + load.osl / 2 - 1, NO_SPECULATION)
+        return load.osl * decode.step_s(worker.device.engine_constants(Engine))
+    state = steady_state(worker, load)
     return state.ttft_s + (load.osl - 1) * state.tpot_s

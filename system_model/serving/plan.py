@@ -7,6 +7,7 @@ from math import ceil
 from ...common.errors import InputError
 from ..constants.assumed_serving import HOST_KV_SHARE, PCIE_GB_PER_S
 from ..constants.calibration_file import Calibration
+from ..constants.engine_defaults import DECODE_POOL_PREEMPTION, PREEMPTION
 from ..constants.fitted_engines import Arrivals, Engine, Handover
 from ..costs.device import Device, Link
 from ..forward.layout import ParallelDegrees
@@ -34,6 +35,8 @@ class Pool:
     pricer: StepPricer
     paging: Paging
     settings: ServingSettings
+    preemption: str
+    """The setting, or else the engine's own."""
     waited_steps: float
     tokens_per_step: float
     links: dict[str, Link]
@@ -81,7 +84,7 @@ class Planner:
         if any(degrees):
             worker = place(self.model, device, self.precision, Workload(1, 1, 1), degrees)
         else:
-            worker = choose_worker(self.model, device, self.precision, role, gpus, self.demand, self.engine)
+            worker = choose_worker(self.model, device, self.precision, role, gpus, self.demand)
         if worker.layout.gpus > gpus:
             raise InputError(f"a worker of {worker.layout} is larger than its pool of {gpus}")
         if self.settings.power_cap_w is not None and self.settings.power_cap_w <= idle_w(parts):
@@ -97,6 +100,7 @@ class Planner:
             cpu_gb = 1e3 * parts.cpu.memory_tb * (parts.rack.cpus or 0) if parts.cpu else 0
             host_gb = HOST_KV_SHARE * cpu_gb / (parts.rack.gpus + (parts.rack.prefill_gpus or 0))
         workers = gpus // worker.layout.gpus
+        own_preemption = DECODE_POOL_PREEMPTION if role == "decode" else PREEMPTION
         return Pool(
             role=role,
             system=system,
@@ -105,6 +109,7 @@ class Planner:
             pricer=StepPricer(worker_at, parts, constants, self.speculation, self.settings.power_cap_w, duty),
             paging=paging,
             settings=self.settings,
+            preemption=self.settings.preemption or own_preemption[self.engine],
             waited_steps=self.calibration.get(Arrivals, self.engine).waited_steps,
             tokens_per_step=self.speculation.tokens_per_step,
             links=self._links(system, device),

@@ -50,6 +50,7 @@ class Server:
         """The energy above idle, for each field of `Draw`."""
         self._new_prompts: list[tuple[Rank, SequenceState]] = []
         self._lagging: deque[_Lagging] = deque()
+        self._preempts = pool.preemption != "none"
         self._step_count = 0
         self._prefill_by_step: int | None = None
         self._woken = self._env.event()
@@ -105,8 +106,8 @@ class Server:
         lagging_steps = self._queue_prompts()
         for rank in self.ranks:
             # Running sequences get their next page before any new one is admitted.
-            growth = self._make_room(rank) if rank.decoding else 0
-            while rank.waiting and self._admit(rank, max(growth, len(rank.decoding))):
+            spare_pages = max(self._make_room(rank), len(rank.decoding)) if rank.decoding and self._preempts else 0
+            while rank.waiting and self._admit(rank, spare_pages):
                 rank.waiting.popleft()
         steps = self._steps_before_prefill()
         if steps <= 0:
@@ -115,7 +116,7 @@ class Server:
         for rank in self.ranks:
             if rank.decoding and steps > 1:
                 steps = min(steps, *(each.request.output_tokens - each.generated_tokens for each in rank.decoding))
-                while steps > 1 and self._growth(rank, steps) > rank.cache.available_pages:
+                while steps > 1 and self._preempts and self._growth(rank, steps) > rank.cache.available_pages:
                     steps //= 2
         return steps, []
 
@@ -157,7 +158,7 @@ class Server:
             allocation = rank.held.pop(sequence)
             rank.cache.release(allocation)
             sequence.preemptions += 1
-            if swapped := rank.cache.host.swap_out(allocation.pages):
+            if swapped := self.pool.preemption == "swap" and rank.cache.host.swap_out(allocation.pages):
                 transfer(self._env.now, (rank.pipes["host"], allocation.pages * self.pool.paging.page_bytes))
                 self._ledger.swaps += 1
             else:
@@ -179,7 +180,10 @@ class Server:
         # A prompt's last token is always computed, since it gives the next.
         reusable = sequence.blocks[: (sequence.context - 1) // PREFIX_BLOCK_TOKENS] if needs_prefill else ()
         resident = cache.resident(reusable)
-        allocation = cache.admit(pool.paging.pages(sequence.context + 1), reusable[:resident], spare_pages)
+        tokens = sequence.context + 1
+        if not self._preempts and pool.role != "prefill":  # it is admitted only with the pages to finish
+            tokens = sequence.request.input_tokens + sequence.request.output_tokens
+        allocation = cache.admit(pool.paging.pages(tokens), reusable[:resident], spare_pages)
         if allocation is None:
             return False
         rank.held[sequence] = allocation

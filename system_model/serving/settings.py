@@ -5,6 +5,7 @@ from typing import Annotated
 from ...common.options import AMOUNT, COUNT, POSITIVE_AMOUNT, Option, OptionGroup
 
 ROUTERS = ("prefix", "least-loaded", "round-robin", "random")
+PREEMPTIONS = ("none", "recompute", "swap")
 KV_LINKS = ("auto", "nvlink", "pcie", "network")
 
 
@@ -13,6 +14,9 @@ class ServingSettings(OptionGroup):
     max_context: Annotated[int | None, Option("Longer requests are rejected. Default: the model's.", COUNT)] = None
     router: Annotated[str, Option("Chooses a rank for each request.", choices=ROUTERS)] = "prefix"
     prefix_reuse: Annotated[bool, Option("Keep and share the cache of common prefixes.")] = True
+    preemption: Annotated[
+        str | None, Option("What happens when the KV cache runs out. Default: the engine's own.", choices=PREEMPTIONS)
+    ] = None
     kv_link: Annotated[str, Option("The link between the pools.", choices=KV_LINKS)] = "auto"
     kv_link_gb_per_s: Annotated[
         float | None, Option("That link's rate for each GPU, in place of the system's.", POSITIVE_AMOUNT)

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ..constants.assumed_training import GRADIENT_BYTES, OPTIMISER_BYTES, WEIGHT_BYTES
+from ..constants.assumed_training import GRADIENT_BYTES, OPTIMISER_BYTES, USABLE_MEMORY_SHARE, WEIGHT_BYTES
 from ..models.dtypes import ACTIVATION_BYTES
 from ..models.layers.experts import MixtureOfExperts
 from ..models.sublayer import Matrix, Sublayer
@@ -26,8 +26,12 @@ def memory(job: Job) -> Memory:
     return Memory(held * WEIGHT_BYTES, held * GRADIENT_BYTES, job.optimised_params * OPTIMISER_BYTES, _activations(job))
 
 
+def usable_bytes(job: Job) -> float:
+    return job.device.memory_bytes * USABLE_MEMORY_SHARE
+
+
 def fits(job: Job) -> bool:
-    return sum(memory(job)) <= job.device.usable_memory_bytes
+    return sum(memory(job)) <= usable_bytes(job)
 
 
 def _activations(job: Job) -> float:

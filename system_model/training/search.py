@@ -18,7 +18,7 @@ from ..constants.search import (
 )
 from ..models.layers.experts import MixtureOfExperts
 from .job import Job, Layout
-from .memory import fits, memory
+from .memory import fits, memory, usable_bytes
 from .schedule import Totals, price_job, schedule
 
 
@@ -119,6 +119,6 @@ def _too_large(job: Job) -> InputError:
     parts = ", ".join(f"{name} {size / 1e9:,.0f}" for name, size in held._asdict().items())
     return InputError(
         f"{job.model.name} does not fit: at best, on {job.layout} with recompute {job.layout.recompute}, a GPU needs "
-        f"{sum(held) / 1e9:,.0f} GB ({parts}) and can use {job.device.usable_memory_bytes / 1e9:,.0f}; "
+        f"{sum(held) / 1e9:,.0f} GB ({parts}) and can use {usable_bytes(job) / 1e9:,.0f}; "
         "add GPUs, or split the model further"
     )

@@ -66,7 +66,7 @@ def _operations(job: Job, layer: Sublayer) -> list[Operation]:
     """Training computes in the job's dtype whatever a checkpoint left unquantised, and attends in BF16."""
     layout, sequences = job.layout, job.layout.micro_batch
     precision = Precision(job.dtype, job.dtype, BF16)
-    shard = Shard(replace(layer, kept_bf16=frozenset()), job.split, precision, exchanges_tokens=layout.ep > 1)
+    shard = Shard(replace(layer, stored=()), job.split, precision, exchanges_tokens=layout.ep > 1)
     # The matmuls see this GPU's part of each sequence. Attention sees them whole, and CP then splits it evenly.
     batch = Batch(sequences, sequences, job.seq, 0)
     load = Load((batch,), job.tokens, all_tokens=job.tokens / layout.tp * layout.ep, sampled=job.tokens)

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from copy import copy
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Annotated, Any, ClassVar, Generic, TypeVar
@@ -15,10 +16,11 @@ from ....common.blocks_file import BlocksFile
 from ...constants.calibration_file import Calibration, FittedT, Slot
 from ...constants.fitted import Fitted
 from ...costs.device import Device
+from ...costs.settings import DEFAULT_SETTINGS, DeviceSettings
 from ...hardware.catalog import load_system
 from ...hardware.schema import System
 from ...models.catalog import load_model
-from ...models.model import Model
+from ...models.model import Model, context_notes
 
 Count = Annotated[int, Field(ge=1, le=10**13)]
 CountOrZero = Annotated[int, Field(ge=0, le=10**13)]
@@ -36,6 +38,11 @@ class Row(BaseModel):
 
     gpu: str
 
+    @property
+    def undefined(self) -> tuple[str, ...]:
+        """The measured columns that have no meaning in this row."""
+        return ()
+
 
 RowT = TypeVar("RowT", bound=Row)
 
@@ -44,14 +51,21 @@ Predictor = Callable[[Calibration], np.ndarray]
 
 
 class Context:
-    """Finds a row's hardware and model, once each."""
+    """Finds a row's hardware and model, once each, and gathers what there is to say of the models."""
 
-    def __init__(self, calibration: Calibration, models: Path | None = None, blocks: BlocksFile | None = None) -> None:
-        self.calibration = calibration
-        self._folder, self._blocks = models, blocks
-        self._systems: dict[str, System] = {}
-        self._devices: dict[str, Device] = {}
+    def __init__(
+        self,
+        calibration: Calibration,
+        models: Path | None = None,
+        blocks: BlocksFile | None = None,
+        settings: DeviceSettings = DEFAULT_SETTINGS,
+    ) -> None:
+        self.calibration, self.blocks, self.systems = calibration, blocks, dict[str, System]()
+        self._folder, self._settings = models, settings
+        self._devices: dict[tuple[str, str], Device] = {}
         self._models: dict[str, Model] = {}
+        self._notes: dict[str, None] = {}
+        self._longest: dict[str, tuple[Model, int]] = {}
 
     def with_calibration(self, calibration: Calibration) -> "Context":
         other = copy(self)
@@ -59,20 +73,32 @@ class Context:
         return other
 
     def system(self, gpu: str) -> System:
-        if gpu not in self._systems:
-            self._systems[gpu] = load_system(_SYSTEM_OF_GPU.get(gpu.lower(), gpu))
-        return self._systems[gpu]
+        if gpu not in self.systems:
+            self.systems[gpu] = load_system(_SYSTEM_OF_GPU.get(gpu.lower(), gpu))
+        return self.systems[gpu]
 
-    def device(self, gpu: str, calibration: Calibration | None = None) -> Device:
-        if gpu not in self._devices:
-            self._devices[gpu] = Device(self.system(gpu), self._blocks, self.calibration)
-        return self._devices[gpu].with_calibration(calibration or self.calibration)
+    def device(self, gpu: str, calibration: Calibration | None = None, engine: str = DEFAULT_SETTINGS.engine) -> Device:
+        if (gpu, engine) not in self._devices:
+            settings = replace(self._settings, engine=engine)
+            self._devices[gpu, engine] = Device(self.system(gpu), self.blocks, self.calibration, settings)
+        return self._devices[gpu, engine].with_calibration(calibration or self.calibration)
 
     def model(self, name: str) -> Model:
         if name not in self._models:
             folder = self._folder and self._folder / name.replace("/", "--")
-            self._models[name] = load_model(folder if folder and folder.is_dir() else name)
+            self._models[name] = model = load_model(folder if folder and folder.is_dir() else name)
+            self.note(model, *model.notes)
         return self._models[name]
+
+    def note(self, model: Model, *notes: str) -> None:
+        self._notes |= {f"{model.name}: {note}": None for note in notes if note}
+
+    def saw_context(self, model: Model, tokens: int) -> None:
+        self._longest[model.name] = model, max(tokens, self._longest.get(model.name, (model, 0))[1])
+
+    def model_notes(self) -> list[str]:
+        too_long = (f"{name}: {note}" for name, longest in self._longest.items() for note in context_notes(*longest))
+        return sorted([*self._notes, *too_long], key=lambda note: note.partition(": ")[0])
 
 
 class TableKind(ABC, Generic[RowT]):

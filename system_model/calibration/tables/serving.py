@@ -15,11 +15,12 @@ from ...constants.fitted_engines import Arrivals, Engine, Handover
 from ...constants.fitting import TTFT_WEIGHT
 from ...forward.layout import ParallelDegrees
 from ...forward.placement import build_worker
-from ...forward.precision import choose_precision
+from ...forward.precision import choose_precision, precision_notes
 from ...forward.worker import Worker
 from ...inference.closed_loop import loop_latency, price_loop
 from ...inference.phases import Decode, Prefill, decode_step, mean_lengths, prefill_step, price_prefill
 from ...inference.pools import decode_rates, join_pools, prefill_rates, price_decode_worker
+from ...inference.stacking import stack
 from ...workloads.batch import Batch
 from ...workloads.workload import Workload
 from .kind import Context, Count, CountOrZero, Predictor, Row, TableKind
@@ -34,12 +35,25 @@ class EngineRow(Row):
     moe_dtype: str | None = None
     kv_dtype: str | None = None
 
+    @property
+    @abstractmethod
+    def context(self) -> int:
+        """The longest that a sequence grows."""
+
 
 class LoopRow(EngineRow):
     isl: Count
     osl: Count
     concurrency: Count
     length_spread: Annotated[float, Field(ge=0, le=1)] = 0
+
+    @property
+    def context(self) -> int:
+        return self.isl + self.osl
+
+    @property
+    def undefined(self) -> tuple[str, ...]:
+        return ("tpot_ms",) if self.osl == 1 else ()
 
 
 class AggregatedRow(LoopRow):
@@ -76,6 +90,10 @@ class PassRow(EngineRow):
     new_tokens: Count
     past_kv_tokens: CountOrZero
 
+    @property
+    def context(self) -> int:
+        return self.past_kv_tokens + self.new_tokens
+
 
 EngineRowT = TypeVar("EngineRowT", bound=EngineRow)
 
@@ -89,10 +107,10 @@ class _Workers:
 
     def of(self, row: EngineRow, pool: str = "") -> Worker:
         degrees = [getattr(row, pool + name, 1) for name in ("tp", "pp", "attn_dp", "moe_tp", "moe_ep")]
-        key = (row.gpu, row.model, row.gemm_dtype, row.moe_dtype, row.kv_dtype, *degrees)
+        key = (row.gpu, row.engine, row.model, row.gemm_dtype, row.moe_dtype, row.kv_dtype, *degrees)
         if key not in self._built:
             tp, pp, attn_dp, moe_tp, ep = degrees
-            model, device = self._context.model(row.model), self._context.device(row.gpu)
+            model, device = self._context.model(row.model), self._context.device(row.gpu, engine=row.engine)
             precision = choose_precision(model, device, row.gemm_dtype, row.moe_dtype, row.kv_dtype)
             if not model.has_experts:
                 ep = 1
@@ -100,7 +118,9 @@ class _Workers:
                 ep = max(tp * attn_dp // moe_tp, 1)
             elif moe_tp and moe_tp * ep != tp * attn_dp:
                 raise InputError(f"moe_tp x moe_ep = {moe_tp} x {ep} must equal tp x attn_dp = {tp} x {attn_dp}")
-            self._built[key] = build_worker(model, device, precision, ParallelDegrees(tp, pp, attn_dp, ep))
+            self._built[key] = worker = build_worker(model, device, precision, ParallelDegrees(tp, pp, attn_dp, ep))
+            self._context.note(model, *precision_notes(model, device, precision), worker.cut_scale_blocks)
+        self._context.saw_context(self._built[key].model, row.context)
         return self._built[key]
 
 
@@ -119,7 +139,7 @@ class _EngineKind(TableKind[EngineRowT]):
         workers, places = _Workers(context), defaultdict(list)
         for index, row in enumerate(rows):
             places[row.engine, getattr(row, "phase", "")].append(index)
-        batches = [(np.array(at), _stack([self.price(rows[n], workers) for n in at])) for at in places.values()]
+        batches = [(np.array(at), stack([self.price(rows[n], workers) for n in at])) for at in places.values()]
 
         def predict(calibration: Calibration) -> np.ndarray:
             seconds = np.empty((len(rows), len(self.measured)))
@@ -133,13 +153,6 @@ class _EngineKind(TableKind[EngineRowT]):
         return tuple(value for name, value in vars(row).items() if name not in ("concurrency", "decode_batch", "batch"))
 
 
-def _stack(items: Sequence[Any]) -> Any:
-    """Tuples of numbers become one tuple, of the same type, of arrays."""
-    if not isinstance(first := items[0], tuple):
-        return np.array(items, float)
-    return tuple.__new__(type(first), [_stack(column) for column in zip(*items, strict=True)])
-
-
 class ServingAggregated(_EngineKind[AggregatedRow]):
     name = "serving_aggregated"
     row = AggregatedRow
@@ -148,14 +161,14 @@ class ServingAggregated(_EngineKind[AggregatedRow]):
 
     def price(self, row: AggregatedRow, workers: _Workers) -> tuple[Any, ...]:
         workload = Workload(row.isl, row.osl, row.concurrency)
-        return price_loop(workers.of(row), workload, row.engine, row.length_spread).loop
+        return price_loop(workers.of(row), workload, row.length_spread).loop
 
     def seconds(self, priced: Any, calibration: Calibration, like: AggregatedRow) -> Sequence[Any]:
         latency = loop_latency(priced, calibration.get(Engine, like.engine), calibration.get(Arrivals, like.engine))
         return latency.ttft_s, latency.tpot_s
 
     def weights(self, row: AggregatedRow) -> tuple[float, ...]:
-        return TTFT_WEIGHT, 1
+        return TTFT_WEIGHT, 0 if row.undefined else 1
 
 
 class ServingDisaggregated(_EngineKind[DisaggregatedRow]):
@@ -172,7 +185,7 @@ class ServingDisaggregated(_EngineKind[DisaggregatedRow]):
         prefill, _ = price_prefill(prefiller, isl, row.prefill_attn_dp, inf)
         gpus = prefiller.layout.gpus * row.prefill_workers + decoder.layout.gpus * row.decode_workers
         over_network = gpus > decoder.device.domain_gpus
-        steps, _ = price_decode_worker(decoder, workload, row.engine, row.length_spread, over_network=over_network)
+        steps, _ = price_decode_worker(decoder, workload, row.length_spread, over_network=over_network)
         counts = row.prefill_attn_dp, prefiller.layout.gpus, row.prefill_workers, row.decode_workers, row.concurrency
         return prefill, steps, *counts
 
@@ -184,7 +197,7 @@ class ServingDisaggregated(_EngineKind[DisaggregatedRow]):
         return joined.ttft_s, joined.tpot_s
 
     def weights(self, row: DisaggregatedRow) -> tuple[float, ...]:
-        return TTFT_WEIGHT, 1
+        return TTFT_WEIGHT, 0 if row.undefined else 1
 
 
 class ForwardPass(_EngineKind[PassRow]):

@@ -1,5 +1,6 @@
 """The mixture of experts."""
 
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import ceil
@@ -12,6 +13,13 @@ from ..config import ConfigKeys, Count, PerLayer, Size
 from ..reader import ConfigReader
 from ..sublayer import ROUTED, Matrix, Split, Sublayer, divide
 from .feed_forward import FeedForward, feed_forward_matrices, read_feed_forward
+
+# Each matrix of a routed expert: its usual name, Mixtral's, and that of all the experts' stacked in one tensor.
+_EXPERT_NAMES = (
+    ("up_proj", "w3", ".gate_up_proj"),
+    ("down_proj", "w2", ".down_proj"),
+    ("gate_proj", "w1", ".gate_up_proj"),
+)
 
 
 class ExpertsConfig(ConfigKeys):
@@ -62,8 +70,8 @@ class MixtureOfExperts(Sublayer):
         "down": ("shared_experts.down_proj", "shared_expert.down_proj"),
         "to_latent": ("fc1_latent_proj",),
         "from_latent": ("fc2_latent_proj",),
-        ROUTED: ("experts.0.up_proj",),
     }
+    fused_names: ClassVar = {"up": (("shared_experts.gate_proj", "shared_expert.gate_proj"),)}
 
     experts: int
     resident_experts: int
@@ -75,6 +83,8 @@ class MixtureOfExperts(Sublayer):
     latent: int = 0
     """If not 0, tokens are projected down to this size for the routed experts, and back."""
     expert_biases: bool = False
+    beside_dense: bool = False
+    """The shared expert is a dense feed-forward with its own name, and the routed ones stand beside it."""
 
     @property
     def expert_hidden(self) -> int:
@@ -99,6 +109,23 @@ class MixtureOfExperts(Sublayer):
             matrices["to_latent"] = Matrix(self.hidden, self.latent)
             matrices["from_latent"] = Matrix(self.latent, self.hidden)
         return matrices
+
+    def checkpoint_parts(self, experts: Collection[int]) -> dict[str, list[list[str]]]:
+        shared, modules = super().checkpoint_parts(experts), [f"{module}." for module in self.checkpoint_modules]
+        if self.beside_dense:
+            shared, modules = FeedForward(self.hidden, self.shared_width).checkpoint_parts(experts), ["", "moe."]
+        indices = sorted({0, self.experts - 1, *(index for index in experts if index < self.experts)})
+        routed = [
+            [f"{module}experts{name}" for module in modules for name in (f".{n}.{own}", f".{n}.{short}", stacked, "")]
+            for n in (indices if experts else [0])
+            for own, short, stacked in _EXPERT_NAMES[: 3 if self.gated else 2]
+        ]
+        return {name: parts if self.gated else parts[:1] for name, parts in shared.items()} | {ROUTED: routed}
+
+    def unfused_matrices(self) -> Iterator[tuple[str, Matrix]]:
+        yield from feed_forward_matrices(self.hidden, self.shared_width, gated=False).items()
+        for matrix in feed_forward_matrices(self.expert_hidden, self.width, gated=False).values():
+            yield ROUTED, matrix
 
     def unquantised_params(self) -> int:
         return super().unquantised_params() + self.experts * self.hidden
@@ -145,5 +172,6 @@ def read_experts(reader: ConfigReader, index: int) -> MixtureOfExperts:
         gated=family.gated,
         latent=keys.moe_latent_size or 0,
         expert_biases=family.expert_biases,
+        beside_dense=reader.config.enable_moe_block,
         small_params=small_params,
     )

@@ -1,5 +1,6 @@
 """The dense feed-forward layer."""
 
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
@@ -16,12 +17,19 @@ def feed_forward_matrices(hidden: int, width: int, gated: bool) -> dict[str, Mat
 class FeedForward(Sublayer):
     checkpoint_modules = ("mlp", "feed_forward", "block_sparse_moe", "mixer")
     checkpoint_names: ClassVar = {"up": ("up_proj", "gate_up_proj"), "down": ("down_proj",)}
+    fused_names: ClassVar = {"up": (("gate_proj", "gate_up_proj"),)}
 
     width: int
     gated: bool = True
 
     def matrices(self) -> dict[str, Matrix]:
         return feed_forward_matrices(self.hidden, self.width, self.gated)
+
+    def checkpoint_parts(self, experts: Collection[int]) -> dict[str, list[list[str]]]:
+        return {name: parts if self.gated else parts[:1] for name, parts in super().checkpoint_parts(experts).items()}
+
+    def unfused_matrices(self) -> Iterator[tuple[str, Matrix]]:
+        yield from feed_forward_matrices(self.hidden, self.width, gated=False).items()
 
     def shard(self, split: Split) -> Self:
         return replace(self, width=divide(self.width, "feed-forward columns", split.tp, "tp"))

@@ -1,5 +1,6 @@
 """Attention whose heads share keys and values in groups."""
 
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
@@ -26,6 +27,7 @@ class GroupedAttention(Sublayer):
 
     checkpoint_modules = ("self_attn", "mixer")
     checkpoint_names: ClassVar = {"qkv": ("q_proj", "qkv_proj"), "output": ("o_proj",)}
+    fused_names: ClassVar = {"qkv": (("k_proj", "qkv_proj"), ("v_proj", "qkv_proj"))}
 
     heads: int
     kv_heads: int
@@ -48,6 +50,15 @@ class GroupedAttention(Sublayer):
             "qkv": Matrix(self.hidden, (query_heads + kv_heads) * self.head_dim),
             "output": Matrix(self.heads * self.head_dim, self.hidden),
         }
+
+    def checkpoint_parts(self, experts: Collection[int]) -> dict[str, list[list[str]]]:
+        parts = super().checkpoint_parts(experts)
+        return parts | {"qkv": parts["qkv"][:2]} if self.values_from_keys else parts
+
+    def unfused_matrices(self) -> Iterator[tuple[str, Matrix]]:
+        yield "output", self.matrices()["output"]
+        for heads in (self.heads, self.kv_heads):
+            yield "qkv", Matrix(self.hidden, heads * self.head_dim)
 
     def kv_elements(self, context: int) -> int:
         return min(context, self.window or context) * 2 * self.kv_heads * self.head_dim

@@ -1,5 +1,6 @@
 """Multi-head latent attention, with or without an indexer."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Annotated, ClassVar, Literal, NamedTuple, Self
 
@@ -59,6 +60,7 @@ class LatentAttention(Sublayer):
         "index_query": ("indexer.wq_b",),
         "index_key": ("indexer.wk",),
     }
+    fused_names: ClassVar = {"down": (("q_a_proj",),)}
 
     heads: int
     q_rank: int
@@ -88,6 +90,9 @@ class LatentAttention(Sublayer):
             matrices["index_query"] = Matrix(self.q_rank or self.hidden, heads * head_dim)
             matrices["index_key"] = Matrix(self.hidden, head_dim + heads)  # with a weight for each head
         return matrices
+
+    def checkpoint_parts(self, experts: Collection[int]) -> dict[str, list[list[str]]]:
+        return {name: parts if self.q_rank else parts[:1] for name, parts in super().checkpoint_parts(experts).items()}
 
     def unquantised_params(self) -> int:
         return super().unquantised_params() + self.q_rank + self.kv_rank

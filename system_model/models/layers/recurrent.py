@@ -1,5 +1,6 @@
 """Layers that keep a state of fixed size: Mamba-2 and linear attention."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import ClassVar, Literal, Self
 
@@ -38,6 +39,7 @@ class Recurrent(Sublayer):
 
     checkpoint_modules = ("linear_attn", "mixer")
     checkpoint_names: ClassVar = {"input": ("in_proj", "in_proj_qkv", "in_proj_qkvz"), "output": ("out_proj",)}
+    fused_names: ClassVar = {"input": (("in_proj", "in_proj_z", "in_proj_qkvz"),)}
 
     heads: int
     head_dim: int
@@ -61,6 +63,11 @@ class Recurrent(Sublayer):
         # Each head has a rate of decay, and under the delta rule also a rate of writing.
         rates = 2 * self.heads if self.delta_rule else self.heads
         return {"input": Matrix(self.hidden, self.conv_channels + inner + rates), "output": Matrix(inner, self.hidden)}
+
+    def unfused_matrices(self) -> Iterator[tuple[str, Matrix]]:
+        yield "output", self.matrices()["output"]
+        for outputs in (self.heads * self.head_dim, self.groups * self.state_dim):
+            yield "input", Matrix(self.hidden, outputs)
 
     def unquantised_params(self) -> int:
         return super().unquantised_params() + self.conv_channels * self.conv_taps

@@ -1,0 +1,25 @@
+"""What each serving engine does with a GPU's memory unless it is told otherwise.
+
+The shares and the policies are read from vLLM 0.35 and SGLang 1.0. TensorRT-LLM's are its documented defaults.
+"""
+
+VLLM_MEMORY_SHARE = 0.92
+"""`gpu_memory_utilization`: the share of the device for the weights, the activations, the reserve and the cache."""
+TRTLLM_FREE_MEMORY_SHARE = 0.9
+"""`free_gpu_memory_fraction`: the cache's share of what is free once all else has been placed."""
+SGLANG_HEADROOM_GIB = 14
+"""What `mem_fraction_static` leaves for activations and graphs on a small GPU, whose prefill chunk is 8,192 tokens."""
+SGLANG_LARGE_HEADROOM_GIB = 26
+"""The same on a large GPU, whose chunk is twice as long. Either varies by a GiB with the layout, which is left out."""
+SGLANG_LARGE_GPU_GIB = 160
+"""From this size on, SGLang takes a GPU for a large one."""
+
+RESERVE_GIB = {"trtllm": (2, 4), "vllm": (2, 8), "sglang": (2, 3)}
+"""What the driver, communication buffers and CUDA graphs take, for a worker of one GPU and for one of several.
+
+vLLM's two and SGLang's second are each fitted to one logged cache size on H100. The others are assumed."""
+
+PREEMPTION = {"trtllm": "none", "vllm": "recompute", "sglang": "recompute"}
+"""TensorRT-LLM's `guaranteed_no_evict` admits only what can finish. The others drop the newest request's cache."""
+DECODE_POOL_PREEMPTION = PREEMPTION | {"sglang": "swap"}
+"""A decode worker of SGLang cannot prefill, so it moves a retracted request's cache to the host."""

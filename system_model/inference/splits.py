@@ -1,0 +1,96 @@
+"""Every decode pool that a sweep tries, as arrays, and the prefill pool and the load that suit each."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from ..constants.search import WORKER_COUNT_BITS
+from ..forward.layout import Layout
+from .batch_curve import BatchCurve
+from .pools import DecodePool, JoinedPools, PrefillPool, join_pools, user_limits
+from .stacking import stack
+
+
+class Limits(NamedTuple):
+    ttft_s: float
+    tpot_s: float
+
+    def met_by(self, joined: JoinedPools) -> np.ndarray:
+        return (joined.ttft_s <= self.ttft_s) & (joined.tpot_s <= self.tpot_s)
+
+
+class Decoder(NamedTuple):
+    layout: Layout
+    pool: DecodePool
+    """Its curve reaches the largest load that fits, and its cache arrives over NVLink."""
+    network_transfer_s: float
+
+
+class Splits(NamedTuple):
+    """An entry for each decoder, each of its loads, and each count of workers."""
+
+    decoder: np.ndarray
+    workers: np.ndarray
+    pool: DecodePool
+    """`running` is the most users that each worker may have."""
+    network_transfer_s: np.ndarray
+
+    @classmethod
+    def of(cls, decoders: Sequence[Decoder], gpus: int) -> Self:
+        entries = [
+            (index, count, load)
+            for index, (layout, pool, _) in enumerate(decoders)
+            for count in _worker_counts(gpus // layout.gpus)
+            for load in pool.curve.batches
+        ]
+        which, workers, loads = np.array(entries).T
+        pool = _take(stack([decoder.pool for decoder in decoders]), which)._replace(running=loads.astype(float))
+        return cls(which, workers.astype(float), pool, np.array([each.network_transfer_s for each in decoders])[which])
+
+    def where(self, chosen: np.ndarray) -> "Splits":
+        return Splits(self.decoder[chosen], self.workers[chosen], _take(self.pool, chosen), self.network_transfer_s[chosen])
+
+    def over_network(self) -> "Splits":
+        return self._replace(pool=self.pool._replace(transfer_s=self.network_transfer_s))
+
+    def fill(
+        self, prefill: PrefillPool, least: np.ndarray, most: np.ndarray, limits: Limits
+    ) -> tuple[np.ndarray, np.ndarray, JoinedPools]:
+        """The most prefill workers that keep the TPOT within its limit, each decode worker's users, and the result.
+
+        More of them always raise the throughput, and with it the decode workers' batch.
+        """
+        users, joined = self._load(prefill, most, limits.ttft_s)
+        too_slow = (joined.tpot_s > limits.tpot_s) & (self.pool.curve.tpots_s[0] <= limits.tpot_s)
+        low, high = np.where(too_slow, least, most), np.maximum(most - too_slow, least)
+        if not too_slow.any():
+            return most, users, joined
+        while (open_ := low < high).any():
+            middle = np.ceil((low + high) / 2)
+            is_quick = self.where(open_)._load(prefill, middle[open_], limits.ttft_s)[1].tpot_s <= limits.tpot_s
+            low[open_] = np.where(is_quick, middle[open_], low[open_])
+            high[open_] = np.where(is_quick, high[open_], middle[open_] - 1)
+        return low, *self._load(prefill, low, limits.ttft_s)
+
+    def _load(self, prefill: PrefillPool, counts: np.ndarray, max_ttft_s: float) -> tuple[np.ndarray, JoinedPools]:
+        """Users that would only lengthen the prefill pool's queue, or break the TTFT's limit, are left out."""
+        saturating, in_time = user_limits(prefill, counts, self.pool, self.workers, max_ttft_s)
+        users = np.minimum(np.ceil(saturating / self.workers), np.floor(in_time / self.workers))
+        users = np.clip(users, 1, self.pool.running)
+        pool = self.pool._replace(running=users)
+        return users, join_pools(prefill, counts, pool, self.workers, users * self.workers)
+
+
+def _take(pool: DecodePool, chosen: np.ndarray) -> DecodePool:
+    curve = BatchCurve(*(tuple(column[chosen] for column in columns) for columns in pool.curve))
+    return DecodePool(curve, pool.gpus[chosen], pool.running[chosen], pool.osl[chosen], pool.transfer_s[chosen])
+
+
+def _worker_counts(most: int) -> list[int]:
+    """Every small count, and large ones in steps that don't depend on `most`."""
+    counts, count = [], 1
+    while count <= most:
+        counts.append(count)
+        count += 1 << max(count.bit_length() - WORKER_COUNT_BITS, 0)
+    return counts

@@ -1,0 +1,80 @@
+"""Giving each matrix of a model the dtype in which its checkpoint stores it."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ..dtypes import BF16, Dtype
+from ..model import Layer, Model
+from ..sublayer import Sublayer
+from .scheme import EVERY_LAYER, ROUTED_EXPERTS, Scheme
+
+_HEAD = "lm_head"
+_NUMBER = re.compile(r"\d+")
+
+
+def with_stored_dtypes(model: Model, scheme: Scheme) -> Model:
+    finder, depth = _Finder(scheme), len(model.layers)
+    layers = tuple(finder.layer(layer, [f"layers.{index}"]) for index, layer in enumerate(model.layers))
+    drafts = tuple(
+        finder.layer(layer, [f"layers.{depth + index}", f"mtp.layers.{index}"])
+        for index, layer in enumerate(model.draft_layers)
+    )
+    head = BF16 if model.tied_embeddings else finder.dtype([_HEAD]) or BF16
+    notes = (*scheme.notes, *finder.notes(), *model.notes)
+    model = replace(model, checkpoint_kv=scheme.kv, engine_picks_inputs=scheme.engine_picks_inputs, notes=notes)
+    marked = replace(model, layers=layers, draft_layers=drafts, stored_head=head)
+    params = marked.stored_params(routed=False) + marked.stored_params(routed=True)
+    if params.keys() == {BF16}:
+        # A dtype that the user names then applies to every matrix, as in any unquantised model.
+        return replace(model, checkpoint_dtype=BF16)
+    return replace(marked, checkpoint_dtype=main_dtype(params))
+
+
+def main_dtype(params: Counter[Dtype | None]) -> Dtype | None:
+    """The quantised format that holds the most parameters."""
+    return next((dtype for dtype, _ in params.most_common() if dtype not in (BF16, None)), None)
+
+
+class _Finder:
+    """Looks modules up, and remembers what it could not honour."""
+
+    def __init__(self, scheme: Scheme) -> None:
+        self._scheme = scheme
+        self._used_targets = {EVERY_LAYER, ROUTED_EXPERTS}
+        self._disagreeing: list[str] = []
+        # A list that treats some experts differently names them, so its first and last are looked up.
+        entries = (*scheme.rules, *scheme.excluded.entries)
+        named = [int(n) for entry in entries for n in re.findall(r"experts\W+(\d{1,9})", entry)]
+        self._experts = {min(named), max(named)} if named else set()
+
+    def dtype(self, spellings: Sequence[str]) -> Dtype | None:
+        if (target := self._scheme.targets.find(spellings)) is None:
+            return BF16
+        self._used_targets.add(_NUMBER.sub("", target))
+        return BF16 if self._scheme.excluded.find(spellings) else self._scheme.rules[target].dtype
+
+    def layer(self, layer: Layer, names: list[str]) -> Layer:
+        return tuple(self._sublayer(sublayer, names) for sublayer in layer)
+
+    def _sublayer(self, sublayer: Sublayer, layer_names: list[str]) -> Sublayer:
+        stored = []
+        for matrix, parts in sublayer.checkpoint_parts(self._experts).items():
+            dtypes = [self.dtype([f"{layer}.{name}" for layer in layer_names for name in part]) for part in parts]
+            if len(set(dtypes)) > 1:
+                self._disagreeing.append(f"{layer_names[0]}.{parts[0][0]}")
+            stored.append((matrix, dtypes[0]))
+        return replace(sublayer, stored=tuple(stored))
+
+    def notes(self) -> list[str]:
+        notes = []
+        if self._disagreeing:
+            notes.append(
+                f"The checkpoint mixes formats within {len(self._disagreeing):,} matrices that engines fuse. "
+                f"Each takes the format of its first part, such as {self._disagreeing[0]}."
+            )
+        if unused := [target for target in self._scheme.rules if _NUMBER.sub("", target) not in self._used_targets]:
+            others = f" and {len(unused) - 1:,} more" if len(unused) > 1 else ""
+            notes.append(f"The checkpoint's target {unused[0]!r:.80}{others} decided the format of no matrix here.")
+        return notes
