@@ -50,6 +50,8 @@ def calibrate(arguments: dict[str, Any], as_json: bool) -> None:
 
 def _show_calibration(result: "CalibrateResult") -> None:
     _show_errors("Absolute error, " + ("cross-validated" if result.cross_validated else "of the fit"), result.errors)
+    for note in result.notes:
+        say(note)
     say(f"Wrote {result.output}" if result.output else "Add -o FILE to keep the calibration.")
 
 

@@ -54,7 +54,7 @@ def show_comparison(estimates: Sequence["Estimate"]) -> None:
                 f"{each.model} {each.dtype}",
                 f"{each.system}, {f'{each.gpus} GPUs in two pools' if each.pools else each.layout}",
                 f"{each.ttft_ms:,.1f}",
-                f"{each.tpot_ms:,.2f}",
+                "none" if each.tpot_ms is None else f"{each.tpot_ms:,.2f}",
                 f"{each.tokens_per_s_per_gpu:,.0f}",
             )
             for each, its_load in zip(estimates, loads, strict=True)
@@ -65,15 +65,19 @@ def show_comparison(estimates: Sequence["Estimate"]) -> None:
 
 
 def _show_estimate(result: "Estimate") -> None:
-    rows = []
+    rows, latencies = [], {"prefill": "TTFT ms"} | ({} if result.tpot_ms is None else {"decode": "TPOT ms"})
     for name in dict.fromkeys(key.partition(".")[2] for key in result.breakdown):
         row = [name]
-        for key in (f"prefill.{name}", f"decode.{name}"):
+        for key in (f"{phase}.{name}" for phase in latencies):
             row += [f"{result.breakdown.get(key, 0):,.4f}", result.bounds.get(key, "")]
         rows.append(row)
-    print_table("Where the time goes", ("", "TTFT ms", "bound", "TPOT ms", "bound"), rows)
+    print_table("Where the time goes", ("", *(name for each in latencies.values() for name in (each, "bound"))), rows)
     parts = ", ".join(f"{name} {size:,.1f}" for name, size in result.memory_gb.items())
-    say(f"Memory per GPU: {result.memory_gb_per_gpu:,.1f} GB ({parts}), KV in {result.kv_dtype}")
+    say(f"Memory per GPU: {result.memory_gb_per_gpu:,.1f} GB ({parts})")
+    say(
+        f"{result.engine} can use {result.usable_memory_gb_per_gpu:,.1f} GB, which gives each rank room for "
+        f"{result.kv_cache_tokens:,} tokens of KV in {result.kv_dtype}"
+    )
     say(f"Energy, from assumed constants: {result.joules_per_token:,.3g} J for each output token")
     if pools := result.pools:
         say(f"Decode pool: {pools.decode_workers} x {result.layout}")

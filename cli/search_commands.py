@@ -13,7 +13,7 @@ from .output import finish, print_table, say
 if TYPE_CHECKING:
     from ..system_model.commands.ablate import Ablation
     from ..system_model.commands.sweep import SweepResult
-    from ..system_model.inference.deployments import Point
+    from ..system_model.inference.frontier import Point
 
 app = typer.Typer()
 
@@ -29,6 +29,10 @@ def sweep(arguments: dict[str, Any], as_json: bool) -> None:
     finish(result, as_json, _show_sweep, passed=result.best is not None)
 
 
+def _figure(value: float | None, style: str) -> str:
+    return "none" if value is None else format(value, style)
+
+
 def _deployment(point: "Point") -> str:
     decode = f"{point.workers} x {point.layout} at {point.concurrency:,}"
     return f"{point.prefill_workers} x {point.prefill_layout} feed {decode}" if point.prefill_layout else decode
@@ -39,12 +43,19 @@ def _show_sweep(result: "SweepResult") -> None:
 
     if result.best is None or result.best_estimate is None:
         say(f"None of the {result.evaluated:,} deployments meets the latency limits.")
+        for note in result.notes:
+            say(note)
         return
     # Counting from the end keeps the best point.
     stride = ceil(len(result.frontier) / _SHOWN_POINTS)
     shown = list(reversed(result.frontier[::-stride]))
     rows = [
-        (_deployment(p), f"{p.tokens_per_s_per_user:,.1f}", f"{p.tokens_per_s_per_gpu:,.0f}", f"{p.ttft_ms:,.0f}")
+        (
+            _deployment(p),
+            _figure(p.tokens_per_s_per_user, ",.1f"),
+            f"{p.tokens_per_s_per_gpu:,.0f}",
+            f"{p.ttft_ms:,.0f}",
+        )
         for p in shown
     ]
     title = f"{result.model} {result.dtype} on {result.gpus:,} GPUs of {result.system}"
@@ -71,7 +82,8 @@ def ablate(arguments: dict[str, Any], as_json: bool) -> None:
 def _show_ablation(result: "Ablation") -> None:
     rack_commands.show_comparison([result.baseline])
     rows = [
-        (m.name, m.note, f"{m.ttft_ratio:.3f}", f"{m.tpot_ratio:.3f}") for m in (*result.mechanisms, result.together)
+        (m.name, m.note, f"{m.ttft_ratio:.3f}", _figure(m.tpot_ratio, ".3f"))
+        for m in (*result.mechanisms, result.together)
     ]
     print_table(
         "Time without each mechanism, over the time with it", ["mechanism", "", "TTFT", "TPOT"], rows, text_columns=2

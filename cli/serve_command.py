@@ -57,7 +57,8 @@ def show_served(result: "Served") -> None:
         f"{ledger.reused_host_tokens:,} from the host, {ledger.reused_storage_tokens:,} from storage"
     )
     link = f"; KV moves between pools over {result.kv_link}" if result.kv_link else ""
-    say(f"Preempted: {ledger.swaps:,} swapped out, {ledger.recomputations:,} recomputed{link}")
+    preempted = f"{ledger.swaps:,} swapped out, {ledger.recomputations:,} recomputed"
+    say(f"KV in {result.kv_dtype}; preemption: {'none' if result.preemption == 'none' else preempted}{link}")
     energy = f"; {result.joules_per_token:,.3g} J for each output token" if result.joules_per_token else ""
     say(
         f"Power: {power.mean_kw:,.1f} kW mean, {power.peak_kw:,.1f} peak, {power.smoothed_peak_kw:,.1f} smoothed, "

@@ -8,6 +8,7 @@ from ...common.errors import InputError
 from ...common.files import PathLike, require_writable, write_text
 from ...common.options import keyword_front
 from ...system_model.constants.calibration_file import load_calibration
+from ...system_model.costs.settings import MemorySettings
 from .options import ReportOptions
 from .page import render
 from .sections import SECTIONS
@@ -42,6 +43,7 @@ def report(options: ReportOptions) -> Report:
         dtype=options.dtype,
         isl=options.isl,
         osl=options.osl,
+        memory=options.group(MemorySettings),
         trace=options.trace,
         measured=None if measured is None else Path(measured),
         models=None if models is None else Path(models),

@@ -9,13 +9,12 @@ from typing import Any
 from ...common.blocks_file import BlocksFile
 from ...common.errors import InputError
 from ...common.files import PathLike
-from ...system_model.commands.options import Lengths, ModelAndSystem
+from ...system_model.commands.options import InferenceOptions, Lengths, ModelAndSystem
+from ...system_model.commands.scenario import Scenario
 from ...system_model.commands.sweep import SweepResult, sweep
-from ...system_model.constants.calibration_file import Calibration, CalibrationFile, shipped_calibration
-from ...system_model.costs.device import Device
-from ...system_model.forward.precision import choose_precision
+from ...system_model.constants.calibration_file import CalibrationFile, shipped_calibration
+from ...system_model.costs.settings import MemorySettings
 from ...system_model.hardware.catalog import load_system
-from ...system_model.hardware.measured import replacement_notes
 from ...system_model.hardware.schema import System
 from ...system_model.models.catalog import load_model
 from .content import without_folders
@@ -42,6 +41,7 @@ class Study:
     dtype: str | None = None
     isl: int = Lengths.isl
     osl: int = Lengths.osl
+    memory: MemorySettings = field(default_factory=MemorySettings)
     trace: PathLike | None = None
     measured: Path | None = None
     models: Path | None = None
@@ -53,8 +53,8 @@ class Study:
 
     def __post_init__(self) -> None:
         """Refuses bad input here, so that what fails later is only a section that does not apply."""
-        device = Device(self.hardware, self.blocks, Calibration(self.calibration))
-        choose_precision(load_model(self.model), device, self.dtype, None, None)
+        with self.scenario.noting_refusals(self.isl + self.osl):
+            self.scenario.precision(self.scenario.device())
         if self.measured is not None and not self.measured.is_dir():
             raise InputError(f"{self.measured} is not a folder of measured tables")
         if self.measured is not None and not self.measured_tables:
@@ -71,7 +71,7 @@ class Study:
 
     @cached_property
     def model_name(self) -> str:
-        return load_model(self.model).name
+        return self.scenario.model.name
 
     @cached_property
     def chosen(self) -> Contender:
@@ -83,14 +83,23 @@ class Study:
     def rivals(self) -> list[Contender]:
         return [self._contender(name, name, self.rival_blocks.get(name)) for name in RIVALS if name != self.chosen.name]
 
-    def apart_from_blocks(self, notes: Iterable[str]) -> list[str]:
-        """Every result repeats what the blocks file replaced, and the page says it once."""
-        repeated = replacement_notes(self.hardware, self.blocks)
+    @cached_property
+    def scenario(self) -> Scenario:
+        inference = InferenceOptions(**vars(self.memory))
+        return Scenario(load_model(self.model), self.hardware, self.blocks, self.calibration, self.dtype, inference)
+
+    @cached_property
+    def model_notes(self) -> list[str]:
+        return list(self.scenario.model_notes(self.isl + self.osl))
+
+    def apart_from_summary(self, notes: Iterable[str]) -> list[str]:
+        """Every result repeats the notes on the model and on the blocks file, and the page says them once."""
+        repeated = [*self.scenario.blocks_notes, *self.model_notes]
         return [note for note in notes if note not in repeated]
 
     def _contender(self, name: str, system: PathLike | System, blocks: BlocksFile | None) -> Contender:
         options: dict[str, Any] = {"model": self.model, "system": system, "dtype": self.dtype, "blocks": blocks}
-        options |= {"isl": self.isl, "osl": self.osl, "calibration": self.calibration}
+        options |= {"isl": self.isl, "osl": self.osl, "calibration": self.calibration, **vars(self.memory)}
         try:
             swept = sweep(**options)
         except InputError as error:

@@ -9,21 +9,27 @@ from ...common.blocks_file import BlocksFile, given_blocks
 from ...common.errors import InputError
 from ...common.files import PathLike
 from ..constants.calibration_file import CalibrationFile, load_calibration
+from ..costs.settings import DEFAULT_SETTINGS, DeviceSettings, MemorySettings
 from .tables.kind import Context, Row, TableKind
 
 
 def context_for(
-    calibration: PathLike | CalibrationFile | None, models: PathLike | None, blocks: PathLike | BlocksFile | None
+    calibration: PathLike | CalibrationFile | None,
+    models: PathLike | None,
+    blocks: PathLike | BlocksFile | None,
+    memory: MemorySettings = DEFAULT_SETTINGS,
 ) -> Context:
     if models is not None and not Path(models).is_dir():
         raise InputError(f"{models} is not a folder of models")
-    return Context(load_calibration(calibration), None if models is None else Path(models), given_blocks(blocks))
+    folder, settings = None if models is None else Path(models), DeviceSettings(**vars(memory.group(MemorySettings)))
+    return Context(load_calibration(calibration), folder, given_blocks(blocks), settings)
 
 
 def answer(kind: TableKind, rows: Sequence[Row], context: Context) -> tuple[np.ndarray, dict[int, str]]:
     """The predictions, with NaN for rows that have none, and by index why not. Halving finds those rows."""
     try:
-        return kind.prepare(rows, context)(context.calibration), {}
+        undefined = [[name in row.undefined for name in kind.measured] for row in rows]
+        return np.where(undefined, np.nan, kind.prepare(rows, context)(context.calibration)), {}
     except InputError as error:
         if len(rows) == 1:
             return np.full((1, len(kind.measured)), np.nan), {0: str(error)}

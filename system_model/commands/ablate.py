@@ -27,8 +27,8 @@ _FIGURE_OF = {"hbm": "memory_tb_per_s", "nvlink": "nvlink_gb_per_s"}
 class Mechanism:
     name: str
     ttft_ratio: float
-    tpot_ratio: float
-    """The time without the mechanism, over the time with it."""
+    tpot_ratio: float | None
+    """The time without the mechanism, over the time with it. A request of one output token has no TPOT."""
     note: str
 
 
@@ -44,6 +44,11 @@ class Ablation:
 def ablate(options: EstimateOptions) -> Ablation:
     """What each of Rubin's mechanisms is worth to this `estimate`. The layout, the SMs and the clock stay."""
     scenario = Scenario.load(options)
+    with scenario.noting_refusals(options.isl + options.osl):
+        return _ablate(scenario, options)
+
+
+def _ablate(scenario: Scenario, options: EstimateOptions) -> Ablation:
     if scenario.system.parts.gpu.preset != "rubin":
         raise InputError(f"ablate takes Rubin's mechanisms away, and {scenario.system.name}'s GPU is no Rubin")
     baseline, blackwell = estimate_scenario(scenario, options), load_system(_BLACKWELL).parts.gpu
@@ -75,8 +80,9 @@ def _put_back(scenario: Scenario, older: Gpu, mechanisms: list[str]) -> Scenario
 
 
 def _compare(name: str, without: Estimate, with_it: Estimate, note: str = "") -> Mechanism:
-    ratios = (without.ttft_ms / with_it.ttft_ms, without.tpot_ms / with_it.tpot_ms)
+    ttft_ratio = without.ttft_ms / with_it.ttft_ms
+    tpot_ratio = without.tpot_ms / with_it.tpot_ms if without.tpot_ms and with_it.tpot_ms else None
     notes = [note] if note else []
-    if max(abs(ratio - 1) for ratio in ratios) < _NEGLIGIBLE:
+    if max(abs(ratio - 1) for ratio in (ttft_ratio, tpot_ratio or 1)) < _NEGLIGIBLE:
         notes.insert(0, "worth nearly nothing here")
-    return Mechanism(name, *ratios, "; ".join(notes))
+    return Mechanism(name, ttft_ratio, tpot_ratio, "; ".join(notes))

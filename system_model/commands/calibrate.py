@@ -10,6 +10,8 @@ from ..calibration.predict import context_for
 from ..calibration.stages import fit_samples, read_samples
 from ..constants.calibration_file import CalibrationFile, Errors
 from .options import CalibrateOptions
+from .refusals import noting_refusals
+from .table_notes import table_notes
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,7 @@ class CalibrateResult:
     cross_validated: bool
     calibration: CalibrationFile
     output: Path | None
+    notes: list[str]
 
 
 @keyword_front(CalibrateOptions)
@@ -29,10 +32,13 @@ def calibrate(options: CalibrateOptions) -> CalibrateResult:
     """
     require_range("--folds", options.folds, 1, 100)
     require_writable(options.output)
-    context = context_for(options.calibration, options.models, options.blocks)
-    samples = read_samples(options.tables, context)
+    context = context_for(options.calibration, options.models, options.blocks, options)
+    with noting_refusals(context.model_notes):
+        samples = read_samples(options.tables, context)
     file = fit_samples(samples, context, options.folds, options.progress)
     if options.output is not None:
         file.save(options.output)
     errors = {sample.kind.name: file.tables[sample.kind.name].errors for sample in samples}
-    return CalibrateResult(errors, options.folds > 1, file, None if options.output is None else Path(options.output))
+    notes = table_notes(options, context, [(sample.kind, sample.rows) for sample in samples])
+    output = None if options.output is None else Path(options.output)
+    return CalibrateResult(errors, options.folds > 1, file, output, notes)

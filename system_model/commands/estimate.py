@@ -16,11 +16,14 @@ from ..inference.operating_point import (
     joules_per_token,
     operating_point,
 )
-from ..models.model import context_notes
 from ..workloads.workload import Workload
 from .evidence import Accuracy, assess_accuracy, input_statuses
 from .options import DeploymentOptions, EstimateOptions
 from .scenario import Scenario
+
+ASSUMED_COST = "Assumed, since no table times it:"
+NO_TPOT = "A request of one output token has no TPOT."
+_STARVED_LOAD = 0.999
 
 
 @dataclass(frozen=True)
@@ -45,15 +48,20 @@ class Estimate:
     pools: Pools | None
     gpus: int
     ttft_ms: float
-    tpot_ms: float
+    tpot_ms: float | None
+    """A request of one output token has no TPOT, and no speed for its user."""
     tokens_per_s_per_gpu: float
     """This counts output tokens."""
-    tokens_per_s_per_user: float
+    tokens_per_s_per_user: float | None
     joules_per_token: float
     """The energy at the wall for each output token. The power model's constants are assumed."""
     memory_gb_per_gpu: float
     memory_gb: dict[str, float]
     """The parts of `memory_gb_per_gpu`."""
+    usable_memory_gb_per_gpu: float
+    """The same, with all the cache that the engine would make."""
+    kv_cache_tokens: int
+    """The tokens that one attention-DP rank's cache holds, in sequences of `isl` + `osl`."""
     breakdown: dict[str, float]
     """Milliseconds. The "prefill." entries add up to the TTFT, and the "decode." ones to the TPOT."""
     bounds: dict[str, str]
@@ -73,7 +81,9 @@ def estimate(options: EstimateOptions) -> Estimate:
     A load that overflows the KV cache is refused, unless `queue` lets requests wait.
     `sparse_attention` keeps two of every four scores, which is lossy.
     """
-    return estimate_scenario(Scenario.load(options), options)
+    scenario = Scenario.load(options)
+    with scenario.noting_refusals(options.isl + options.osl):
+        return estimate_scenario(scenario, options)
 
 
 def estimate_scenario(scenario: Scenario, options: DeploymentOptions) -> Estimate:
@@ -81,14 +91,14 @@ def estimate_scenario(scenario: Scenario, options: DeploymentOptions) -> Estimat
     worker, precision = deployment.worker, deployment.worker.precision
     point = operating_point(deployment, workload, options.length_spread)
     running = min(point.running * (options.decode_workers or 1), workload.concurrency)
-    memory = worker.memory(replace(workload, concurrency=point.running))
-    if running < workload.concurrency:
-        room = worker.device.usable_memory_bytes - memory.weights - memory.activations
-        memory = memory._replace(kv_cache=min(memory.kv_cache, room))
+    context = workload.isl + workload.osl
+    memory, filled = worker.memory(replace(workload, concurrency=point.running)), worker.filled_memory(context)
+    memory = memory._replace(kv_cache=min(memory.kv_cache, filled.kv_cache))
+    titles = ("prefill", "decode") if workload.osl > 1 else ("prefill",)
     return Estimate(
         model=scenario.model.name,
         system=scenario.system.name,
-        engine=deployment.engine,
+        engine=scenario.inference.engine,
         dtype=precision.weights.name,
         moe_dtype=precision.experts.name if scenario.model.has_experts else None,
         kv_dtype=precision.kv.name,
@@ -102,17 +112,19 @@ def estimate_scenario(scenario: Scenario, options: DeploymentOptions) -> Estimat
         pools=point.pools,
         gpus=deployment.gpus,
         ttft_ms=point.ttft_s * 1e3,
-        tpot_ms=point.tpot_s * 1e3,
+        tpot_ms=point.tpot_s * 1e3 if "decode" in titles else None,
         tokens_per_s_per_gpu=point.tokens_per_s_per_gpu,
-        tokens_per_s_per_user=1 / point.tpot_s,
+        tokens_per_s_per_user=1 / point.tpot_s if "decode" in titles else None,
         joules_per_token=joules_per_token(deployment, point, workload, options.length_spread),
         memory_gb_per_gpu=sum(memory) / 1e9,
         memory_gb={name: size / 1e9 for name, size in memory._asdict().items()},
-        breakdown={f"{title}.{name}": s * 1e3 for title, named in point.seconds.items() for name, s in named.items()},
+        usable_memory_gb_per_gpu=sum(filled) / 1e9,
+        kv_cache_tokens=int(worker.room(context) * context),
+        breakdown={f"{title}.{name}": s * 1e3 for title in titles for name, s in point.seconds[title].items()},
         bounds={
             f"{title}.{name}": bound
-            for title, phase in point.phases.items()
-            for name, bound in (bounds_by_entry(phase.step.kernels) | {"host": "host"}).items()
+            for title in titles
+            for name, bound in (bounds_by_entry(point.phases[title].step.kernels) | {"host": "host"}).items()
         },
         inputs=input_statuses(scenario.system),
         accuracy=_accuracy(scenario, deployment, workload),
@@ -130,12 +142,12 @@ def _deploy(scenario: Scenario, options: DeploymentOptions) -> Deployment:
         prefill_device = scenario.device(prefill_system(scenario.system), device.calibration)
         prefiller = place(model, prefill_device, precision, Workload(options.isl, 1, 1), prefill_degrees)
         split = Disaggregation(prefiller, options.prefill_workers or 1, decode_workers)
-    return Deployment(scenario.system, worker, split, scenario.inference.engine, scenario.speculation)
+    return Deployment(scenario.system, worker, split, scenario.speculation)
 
 
 def _accuracy(scenario: Scenario, deployment: Deployment, workload: Workload) -> Accuracy:
     worker, split = deployment.worker, deployment.split
-    columns = {"engine": deployment.engine, "gemm_dtype": worker.precision.weights.name, **vars(workload)}
+    columns = {"engine": scenario.inference.engine, "gemm_dtype": worker.precision.weights.name, **vars(workload)}
     if scenario.model.has_experts:
         columns["moe_dtype"] = worker.precision.experts.name
     layouts = {"": worker.layout}
@@ -157,21 +169,26 @@ def _accuracy(scenario: Scenario, deployment: Deployment, workload: Workload) ->
 def _notes(
     scenario: Scenario, options: DeploymentOptions, deployment: Deployment, point: OperatingPoint, running: int
 ) -> Iterator[str]:
-    worker, speculation = deployment.worker, deployment.speculation
-    yield from scenario.blocks_notes
+    worker, split = deployment.worker, deployment.split
+    yield from scenario.serving_notes(options.isl + options.osl)
+    workers = (worker, split.prefiller) if split else (worker,)
+    yield from dict.fromkeys(each.cut_scale_blocks for each in workers if each.cut_scale_blocks)
+    if options.osl == 1:
+        yield NO_TPOT
     if not options.degrees().fixes_gpus:
         yield "The layout is the smallest that fits, which need not be the fastest."
     if running < options.concurrency:
         yield f"The KV cache holds {running:,} of the {options.concurrency:,} requests; the others wait."
     operations = (kernel.operation for phase in point.phases.values() for kernel in phase.step.kernels)
     if assumed := sorted({each.entry for each in operations if not each.is_measured}):
-        yield f"Assumed, since no table times it: the cost of {' and '.join(assumed)}."
-    yield from context_notes(scenario.model, options.isl + options.osl)
-    yield from scenario.lossy_notes
+        yield f"{ASSUMED_COST} the cost of {' and '.join(assumed)}."
+    if point.pools and options.osl > 1 and point.pools.prefill_load > _STARVED_LOAD:
+        yield (
+            f"The prefill pool is the limit: a decode worker runs {point.pools.decode_batch:,.0f} requests on average, "
+            "and the others wait for their first token."
+        )
     if worker.layout.gpus > worker.device.domain_gpus:
         yield f"The worker spans NVLink domains of {worker.device.domain_gpus}, over the network."
-    if (prefill_gpu := scenario.system.parts.prefill_gpu) and not deployment.split:
+    if (prefill_gpu := scenario.system.parts.prefill_gpu) and not split:
         yield f"One pool prefills and decodes, so the {prefill_gpu.name} GPUs are unused."
-    if drafts := speculation.draft_tokens:
-        yield f"Assumed: each of {drafts} drafted tokens is accepted {speculation.acceptance:.0%} of the time."
     yield from worker.device.calibration.notes()

@@ -45,10 +45,12 @@ def model(options: ModelOptions) -> ModelSummary:
     given_blocks(options.blocks)
     load_calibration(options.calibration)
     kv = look_up("KV dtype", options.kv_dtype.lower(), KV_DTYPES)
-    return _summarise(load_model(options.name), options.context, kv)
+    given = [name for name in ("blocks", "calibration") if getattr(options, name) is not None]
+    notes = [f"The given {name} file has no effect on a model's size." for name in given]
+    return _summarise(load_model(options.name), options.context, kv, notes)
 
 
-def _summarise(model: Model, context: int, kv: Dtype) -> ModelSummary:
+def _summarise(model: Model, context: int, kv: Dtype, notes: list[str]) -> ModelSummary:
     own_embedding = 0 if model.tied_embeddings else model.vocabulary * model.hidden
     active = model.params(active=True)
     sublayers = Counter(sublayer.describe() for layer in model.layers for sublayer in layer)
@@ -65,5 +67,5 @@ def _summarise(model: Model, context: int, kv: Dtype) -> ModelSummary:
         hidden_size=model.hidden,
         layers=len(model.layers),
         sublayers=dict(sublayers),
-        notes=(*model.notes, *context_notes(model, context)),
+        notes=(*model.notes, *context_notes(model, context), *notes),
     )

@@ -1,6 +1,6 @@
 """The options of the rack commands, in groups. Each Python function and each command's flags derive from these.
 
-A command's class lists its groups. `KernelSettings` and `ServingSettings` stand beside the code that reads them.
+A command's class lists its groups. `DeviceSettings` and `ServingSettings` stand beside the code that reads them.
 """
 
 from collections.abc import Iterable
@@ -14,9 +14,8 @@ from ...common.jobs import Progress, silent
 from ...common.options import COUNT, POSITIVE_AMOUNT, SHARE, Option, OptionGroup
 from ..constants.assumed_training import SEQUENCES_PER_GPU
 from ..constants.calibration_file import CalibrationFile
-from ..constants.fitted_engines import ENGINES
 from ..constants.search import RECOMPUTE
-from ..costs.settings import KernelSettings
+from ..costs.settings import DeviceSettings, MemorySettings
 from ..forward.layout import ParallelDegrees
 from ..hardware.schema import System
 from ..serving.settings import ServingSettings
@@ -47,21 +46,21 @@ class MeasuredInputs(OptionGroup):
 class ModelAndSystem(OptionGroup):
     model: Annotated[PathLike, Option(_MODEL)] = "deepseek-r1"
     system: Annotated[PathLike | System, Option(_SYSTEM)] = "vr-nvl72"
-    dtype: Annotated[str | None, Option("The weights' format, such as nvfp4, fp8 or bf16. Default: the narrowest.")] = (
-        None
-    )
+    dtype: Annotated[
+        str | None,
+        Option("The weights' format, such as nvfp4, fp8 or bf16. Default: the checkpoint's, or else the narrowest."),
+    ] = None
 
 
 class ScenarioOptions(ModelAndSystem, MeasuredInputs):
     """What every scenario is loaded from."""
 
 
-class InferenceOptions(KernelSettings):
+class InferenceOptions(DeviceSettings):
     """How an engine serves the model."""
 
     moe_dtype: Annotated[str | None, Option("The routed experts' format, where it differs.")] = None
-    kv_dtype: Annotated[str | None, Option("bf16 or fp8. Default: fp8, unless the weights multiply in BF16.")] = None
-    engine: Annotated[str, Option("The serving engine.", choices=ENGINES)] = "trtllm"
+    kv_dtype: Annotated[str | None, Option("bf16 or fp8. Default: what the engine takes for this checkpoint.")] = None
     draft_tokens: Annotated[int, Option("Speculative decoding: tokens drafted in each step.", (0, 64))] = 0
     acceptance: Annotated[float, Option("The chance that each is accepted.", SHARE)] = 0.8
 
@@ -171,7 +170,7 @@ class ModelOptions(MeasuredInputs):
     kv_dtype: Annotated[str, Option("bf16 or fp8.")] = "bf16"
 
 
-class TableOptions(MeasuredInputs):
+class TableOptions(MeasuredInputs, MemorySettings):
     models: Annotated[PathLike | None, Option("The folder in which a row's model is found.", metavar="DIR")] = None
     output: Annotated[PathLike | None, Option("The file to write.", flags=("--output", "-o"), metavar="FILE")] = None
 

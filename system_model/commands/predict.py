@@ -12,6 +12,8 @@ from ..calibration.predict import answer, context_for
 from ..calibration.tables.table import read_table, score
 from ..constants.calibration_file import Errors
 from .options import PredictOptions
+from .refusals import noting_refusals
+from .table_notes import table_notes
 
 
 @dataclass(frozen=True)
@@ -31,13 +33,14 @@ class Prediction:
 def predict(options: PredictOptions) -> Prediction:
     """Copy `table` to `output` with a `predicted_` column for each measured one. Measured values are only scored."""
     table, output = options.table, options.output
-    context, read = context_for(options.calibration, options.models, options.blocks), read_table(table)
+    context, read = context_for(options.calibration, options.models, options.blocks, options), read_table(table)
     kind, file = read.kind, read.file
     predicted, reasons = answer(kind, read.rows, context)
     unanswered = {file.rows[index][0]: why for index, why in reasons.items()}
     if len(unanswered) == len(read.rows):
         line, why = next(iter(unanswered.items()))
-        raise InputError(f"{table}, line {line}: {why}")
+        with noting_refusals(context.model_notes):
+            raise InputError(f"{table}, line {line}: {why}")
     if output is not None:
         added = [f"predicted_{name}" for name in kind.measured]
         kept = [index for index, name in enumerate(file.columns) if name not in added]
@@ -54,5 +57,5 @@ def predict(options: PredictOptions) -> Prediction:
         errors=score(kind.measured, predicted, read.measured),
         unanswered=unanswered,
         output=None if output is None else Path(output),
-        notes=context.calibration.notes(),
+        notes=[*table_notes(options, context, [(kind, read.rows)]), *context.calibration.notes()],
     )

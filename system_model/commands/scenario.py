@@ -1,21 +1,25 @@
 """A model on a system, loaded and checked once. `estimate`, `sweep`, `ablate`, `serve_trace` and `train` start here."""
 
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from typing import Self
 
 from ...common.blocks_file import BlocksFile, given_blocks
+from ...common.errors import InputError
 from ..constants.calibration_file import Calibration, CalibrationFile, load_calibration
 from ..costs.device import Device
-from ..costs.settings import KernelSettings
-from ..forward.precision import choose_precision
+from ..costs.settings import DeviceSettings
+from ..forward.precision import choose_precision, precision_notes
 from ..hardware.catalog import load_system
 from ..hardware.measured import replacement_notes
 from ..hardware.schema import System
 from ..inference.phases import Speculation
 from ..models.catalog import load_model
 from ..models.dtypes import Precision
-from ..models.model import Model
+from ..models.model import Model, context_notes
 from .options import InferenceOptions, ScenarioOptions
+from .refusals import noting_refusals
 
 _LOSSY = "2:4 attention is on. It is lossy: half the scores are dropped, which changes the model's output."
 
@@ -46,7 +50,7 @@ class Scenario:
     def device(self, system: System | None = None, calibration: Calibration | None = None) -> Device:
         """A GPU of this system or of another. Devices that share a `calibration` share its record of what was used."""
         calibration = calibration or Calibration(self.calibration)
-        return Device(system or self.system, self.blocks, calibration, self.inference.group(KernelSettings))
+        return Device(system or self.system, self.blocks, calibration, self.inference.group(DeviceSettings))
 
     def precision(self, device: Device) -> Precision:
         return choose_precision(self.model, device, self.dtype, self.inference.moe_dtype, self.inference.kv_dtype)
@@ -59,6 +63,27 @@ class Scenario:
     def blocks_notes(self) -> list[str]:
         return replacement_notes(self.system, self.blocks)
 
-    @property
-    def lossy_notes(self) -> list[str]:
-        return [_LOSSY] if self.inference.sparse_attention else []
+    def model_notes(self, context: int) -> Iterator[str]:
+        """What there is to say of serving this model with sequences of up to `context` tokens."""
+        yield from self.model.notes
+        with suppress(InputError):  # a format that the GPU lacks is refused elsewhere
+            device = self.device()
+            yield from precision_notes(self.model, device, self.precision(device))
+        yield from context_notes(self.model, context)
+
+    def noting_refusals(self, context: int) -> AbstractContextManager[None]:
+        return noting_refusals(lambda: self.model_notes(context))
+
+    def serving_notes(self, context: int) -> Iterator[str]:
+        """Every command that serves the model gives these."""
+        options = self.inference
+        yield from self.blocks_notes
+        yield from self.model_notes(context)
+        if options.moe_dtype and not self.model.has_experts:
+            yield f"moe_dtype has no effect, since {self.model.name} has no experts."
+        if options.sparse_attention:
+            yield _LOSSY
+        if drafts := options.draft_tokens:
+            yield f"Assumed: each of {drafts} drafted tokens is accepted {options.acceptance:.0%} of the time."
+        elif options.acceptance != InferenceOptions.acceptance:
+            yield "acceptance has no effect without draft_tokens."

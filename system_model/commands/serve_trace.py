@@ -51,6 +51,9 @@ class Served:
     system: str
     engine: str
     dtype: str
+    kv_dtype: str
+    preemption: str
+    """What the pool that decodes does when its KV cache runs out."""
     gpus: int
     requests: int
     completed: int
@@ -86,7 +89,9 @@ def serve_trace(options: ServeOptions) -> Served:
     files = _distinct_outputs(options.trace, options.output, options.timeline, options.power_csv)
     scenario = Scenario.load(options)
     calibration, sessions = Calibration(scenario.calibration), _sessions(options)
-    plan = _plan(scenario, options, calibration, sessions)
+    longest = demand_of(sessions, options.max_context or inf).longest
+    with scenario.noting_refusals(longest):
+        plan = _plan(scenario, options, calibration, sessions)
     cluster = Cluster(plan, options.group(ServingSettings), options.progress)
     cluster.run(sessions)
 
@@ -106,12 +111,15 @@ def serve_trace(options: ServeOptions) -> Served:
         for pool in pools
         if (idle := pool.gpus % pool.worker.layout.gpus)
     ]
+    cut_notes = dict.fromkeys(pool.worker.cut_scale_blocks for pool in pools if pool.worker.cut_scale_blocks)
     return Served(
         workload=str(options.trace),
         model=scenario.model.name,
         system=scenario.system.name,
         engine=options.engine,
         dtype=pools[0].worker.precision.weights.name,
+        kv_dtype=pools[0].worker.precision.kv.name,
+        preemption=pools[-1].preemption,
         gpus=gpus,
         requests=len(sequences),
         completed=len(done),
@@ -132,7 +140,7 @@ def serve_trace(options: ServeOptions) -> Served:
         joules_per_token=power.joules / tokens if tokens else None,
         power=power,
         files=files,
-        notes=[_UNVALIDATED, ASSUMED, *idle_notes, *scenario.lossy_notes, *scenario.blocks_notes, *calibration.notes()],
+        notes=[_UNVALIDATED, ASSUMED, *idle_notes, *cut_notes, *scenario.serving_notes(longest), *calibration.notes()],
     )
 
 

@@ -1,19 +1,21 @@
 """`sweep`: the deployments that give the most tokens per GPU for each speed per user."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from math import inf
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from ...common.csv_file import write_csv
 from ...common.files import PathLike, require_writable
 from ...common.options import keyword_front
 from ..forward.layout import ParallelDegrees, degrees_of
 from ..forward.placement import prefill_system
-from ..inference.deployments import Point, Search, pareto_indices
+from ..inference.deployments import Search
+from ..inference.frontier import Point, frontier_of
 from ..inference.search_space import candidate_workers, does_not_fit
-from .estimate import Estimate, estimate_scenario
+from ..inference.splits import Limits
+from .estimate import ASSUMED_COST, NO_TPOT, Estimate, estimate_scenario
 from .options import DeploymentOptions, SweepOptions
 from .scenario import Scenario
 
@@ -45,6 +47,11 @@ def sweep(options: SweepOptions) -> SweepResult:
     """
     require_writable(options.output)
     scenario = Scenario.load(options)
+    with scenario.noting_refusals(options.isl + options.osl):
+        return _sweep(scenario, options)
+
+
+def _sweep(scenario: Scenario, options: SweepOptions) -> SweepResult:
     rack, device = scenario.system.parts.rack, scenario.device().cached()
     prefill_device = scenario.device(prefill_system(scenario.system), device.calibration).cached()
     precision, gpus = scenario.precision(device), options.gpus or rack.gpus
@@ -58,10 +65,8 @@ def sweep(options: SweepOptions) -> SweepResult:
         prefill_gpus=prefill_gpus,
         isl=options.isl,
         osl=options.osl,
-        engine=options.engine,
         speculation=scenario.speculation,
-        max_ttft_s=options.max_ttft_ms / 1e3,
-        max_tpot_s=options.max_tpot_ms / 1e3,
+        limits=Limits(options.max_ttft_ms / 1e3, options.max_tpot_ms / 1e3 if options.osl > 1 else inf),
         scheduler=options.scheduler,
     )
     results = [search.aggregated(candidates)] if options.mode != "disaggregated" else []
@@ -70,7 +75,7 @@ def sweep(options: SweepOptions) -> SweepResult:
         if prefill_gpus:
             prefillers = candidate_workers(scenario.model, prefill_device, precision, prefill_gpus, options.isl, 1)
         results.append(search.disaggregated(prefillers, candidates))
-    frontier = _frontier([point for _, points in results for point in points])
+    frontier = frontier_of([point for _, points in results for point in points])
     if options.output is not None:
         _write_frontier(options.output, frontier)
 
@@ -79,7 +84,9 @@ def sweep(options: SweepOptions) -> SweepResult:
         best = frontier[-1]
         deployment = DeploymentOptions(isl=options.isl, osl=options.osl, **estimate_options(best))
         best_estimate = estimate_scenario(scenario, deployment)
-    notes = [*scenario.blocks_notes, *device.calibration.notes(), *scenario.lossy_notes]
+    notes = [*scenario.serving_notes(options.isl + options.osl), *_length_notes(options), *device.calibration.notes()]
+    if best_estimate:
+        notes += [note for note in best_estimate.notes if note.startswith(ASSUMED_COST)]
     if prefill_gpus:
         notes.append(f"Prefill pools run only on {prefill_device.name}; the same rack without them may do better.")
     return SweepResult(
@@ -96,9 +103,11 @@ def sweep(options: SweepOptions) -> SweepResult:
     )
 
 
-def _frontier(points: list[Point]) -> list[Point]:
-    tpots_ms, rates = np.array([p.tpot_ms for p in points]), np.array([p.tokens_per_s_per_gpu for p in points])
-    return [points[n] for n in pareto_indices(tpots_ms, rates)]
+def _length_notes(options: SweepOptions) -> Iterator[str]:
+    if options.osl == 1:
+        yield f"{NO_TPOT} The frontier trades throughput against TTFT instead."
+        if options.max_tpot_ms < inf:
+            yield "max_tpot_ms has no effect."
 
 
 def estimate_options(point: Point) -> dict[str, Any]:

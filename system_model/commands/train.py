@@ -7,7 +7,7 @@ from ..constants.assumed_training import SEQUENCES_PER_GPU
 from ..constants.fitted_engines import TrainingEngine
 from ..hardware.schema import System
 from ..models.dtypes import BF16, FP8
-from ..models.model import context_notes
+from ..models.model import Model, context_notes
 from ..training.flops import flops_per_token
 from ..training.job import Job, Layout, training_dtype
 from ..training.memory import memory
@@ -15,6 +15,7 @@ from ..training.schedule import price_job, schedule
 from ..training.search import Constraints, choose_layout
 from .evidence import Accuracy, assess_accuracy, input_statuses
 from .options import TrainOptions
+from .refusals import noting_refusals
 from .scenario import Scenario
 
 
@@ -56,6 +57,11 @@ def train(options: TrainOptions) -> TrainingStep:
     `cp`, `ep` and `fsdp`, the fastest layout that fits is chosen. With any, those left out are 1, but for `ep`.
     """
     scenario = Scenario.load(options)
+    with noting_refusals(lambda: _model_notes(scenario.model, options.seq)):
+        return _train(scenario, options)
+
+
+def _train(scenario: Scenario, options: TrainOptions) -> TrainingStep:
     device = scenario.device()
     dtype = training_dtype(device, scenario.dtype or (FP8 if FP8.mode in device.peak_flops else BF16).name)
     gpus = options.gpus or scenario.system.parts.rack.gpus
@@ -106,8 +112,15 @@ def _accuracy(system: System, job: Job) -> Accuracy:
     return assess_accuracy(job.device.calibration.file, "training", system, job.model, columns, others)
 
 
+def _model_notes(model: Model, seq: int) -> list[str]:
+    notes = [*model.notes, *context_notes(model, seq)]
+    if model.checkpoint_dtype not in (None, BF16):
+        notes.append("The checkpoint's quantisation has no effect on training, whose format is dtype.")
+    return notes
+
+
 def _caveats(job: Job, given: Constraints) -> list[str]:
-    notes = context_notes(job.model, job.seq)
+    notes = _model_notes(job.model, job.seq)
     if not given.names_parallelism:
         notes.append("No parallelism was given, so the fastest layout found to fit was chosen.")
     if not job.divides_batch:

@@ -109,7 +109,9 @@ def _shortfall(worker: Worker, workload: Workload) -> str:
     memory, device, context = worker.memory(workload), worker.device, workload.isl + workload.osl
     most = int(max(worker.room(context), 0)) * worker.layout.attn_dp
     advice = f"a concurrency of at most {most}" if most else "a narrower dtype"
-    parts = ", ".join(f"{name.replace('kv_cache', 'KV cache')} {size / 1e9:,.1f}" for name, size in memory._asdict().items())
+    parts = ", ".join(
+        f"{name.replace('kv_cache', 'KV cache')} {size / 1e9:,.1f}" for name, size in memory._asdict().items()
+    )
     return (
         f"{worker.model.name} in {worker.precision.weights.name} does not fit in memory on {worker.layout}: "
         f"each {device.name} needs {sum(memory) / 1e9:,.1f} GB ({parts}), and {device.settings.engine} uses "

@@ -34,7 +34,9 @@ def choose_precision(
     precision = Precision(
         weights=weights,
         experts=run_dtype(main_dtype(routed) or model.checkpoint_dtype, named_experts),
-        kv=_default_kv(model, device, weights) if kv_dtype is None else look_up("KV dtype", kv_dtype.lower(), KV_DTYPES),
+        kv=_default_kv(model, device, weights)
+        if kv_dtype is None
+        else look_up("KV dtype", kv_dtype.lower(), KV_DTYPES),
         own_weights={each: run_dtype(each, named) for each in (*dense, model.stored_head) if each not in (None, BF16)},
         own_experts={each: run_dtype(each, named_experts) for each in routed if each not in (None, BF16)},
     )

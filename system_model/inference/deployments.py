@@ -1,6 +1,6 @@
 """Trying every deployment of some workers on some GPUs.
 
-Whatever is tried on some GPUs is also tried on more, or gives way to a better deployment. So the best total never falls.
+Whatever is tried on some GPUs is also tried on more, or gives way to a better one. So the best total never falls.
 """
 
 from collections.abc import Callable

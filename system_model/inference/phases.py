@@ -157,7 +157,7 @@ def micro_batches(worker: Worker, sequences: int, running: int, context: float, 
 def price_uneven_decode(
     worker: Worker, sequences: int, running: int, context: float, speculation: Speculation
 ) -> tuple[Decode, PricedStep]:
-    """The fullest attention-DP rank has `sequences` of the `running`. An idle rank runs a dummy one, to stay in step."""
+    """The fullest attention-DP rank has `sequences` of the `running`. An idle rank runs a dummy, to stay in step."""
     running = max(running, worker.layout.attn_dp * min(sequences, worker.layout.pp))
     batch = micro_batches(worker, sequences, running, context, speculation.draft_tokens).batch
     step = decode_step(worker, batch, speculation.draft_tokens)

@@ -49,7 +49,9 @@ class Splits(NamedTuple):
         return cls(which, workers.astype(float), pool, np.array([each.network_transfer_s for each in decoders])[which])
 
     def where(self, chosen: np.ndarray) -> "Splits":
-        return Splits(self.decoder[chosen], self.workers[chosen], _take(self.pool, chosen), self.network_transfer_s[chosen])
+        return Splits(
+            self.decoder[chosen], self.workers[chosen], _take(self.pool, chosen), self.network_transfer_s[chosen]
+        )
 
     def over_network(self) -> "Splits":
         return self._replace(pool=self.pool._replace(transfer_s=self.network_transfer_s))

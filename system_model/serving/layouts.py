@@ -36,9 +36,7 @@ def demand_of(sessions: Sequence[Session], max_context: float) -> Demand:
     return Demand(isl, osl, max(map(sum, lengths)), len(lengths) / span_s if span_s else inf, len(sessions))
 
 
-def choose_worker(
-    model: Model, device: Device, precision: Precision, role: str, gpus: int, demand: Demand
-) -> Worker:
+def choose_worker(model: Model, device: Device, precision: Precision, role: str, gpus: int, demand: Demand) -> Worker:
     """The quickest layout that keeps up with the mean demand or, if none does, the one that serves the most."""
     candidates = candidate_workers(model, device, precision, gpus, demand.longest, 0)
     if not candidates:  # the longest requests will be rejected

@@ -8,7 +8,7 @@ from bit2rack.system_model.commands.estimate import estimate
 from bit2rack.system_model.constants.calibration_file import load_calibration
 from bit2rack.system_model.costs.attention import grouped_attention
 from bit2rack.system_model.costs.device import Device
-from bit2rack.system_model.costs.settings import KernelSettings
+from bit2rack.system_model.costs.settings import DeviceSettings
 from bit2rack.system_model.hardware.catalog import load_system
 from bit2rack.system_model.models.dtypes import FP8
 
@@ -17,7 +17,7 @@ LLAMA = {"model": "llama-3.1-70b", "isl": 8192, "tp": 1, "concurrency": 1}
 
 def pace(system="vr-nvl72", blocks=None, sparse=False):
     """What bounds an FP8 prefill with heads of 128, and the cycles that one SM takes for a score at its peak."""
-    device = Device(load_system(system), blocks, load_calibration(None), KernelSettings(sparse_attention=sparse))
+    device = Device(load_system(system), blocks, load_calibration(None), DeviceSettings(sparse_attention=sparse))
     seconds, _ = device.attention_path.score_time(128, 128, "fp8")
     cost = grouped_attention(device, 1, 8192, 0, 64, 8, 128, FP8, decode=False)
     return cost.bound, pytest.approx(seconds * device.sms * device.clock_hz)

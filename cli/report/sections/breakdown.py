@@ -1,6 +1,6 @@
 """Where a step's time goes at the frontier's peak, and what bounds each operation."""
 
-from ....system_model.commands.estimate import Estimate
+from ....system_model.commands.estimate import NO_TPOT, Estimate
 from ..charts import GREY, Bar, bars
 from ..content import Chart, Section, Table, does_not_apply, figure, spoken
 from ..study import Study
@@ -25,6 +25,8 @@ def build(study: Study) -> Section:
     if not (swept and swept.best and swept.best_estimate):
         return does_not_apply("There is no step to break down", study.chosen.why_not)
     result = swept.best_estimate
+    if result.tpot_ms is None:
+        return does_not_apply("There is no decode step to break down", NO_TPOT.removesuffix("."))
     decode, prefill = (_operations(result, phase) for phase in ("decode", "prefill"))
     slowest = decode[0]
     bound = result.bounds.get(f"decode.{slowest[0]}")
@@ -45,7 +47,7 @@ def build(study: Study) -> Section:
             _chart(f"Prefill: {figure(result.ttft_ms - queue_ms)} ms{queued}", result, "prefill", working),
         ],
         tables=[Table("Every operation", ("phase", "operation", "bound", "ms", "share"), rows, (3, 4), folded=True)],
-        notes=[str(result.accuracy), *study.apart_from_blocks(result.notes)],
+        notes=[str(result.accuracy), *study.apart_from_summary(result.notes)],
     )
 
 

@@ -1,8 +1,8 @@
 """Throughput and energy against a user's speed, for the chosen system and for Rubin and Blackwell."""
 
-from ....system_model.commands.estimate import estimate
+from ....system_model.commands.estimate import NO_TPOT, estimate
 from ....system_model.commands.sweep import estimate_options
-from ....system_model.inference.deployments import Point
+from ....system_model.inference.frontier import Point
 from ..charts import Series, lines, system_colour
 from ..content import Section, Table, does_not_apply, figure
 from ..study import Contender, Study
@@ -13,13 +13,15 @@ _POINT_HEADER = ("deployment", _PER_USER, "tokens/s per GPU", "tokens per joule"
 
 
 def build(study: Study) -> Section:
+    if study.osl == 1:
+        return does_not_apply("There is no speed for a user to plot", NO_TPOT.removesuffix("."))
     throughput, energy, overview, details, notes = [], [], [], [], []
     for each in (study.chosen, *study.rivals):
         if each.swept is None:
             notes.append(f"{each.name} is left out: {each.why_not}.")
             continue
         points, label, colour = each.swept.frontier, f"{each.name}, {each.swept.dtype}", system_colour(each.name)
-        speeds, rates = [p.tokens_per_s_per_user for p in points], [p.tokens_per_s_per_gpu for p in points]
+        speeds, rates = [_speed(p) for p in points], [p.tokens_per_s_per_gpu for p in points]
         per_joule = [1 / estimate(**each.options, **estimate_options(p)).joules_per_token for p in points]
         layouts = [deployment_text(point) for point in points]
         throughput.append(Series(label, colour, speeds, rates, layouts))
@@ -52,8 +54,12 @@ def deployment_text(point: Point) -> str:
     return f"{point.prefill_workers} x {point.prefill_layout} feeding {decoders}" if point.prefill_layout else decoders
 
 
+def _speed(point: Point) -> float:
+    return 1e3 / point.latency_ms
+
+
 def _best_rate(points: list[Point], speed: float) -> float | None:
-    return max((point.tokens_per_s_per_gpu for point in points if point.tokens_per_s_per_user >= speed), default=None)
+    return max((point.tokens_per_s_per_gpu for point in points if _speed(point) >= speed), default=None)
 
 
 def _peak(contender: Contender) -> float | None:

@@ -2,6 +2,7 @@
 
 from ....common.errors import InputError
 from ....system_model.commands.ablate import Mechanism, ablate
+from ....system_model.commands.estimate import NO_TPOT
 from ..charts import Bar, bars, system_colour
 from ..content import Section, Table, does_not_apply, spoken
 from ..study import Study
@@ -18,12 +19,14 @@ _LABELS = {
 
 
 def build(study: Study) -> Section:
+    if study.osl == 1:
+        return does_not_apply("Rubin's mechanisms were not ranked", NO_TPOT.removesuffix("."))
     # Not at the frontier's peak: there a slower prefill starves the decode pool, which then seems to gain.
     try:
         result = ablate(**study.chosen.options)
     except InputError as error:
         return does_not_apply("Rubin's mechanisms were not priced", str(error))
-    ranked, base = sorted(result.mechanisms, key=lambda each: -each.tpot_ratio), result.baseline
+    ranked, base = sorted(result.mechanisms, key=lambda each: -(each.tpot_ratio or 0)), result.baseline
     colours = {"": system_colour(study.chosen.name)}
 
     def added(ratio: str) -> list[Bar]:

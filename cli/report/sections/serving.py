@@ -75,7 +75,7 @@ def _section(study: Study, served: Served, workload: str, *notes: str) -> Sectio
             "The run starts empty and ends drained, so a short one shows lower latency and more joules per token "
             "than a steady load would.",
             *notes,
-            *study.apart_from_blocks(served.notes),
+            *study.apart_from_summary(served.notes),
         ],
     )
 

@@ -1,8 +1,6 @@
 """The headline figures, and what a reader must know before quoting them."""
 
 from ....common.blocks_file import shipped_blocks
-from ....system_model.models.catalog import load_model
-from ....system_model.models.model import context_notes
 from ..content import Section, Tile, figure
 from ..study import Study
 from .verification import status_tile
@@ -38,5 +36,4 @@ def build(study: Study) -> Section:
     notes = [f"{name}'s blocks are not the shipped ones: {', '.join(changed)} changed."] if changed else []
     if best.gpus_used < swept.gpus:
         notes.append(f"The peak uses {best.gpus_used:,} of the {swept.gpus:,} GPUs; tokens/s per GPU count them all.")
-    notes += context_notes(load_model(study.model), study.isl + study.osl)
-    return Section(title, tiles=tiles, notes=[*notes, *_CAVEATS])
+    return Section(title, tiles=tiles, notes=[*notes, *study.model_notes, *_CAVEATS])

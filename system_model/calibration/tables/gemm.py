@@ -1,11 +1,13 @@
 """`gemm.csv`: a BF16 input [m, k] times a weight [n, k], with the input's quantising."""
 
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ....common.errors import InputError, look_up
 from ...constants.fitted_kernels import GemmKernel, Quantiser, Stream
 from ...costs.device import Device
 from ...costs.gemm import gemm
+from ...costs.kernel_names import borrowed_kernel_notes
 from ...models.dtypes import DTYPES, Dtype
 from .kind import Count, KernelKind, Row
 
@@ -15,6 +17,10 @@ def dtype_on(device: Device, name: str) -> Dtype:
     if dtype.mode not in device.peak_flops:
         raise InputError(f"{device.name}'s tensor cores cannot multiply {name}")
     return dtype
+
+
+def named_dtypes(names: Iterable[str]) -> list[Dtype]:
+    return [DTYPES[name] for name in dict.fromkeys(names) if name in DTYPES]
 
 
 class GemmRow(Row):
@@ -28,6 +34,9 @@ class GemmTable(KernelKind[GemmRow]):
     name = "gemm"
     row = GemmRow
     fits = (Stream, GemmKernel, Quantiser)
+
+    def notes(self, rows: Sequence[GemmRow]) -> Iterable[str]:
+        return borrowed_kernel_notes(named_dtypes(row.dtype for row in rows), ())
 
     def seconds(self, device: Device, rows: Any) -> Any:
         dtype = dtype_on(device, rows.dtype)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from copy import copy
 from dataclasses import replace
 from pathlib import Path
@@ -107,6 +107,8 @@ class TableKind(ABC, Generic[RowT]):
     measured: ClassVar[tuple[str, ...]] = ("latency_us",)
     fits: ClassVar[tuple[type[Fitted], ...]] = ()
     """The constants that this table decides. Kinds that name the same ones are fitted together."""
+    fills_memory: ClassVar[bool] = False
+    """Whether the size of the KV cache decides how many requests run."""
 
     @abstractmethod
     def prepare(self, rows: Sequence[RowT], context: Context) -> Predictor:
@@ -115,6 +117,10 @@ class TableKind(ABC, Generic[RowT]):
     @abstractmethod
     def fold(self, row: RowT) -> Hashable:
         """Rows with the same key are held out together in cross-validation."""
+
+    def notes(self, rows: Sequence[RowT]) -> Iterable[str]:
+        """What to beware of in these rows' answers, apart from their models."""
+        return ()
 
     def weights(self, row: RowT) -> tuple[float, ...]:
         """Each measured column's weight in the fit. A 0 leaves it out, and out of the validated errors too."""

@@ -1,5 +1,6 @@
 """`moe.csv`: one rank's routed experts, without communication."""
 
+from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 from pydantic import model_validator
@@ -8,7 +9,8 @@ from ....common.errors import InputError
 from ...constants.fitted_kernels import ExpertKernel
 from ...costs.device import Device
 from ...costs.experts import experts
-from .gemm import dtype_on
+from ...costs.kernel_names import borrowed_kernel_notes
+from .gemm import dtype_on, named_dtypes
 from .kind import Count, KernelKind, Row
 
 
@@ -35,6 +37,9 @@ class MoeTable(KernelKind[MoeRow]):
     name = "moe"
     row = MoeRow
     fits = (ExpertKernel,)
+
+    def notes(self, rows: Sequence[MoeRow]) -> Iterable[str]:
+        return borrowed_kernel_notes((), named_dtypes(row.dtype for row in rows))
 
     def seconds(self, device: Device, rows: Any) -> Any:
         if rows.routing != "balanced" and not rows.routing.startswith("power_law"):

@@ -158,6 +158,7 @@ class ServingAggregated(_EngineKind[AggregatedRow]):
     row = AggregatedRow
     measured = ("ttft_ms", "tpot_ms")
     fits = (Engine, Arrivals)
+    fills_memory = True
 
     def price(self, row: AggregatedRow, workers: _Workers) -> tuple[Any, ...]:
         workload = Workload(row.isl, row.osl, row.concurrency)
@@ -176,6 +177,7 @@ class ServingDisaggregated(_EngineKind[DisaggregatedRow]):
     row = DisaggregatedRow
     measured = ("ttft_ms", "tpot_ms")
     fits = (Engine, Handover)
+    fills_memory = True
 
     def price(self, row: DisaggregatedRow, workers: _Workers) -> tuple[Any, ...]:
         prefiller, decoder = workers.of(row, "prefill_"), workers.of(row, "decode_")

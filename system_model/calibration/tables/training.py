@@ -64,6 +64,7 @@ class Training(TableKind[TrainingRow]):
 def job_of(row: TrainingRow, context: Context) -> Job:
     """The run took place, so it is never refused for memory. Rows don't say what was recomputed."""
     device, model = context.device(row.gpu), context.model(row.model)
+    context.saw_context(model, row.seq_tokens)
     vp = max(1, row.vp) if row.pp > 1 else 1
     layout = Layout(row.gpus, row.tp, row.pp, row.cp, row.ep or 1, vp, micro_batch=row.micro_batch)
     layout = replace(layout, fsdp=gcd(row.fsdp or 1, layout.dp * layout.cp))

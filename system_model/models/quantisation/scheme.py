@@ -102,7 +102,9 @@ def read_scheme(config: Mapping[str, Any] | None, sidecar: Mapping[str, Any] | N
         return None
     keys = next((each for each in read if each.algorithm or each.config_groups), read[0])
     rules = {rule.target: rule for rule in _rules(keys, read[-1])}
-    kv, kv_notes = _cache_dtype(next(filter(None, (each.kv_cache_quant_algo or each.kv_cache_scheme for each in read)), ""))
+    kv, kv_notes = _cache_dtype(
+        next(filter(None, (each.kv_cache_quant_algo or each.kv_cache_scheme for each in read)), "")
+    )
     unknown = dict.fromkeys(rule.format_name for rule in rules.values() if rule.dtype is None)
     notes = [f"The checkpoint's quantisation, {name!r:.40}, is not modelled, and is ignored." for name in unknown]
     notes += [note for key, note in _UNMODELLED_KEYS.items() if (config or {}).get(key)]
@@ -153,7 +155,9 @@ def _only_dtype(keys: _Keys) -> Dtype | None:
 
 
 def _cache_dtype(scheme: Format | str) -> tuple[Dtype | None, list[str]]:
-    name = scheme.lower() if isinstance(scheme, str) else f"{scheme.type.lower().replace('float', 'fp')}{scheme.num_bits}"
+    name = (
+        scheme.lower() if isinstance(scheme, str) else f"{scheme.type.lower().replace('float', 'fp')}{scheme.num_bits}"
+    )
     if name in ("", "none", "no_quant"):
         return None, []
     if name in ("bf16", "fp16"):

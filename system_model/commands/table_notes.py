@@ -1,0 +1,26 @@
+"""What `predict` and `calibrate` say of their tables' models, and of options that no row read."""
+
+from collections.abc import Iterator, Sequence
+
+from ..calibration.tables.kind import Context, Row, TableKind
+from ..costs.settings import MemorySettings
+from ..hardware.measured import replacement_notes
+from .options import TableOptions
+
+
+def table_notes(
+    options: TableOptions, context: Context, tables: Sequence[tuple[TableKind, Sequence[Row]]]
+) -> list[str]:
+    blocks = (note for system in context.systems.values() for note in replacement_notes(system, context.blocks))
+    of_rows = (note for kind, rows in tables for note in kind.notes(rows))
+    unread = _unread_options(options, [kind for kind, _ in tables])
+    return list(dict.fromkeys([*blocks, *context.model_notes(), *of_rows, *unread]))
+
+
+def _unread_options(options: TableOptions, kinds: Sequence[TableKind]) -> Iterator[str]:
+    unread = [] if any(kind.fills_memory for kind in kinds) else list(MemorySettings.__dataclass_fields__)
+    if not any("model" in kind.row.model_fields for kind in kinds):
+        unread.append("models")
+    for name in unread:
+        if getattr(options, name) is not None:
+            yield f"{name} has no effect on a table of {' or '.join(kind.name for kind in kinds)}."
