@@ -68,7 +68,8 @@ def _default_kv(model: Model, device: Device, weights: Dtype) -> Dtype:
     engine, stored = device.settings.engine, model.checkpoint_dtype
     if engine == "trtllm":
         # Weights in another format than the checkpoint's stand for a Model Optimizer export, which has an FP8 cache.
-        is_export = weights.mode != BF16.mode and weights not in model.stored_params(routed=False)
+        own = model.stored_params(routed=False) + model.stored_params(routed=True)
+        is_export = weights.mode != BF16.mode and weights not in own
         return FP8 if is_export and not (stored and model.engine_picks_inputs) else BF16
     is_indexed = any(isinstance(layer, LatentAttention) and layer.selected for layer in model.sublayers)
     return FP8 if engine == "sglang" and is_indexed and NVFP4.mode in device.peak_flops else BF16
