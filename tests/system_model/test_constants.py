@@ -21,7 +21,9 @@ def names_read():
     return {getattr(node, "id", None) or getattr(node, "attr", None) for node in loads}
 
 
-@pytest.mark.parametrize("name", ["assumed_kernels", "assumed_serving", "assumed_training", "search", "fitting"])
+@pytest.mark.parametrize(
+    "name", ["assumed_kernels", "assumed_serving", "assumed_training", "engine_defaults", "search", "fitting"]
+)
 def test_an_assumed_number_has_a_reason_and_a_reader(name, names_read):
     body = ast.parse((PACKAGE / "constants" / f"{name}.py").read_text()).body
     found = {

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from bit2rack.common.errors import InputError
@@ -106,7 +108,7 @@ def test_a_layout_is_completed(options, layout):
 def test_the_advised_concurrency_is_the_largest_that_fits():
     with pytest.raises(InputError, match="does not fit") as refusal:
         estimate(model=LLAMA, tp=1, concurrency=5000)
-    most = int(str(refusal.value).split()[-1])
+    most = int(re.search(r"at most (\d+)", str(refusal.value))[1])
     assert estimate(model=LLAMA, tp=1, concurrency=most).concurrency == most
     with pytest.raises(InputError, match="does not fit"):
         estimate(model=LLAMA, tp=1, concurrency=most + 1)

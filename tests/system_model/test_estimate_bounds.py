@@ -42,7 +42,7 @@ def test_no_estimate_beats_the_roofline(seed):
     token_s = 2 * multiplied / device.peak_flops[dtype.mode]
     weights_s = multiplied * dtype.element_bytes / device.peak_memory_bytes_per_s
     assert result.ttft_ms / 1e3 >= max(isl * token_s / layout.gpus, weights_s / layout.stage_gpus)
-    assert result.tpot_ms / 1e3 >= weights_s / layout.stage_gpus
+    assert result.tpot_ms is None if result.osl == 1 else result.tpot_ms / 1e3 >= weights_s / layout.stage_gpus
 
     # For each token out, a GPU's share of the requests' arithmetic and of reading their caches.
     gpu_s = 1 / result.tokens_per_s_per_gpu
@@ -61,10 +61,36 @@ def test_faster_hardware_is_never_slower(seed, system_file):
     def times_ms(on):
         loaded = estimate(**options | {"system": on})
         result = estimate(**options | {"system": on, "concurrency": 1}) if pooled else loaded
-        return loaded.ttft_ms + (loaded.osl - 1) * loaded.tpot_ms, result.ttft_ms, result.tpot_ms
+        return loaded.ttft_ms + (loaded.osl - 1) * (loaded.tpot_ms or 0), result.ttft_ms, result.tpot_ms or 0
 
     base = times_ms(options["system"])
     for figure in FASTER:
         text = f'extends = "{options["system"]}"\n[gpu]\n{figure} = {1.3 * figures[f"gpu.{figure}"].value}'
         for faster_ms, base_ms in zip(times_ms(system_file(text, f"{figure}.toml")), base, strict=True):
             assert faster_ms <= base_ms * (1 + 1e-9), figure
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_no_tpot_is_below_that_of_the_lightest_load(seed):
+    options = case(seed) | {"draft_tokens": seed % 4}
+    options["osl"] += 1
+    lightest = estimate(**options | {"concurrency": 1}).tpot_ms
+    for users in (2, options["concurrency"], 200 * options["concurrency"]):
+        assert estimate(**options | {"concurrency": users}).tpot_ms >= lightest * (1 - 1e-9), users
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_longer_prompt_never_shortens_the_ttft(seed):
+    options = case(seed)
+    lengths = sorted({options["isl"], options["isl"] + 1, 4096, 4097, 8191, 8192, 8193, 16384, 16385})
+    ttfts = [estimate(**options | {"isl": isl}).ttft_ms for isl in lengths]
+    assert ttfts == sorted(ttfts)
+
+
+def test_a_starved_worker_is_priced_at_the_batch_that_it_runs():
+    pools = {"system": "gb200-nvl72", "isl": 2048, "attn_dp": 32, "prefill_tp": 4, "draft_tokens": 2}
+    light, starved, more_starved = (estimate(**pools, concurrency=users) for users in (32, 20_000, 40_000))
+    assert 32 < starved.pools.decode_batch < 1000
+    assert light.tpot_ms < starved.tpot_ms == pytest.approx(more_starved.tpot_ms)
+    assert sum(ms for name, ms in starved.breakdown.items() if "decode." in name) == pytest.approx(starved.tpot_ms)
+    assert any("prefill pool is the limit" in note for note in starved.notes)

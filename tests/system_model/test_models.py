@@ -1,6 +1,8 @@
 import csv
 import json
 import sys
+from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -98,12 +100,17 @@ def test_real_configs_have_their_published_sizes(shared):
             assert min(abs(count / published - 1) for count in counts) < 0.08
 
 
+def shapes(network):
+    return [[replace(each, stored=()) for each in layer] for layer in (*network.layers, *network.draft_layers)]
+
+
 def test_built_in_models_have_the_shapes_of_the_real_ones(shared):
     folders = [each for each in (shared / "models").iterdir() if each.is_dir() and "FP" not in each.name]
     assert len(folders) >= 16
     for folder in folders:
         built_in, real = load_model(folder.name.replace("--", "/")), load_model(folder)
-        assert (built_in.layers, built_in.draft_layers) == (real.layers, real.draft_layers), folder.name
+        assert shapes(built_in) == shapes(real), folder.name
+        assert built_in.checkpoint_dtype is None or built_in.layers == real.layers, folder.name
         assert built_in.params() == real.params()
 
 
@@ -135,6 +142,31 @@ def test_gemma_4_has_global_heads_of_their_own_and_experts_beside_its_feed_forwa
     assert summary.kv_bytes_per_sequence == (10 * 2 * 2 * 8 + 100 * 2 * 1 * 16) * 2
 
 
+def test_single_layers_may_have_sizes_of_their_own(config_file):
+    """transformers 5 saves Gemma 4's full layers this way."""
+    keys = {"model_type": "gemma4_text", "head_dim": 8, "layer_types": ["sliding_attention", "full_attention"]}
+    keys |= {"hidden_size_per_layer_input": 0, "attention_k_eq_v": True}
+    published = load_model(config_file(**keys, global_head_dim=16, num_global_key_value_heads=1))
+    saved = load_model(config_file(**keys, per_layer_config={"1": {"head_dim": 16, "num_key_value_heads": 1}}))
+    assert saved == published
+    assert (
+        model(config_file(per_layer_config={"01": {"intermediate_size": 256}})).total_params
+        == TOY_PARAMS + 3 * 64 * 128
+    )
+
+
+@pytest.mark.parametrize("name", [".", "-", "", " ", "..", "_", "/", "./deepseek-r1", "deepseek-r1/"])
+def test_no_path_or_punctuation_is_a_built_in_model(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError):
+        model(name)
+
+
+def test_the_current_folder_is_a_model_if_it_holds_one(config_file, monkeypatch):
+    monkeypatch.chdir(config_file().parent)
+    assert model(".").total_params == TOY_PARAMS
+
+
 def test_latent_experts_counted_by_hand(config_file):
     keys = {"n_routed_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32, "moe_latent_size": 16}
     path = config_file(model_type="nemotron_h", layers_block_type=["mlp", "moe"], **keys)
@@ -163,10 +195,12 @@ def test_files_that_no_size_depends_on_are_still_checked(option, tmp_path):
         ({"quantization_config": {"quant_method": "fp8", "ignore": ["re:("]}}, "malformed"),
         ({"quantization_config": [1]}, "quantization_config"),
         ({"layer_types": ["full_attention", "conv"]}, "conv"),
+        ({"per_layer_config": {"2": {"head_dim": 16}}}, "names layer 2"),
+        ({"per_layer_config": {"1": {"hidden_size": 16}}}, "its own hidden_size"),
         ({"hidden_size": -1}, "hidden_size"),
         ({"num_hidden_layers": 10**9}, "num_hidden_layers"),
         ({"num_key_value_heads": 3}, "num_key_value_heads"),
-        ({"model_type": "deepseek_v3"}, "q_lora_rank"),
+        ({"model_type": "deepseek_v3", "n_routed_experts": 4, "num_experts_per_tok": 2}, "q_lora_rank"),
         ({"model_type": "mixtral", "num_local_experts": 2, "num_experts_per_tok": 3}, "exceeds"),
     ],
 )
@@ -176,11 +210,30 @@ def test_a_bad_config_is_refused_with_its_cause(config_file, changes, cause):
 
 
 class FakeHub:
-    def __init__(self, files):
-        self.files = files
+    """A file that it doesn't have fails with the given HTTP status, or with no response at all."""
+
+    def __init__(self, files, status=404, cached=None):
+        self.files, self.status, self.cached = files, status, cached
 
     def hf_hub_download(self, repo_id, filename):
-        return self.files[repo_id, filename]
+        if (repo_id, filename) in self.files:
+            return self.files[repo_id, filename]
+        error = OSError("the hub failed")
+        error.response = self.status and SimpleNamespace(status_code=self.status)
+        raise error
+
+    def try_to_load_from_cache(self, repo_id, filename):
+        return self.cached
+
+
+@pytest.mark.parametrize("status", [None, 401, 429, 500])
+def test_only_a_404_means_that_a_hub_model_has_no_sidecar(config_file, monkeypatch, status):
+    hub = FakeHub({(f"acme/toy{status}", "config.json"): config_file()}, status)
+    monkeypatch.setitem(sys.modules, "huggingface_hub", hub)
+    with pytest.raises(InputError, match=r"cannot fetch .*hf_quant_config\.json"):
+        model(f"acme/toy{status}")
+    hub.cached = object()  # this is how the hub's cache remembers a 404
+    assert model(f"acme/toy{status}").total_params == TOY_PARAMS
 
 
 def test_hub_ids(config_file, monkeypatch):

@@ -44,7 +44,7 @@ def rows(tmp_path):
 @pytest.fixture
 def small_gpu(system_file):
     """Beside Llama's weights, it has room for about 84,000 tokens."""
-    return system_file('extends = "vr-nvl72"\n[gpu]\nmemory_gb = 65')
+    return system_file('extends = "vr-nvl72"\n[gpu]\nmemory_gb = 62')
 
 
 @pytest.mark.parametrize(
@@ -210,12 +210,21 @@ def test_a_spilled_prefix_costs_less_than_computing_it_again(trace, rows, small_
 
 def test_swapping_a_preempted_sequence_costs_less_than_computing_it_again(trace, small_gpu):
     crowd = trace((0, 40000, 6000, 0), (0, 40000, 6000, 1000))
-    swapped, again = (
-        serve_trace(crowd, system=small_gpu, prefix_reuse=False, host_kv_gb=gb, **ONE_GPU) for gb in (100, 0)
-    )
+    options = {"system": small_gpu, "prefix_reuse": False, "preemption": "swap", **ONE_GPU}
+    swapped, again = (serve_trace(crowd, host_kv_gb=gb, **options) for gb in (100, 0))
     assert (swapped.ledger.swaps, swapped.ledger.recomputations) == (1, 0)
     assert (again.ledger.swaps, again.ledger.recomputations) == (0, 1)
     assert swapped.duration_s < again.duration_s - 0.5
+
+
+@pytest.mark.parametrize(("engine", "preemption"), [("trtllm", "none"), ("vllm", "recompute"), ("sglang", "recompute")])
+def test_a_full_cache_is_handled_as_the_engine_does(trace, engine, preemption):
+    options = {**LLAMA, "engine": engine, "memory_utilization": 0.25, "tp": 1}
+    half = estimate(**options, concurrency=1).kv_cache_tokens // 2
+    crowd = trace((0, half - 1000, 2000, 0), (0, half - 1000, 2000, 1000))
+    result = serve_trace(crowd, gpus=1, prefix_reuse=False, **options)
+    assert (result.completed, result.preemption) == (2, preemption)
+    assert (result.ledger.swaps, result.ledger.recomputations) == (0, preemption == "recompute")
 
 
 def test_an_agent_reuses_its_context_and_waits_for_a_core(system_file, rows):

@@ -11,6 +11,7 @@ from bit2rack.system_model.commands.predict import predict
 from bit2rack.system_model.constants.calibration_file import CalibrationFile, shipped_calibration
 from bit2rack.system_model.constants.fitted_engines import ENGINES, Arrivals, Engine
 from bit2rack.system_model.hardware.catalog import load_system
+from bit2rack.system_model.inference.batch_curve import BatchCurve
 from bit2rack.system_model.inference.closed_loop import Loop, loop_latency
 from bit2rack.system_model.inference.phases import Decode, Prefill, Speculation
 from bit2rack.system_model.inference.pools import DecodePool, PrefillPool, join_pools
@@ -91,10 +92,10 @@ def test_a_faster_step_never_slows_the_loop(prefill_s, decode_s, users, osl, pig
 def test_a_starved_decode_pool_runs_a_smaller_batch():
     """TPOT is 10 ms + 0.1 ms a request. Two requests a second of 1,000 later tokens each keep 25 decoding."""
     prefill = PrefillPool(latency_s=0.5, requests_per_s=2, gpus=1, opening_share=0)
-    decode = DecodePool(0.02, 5000, 1, concurrency=100, running=100, osl=1001, tpot_per_request_s=1e-4, transfer_s=0)
-    joined = join_pools(prefill, 1, decode, 1)
+    decode = DecodePool(BatchCurve((1, 50, 100), (0.0101, 0.015, 0.02)), gpus=1, running=100, osl=1001, transfer_s=0)
+    joined = join_pools(prefill, 1, decode, 1, users=100)
     assert joined == pytest.approx((75 / 2, 0.0125, 1001, 2, 25, 1))
-    assert join_pools(prefill, 10, decode, 1).ttft_s == pytest.approx(0.5, rel=0.05)
+    assert join_pools(prefill, 10, decode, 1, users=100).ttft_s == pytest.approx(0.5, rel=0.05)
 
 
 def test_pools_add_up_and_keep_prompts_out_of_the_tpot():
@@ -125,7 +126,7 @@ def test_requests_wait_when_the_cache_is_full():
     assert full.running == fuller.running < 2000
     assert (fuller.tpot_ms, fuller.tokens_per_s_per_gpu) == pytest.approx((full.tpot_ms, full.tokens_per_s_per_gpu))
     assert fuller.ttft_ms > 2 * full.ttft_ms
-    assert full.memory_gb_per_gpu < 141
+    assert 0.99 < full.memory_gb_per_gpu / full.usable_memory_gb_per_gpu <= 1
 
 
 def test_a_million_tokens_prefill_sooner_down_a_pipeline():

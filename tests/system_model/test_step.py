@@ -56,16 +56,16 @@ def decode(past, sequences=32):
 @pytest.mark.parametrize(
     ("folder", "system", "dtype", "expected"),
     [
-        ("deepseek-ai--DeepSeek-R1", "b200", None, ("fp8_block", "fp8")),
+        ("deepseek-ai--DeepSeek-R1", "b200", None, ("fp8_block", "bf16")),
         ("deepseek-ai--DeepSeek-R1", "b200", "NVFP4", ("nvfp4", "fp8")),
         ("nvidia--DeepSeek-V3.1-NVFP4", "b200", None, ("nvfp4", "fp8")),
         ("nvidia--DeepSeek-V3.1-NVFP4", "h200", None, ("fp8", "fp8")),
         ("nvidia--Llama-3.1-70B-Instruct-FP8", "b200", "bf16", ("bf16", "fp8")),
-        ("RedHatAI--Llama-4-Scout-17B-16E-Instruct-FP8-dynamic", "b200", None, ("fp8", "fp8")),
+        ("RedHatAI--Llama-4-Scout-17B-16E-Instruct-FP8-dynamic", "b200", None, ("fp8", "bf16")),
         ("moonshotai--Kimi-K2.5", "h200", None, ("int4_wo", "bf16")),
         ("openai--gpt-oss-120b", "h200", None, ("w4a16_mxfp4", "bf16")),
-        ("openai--gpt-oss-120b", "b200", None, ("w4a8_mxfp4_mxfp8", "fp8")),
-        ("openai--gpt-oss-120b", "b200", "mxfp4", ("w4a8_mxfp4_mxfp8", "fp8")),
+        ("openai--gpt-oss-120b", "b200", None, ("w4a8_mxfp4_mxfp8", "bf16")),
+        ("openai--gpt-oss-120b", "b200", "mxfp4", ("w4a8_mxfp4_mxfp8", "bf16")),
         ("Qwen--Qwen3-32B", "b200", None, ("nvfp4", "fp8")),
     ],
 )
