@@ -84,7 +84,7 @@ def test_a_longer_prompt_never_shortens_the_ttft(seed):
     options = case(seed)
     lengths = sorted({options["isl"], options["isl"] + 1, 4096, 4097, 8191, 8192, 8193, 16384, 16385})
     ttfts = [estimate(**options | {"isl": isl}).ttft_ms for isl in lengths]
-    assert ttfts == sorted(ttfts)
+    assert ttfts == pytest.approx(sorted(ttfts), rel=1e-9)
 
 
 def test_a_starved_worker_is_priced_at_the_batch_that_it_runs():

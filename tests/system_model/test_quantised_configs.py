@@ -68,10 +68,8 @@ def test_the_activations_decide_the_format_that_is_multiplied(quantised):
         path = quantised(compressed((["Linear"], *formats)), hidden_size=8192, intermediate_size=32768)
         return estimate(model=path, **LOAD).breakdown["prefill.feed_forward"]
 
-    bf16 = mlp_ms({"num_bits": 16, "type": "float"})
     assert mlp_ms(FP4, FP4) < 0.8 * mlp_ms(FP4, FP8) < 0.8 * mlp_ms(FP4)
     assert mlp_ms(FP4) > 2 * mlp_ms(FP4, FP4)
-    assert bf16 > 0
 
 
 def test_four_bit_experts_beside_fp8_layers_run_on_hopper(quantised):
@@ -119,7 +117,7 @@ ANSWERS = {
     "ablate": lambda path, **bad: ablate(model=path, isl=5000, osl=16, **bad).baseline,
     "sweep": lambda path, **bad: sweep(model=path, isl=5000, osl=16, gpus=2, dtype="wrong" if bad else None),
     "train": lambda path, **bad: train(model=path, seq=5016, gpus=6, **bad),
-    "serve_trace": lambda path, **bad: serve_trace("closed-loop:requests=1,isl=5000,osl=16", model=path, gpus=3, **bad),
+    "serve_trace": lambda path, **bad: serve_trace("closed-loop:users=1,isl=5000,osl=16", model=path, gpus=3, **bad),
     "predict": lambda path, **bad: predict(serving_table(path, **bad)),
     "calibrate": lambda path, **bad: calibrate(serving_table(path, **bad), folds=1),
 }

@@ -58,10 +58,13 @@ class GroupedCoreAttention(Attention):
         layer, batch = self.layer, self.batch
         sequences, new, past, window = batch.sequences, batch.new_tokens, batch.past_tokens, layer.window
         if layer.chunked:
-            # Each chunk that the new tokens touch is a sequence of its own.
-            past %= window
-            pieces = 1 if batch.decode else ceil((past + new) / window)
-            sequences, new, past, window = sequences * pieces, new / pieces, past / pieces, 0
+            if batch.decode:
+                past %= window
+            elif past + new > window:
+                # Each whole chunk is a sequence of its own, and a part of one lies at its mean place.
+                pieces = max(new / window, 1)
+                sequences, new, past = sequences * pieces, new / pieces, (window - new / pieces) / 2
+            window = 0
         heads = (layer.heads, layer.kv_heads, layer.head_dim)
         return (
             grouped_attention(device, sequences, new, past, *heads, self.dtype, window=window, decode=batch.decode),
