@@ -8,7 +8,7 @@ from pathlib import Path
 from process import run
 
 REQUESTS = 1_000_000
-READ = "import sys; from bit2rack.system_model.workloads.traces import read_trace as r; print(len(r(sys.argv[1])))"
+READ = "import sys, bit2rack.system_model.workloads.traces as t; print(len(t.read_trace(sys.argv[1]).sessions))"
 AZURE = "TIMESTAMP,ContextTokens,GeneratedTokens\n"
 LAYOUTS = {
     "Azure": (AZURE, "{date}+00:00,{tokens},200\n"),

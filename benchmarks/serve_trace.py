@@ -33,7 +33,7 @@ def serve(trace: Path) -> tuple[Run, float]:
 
 
 def repeated(trace: Path, requests: int, folder: Path) -> Path:
-    sessions, path = read_trace(trace), folder / f"{requests}.csv"
+    sessions, path = read_trace(trace).sessions, folder / f"{requests}.csv"
     period_s = sessions[-1].arrival_s * len(sessions) / (len(sessions) - 1)
     rows = (
         (session.arrival_s + index // len(sessions) * period_s, *session.requests[0][:2])

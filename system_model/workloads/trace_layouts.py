@@ -9,12 +9,15 @@ from ...common.errors import InputError
 
 WANTED = "a trace needs the columns arrival_s (or arrival_ms, or timestamp), input_tokens and output_tokens"
 
-_UNITS_S = {"s|secs?|seconds?": 1.0, "ms|msecs?|millis|milliseconds?": 1e-3, "us|microseconds?": 1e-6, "ns": 1e-9}
+_MOONCAKE_HASH_TOKENS = 512
+_BAILIAN_HASH_TOKENS = 16
+
+_UNITS = {"s|secs?|seconds?": "s", "ms|msecs?|millis|milliseconds?": "ms", "us|microseconds?": "us", "ns": "ns"}
 _TOKENS = "(?:num|n)?(?:{})(?:tokens?|toks?)?(?:len|lens|length|count|size)?"
 # Each role's spellings, without separators, the surest first.
 _SPELLINGS = {
     "arrival": [
-        rf"(?:{names})(?:in)?(?P<unit>{'|'.join(_UNITS_S)})?(?:utc)?"
+        rf"(?:{names})(?:in)?(?P<unit>{'|'.join(_UNITS)})?(?:utc)?"
         for names in (
             "(?:request)?arriv(?:als?|ed|e)(?:at|time|timestamp)?",
             "timestamp",
@@ -34,13 +37,19 @@ class Layout(NamedTuple):
     input: str
     output: str
     prefix: str | None
-    unit_s: float | None
-    """Of times that are plain numbers, where the names tell it."""
+    ignored: tuple[str, ...]
+    named_unit: str | None
+    """Of times that are plain numbers, where their title tells it."""
+    usual_unit: str | None
+    """That of the published traces whose titles these are."""
+    usual_hash_tokens: int
     is_calendar: bool
     """Its times are dates even when they are numbers."""
     may_be_ms: bool
     """It has Mooncake's names, which many a table in seconds has too."""
     delimiter: str
+    is_arrays: bool = False
+    """Each column is a JSON array, so a request has no line of its own."""
 
 
 def _plain(title: str) -> str:
@@ -71,9 +80,20 @@ def find_layout(titles: Sequence[str], where: str, delimiter: str | None) -> Lay
     (arrival,), (inputs,), (outputs,), prefix = found.values()
     names = _plain(arrival), _plain(inputs)
     unit = next(match["unit"] for spelling in _SPELLINGS["arrival"] if (match := re.fullmatch(spelling, names[0])))
-    unit_s = next((unit_s for spelt, unit_s in _UNITS_S.items() if unit and re.fullmatch(spelt, unit)), None)
     may_be_ms = names == ("timestamp", "inputlength")
-    if unit_s is None and ((may_be_ms and delimiter is None) or (prefix and names[0] == "timestamp")):
-        unit_s = 1e-3
-    is_calendar = names == ("timestamp", "contexttokens") or names[0] in ("datetime", "createdat")
-    return Layout(arrival, inputs, outputs, next(iter(prefix), None), unit_s, is_calendar, may_be_ms, delimiter or ",")
+    is_bailian = may_be_ms and any(_plain(title) in ("chatid", "parentchatid") for title in titles)
+    is_mooncake = (may_be_ms and delimiter is None) or (prefix and names[0] == "timestamp")
+    used = {arrival, inputs, outputs, *prefix}
+    return Layout(
+        arrival=arrival,
+        input=inputs,
+        output=outputs,
+        prefix=next(iter(prefix), None),
+        ignored=tuple(title.strip() for title in titles if title not in used and title.strip()),
+        named_unit=next((name for spelt, name in _UNITS.items() if unit and re.fullmatch(spelt, unit)), None),
+        usual_unit="s" if is_bailian else "ms" if is_mooncake else None,
+        usual_hash_tokens=_BAILIAN_HASH_TOKENS if is_bailian else _MOONCAKE_HASH_TOKENS,
+        is_calendar=names == ("timestamp", "contexttokens") or names[0] in ("datetime", "createdat"),
+        may_be_ms=may_be_ms,
+        delimiter=delimiter or ",",
+    )

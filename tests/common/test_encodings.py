@@ -22,7 +22,7 @@ def saved(tmp_path):
 
 
 def token_counts(path, limit=None):
-    return [request[:2] for _, (request,) in read_trace(path, limit)]
+    return [request[:2] for _, (request,) in read_trace(path, limit).sessions]
 
 
 @pytest.mark.parametrize("encoding", ENCODINGS)

@@ -19,7 +19,8 @@ RECORD = json.dumps(RECORDS[0]) + "\n"
 def read(tmp_path):
     def rows(text, limit=None, encoding="utf-8"):
         (tmp_path / "trace").write_bytes(text.encode(encoding))
-        return [(arrival_s, *request[:3]) for arrival_s, (request,) in read_trace(tmp_path / "trace", limit)]
+        sessions = read_trace(tmp_path / "trace", limit).sessions
+        return [(arrival_s, *request[:2], len(request.prefix_blocks)) for arrival_s, (request,) in sessions]
 
     return rows
 
@@ -43,7 +44,7 @@ def azure(*times):
     ],
 )
 def test_layouts_read_alike(read, text, encoding):
-    assert read(text, encoding=encoding) == [(0, 4808, 10, ()), (1.5, 31, 0, ())]
+    assert read(text, encoding=encoding) == [(0, 4808, 10, 0), (1.5, 31, 0, 0)]
 
 
 @pytest.mark.parametrize(
@@ -56,8 +57,8 @@ def test_layouts_read_alike(read, text, encoding):
     ],
 )
 def test_mooncake_is_in_milliseconds_and_has_prefixes(read, text):
-    assert read(text) == [(0, 20, 3, (4,)), (1.5, 600, 7, (0, 9))]
-    assert read(text, limit=1) == [(0, 600, 7, (0, 9))]
+    assert read(text) == [(0, 20, 3, 0), (1.5, 600, 7, 1)]
+    assert read(text, limit=1) == [(0, 600, 7, 1)]
 
 
 def test_equal_arrivals_keep_their_order(read):
@@ -122,10 +123,11 @@ def test_dates(read, first, second, gap_s):
         (RECORD + RECORD.replace("timestamp", "arrival_s"), "line 2, column arrival_s: its unit"),
         (RECORD.replace("7", "true"), "line 1, column output_length"),
         (RECORD.replace("[0, 9]", "[[0]]"), "line 1, column hash_ids"),
-        (RECORD.replace("[0, 9]", "[0, 1, 2]"), "each stands for 512"),
+        (RECORD + RECORD.replace("[0, 9]", "[0, 1, 2, 3, 4]"), "line 2, .* 5 ids are too many for 600 tokens"),
+        ('{"arrival": [0, 1], "input": [1, 1], "output": [1, 1]}', "one record for each request"),
         (RECORD.replace("600", "9" * 9000), "too long a number"),
         ("[" * 100_000, "nested too deeply"),
-        (RECORD + '{"note": "' + "x" * (3 << 20) + '"}', "line 2: a request is over the limit"),
+        (RECORD + '{"note": "' + "x" * (3 << 20) + '"}', "line 2: a record is over the limit"),
     ],
     ids=lambda value: value[-30:],
 )
@@ -139,7 +141,7 @@ def test_json_longer_than_the_buffer(read, monkeypatch, as_array):
     monkeypatch.setattr(traces, "MAX_RECORD_CHARACTERS", 150)
     records = [RECORDS[0] | {"timestamp": 1000 * row} for row in range(300)]
     text = json.dumps(records) if as_array else "\n".join(map(json.dumps, records))
-    assert read(text) == [(row, 600, 7, (0, 9)) for row in range(300)]
+    assert read(text) == [(row, 600, 7, 1) for row in range(300)]
     with pytest.raises(InputError, match=f"line {1 if as_array else 251}, column timestamp"):
         read(text.replace("250000", "null"))
 
@@ -150,7 +152,7 @@ def test_limit_takes_the_head_of_too_large_a_trace(read, monkeypatch, name):
     text = PLAIN + "9,1,1\n7,2,2\n1,3,3\nnever,read,here\n"
     with pytest.raises(InputError, match="--limit"):
         read(text)
-    assert read(text, limit=2) == [(0, 2, 2, ()), (2, 1, 1, ())]
+    assert read(text, limit=2) == [(0, 2, 2, 0), (2, 1, 1, 0)]
 
 
 @pytest.mark.parametrize("name", ["azure_llm_2023_code", "azure_llm_2023_conv", "mooncake_conv", "mooncake_synthetic"])
@@ -164,8 +166,11 @@ def test_published_traces(shared, name):
         ]
     else:
         records = (json.loads(line).values() for line in lines)
-        expected = [(t / 1000, i, o, tuple(ids)) for t, i, o, ids in records]
-    sessions = read_trace(path)
+        expected = [(t / 1000, i, o, ids[: i // 512]) for t, i, o, ids in records]
+    sessions = read_trace(path).sessions
     assert len(sessions) == 2000
-    assert [session.requests[0][:3] for session in sessions] == [row[1:] for row in expected]
+    assert [session.requests[0][:2] for session in sessions] == [row[1:3] for row in expected]
+    names = [name for session in sessions for name in session.requests[0].prefix_blocks]
+    ids = [each for row in expected for each in row[3]]
+    assert len(set(zip(names, ids, strict=True))) == len(set(names)) == len(set(ids))
     assert [session.arrival_s for session in sessions] == pytest.approx([row[0] - expected[0][0] for row in expected])
