@@ -24,6 +24,7 @@ def serve_trace(arguments: dict[str, Any], as_json: bool) -> None:
 
 def show_served(result: "Served") -> None:
     say(f"{result.workload}: {result.model} {result.dtype} on {result.gpus:,} GPUs of {result.system}")
+    say(str(result.trace))
     say(f"{result.completed:,} of {result.requests:,} requests completed in {result.duration_s:,.1f} s.")
     for reason, count in result.rejections.items():
         say(f"Rejected {count:,}: {reason}")

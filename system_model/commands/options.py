@@ -20,6 +20,7 @@ from ..costs.settings import KernelSettings
 from ..forward.layout import ParallelDegrees
 from ..hardware.schema import System
 from ..serving.settings import ServingSettings
+from ..workloads.trace_options import TraceOptions
 
 MODES = ("both", "aggregated", "disaggregated")
 
@@ -114,7 +115,7 @@ class SweepOptions(ScenarioOptions, Lengths, InferenceOptions):
     ] = None
 
 
-class ServeOptions(ScenarioOptions, InferenceOptions, LayoutOptions, ServingSettings):
+class ServeOptions(ScenarioOptions, InferenceOptions, LayoutOptions, ServingSettings, TraceOptions):
     trace: Annotated[
         PathLike,
         Option("A trace file, or a generator: poisson, closed-loop or agentic, as in poisson:rate=20,requests=1000."),

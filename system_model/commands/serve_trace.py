@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import inf
 from pathlib import Path
-from random import Random
 
 from ...common.errors import InputError
 from ...common.files import PathLike, require_writable
@@ -34,19 +33,19 @@ from ..serving.results import (
 )
 from ..serving.sequence import Ledger
 from ..serving.settings import ServingSettings
-from ..workloads.generators import parse_generator
 from ..workloads.session import Session
-from ..workloads.traces import read_trace
+from ..workloads.source import TraceReading, Traffic, load_traffic
+from ..workloads.trace_options import TraceOptions
 from .options import ServeOptions
 from .scenario import Scenario
 
-_MAX_SPAN_S = 1e9
 _UNVALIDATED = "Step times are calibrated, but no measured trace checks the queueing, so no error band applies."
 
 
 @dataclass(frozen=True)
 class Served:
     workload: str
+    trace: TraceReading
     model: str
     system: str
     engine: str
@@ -85,7 +84,8 @@ def serve_trace(options: ServeOptions) -> Served:
     """
     files = _distinct_outputs(options.trace, options.output, options.timeline, options.power_csv)
     scenario = Scenario.load(options)
-    calibration, sessions = Calibration(scenario.calibration), _sessions(options)
+    calibration = Calibration(scenario.calibration)
+    sessions, reading, trace_notes = _traffic(options)
     plan = _plan(scenario, options, calibration, sessions)
     cluster = Cluster(plan, options.group(ServingSettings), options.progress)
     cluster.run(sessions)
@@ -108,6 +108,7 @@ def serve_trace(options: ServeOptions) -> Served:
     ]
     return Served(
         workload=str(options.trace),
+        trace=reading,
         model=scenario.model.name,
         system=scenario.system.name,
         engine=options.engine,
@@ -132,7 +133,15 @@ def serve_trace(options: ServeOptions) -> Served:
         joules_per_token=power.joules / tokens if tokens else None,
         power=power,
         files=files,
-        notes=[_UNVALIDATED, ASSUMED, *idle_notes, *scenario.lossy_notes, *scenario.blocks_notes, *calibration.notes()],
+        notes=[
+            *trace_notes,
+            _UNVALIDATED,
+            ASSUMED,
+            *idle_notes,
+            *scenario.lossy_notes,
+            *scenario.blocks_notes,
+            *calibration.notes(),
+        ],
     )
 
 
@@ -175,13 +184,11 @@ def _distinct_outputs(trace: PathLike, *outputs: PathLike | None) -> list[Path]:
     return paths
 
 
-def _sessions(options: ServeOptions) -> Sequence[Session]:
-    trace, limit, speedup = options.trace, options.limit, options.speedup
-    generator = parse_generator(trace) if isinstance(trace, str) and not Path(trace).is_file() else None
-    sessions = generator.generate(Random(options.seed))[:limit] if generator else read_trace(trace, limit=limit)
-    if (span_s := sessions[-1].arrival_s / speedup) > _MAX_SPAN_S:
-        raise InputError(f"{trace} spans {span_s:.3g} s, and the limit is {_MAX_SPAN_S:g}; check its unit of time")
-    return [Session(arrival_s / speedup, requests) for arrival_s, requests in sessions]
+def _traffic(options: ServeOptions) -> Traffic:
+    return load_traffic(
+        options.trace, options.group(TraceOptions),
+        limit=options.limit, speedup=options.speedup, seed=options.seed, prefix_reuse=options.prefix_reuse,
+    )  # fmt: skip
 
 
 def _pool_sizes(system: System, own: System | None, options: ServeOptions) -> tuple[int, int]:

@@ -296,3 +296,12 @@ def test_the_command(cli):
 )
 def test_bad_input(cli, arguments, cause):
     cli("serve-trace", *arguments.split()).assert_refused(cause)
+
+
+def test_the_result_states_what_was_read(cli, trace):
+    arguments = ("serve-trace", trace((0, 600, 2, 0), (4, 600, 2, 0)), "--model", "llama-3.1-8b", "--gpus", 1)
+    read = cli(*arguments, "--speedup", 2, "--json").json["trace"]
+    assert [read[key] for key in ("span_s", "arrivals_per_s", "time_unit", "hash_block_tokens")] == [4, 0.5, "ms", 512]
+    assert "2 over 0.004 s, 500 a second; times read as us" in cli(*arguments, "--time-unit", "us").out
+    notes = serve_trace("poisson:requests=2", time_unit="s", hash_block_tokens=16, **ONE_GPU).notes
+    assert sum("has no effect" in note for note in notes) == 2
