@@ -4,16 +4,26 @@ from functools import cache
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
+from pydantic import BeforeValidator, Field, SerializerFunctionWrapHandler, model_serializer
 
+from .block_schemas import SCHEMAS, check_entry
+from .errors import InputError, unknown_name
 from .files import PathLike, read_json_object, write_text
-from .presets import Setting
+from .presets import PRESETS, Setting
 from .schema import Document, require_version, validate
 
 VERSION = 1
 SHIPPED_FOLDER = Path(__file__).with_name("blocks")
 
-Cycles = Annotated[float, Field(ge=0)]
+
+def _refuse_bool(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError(f"a number is needed, not {value}")
+    return value
+
+
+_NUMBER = BeforeValidator(_refuse_bool)
+Cycles = Annotated[float, Field(ge=0), _NUMBER]
 
 
 class UserDesign(Document):
@@ -27,11 +37,11 @@ class UserDesign(Document):
 
 
 class BlockTiming(Document):
-    latency_cycles: Annotated[int, Field(ge=0)]
+    latency_cycles: Annotated[int, Field(ge=0), _NUMBER]
     """The cycles from a lone transaction entering the idle block to its result leaving."""
     initiation_interval_cycles: Cycles = 1
     """The cycles between input beats in steady state."""
-    rates: dict[str, Annotated[float, Field(gt=0)]]
+    rates: dict[str, Annotated[float, Field(gt=0), _NUMBER]]
     """Sustained work per cycle. A missing key means that the hardware lacks that mode."""
     cycles: dict[str, Cycles] = Field(default_factory=dict)
     """Further measured durations."""
@@ -56,17 +66,36 @@ class BlocksFile(Document):
 
 
 def load_blocks(path: PathLike) -> BlocksFile:
+    return _checked(_read(path), path)
+
+
+def _read(path: PathLike) -> BlocksFile:
     document = read_json_object(path)
     require_version(document, VERSION, path)
     return validate(BlocksFile, document, path)
 
 
+def _checked(blocks: BlocksFile, source: object) -> BlocksFile:
+    """Each built-in block's entry against its own schema. A user's own block has none."""
+    if blocks.preset is not None and blocks.preset not in PRESETS:
+        raise InputError(f"{source}: {unknown_name('preset', blocks.preset[:60], PRESETS)}")
+    for name, entry in blocks.blocks.items():
+        if name in SCHEMAS:
+            try:
+                check_entry(name, vars(entry), blocks.preset)
+            except InputError as error:
+                raise InputError(f"{source}: blocks.{name}: {error}") from error
+    return blocks
+
+
 @cache
 def shipped_blocks(preset: str) -> BlocksFile:
     """The measurements of a preset that come with the package; a test holds them to the RTL."""
-    return load_blocks(SHIPPED_FOLDER / f"{preset}.json")
+    return _read(SHIPPED_FOLDER / f"{preset}.json")
 
 
 def given_blocks(source: PathLike | BlocksFile | None) -> BlocksFile | None:
     """What a `blocks` argument stands for."""
-    return source if source is None or isinstance(source, BlocksFile) else load_blocks(source)
+    if isinstance(source, BlocksFile):
+        return _checked(source, "the given blocks")
+    return None if source is None else load_blocks(source)

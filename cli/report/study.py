@@ -15,7 +15,7 @@ from ...system_model.constants.calibration_file import Calibration, CalibrationF
 from ...system_model.costs.device import Device
 from ...system_model.forward.precision import choose_precision
 from ...system_model.hardware.catalog import load_system
-from ...system_model.hardware.measured import replacement_notes
+from ...system_model.hardware.given_figures import replacement_notes
 from ...system_model.hardware.schema import System
 from ...system_model.models.catalog import load_model
 from .content import without_folders

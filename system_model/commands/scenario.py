@@ -9,7 +9,8 @@ from ..costs.device import Device
 from ..costs.settings import KernelSettings
 from ..forward.precision import choose_precision
 from ..hardware.catalog import load_system
-from ..hardware.measured import replacement_notes
+from ..hardware.given_figures import replacement_notes, unused_figures
+from ..hardware.plausibility import system_warnings
 from ..hardware.schema import System
 from ..inference.phases import Speculation
 from ..models.catalog import load_model
@@ -57,7 +58,12 @@ class Scenario:
 
     @property
     def blocks_notes(self) -> list[str]:
-        return replacement_notes(self.system, self.blocks)
+        """What is odd about the system's figures, and what the blocks file changes."""
+        return [*system_warnings(self.system, self.blocks), *replacement_notes(self.system, self.blocks)]
+
+    @property
+    def unused(self) -> list[str]:
+        return unused_figures(self.blocks, self.system)
 
     @property
     def lossy_notes(self) -> list[str]:

@@ -9,7 +9,9 @@ from ..constants.calibration_file import Calibration, load_calibration
 from ..costs.achieved import Transfer, achieved_transfers
 from ..costs.device import Device
 from ..hardware.catalog import load_system
-from ..hardware.measured import MeasuredChip, replacement_notes
+from ..hardware.given_figures import replacement_notes, unused_figures
+from ..hardware.measured import MeasuredChip
+from ..hardware.plausibility import system_warnings
 from ..hardware.schema import Chip, Figure, System
 from ..models.dtypes import BF16, FP8, NVFP4
 from .options import SystemOptions
@@ -58,6 +60,8 @@ class SystemSummary:
     """The transfers' times, as the calibrated model predicts them."""
     figures: dict[str, Figure]
     notes: tuple[str, ...]
+    unused: list[str]
+    """The figures of `blocks` that differ from the shipped ones and can change no answer, as BLOCK.FIGURE."""
 
 
 @keyword_front(SystemOptions)
@@ -106,7 +110,8 @@ def _summarise(system: System, blocks: BlocksFile | None, calibration: Calibrati
         checks=checks,
         transfers=achieved_transfers(Device(system, blocks, calibration)),
         figures=system.figures,
-        notes=(*replacement_notes(system, blocks), *solved, *calibration.notes()),
+        notes=(*system_warnings(system, blocks), *replacement_notes(system, blocks), *solved, *calibration.notes()),
+        unused=unused_figures(blocks, system),
     )
 
 

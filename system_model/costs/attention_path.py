@@ -18,10 +18,9 @@ class AttentionPath:
         self._measured = measured
         self._mac_s: dict[str, tuple[float, float]] = {}
 
-        exp_format = measured.block("softmax").parameters.get("exp_format", "fp32")
         kept = 0.5 if sparse else 1
         self._score_s = {
-            "exp": kept / measured.per_s("exp_unit", f"{exp_format}_results_per_cycle", chip.exp_units_per_sm),
+            "exp": kept / measured.per_s("exp_unit", measured.exp_rate, chip.exp_units_per_sm),
             "softmax": kept / measured.per_s("softmax", "scores_per_cycle", chip.softmax_units_per_sm),
         }
         self.latencies_s = {

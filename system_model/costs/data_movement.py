@@ -1,5 +1,6 @@
 """What a GPU waits for between kernels, for descriptors and for remote writes, from the measured blocks."""
 
+from ...common.errors import InputError
 from ..hardware.measured import MeasuredChip
 from .numbers import Number, maximum, minimum
 from .protocol import phase_time
@@ -14,20 +15,22 @@ class DataMovement:
         self._memory_s = measured.chip.memory_latency_us * 1e-6
 
         self._receiver = measured.block("counted_write")
-        self._counted = bool(self._receiver.parameters.get("counted"))
+        self._counted = bool(self._receiver.parameters["counted"])
         if not self._counted:
             measured.cycles("counted_write", "handshake_extra")  # a clear error now, if the file lacks it
 
-        self.tile_launch = bool(measured.block("tile_scheduler").parameters.get("tile_launch"))
+        self.tile_launch = bool(measured.block("tile_scheduler").parameters["tile_launch"])
         grid_cycles = measured.cycles("tile_scheduler", "grid_latency")
         grid_extra = grid_cycles - measured.cycles("tile_scheduler", "tile_latency")
         scheduling_s = measured.latency_s("tile_scheduler") + (0 if self.tile_launch else grid_extra * cycle_s)
+        if scheduling_s < 0:
+            raise InputError("tile_scheduler's tile_latency is more than its latency_cycles and grid_latency together")
         self.kernel_gap_s = self._memory_s + scheduling_s
         """The time from a producer's last write leaving its SM to the consumer's launch."""
 
         tma = measured.block("tma").parameters
         self.first_copy_s = measured.latency_s("tma")
-        self._override, self._lookahead = bool(tma.get("override")), max(1, measured.count("tma", "lookahead"))
+        self._override, self._lookahead = bool(tma["override"]), int(tma["lookahead"])
         self._miss_s = self._memory_s + measured.cycles("tma", "miss_penalty") * cycle_s
 
     def synchronisation_s(self, link_latency_s: float) -> float:

@@ -69,7 +69,7 @@ class Device:
         self.sms = gpu.sms
         self.clock_hz = gpu.clock_ghz * 1e9
         self.operand_feed_factor = gpu.operand_feed_factor
-        self.peak_memory_bytes_per_s = gpu.reachable_memory_tb_per_s * 1e12
+        self.peak_memory_bytes_per_s = measured.memory_bytes_per_s
         self.usable_memory_bytes = gpu.memory_gb * 1e9 * USABLE_MEMORY_SHARE
 
         self.domain_gpus = min(rack.nvlink_domain_gpus, rack.gpus)

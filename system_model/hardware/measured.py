@@ -3,7 +3,7 @@
 from ...common.blocks_file import BlocksFile, BlockTiming, shipped_blocks
 from ...common.errors import InputError, look_up
 from ...common.presets import PRESETS
-from .schema import Chip, System
+from .schema import Chip
 
 
 class MeasuredChip:
@@ -29,11 +29,15 @@ class MeasuredChip:
     def cycles(self, block: str, duration: str) -> float:
         return look_up(f"{block} duration", duration, self.block(block).cycles)
 
-    def count(self, block: str, parameter: str) -> int:
-        value = self.block(block).parameters.get(parameter)
-        if not isinstance(value, int):
-            raise InputError(f"{block}'s parameter {parameter} must be a whole number, not {value!r}")
-        return value
+    @property
+    def exp_rate(self) -> str:
+        """The exp unit's rate in the format that the softmax asks of it."""
+        return f"{self.block('softmax').parameters['exp_format']}_results_per_cycle"
+
+    @property
+    def memory_bytes_per_s(self) -> float:
+        """Kernels fetch their tiles through each SM's one tma, so those can hold the memory back."""
+        return min(self.chip.reachable_memory_tb_per_s * 1e12, self.per_s("tma", "bytes_per_cycle", units_per_sm=1))
 
     def softmax_own_latency_s(self) -> float:
         """The softmax's latency less that of the exp lanes that it was measured with."""
@@ -51,23 +55,3 @@ class MeasuredChip:
         """The peak in a mode such as "fp4" or "fp4_sparse", or None if the tensor core lacks it."""
         rate = f"{mode}_macs_per_cycle"
         return 2 * self.per_s("tensor_core", rate) if rate in self.block("tensor_core").rates else None
-
-
-def replacement_notes(system: System, replacements: BlocksFile | None) -> list[str]:
-    """Say what a user's blocks file changed, since one meant for another GPU is legal but easy to miss."""
-    if replacements is None:
-        return []
-    preset = system.parts.gpu.preset
-    shipped = shipped_blocks(preset).blocks
-    notes = []
-    if used := [name for name in replacements.blocks if name in shipped]:
-        notes.append(f"The given blocks file replaces the shipped {', '.join(used)}.")
-    for name in used:
-        if mine := replacements.blocks[name].user_rtl:
-            extent = ", in one of its builds" if mine.build else ""
-            notes.append(f"Its {name} is your own design, {mine.top}{extent}.")
-    if unused := [name for name in replacements.blocks if name not in shipped]:
-        notes.append(f"The {preset} preset has no {', '.join(unused)}; the blocks file's entry is unused.")
-    if replacements.preset not in (None, preset):
-        notes.append(f"The blocks file measures the {replacements.preset} preset; this GPU's is {preset}.")
-    return notes

@@ -150,6 +150,10 @@ class Parts(Document):
         return self
 
     @property
+    def chips(self) -> list[Chip]:
+        return [self.gpu, self.prefill_gpu] if self.prefill_gpu else [self.gpu]
+
+    @property
     def host_gb_per_s(self) -> float:
         """One GPU's share of the link to its CPU."""
         if self.cpu and self.rack.cpus:

@@ -2,9 +2,12 @@
 
 import pytest
 
-from bit2rack.common.blocks_file import BlocksFile, BlockTiming, shipped_blocks
+from bit2rack.common.blocks_file import shipped_blocks
 from bit2rack.system_model.commands.estimate import estimate
 from bit2rack.system_model.commands.system import system
+from bit2rack.system_model.hardware.catalog import load_system
+from bit2rack.system_model.hardware.given_figures import figures_read
+from bit2rack.system_model.hardware.measured import MeasuredChip
 
 # Between them these use every kind of operation.
 CASES = [
@@ -14,28 +17,8 @@ CASES = [
 ]
 
 
-def blocks_read():
-    """Found by watching the fields being read, so that a block joins this test by being used."""
-    read = set()
-
-    def watched(name, timing):
-        class Watched(BlockTiming):
-            def __getattribute__(self, field):
-                if field in BlockTiming.model_fields and field != "user_rtl":  # that one only goes into a note
-                    read.add(name)
-                return super().__getattribute__(field)
-
-        return Watched(**timing.model_dump())
-
-    blocks = BlocksFile(blocks={name: watched(name, each) for name, each in shipped_blocks("rubin").blocks.items()})
-    read.clear()
-    for case in CASES:
-        estimate(**case, blocks=blocks)
-    return read
-
-
 def test_the_latency_of_every_block_that_is_read_lengthens_the_breakdown(changed_block):
-    names = blocks_read()
+    names = {block for block, _ in figures_read(MeasuredChip(load_system("vr-nvl72").parts.gpu))}
     assert names >= {
         "tensor_core",
         "exp_unit",

@@ -2,7 +2,7 @@
 
 from ....common.blocks_file import BlockTiming, shipped_blocks
 from ....common.presets import BUILT_IN_BLOCKS
-from ....system_model.hardware.measured import replacement_notes
+from ....system_model.hardware.given_figures import replacement_notes
 from ..content import Section, Table, spoken, without_folders
 from ..study import Study
 

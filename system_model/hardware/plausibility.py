@@ -1,0 +1,46 @@
+"""Figures of a system that are legal, but probably not what their author meant."""
+
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+from ...common.blocks_file import BlocksFile
+from ...common.toml_file import read_toml
+from .measured import MeasuredChip
+from .schema import System
+
+_UNIT_FACTORS = (1e-3, 1e3, 1e-6, 1e6, 1e-9, 1e9)
+
+
+@cache
+def plausible_ranges() -> dict[str, list[float]]:
+    return read_toml(Path(__file__).parents[1] / "constants" / "plausible_figures.toml")
+
+
+def system_warnings(system: System, blocks: BlocksFile | None = None) -> list[str]:
+    return [*_units(system), *_copy_limits(system, blocks)]
+
+
+def _units(system: System) -> Iterator[str]:
+    for title, table in system.parts.model_dump(exclude={"published"}, exclude_none=True).items():
+        for key, value in table.items():
+            if not value or key not in plausible_ranges():
+                continue
+            least, most = plausible_ranges()[key]
+            if not least <= value <= most:
+                meant = [value * factor for factor in _UNIT_FACTORS if least <= value * factor <= most]
+                hint = f" (did you mean {meant[0]:g}?)" if meant and isinstance(value, float) else ""
+                yield (
+                    f"Warning: {system.name}'s {title}.{key} is {value:,g}, outside the plausible {least:,} to "
+                    f"{most:,}. It is used as written; check its unit{hint}."
+                )
+
+
+def _copy_limits(system: System, blocks: BlocksFile | None) -> Iterator[str]:
+    for chip in system.parts.chips:
+        tb_per_s = MeasuredChip(chip, blocks).memory_bytes_per_s / 1e12
+        if tb_per_s < 0.99 * chip.reachable_memory_tb_per_s:
+            yield (
+                f"{chip.name}'s tma, one for each SM, can copy only {tb_per_s:,.3g} of its memory's "
+                f"{chip.reachable_memory_tb_per_s:,g} TB/s."
+            )
