@@ -6,6 +6,7 @@ from array import array
 from collections.abc import Iterator
 from functools import partial
 from itertools import chain, islice
+from math import isclose
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ import numpy as np
 from ...common.csv_file import bad_cell, stream_csv
 from ...common.errors import InputError, require_counts
 from ...common.files import PathLike, TooLarge, open_text
-from ...common.number_text import Notation
+from ...common.number_text import Notation, is_number
 from .arrival_times import arrival_times
 from .dates import Refusal
 from .json_records import JSON_START, json_records
@@ -76,9 +77,11 @@ def read_trace(path: PathLike, limit: int | None = None, options: TraceOptions =
     notation = Notation.of(chain(counts, times), counts, layout.delimiter)
     arrivals = arrival_times(times, layout, options.time_unit, notation, partial(refuse, layout.arrival))
     notes += arrivals.notes
-    times.clear()
     inputs = _token_counts(inputs, notation, partial(refuse, layout.input))
     outputs = _token_counts(outputs, notation, partial(refuse, layout.output))
+    if layout.ignored and _ends_with_totals(times, inputs, outputs, notation):
+        raise refuse(layout.input, -1, "this row holds the totals of those above it, and is no request; remove it")
+    times.clear()
     block_tokens = None
     if any(hashes):
         given, usual = options.hash_block_tokens, layout.usual_hash_tokens
@@ -146,6 +149,15 @@ def _json_rows(records: Iterator[tuple[int, Any]], path: PathLike) -> Iterator[_
 
 def _cell(value: object) -> str:
     return "" if value is None else str(value).strip()
+
+
+def _ends_with_totals(times: list[str], inputs: list[int], outputs: list[int], notation: Notation) -> bool:
+    """A spreadsheet's last row reads as one huge request if its label stands in a column that is ignored."""
+    if len(times) < 3 or not all(0 < 2 * counts[-1] == sum(counts) for counts in (inputs, outputs)):
+        return False
+    return is_number(times[-1]) and isclose(
+        notation.number(times[-1]), sum(map(notation.number, times[:-1])), rel_tol=1e-3
+    )
 
 
 def _hash_ids(ids: object, path: PathLike, line: int, layout: Layout) -> tuple[int, ...]:

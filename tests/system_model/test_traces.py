@@ -115,6 +115,7 @@ def test_dates(read, first, second, gap_s):
         (PLAIN + "1" * 200_000, "line 2 is longer than the limit"),
         ("arrival,input,output" + ",x" * 600, "512 columns"),
         (PLAIN, "no requests"),
+        ("id," + PLAIN + "1,0.5,10,1\n2,2,20,2\n3,4,30,3\nSumme,6.5,60,6\n", "line 5, .* the totals"),
         ("arrival,input\n1,1\n", "no output"),
         ("arrival_s,arrival_ms,input,output\n1,1,1,1\n", "could be the arrival"),
         (RECORD + RECORD[:30], "line 2, column"),
