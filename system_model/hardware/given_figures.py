@@ -29,11 +29,14 @@ def figures_read(measured: MeasuredChip) -> dict[_Figure, str]:
     keys = {
         "tensor_core": ["fp4_macs_per_cycle", "fp8_macs_per_cycle", "16bit_macs_per_cycle"],
         "exp_unit": [measured.exp_rate],
-        "softmax": ["scores_per_cycle", "exp_format"],
+        "softmax": ["scores_per_cycle"],
         "counted_write": ["counted"],
         "tma": ["override"],
         "tile_scheduler": ["tile_launch"],
     }
+    exp_rates = measured.block("exp_unit").rates
+    if exp_rates.get("fp16_results_per_cycle") != exp_rates.get("fp32_results_per_cycle"):
+        keys["softmax"] += ["exp_format"]
     if not is_on("counted_write", "counted"):
         keys["counted_write"] += ["handshake_extra"]
     if not is_on("tma", "override"):
