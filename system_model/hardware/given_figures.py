@@ -81,13 +81,16 @@ def replacement_notes(system: System, blocks: BlocksFile | None) -> list[str]:
             notes.append(f"The given blocks file replaces the shipped {', '.join(replaced)}.")
         else:
             notes.append(f"The blocks file changes {', '.join(map('.'.join, figures))}, only for {reader}.")
-    if unused := unused_figures(blocks, system):
+    chip_with = {name: chip for chip in reversed(system.parts.chips) for name in shipped_blocks(chip.preset).blocks}
+    # An entry for a block that the system lacks gets one note of its own below.
+    absent = blocks.blocks.keys() - chip_with.keys()
+    if unused := [name for name in unused_figures(blocks, system) if name.partition(".")[0] not in absent]:
         notes.append(f"These figures of the blocks file have no effect on any answer: {', '.join(unused)}.")
     elif not changed:
         notes.append("The blocks file's figures are the shipped ones, so it changes nothing.")
     for name, entry in blocks.blocks.items():
-        if chips := [chip for chip in system.parts.chips if name in shipped_blocks(chip.preset).blocks]:
-            notes += _entry_notes(name, entry, blocks, chips[0])
+        if name in chip_with:
+            notes += _entry_notes(name, entry, blocks, chip_with[name])
         else:
             close = [] if name in SCHEMAS else get_close_matches(name, SCHEMAS, n=1)
             hint = f" Did you mean {close[0]!r}?" if close else ""
