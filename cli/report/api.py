@@ -9,6 +9,7 @@ from ...common.files import PathLike, require_writable, write_text
 from ...common.options import keyword_front
 from ...system_model.constants.calibration_file import load_calibration
 from ...system_model.costs.settings import MemorySettings
+from ...system_model.workloads.trace_options import TraceOptions
 from .options import ReportOptions
 from .page import render
 from .sections import SECTIONS
@@ -20,6 +21,8 @@ from .verification_file import given_verification
 @dataclass(frozen=True)
 class Report:
     path: Path
+    unused: list[str]
+    """The blocks file's figures that differ from the shipped ones, and can change no answer."""
 
 
 @keyword_front(ReportOptions)
@@ -45,6 +48,7 @@ def report(options: ReportOptions) -> Report:
         osl=options.osl,
         memory=options.group(MemorySettings),
         trace=options.trace,
+        trace_options=options.group(TraceOptions),
         measured=None if measured is None else Path(measured),
         models=None if models is None else Path(models),
         verification=given_verification(options.verification),
@@ -58,4 +62,4 @@ def report(options: ReportOptions) -> Report:
 def write_report(study: Study, output: PathLike) -> Report:
     sections = {name: section for name, build in SECTIONS.items() if (section := build(study))}
     write_text(output, render(study, sections))
-    return Report(Path(output))
+    return Report(Path(output), study.scenario.unused)

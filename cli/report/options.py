@@ -6,10 +6,11 @@ from ...common.files import PathLike
 from ...common.options import Option
 from ...system_model.commands.options import Lengths, ScenarioOptions
 from ...system_model.costs.settings import MemorySettings
+from ...system_model.workloads.trace_options import TraceOptions
 from ...tb.regression.results import VerifyResult
 
 
-class ReportOptions(ScenarioOptions, Lengths, MemorySettings):
+class ReportOptions(ScenarioOptions, Lengths, MemorySettings, TraceOptions):
     trace: Annotated[
         PathLike | None, Option("A trace file or a generator to serve. Default: Poisson, at 60% of the peak.")
     ] = None

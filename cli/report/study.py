@@ -17,6 +17,7 @@ from ...system_model.costs.settings import MemorySettings
 from ...system_model.hardware.catalog import load_system
 from ...system_model.hardware.schema import System
 from ...system_model.models.catalog import load_model
+from ...system_model.workloads.trace_options import DEFAULT_TRACE_OPTIONS, TraceOptions
 from .content import without_folders
 from .signoff_files import Signoff
 from .verification_file import Verification
@@ -43,6 +44,7 @@ class Study:
     osl: int = Lengths.osl
     memory: MemorySettings = field(default_factory=MemorySettings)
     trace: PathLike | None = None
+    trace_options: TraceOptions = DEFAULT_TRACE_OPTIONS
     measured: Path | None = None
     models: Path | None = None
     verification: Verification | None = None
@@ -94,7 +96,7 @@ class Study:
 
     def apart_from_summary(self, notes: Iterable[str]) -> list[str]:
         """Every result repeats the notes on the model and on the blocks file, and the page says them once."""
-        repeated = [*self.scenario.blocks_notes, *self.model_notes]
+        repeated = [*self.scenario.hardware_notes, *self.model_notes]
         return [note for note in notes if note not in repeated]
 
     def _contender(self, name: str, system: PathLike | System, blocks: BlocksFile | None) -> Contender:

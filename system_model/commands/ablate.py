@@ -38,6 +38,8 @@ class Ablation:
     together: Mechanism
     """All but 2:4 at once. The mechanisms overlap, so this is not the product of their ratios."""
     baseline: Estimate
+    unused: list[str]
+    """The blocks file's figures that differ from the shipped ones, and can change no answer."""
 
 
 @keyword_front(EstimateOptions)
@@ -64,7 +66,7 @@ def _ablate(scenario: Scenario, options: EstimateOptions) -> Ablation:
     names = [*_BLOCKS_OF, *_FIGURE_OF]
     mechanisms = [without(name, [name]) for name in names]
     mechanisms.insert(names.index("exp_rate") + 1, sparsity)
-    return Ablation(mechanisms, without("all_but_sparse_attention", names), baseline)
+    return Ablation(mechanisms, without("all_but_sparse_attention", names), baseline, baseline.unused)
 
 
 def _put_back(scenario: Scenario, older: Gpu, mechanisms: list[str]) -> Scenario:

@@ -22,6 +22,8 @@ class CalibrateResult:
     calibration: CalibrationFile
     output: Path | None
     notes: list[str]
+    unused: list[str]
+    """The blocks file's figures that differ from the shipped ones, and can change no answer."""
 
 
 @keyword_front(CalibrateOptions)
@@ -41,4 +43,4 @@ def calibrate(options: CalibrateOptions) -> CalibrateResult:
     errors = {sample.kind.name: file.tables[sample.kind.name].errors for sample in samples}
     notes = table_notes(options, context, [(sample.kind, sample.rows) for sample in samples])
     output = None if options.output is None else Path(options.output)
-    return CalibrateResult(errors, options.folds > 1, file, output, notes)
+    return CalibrateResult(errors, options.folds > 1, file, output, notes, context.unused)

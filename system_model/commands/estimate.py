@@ -70,6 +70,8 @@ class Estimate:
     """The inputs' names, by how they are known: measured, announced, observed, inferred or assumed."""
     accuracy: Accuracy
     notes: tuple[str, ...]
+    unused: list[str]
+    """The blocks file's figures that differ from the shipped ones, and can change no answer."""
 
 
 @keyword_front(EstimateOptions)
@@ -129,6 +131,7 @@ def estimate_scenario(scenario: Scenario, options: DeploymentOptions) -> Estimat
         inputs=input_statuses(scenario.system),
         accuracy=_accuracy(scenario, deployment, workload),
         notes=tuple(_notes(scenario, options, deployment, point, running)),
+        unused=scenario.unused,
     )
 
 

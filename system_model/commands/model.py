@@ -7,10 +7,12 @@ from ...common.blocks_file import given_blocks
 from ...common.errors import look_up
 from ...common.options import keyword_front
 from ..constants.calibration_file import load_calibration
+from ..hardware.catalog import load_system
+from ..hardware.given_figures import unused_figures
 from ..models.catalog import load_model
 from ..models.dtypes import KV_DTYPES, Dtype
 from ..models.model import Model, context_notes
-from .options import ModelOptions
+from .options import ModelAndSystem, ModelOptions
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,8 @@ class ModelSummary:
     sublayers: dict[str, int]
     """How many there are of each kind."""
     notes: tuple[str, ...]
+    unused: list[str]
+    """The blocks file's figures that could change no other answer on the default system either."""
 
 
 @keyword_front(ModelOptions)
@@ -42,15 +46,16 @@ def model(options: ModelOptions) -> ModelSummary:
 
     `blocks` and `calibration` are checked, as by every rack command, but no size depends on them.
     """
-    given_blocks(options.blocks)
+    blocks = given_blocks(options.blocks)
+    unused = unused_figures(blocks, load_system(ModelAndSystem.system)) if blocks else []
     load_calibration(options.calibration)
     kv = look_up("KV dtype", options.kv_dtype.lower(), KV_DTYPES)
     given = [name for name in ("blocks", "calibration") if getattr(options, name) is not None]
     notes = [f"The given {name} file has no effect on a model's size." for name in given]
-    return _summarise(load_model(options.name), options.context, kv, notes)
+    return _summarise(load_model(options.name), options.context, kv, notes, unused)
 
 
-def _summarise(model: Model, context: int, kv: Dtype, notes: list[str]) -> ModelSummary:
+def _summarise(model: Model, context: int, kv: Dtype, notes: list[str], unused: list[str]) -> ModelSummary:
     own_embedding = 0 if model.tied_embeddings else model.vocabulary * model.hidden
     active = model.params(active=True)
     sublayers = Counter(sublayer.describe() for layer in model.layers for sublayer in layer)
@@ -68,4 +73,5 @@ def _summarise(model: Model, context: int, kv: Dtype, notes: list[str]) -> Model
         layers=len(model.layers),
         sublayers=dict(sublayers),
         notes=(*model.notes, *context_notes(model, context), *notes),
+        unused=unused,
     )

@@ -27,6 +27,8 @@ class Prediction:
     """Why each of these lines has no answer."""
     output: Path | None
     notes: list[str]
+    unused: list[str]
+    """The blocks file's figures that differ from the shipped ones, and can change no answer."""
 
 
 @keyword_front(PredictOptions)
@@ -58,4 +60,5 @@ def predict(options: PredictOptions) -> Prediction:
         unanswered=unanswered,
         output=None if output is None else Path(output),
         notes=[*table_notes(options, context, [(kind, read.rows)]), *context.calibration.notes()],
+        unused=context.unused,
     )

@@ -12,7 +12,8 @@ from ..costs.device import Device
 from ..costs.settings import DeviceSettings
 from ..forward.precision import choose_precision, precision_notes
 from ..hardware.catalog import load_system
-from ..hardware.measured import replacement_notes
+from ..hardware.given_figures import unused_figures
+from ..hardware.notes import hardware_notes
 from ..hardware.schema import System
 from ..inference.phases import Speculation
 from ..models.catalog import load_model
@@ -60,8 +61,12 @@ class Scenario:
         return Speculation(self.inference.draft_tokens, self.inference.acceptance)
 
     @property
-    def blocks_notes(self) -> list[str]:
-        return replacement_notes(self.system, self.blocks)
+    def hardware_notes(self) -> list[str]:
+        return hardware_notes(self.blocks, self.system)
+
+    @property
+    def unused(self) -> list[str]:
+        return unused_figures(self.blocks, self.system)
 
     def model_notes(self, context: int) -> Iterator[str]:
         """What there is to say of serving this model with sequences of up to `context` tokens."""
@@ -72,12 +77,12 @@ class Scenario:
         yield from context_notes(self.model, context)
 
     def noting_refusals(self, context: int) -> AbstractContextManager[None]:
-        return noting_refusals(lambda: self.model_notes(context))
+        return noting_refusals(lambda: (*self.hardware_notes, *self.model_notes(context)))
 
     def serving_notes(self, context: int) -> Iterator[str]:
         """Every command that serves the model gives these."""
         options = self.inference
-        yield from self.blocks_notes
+        yield from self.hardware_notes
         yield from self.model_notes(context)
         if options.moe_dtype and not self.model.has_experts:
             yield f"moe_dtype has no effect, since {self.model.name} has no experts."

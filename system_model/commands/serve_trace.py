@@ -1,11 +1,10 @@
 """`serve_trace`: a trace of requests through the event-driven simulator."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import inf
 from pathlib import Path
-from random import Random
 
 from ...common.errors import InputError
 from ...common.files import PathLike, require_writable
@@ -15,12 +14,14 @@ from ..constants.calibration_file import Calibration
 from ..forward.placement import prefill_system
 from ..forward.precision import require_computable
 from ..hardware.catalog import load_system
+from ..hardware.given_figures import unused_figures
+from ..hardware.notes import hardware_notes
 from ..hardware.schema import System
 from ..power.draw import ASSUMED
 from ..serving.cluster import Cluster
 from ..serving.exports import write_power, write_requests, write_timeline
 from ..serving.layouts import demand_of
-from ..serving.plan import Plan, Planner, choose_kv_link
+from ..serving.plan import Plan, Planner, Pool, choose_kv_link
 from ..serving.results import (
     Goodput,
     Percentiles,
@@ -34,19 +35,19 @@ from ..serving.results import (
 )
 from ..serving.sequence import Ledger
 from ..serving.settings import ServingSettings
-from ..workloads.generators import parse_generator
 from ..workloads.session import Session
-from ..workloads.traces import read_trace
+from ..workloads.source import TraceReading, Traffic, load_traffic
+from ..workloads.trace_options import TraceOptions
 from .options import ServeOptions
 from .scenario import Scenario
 
-_MAX_SPAN_S = 1e9
 _UNVALIDATED = "Step times are calibrated, but no measured trace checks the queueing, so no error band applies."
 
 
 @dataclass(frozen=True)
 class Served:
     workload: str
+    trace: TraceReading
     model: str
     system: str
     engine: str
@@ -77,6 +78,8 @@ class Served:
     power: PowerUse
     files: list[Path]
     notes: list[str]
+    unused: list[str]
+    """The blocks file's figures that differ from the shipped ones, and can change no answer."""
 
 
 @keyword_front(ServeOptions)
@@ -88,10 +91,12 @@ def serve_trace(options: ServeOptions) -> Served:
     """
     files = _distinct_outputs(options.trace, options.output, options.timeline, options.power_csv)
     scenario = Scenario.load(options)
-    calibration, sessions = Calibration(scenario.calibration), _sessions(options)
+    calibration = Calibration(scenario.calibration)
+    sessions, reading, trace_notes = _traffic(options)
     longest = demand_of(sessions, options.max_context or inf).longest
+    systems = scenario.system, load_system(options.prefill_system or scenario.system)
     with scenario.noting_refusals(longest):
-        plan = _plan(scenario, options, calibration, sessions)
+        plan = _plan(scenario, systems[1], options, calibration, sessions)
     cluster = Cluster(plan, options.group(ServingSettings), options.progress)
     cluster.run(sessions)
 
@@ -106,14 +111,10 @@ def serve_trace(options: ServeOptions) -> Served:
     if options.power_csv is not None:
         write_power(options.power_csv, full_trace)
     gpus, tokens = sum(pool.gpus for pool in pools), ledger.generated_tokens
-    idle_notes = [
-        f"{idle} GPUs of the {pool.role} pool fit no worker of {pool.worker.layout}, and stand idle."
-        for pool in pools
-        if (idle := pool.gpus % pool.worker.layout.gpus)
-    ]
-    cut_notes = dict.fromkeys(pool.worker.cut_scale_blocks for pool in pools if pool.worker.cut_scale_blocks)
+    notes = [*_pool_notes(pools), *hardware_notes(scenario.blocks, *systems), *scenario.serving_notes(longest)]
     return Served(
         workload=str(options.trace),
+        trace=reading,
         model=scenario.model.name,
         system=scenario.system.name,
         engine=options.engine,
@@ -140,13 +141,25 @@ def serve_trace(options: ServeOptions) -> Served:
         joules_per_token=power.joules / tokens if tokens else None,
         power=power,
         files=files,
-        notes=[_UNVALIDATED, ASSUMED, *idle_notes, *cut_notes, *scenario.serving_notes(longest), *calibration.notes()],
+        notes=list(dict.fromkeys([*trace_notes, _UNVALIDATED, ASSUMED, *notes, *calibration.notes()])),
+        unused=unused_figures(scenario.blocks, *systems),
     )
 
 
-def _plan(scenario: Scenario, options: ServeOptions, calibration: Calibration, sessions: Sequence[Session]) -> Plan:
+def _pool_notes(pools: list[Pool]) -> Iterator[str]:
+    for pool in pools:
+        layout = pool.worker.layout
+        if idle := pool.gpus % layout.gpus:
+            yield f"{idle} GPUs of the {pool.role} pool fit no worker of {layout}, and stand idle."
+        if pool.worker.cut_scale_blocks:
+            yield pool.worker.cut_scale_blocks
+
+
+def _plan(
+    scenario: Scenario, of_prefill: System, options: ServeOptions, calibration: Calibration, sessions: Sequence[Session]
+) -> Plan:
     system, prefill_degrees = scenario.system, options.degrees("prefill_")
-    prefill = prefill_system(load_system(options.prefill_system or system))
+    prefill = prefill_system(of_prefill)
     has_own_gpus = prefill.parts != system.parts
     asks_for_two = any((options.prefill_gpus, options.decode_gpus, options.prefill_system, *prefill_degrees))
     is_split = asks_for_two or (has_own_gpus and not options.gpus)
@@ -183,13 +196,11 @@ def _distinct_outputs(trace: PathLike, *outputs: PathLike | None) -> list[Path]:
     return paths
 
 
-def _sessions(options: ServeOptions) -> Sequence[Session]:
-    trace, limit, speedup = options.trace, options.limit, options.speedup
-    generator = parse_generator(trace) if isinstance(trace, str) and not Path(trace).is_file() else None
-    sessions = generator.generate(Random(options.seed))[:limit] if generator else read_trace(trace, limit=limit)
-    if (span_s := sessions[-1].arrival_s / speedup) > _MAX_SPAN_S:
-        raise InputError(f"{trace} spans {span_s:.3g} s, and the limit is {_MAX_SPAN_S:g}; check its unit of time")
-    return [Session(arrival_s / speedup, requests) for arrival_s, requests in sessions]
+def _traffic(options: ServeOptions) -> Traffic:
+    return load_traffic(
+        options.trace, options.group(TraceOptions),
+        limit=options.limit, speedup=options.speedup, seed=options.seed, prefix_reuse=options.prefix_reuse,
+    )  # fmt: skip
 
 
 def _pool_sizes(system: System, own: System | None, options: ServeOptions) -> tuple[int, int]:

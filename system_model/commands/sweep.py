@@ -37,6 +37,8 @@ class SweepResult:
     """Where `best`'s time goes, and how far to trust it."""
     output: Path | None
     notes: list[str]
+    unused: list[str]
+    """The blocks file's figures that differ from the shipped ones, and can change no answer."""
 
 
 @keyword_front(SweepOptions)
@@ -100,6 +102,7 @@ def _sweep(scenario: Scenario, options: SweepOptions) -> SweepResult:
         best_estimate=best_estimate,
         output=None if options.output is None else Path(options.output),
         notes=notes,
+        unused=scenario.unused,
     )
 
 

@@ -4,17 +4,17 @@ from collections.abc import Iterator, Sequence
 
 from ..calibration.tables.kind import Context, Row, TableKind
 from ..costs.settings import MemorySettings
-from ..hardware.measured import replacement_notes
+from ..hardware.notes import hardware_notes
 from .options import TableOptions
 
 
 def table_notes(
     options: TableOptions, context: Context, tables: Sequence[tuple[TableKind, Sequence[Row]]]
 ) -> list[str]:
-    blocks = (note for system in context.systems.values() for note in replacement_notes(system, context.blocks))
+    hardware = hardware_notes(context.blocks, *context.systems.values())
     of_rows = (note for kind, rows in tables for note in kind.notes(rows))
     unread = _unread_options(options, [kind for kind, _ in tables])
-    return list(dict.fromkeys([*blocks, *context.model_notes(), *of_rows, *unread]))
+    return list(dict.fromkeys([*hardware, *context.model_notes(), *of_rows, *unread]))
 
 
 def _unread_options(options: TableOptions, kinds: Sequence[TableKind]) -> Iterator[str]:

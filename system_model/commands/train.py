@@ -47,6 +47,8 @@ class TrainingStep:
     """The inputs' names, by how they are known: measured, announced, observed, inferred or assumed."""
     accuracy: Accuracy
     notes: tuple[str, ...]
+    unused: list[str]
+    """The blocks file's figures that differ from the shipped ones, and can change no answer."""
 
 
 @keyword_front(TrainOptions)
@@ -57,7 +59,7 @@ def train(options: TrainOptions) -> TrainingStep:
     `cp`, `ep` and `fsdp`, the fastest layout that fits is chosen. With any, those left out are 1, but for `ep`.
     """
     scenario = Scenario.load(options)
-    with noting_refusals(lambda: _model_notes(scenario.model, options.seq)):
+    with noting_refusals(lambda: (*scenario.hardware_notes, *_model_notes(scenario.model, options.seq))):
         return _train(scenario, options)
 
 
@@ -70,11 +72,11 @@ def _train(scenario: Scenario, options: TrainOptions) -> TrainingStep:
     if given.fsdp == 0:  # the measured tables write 0 for no FSDP
         given = given._replace(fsdp=1)
     job = choose_layout(Job(scenario.model, device, dtype, global_batch, options.seq, Layout(gpus)), given)
-    return _summarise(scenario.system, job, [*scenario.blocks_notes, *_caveats(job, given)])
+    return _summarise(scenario, job, [*scenario.hardware_notes, *_caveats(job, given)])
 
 
-def _summarise(system: System, job: Job, notes: list[str]) -> TrainingStep:
-    calibration, held = job.device.calibration, memory(job)
+def _summarise(scenario: Scenario, job: Job, notes: list[str]) -> TrainingStep:
+    system, calibration, held = scenario.system, job.device.calibration, memory(job)
     timing = schedule(job, price_job(job), calibration.get(TrainingEngine))
     tokens_per_s = job.global_batch * job.seq / (job.layout.gpus * timing.step_s)
     flops_per_s = tokens_per_s * flops_per_token(job.model, job.seq)
@@ -99,6 +101,7 @@ def _summarise(system: System, job: Job, notes: list[str]) -> TrainingStep:
         inputs=input_statuses(system),
         accuracy=_accuracy(system, job),
         notes=(*notes, *calibration.notes()),
+        unused=scenario.unused,
     )
 
 

@@ -2,9 +2,12 @@
 
 import pytest
 
-from bit2rack.common.blocks_file import BlocksFile, BlockTiming, shipped_blocks
+from bit2rack.common.blocks_file import shipped_blocks
 from bit2rack.system_model.commands.estimate import estimate
 from bit2rack.system_model.commands.system import system
+from bit2rack.system_model.hardware.catalog import load_system
+from bit2rack.system_model.hardware.given_figures import figures_read
+from bit2rack.system_model.hardware.measured import MeasuredChip
 
 # Between them these use every kind of operation.
 CASES = [
@@ -14,28 +17,8 @@ CASES = [
 ]
 
 
-def blocks_read():
-    """Found by watching the fields being read, so that a block joins this test by being used."""
-    read = set()
-
-    def watched(name, timing):
-        class Watched(BlockTiming):
-            def __getattribute__(self, field):
-                if field in BlockTiming.model_fields and field != "user_rtl":  # that one only goes into a note
-                    read.add(name)
-                return super().__getattribute__(field)
-
-        return Watched(**timing.model_dump())
-
-    blocks = BlocksFile(blocks={name: watched(name, each) for name, each in shipped_blocks("rubin").blocks.items()})
-    read.clear()
-    for case in CASES:
-        estimate(**case, blocks=blocks)
-    return read
-
-
 def test_the_latency_of_every_block_that_is_read_lengthens_the_breakdown(changed_block):
-    names = blocks_read()
+    names = {block for block, _ in figures_read(MeasuredChip(load_system("vr-nvl72").parts.gpu))}
     assert names >= {
         "tensor_core",
         "exp_unit",
@@ -115,3 +98,30 @@ def test_memory_latency_reaches_the_gap_between_kernels(system_file):
     # Each layer has four matmuls, attention, the activation and two all-reduces; then come three for the logits.
     kernels = 80 * 8 + 3
     assert after["decode.kernel_gap"] - before["decode.kernel_gap"] == pytest.approx(kernels * 1e-3)
+
+
+def test_every_rack_command_lists_the_unused_figures(changed_block, cli, tmp_path):
+    path, table = tmp_path / "blocks.json", tmp_path / "gemm.csv"
+    changed_block("nvfp4_mac", latency_cycles=999).save(path)
+    table.write_text("gpu,dtype,m,n,k,latency_us\nrubin,bf16,8,64,64,3\n")
+    small = ("--model", "llama-3.1-8b")
+    for command in [
+        ("system", "vr-nvl72"),
+        ("model", "llama-3.1-8b"),
+        ("estimate", *small),
+        ("ablate", *small),
+        ("sweep", *small, "--gpus", 1),
+        ("train", *small, "--gpus", 4),
+        ("serve-trace", "poisson:requests=2", *small, "--gpus", 1),
+        ("predict", table),
+        ("calibrate", table, "--folds", 1),
+    ]:
+        assert cli(*command, "--blocks", path, "--json").json["unused"] == ["nvfp4_mac.latency_cycles"], command
+
+
+def test_a_warning_about_a_system_file_reaches_a_refusal_and_a_prefill_pool(system_file, cli):
+    slow = system_file('extends = "vr-nvl72"\n[gpu]\nclock_ghz = 2384\nmemory_gb = 0.288')
+    cli("estimate", "--system", slow).assert_refused("did you mean 288?")
+    fast = system_file('extends = "vr-nvl72"\n[gpu]\nclock_ghz = 2384\n[rack]\nhost_gb_per_s = 64')
+    served = cli("serve-trace", "poisson:requests=2", "--model", "llama-3.1-8b", "--prefill-system", fast).out
+    assert "2.384" in served and "host_gb_per_s has no effect" in served

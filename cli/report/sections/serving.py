@@ -17,9 +17,11 @@ _COLUMNS = ("mean", "p50", "p90", "p99", "max")
 
 def build(study: Study) -> Section:
     options = {name: value for name, value in study.chosen.options.items() if name not in ("isl", "osl")}
+    options |= vars(study.trace_options)
     swept = study.chosen.swept
     if study.trace is not None:  # what is wrong with a user's trace is bad input
-        return _section(study, serve_trace(study.trace, **options), f"The workload is {Path(study.trace).name}")
+        served = serve_trace(study.trace, **options)
+        return _section(study, served, f"The workload is {Path(study.trace).name}", str(served.trace))
     if not (swept and swept.best):
         return does_not_apply(_ABSENT, study.chosen.why_not)
     rate = float(f"{_LOAD * swept.best.tokens_per_s_per_gpu * swept.gpus / study.osl:.3g}")

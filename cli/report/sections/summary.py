@@ -1,6 +1,7 @@
 """The headline figures, and what a reader must know before quoting them."""
 
 from ....common.blocks_file import shipped_blocks
+from ....system_model.hardware.plausibility import system_warnings
 from ..content import Section, Tile, figure
 from ..study import Study
 from .verification import status_tile
@@ -36,4 +37,8 @@ def build(study: Study) -> Section:
     notes = [f"{name}'s blocks are not the shipped ones: {', '.join(changed)} changed."] if changed else []
     if best.gpus_used < swept.gpus:
         notes.append(f"The peak uses {best.gpus_used:,} of the {swept.gpus:,} GPUs; tokens/s per GPU count them all.")
-    return Section(title, tiles=tiles, notes=[*notes, *study.model_notes, *_CAVEATS])
+    return Section(
+        title,
+        tiles=tiles,
+        notes=[*system_warnings(study.hardware, study.blocks), *notes, *study.model_notes, *_CAVEATS],
+    )

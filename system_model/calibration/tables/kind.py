@@ -18,6 +18,7 @@ from ...constants.fitted import Fitted
 from ...costs.device import Device
 from ...costs.settings import DEFAULT_SETTINGS, DeviceSettings
 from ...hardware.catalog import load_system
+from ...hardware.given_figures import unused_figures
 from ...hardware.schema import System
 from ...models.catalog import load_model
 from ...models.model import Model, context_notes
@@ -95,6 +96,10 @@ class Context:
 
     def saw_context(self, model: Model, tokens: int) -> None:
         self._longest[model.name] = model, max(tokens, self._longest.get(model.name, (model, 0))[1])
+
+    @property
+    def unused(self) -> list[str]:
+        return unused_figures(self.blocks, *self.systems.values())
 
     def model_notes(self) -> list[str]:
         too_long = (f"{name}: {note}" for name, longest in self._longest.items() for note in context_notes(*longest))
