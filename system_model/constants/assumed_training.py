@@ -18,5 +18,5 @@ LAUNCHES_PER_UNFUSED_EXPERT = 6
 """An expert has two matrices, each with a product and two gradients."""
 SEQUENCES_PER_GPU = 8
 """With no global batch given, a step has this many sequences for each GPU, so that pipelines can fill."""
-USABLE_MEMORY_SHARE = 0.9
+USABLE_MEMORY_SHARE = 0.85
 """The rest of a GPU's memory is left to the driver, communication buffers and fragmentation."""

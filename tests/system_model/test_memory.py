@@ -60,3 +60,12 @@ def test_a_table_takes_the_share_or_says_that_it_has_no_effect(tmp_path):
     roomy, tight = (predict(runs, memory_utilization=share).errors["ttft_ms"].median for share in (0.9, 0.3))
     assert tight > 2 * roomy
     assert "memory_utilization has no effect on a table of gemm." in predict(kernels, memory_utilization=0.3).notes
+
+
+def test_a_row_that_names_no_kv_dtype_is_told_which_it_got(tmp_path):
+    table, output = tmp_path / "runs.csv", tmp_path / "out.csv"
+    rows = "".join(f"h100,vllm,llama-3.1-8b,fp8,{kv},1,4000,{osl},16\n" for kv, osl in (("", 9), ("fp8", 9), ("", 1)))
+    table.write_text(f"gpu,engine,model,gemm_dtype,kv_dtype,tp,isl,osl,concurrency\n{rows}")
+    assert any("taken to cache in FP8" in note for note in predict(table, output=output).notes)
+    blank, named, one_token = (line.split(",")[-1] for line in output.read_text().splitlines()[1:])
+    assert (float(blank), one_token) == (float(named), "")

@@ -1,4 +1,5 @@
 import csv
+import random
 from itertools import pairwise
 
 import pytest
@@ -79,3 +80,46 @@ def test_the_ablate_command_takes_the_options_of_estimate(cli):
     assert cli("ablate", "--model", "llama-3.1-70b", "--tp", 4, "--json").json["baseline"]["layout"]["tp"] == 4
     assert "counted_writes" in cli("ablate", "--model", "llama-3.1-8b").out
     cli("ablate", "--system", "h100").assert_refused("no Rubin")
+
+
+@pytest.mark.parametrize("system", ["vr-nvl72", "gb300-nvl72", "gb200-nvl72"])
+def test_no_point_is_faster_than_its_layouts_lightest_load(system):
+    options = {"system": system, "isl": 1024, "draft_tokens": 3}
+    lightest_ms = {}
+    for point in sweep(**options).frontier:
+        if point.layout not in lightest_ms:
+            lightest_ms[point.layout] = estimate(**options, **estimate_options(point) | {"concurrency": 1}).tpot_ms
+        assert point.tpot_ms >= lightest_ms[point.layout] * (1 - 1e-9)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_more_gpus_never_lower_the_best_total(seed):
+    rng = random.Random(seed)
+    options = {"model": "llama-3.1-70b", "system": rng.choice(["h200", "b200", "vr-nvl144-cpx"])}
+    options |= {"isl": rng.choice([128, 9000]), "osl": rng.choice([8, 1024]), "mode": "disaggregated"}
+    options |= {"max_tpot_ms": 30, "max_ttft_ms": 2000} if seed % 2 else {}
+    results = [sweep(**options, gpus=gpus) for gpus in (4, 7, 8, 9, 10, 17)]
+    totals = [each.best.tokens_per_s_per_gpu * each.gpus for each in results]
+    assert totals == pytest.approx(sorted(totals), rel=1e-9)
+
+
+def test_a_sweep_leaves_out_loads_that_only_lengthen_a_queue():
+    options = {"model": "llama-3.1-70b", "system": "b200", "isl": 16384, "osl": 32}
+    for point in sweep(**options, mode="disaggregated").frontier:
+        if point.concurrency > 1:
+            load = estimate_options(point)
+            full, fewer = (estimate(**options, **load | {"concurrency": load["concurrency"] // n}) for n in (1, 2))
+            assert fewer.tokens_per_s_per_gpu < 0.999 * full.tokens_per_s_per_gpu
+
+
+def test_one_output_token_has_no_tpot(cli):
+    options = ("--model", "llama-3.1-8b", "--osl", 1)
+    one = cli("estimate", *options, "--json").json
+    assert (one["tpot_ms"], one["tokens_per_s_per_user"]) == (None, None)
+    assert sum(one["breakdown"].values()) == pytest.approx(one["ttft_ms"])
+    assert {each["tpot_ratio"] for each in cli("ablate", *options, "--json").json["mechanisms"]} == {None}
+    swept = cli("sweep", *options, "--gpus", 2, "--max-tpot-ms", 1e-6, "--json").json
+    assert {point["tpot_ms"] for point in swept["frontier"]} == {None}
+    assert "max_tpot_ms has no effect." in swept["notes"]
+    for command in ("estimate", "ablate", "sweep"):
+        assert "has no TPOT" in cli(command, *options).out

@@ -21,11 +21,14 @@ from ...inference.closed_loop import loop_latency, price_loop
 from ...inference.phases import Decode, Prefill, decode_step, mean_lengths, prefill_step, price_prefill
 from ...inference.pools import decode_rates, join_pools, prefill_rates, price_decode_worker
 from ...inference.stacking import stack
+from ...models.dtypes import BF16, FP8
 from ...workloads.batch import Batch
 from ...workloads.workload import Workload
 from .kind import Context, Count, CountOrZero, Predictor, Row, TableKind
 
 Degree = Annotated[int, Field(ge=1, le=1024)]
+
+_TUNED_CACHE = "Rows with no kv_dtype are taken to cache in FP8, as benchmarks do; the engine's own default is BF16."
 
 
 class EngineRow(Row):
@@ -112,6 +115,10 @@ class _Workers:
             tp, pp, attn_dp, moe_tp, ep = degrees
             model, device = self._context.model(row.model), self._context.device(row.gpu, engine=row.engine)
             precision = choose_precision(model, device, row.gemm_dtype, row.moe_dtype, row.kv_dtype)
+            if row.kv_dtype is None and precision.weights.mode != BF16.mode and precision.kv == BF16:
+                # Benchmarks are tuned, and with an engine's own default many of these runs could not have fitted.
+                precision = choose_precision(model, device, row.gemm_dtype, row.moe_dtype, FP8.name)
+                self._context.note(model, _TUNED_CACHE)
             if not model.has_experts:
                 ep = 1
             elif moe_tp and not ep:
