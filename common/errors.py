@@ -11,6 +11,10 @@ class InputError(ValueError):
     """A parameter, a file or a request is wrong; the message names the cause."""
 
 
+class WrongType(InputError, TypeError):
+    """An argument of a Python function is not of the type that it takes."""
+
+
 class ToolError(InputError):
     """An outside program is missing, too old, or could not build the design."""
 
@@ -19,12 +23,15 @@ class CheckFailed(RuntimeError):
     """A design misbehaved so badly that there is no result to report. The command line exits with 1."""
 
 
-def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
-    """The error for a misspelt name: the closest known one, or else all of them."""
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """For a misspelt name: the closest known one, or else all of them."""
     known = list(known)
     close = get_close_matches(name, known, n=1)
-    hint = f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(known)}"
-    return InputError(f"unknown {kind} {name!r}; {hint}")
+    return f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(known)}"
+
+
+def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
+    return InputError(f"unknown {kind} {name!r}; {suggestion(name, known)}")
 
 
 def look_up(kind: str, name: str, table: Mapping[str, T]) -> T:

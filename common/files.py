@@ -8,10 +8,12 @@ import re
 import secrets
 import shutil
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from itertools import product
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from charset_normalizer import from_bytes
 
@@ -29,9 +31,47 @@ class TooLarge(InputError):
     """For a caller that can say how to read less."""
 
 
+class _Files(NamedTuple):
+    inputs: set[PathLike]
+    outputs: set[PathLike]
+
+
+_command_files: ContextVar[_Files | None] = ContextVar("command_files", default=None)
+# `make blocks` and `make calibration` start from our own data and rewrite it.
+_SHIPPED = [Path(__file__).resolve().parents[1] / layer for layer in ("common", "system_model")]
+
+
+@contextmanager
+def protecting_inputs() -> Iterator[None]:
+    """Inside, no file may be both read and written, whichever comes first and by whatever names."""
+    token = _command_files.set(_command_files.get() or _Files(set(), set()))
+    try:
+        yield
+    finally:
+        _command_files.reset(token)
+
+
+def protect_input(path: PathLike) -> None:
+    """Every reader of a user's file calls this, as `open_text` does."""
+    files = _command_files.get()
+    if files and not any(map(Path(os.path.realpath(path)).is_relative_to, _SHIPPED)):
+        files.inputs.add(path)
+        _require_apart(files.outputs, [path])
+
+
+def _require_apart(outputs: Iterable[PathLike], inputs: Iterable[PathLike]) -> None:
+    for output, source in product(outputs, inputs):
+        with suppress(OSError):  # an output that is not there yet is no input
+            target = Path(os.path.realpath(output))  # as `replacing` finds it, even through a folder that is missing
+            if target.is_file() and target.samefile(source):
+                other_name = "" if Path(output) == Path(source) else f" {source}"
+                raise InputError(f"cannot write {output}: it is this command's input{other_name}; choose another name")
+
+
 @contextmanager
 def open_text(path: PathLike, *, max_bytes: int | None) -> Iterator[IO[str]]:
     """UTF-8, UTF-16, UTF-32 or Windows-1252. Line ends become LF."""
+    protect_input(path)
     try:
         status = Path(path).stat()
         if not stat.S_ISREG(status.st_mode):  # opening a pipe could wait for ever
@@ -144,23 +184,31 @@ def read_json_object(path: PathLike, *, max_bytes: int = MAX_DOCUMENT_BYTES) -> 
 
 
 def require_writable(*paths: PathLike | None) -> None:
-    """Before a long run, so that its result is not lost at the end."""
+    """Before a long run, so that its result is not lost at the end. From here on, reading one of them is refused."""
     for path in (Path(each) for each in paths if each is not None):
-        if os.path.isdir(path):  # noqa: PTH112 - Path's own raises on a name that is too long
-            raise InputError(f"cannot write {path}: it is a directory")
-        if os.path.exists(path) and not path.is_file():  # noqa: PTH110
-            continue
-        folder = next(each for each in Path(os.path.realpath(path)).parents if os.path.exists(each))  # noqa: PTH110
-        if not folder.is_dir():
-            raise InputError(f"cannot write {path}: {folder} is not a directory")
-        if not os.access(folder, os.W_OK | os.X_OK):
-            raise InputError(f"cannot write {path}: {folder} is not writable")
+        _check_output(path)
+        if files := _command_files.get():
+            files.outputs.add(path)
+
+
+def _check_output(path: Path) -> None:
+    if os.path.isdir(path):  # noqa: PTH112 - Path's own raises on a name that is too long
+        raise InputError(f"cannot write {path}: it is a directory")
+    if os.path.exists(path) and not path.is_file():  # noqa: PTH110
+        return
+    if files := _command_files.get():
+        _require_apart([path], files.inputs)
+    folder = next(each for each in Path(os.path.realpath(path)).parents if os.path.exists(each))  # noqa: PTH110
+    if not folder.is_dir():
+        raise InputError(f"cannot write {path}: {folder} is not a directory")
+    if not os.access(folder, os.W_OK | os.X_OK):
+        raise InputError(f"cannot write {path}: {folder} is not writable")
 
 
 @contextmanager
 def replacing(path: PathLike) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` only once it is complete."""
-    require_writable(path)
+    _check_output(Path(path))
     target = Path(os.path.realpath(path))
     try:
         if Path(path).exists() and not Path(path).is_file():  # a device or a pipe must not be renamed over

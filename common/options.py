@@ -7,6 +7,7 @@ from functools import cache, wraps
 from types import NoneType
 from typing import Annotated, Any, ClassVar, NamedTuple, ParamSpec, TypeVar, dataclass_transform, get_args, get_origin
 
+from .arguments import public_command
 from .errors import require_choice, require_range, require_whole
 
 Arguments = ParamSpec("Arguments")
@@ -95,7 +96,7 @@ def keyword_front(
 ) -> Callable[[Callable[[GroupT], ResultT]], Callable[Arguments, ResultT]]:
     """Turn a function of one options object into one that takes each option as an argument.
 
-    Type checkers, editors, `help` and `inspect.signature` all see those arguments.
+    Type checkers, editors, `help` and `inspect.signature` all see those arguments, and each is checked.
     """
 
     def decorate(command: Callable[[GroupT], ResultT]) -> Callable[Arguments, ResultT]:
@@ -113,6 +114,6 @@ def keyword_front(
 
         vars(front)["__signature__"] = signature
         front.__annotations__ = {each.name: each.annotation for each in parameters} | {"return": result}
-        return front
+        return public_command(front)
 
     return decorate

@@ -6,7 +6,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 from .errors import InputError, look_up
-from .parameters.generations import PRESET_NAMES, Presets
+from .parameters.generations import PRESET_NAMES, Parameters, Presets
 from .parameters.generations import Setting as Setting
 
 Overrides = Mapping[str, Setting] | Iterable[str]
@@ -108,7 +108,7 @@ def inner_blocks(parameters: Any) -> list[str]:
     return [name for name, value in _values(parameters).items() if name in BUILT_IN_BLOCKS and is_dataclass(value)]
 
 
-def settings_of(parameters: Any) -> dict[str, Setting]:
+def settings_of(parameters: Parameters) -> dict[str, Setting]:
     """A block's parameters in one flat table; those of a block inside it are named `block.key`."""
     settings, inner = {}, inner_blocks(parameters)
     for name, value in _values(parameters).items():

@@ -1,17 +1,42 @@
 """Decoding and rounding for every format. A code is a bit pattern held in an unsigned integer."""
 
 from dataclasses import dataclass
-from typing import Literal
+from numbers import Real
+from typing import Annotated, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ..common.arguments import Accepts, checked
 from ..common.formats import Format
 
 Codes = NDArray[np.integer]
 Integers = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 Rounding = Literal["nearest_even", "toward_zero"]
+
+
+def holds_numbers(value: ArrayLike) -> bool:
+    """numpy would read None as NaN and text as its number, and drop an imaginary part."""
+    try:
+        array = np.asarray(value)
+    except (ValueError, TypeError):
+        return False
+    if array.dtype == object:
+        return all(isinstance(each, Real) for each in array.flat)
+    return np.can_cast(array.dtype, np.longdouble)
+
+
+def _holds_whole_numbers(value: ArrayLike) -> bool:
+    if not holds_numbers(value):
+        return False
+    array = np.asarray(value)
+    with np.errstate(invalid="ignore"):
+        return array.dtype.kind in "biu" or bool(np.all(array % 1 == 0))
+
+
+Numbers = Annotated[ArrayLike, Accepts("an array of numbers", holds_numbers)]
+WholeNumbers = Annotated[ArrayLike, Accepts("an array of whole numbers", _holds_whole_numbers)]
 
 
 @dataclass(frozen=True)
@@ -56,7 +81,8 @@ def unpack(codes: ArrayLike, fmt: Format) -> Unpacked:
     )
 
 
-def decode(codes: ArrayLike, fmt: Format) -> NDArray[np.float64]:
+@checked
+def decode(codes: WholeNumbers, fmt: Format) -> NDArray[np.float64]:
     """The exact values of `codes`."""
     x = unpack(codes, fmt)
     magnitude = np.ldexp(np.abs(x.significand).astype(np.float64), x.exponent - x.fraction_bits)
@@ -71,7 +97,8 @@ def largest_code(fmt: Format) -> int:
     return fmt.nan_code - (fmt.specials == "nan")
 
 
-def encode(values: ArrayLike, fmt: Format, rounding: Rounding = "nearest_even", *, saturate: bool = False) -> Codes:
+@checked
+def encode(values: Numbers, fmt: Format, rounding: Rounding = "nearest_even", *, saturate: bool = False) -> Codes:
     """Round exact values to a format that has a zero.
 
     Overflow gives infinity in both roundings, as in the tensor core. With `saturate`, or where the format

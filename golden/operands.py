@@ -1,13 +1,17 @@
 """The operands of a matrix product, as bit patterns."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
+from ..common.arguments import Accepts, checked_fields
 from ..common.errors import InputError
 from ..common.formats import Format
-from .numbers import Codes, code_dtype
+from .numbers import Codes, code_dtype, holds_numbers
+
+_GivenCodes = Annotated[Codes, Accepts("an array of numbers", holds_numbers)]
+"""A list will do, and becomes an array."""
 
 
 def checked_codes(name: str, array: Any, bits: int) -> np.ndarray:
@@ -28,6 +32,7 @@ def pad_last_axis(array: np.ndarray, length: int, value: int = 0) -> np.ndarray:
     return np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, missing)], constant_values=value) if missing else array
 
 
+@checked_fields
 @dataclass(frozen=True)
 class Operand:
     """Rows of codes [..., rows, K], with their block scales [..., rows, blocks] if the format has any.
@@ -35,11 +40,11 @@ class Operand:
     A sparse A holds only its kept elements, and `metadata` [..., rows, nibbles] says where they came from.
     """
 
-    codes: Codes
+    codes: _GivenCodes
     format: Format
-    scales: Codes | None = None
+    scales: _GivenCodes | None = None
     scale_format: Format | None = None
-    metadata: Codes | None = None
+    metadata: _GivenCodes | None = None
 
     def __post_init__(self) -> None:
         codes = checked_codes(f"the {self.format.name} operand", self.codes, self.format.bits)

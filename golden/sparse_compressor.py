@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..common.arguments import checked
 from ..common.errors import InputError, require_choice
 from ..common.formats import Format
 from ..common.parameters.attention import COMPRESSIBLE_FORMATS, COMPRESSION_MODES
-from .numbers import Codes, Flags, code_dtype, decode, encode
+from .numbers import Codes, Flags, Numbers, code_dtype, decode, encode
 from .operands import checked_codes, pad_last_axis
 
 
@@ -22,7 +23,8 @@ class Compressed:
     """[..., n / 2]. Set only where a group has fewer than two unmasked values."""
 
 
-def compress(codes: ArrayLike, fmt: Format, mode: str = "max", masked: ArrayLike | None = None) -> Compressed:
+@checked
+def compress(codes: Numbers, fmt: Format, mode: str = "max", masked: Numbers | None = None) -> Compressed:
     """Along the last axis, which is padded to a multiple of 4 with masked positions.
 
     A masked value loses to everything. Otherwise NaNs win, -0 < +0, and a tie goes to the lower index.
@@ -46,7 +48,8 @@ def compress(codes: ArrayLike, fmt: Format, mode: str = "max", masked: ArrayLike
     )
 
 
-def row_maximum(codes: ArrayLike, fmt: Format, masked: ArrayLike | None = None) -> Codes:
+@checked
+def row_maximum(codes: Numbers, fmt: Format, masked: Numbers | None = None) -> Codes:
     """The code of the largest unmasked value along the last axis, with -0 < +0.
 
     An unmasked NaN gives the canonical NaN. A row with nothing unmasked gives the format's lowest value.

@@ -5,12 +5,13 @@ from math import ceil
 
 import numpy as np
 
+from ..common.arguments import checked
 from ..common.errors import InputError
 from ..common.formats import FP32, Format
 from ..common.parameters.matrix import SPARSE_UNIT_BITS
 from ..common.profiles import FP4_GROUP, Arithmetic, Datapath, Mode, arithmetic_for
 from .dot_product import accumulate, element_terms, group_terms, multiply
-from .numbers import Codes, Flags, Unpacked, code_dtype, unpack
+from .numbers import Codes, Flags, Numbers, Unpacked, code_dtype, unpack
 from .operands import Operand, checked_codes
 from .sparsity import kept_positions, valid_metadata
 
@@ -25,7 +26,7 @@ class Product:
     mode: Mode
 
     @classmethod
-    def of(cls, a: Operand, b: Operand, c: Codes | None = None, result: Format = FP32) -> "Product":
+    def of(cls, a: Operand, b: Operand, c: Numbers | None = None, result: Format = FP32) -> "Product":
         if a.scale_format != b.scale_format:
             raise InputError("A and B must use the same scale format")
         if b.metadata is not None:
@@ -83,10 +84,11 @@ def datapath_for(mode: Mode, profile: str = "blackwell", k: int | None = None, f
     return Datapath(arithmetic=arithmetic, k=k or arithmetic.block_k, fused=fused)
 
 
+@checked
 def mma(
     a: Operand,
     b: Operand,
-    c: Codes | None = None,
+    c: Numbers | None = None,
     *,
     result: Format = FP32,
     profile: str = "blackwell",
@@ -101,6 +103,7 @@ def mma(
     return compute(product, datapath_for(product.mode, profile, instruction_k, fused))
 
 
+@checked
 def compute(product: Product, datapath: Datapath) -> Codes:
     """Blocks accumulate in ascending K: each result is the next block's c."""
     product = product.padded(datapath)

@@ -6,6 +6,7 @@ from itertools import product as combinations
 
 import numpy as np
 
+from ...common.arguments import checked
 from ...common.errors import InputError
 from ...common.jobs import usable_cores
 from ...common.profiles import Datapath
@@ -16,6 +17,7 @@ from .kernels import TILE_COLUMNS, TILE_ROWS, multiply_elements, multiply_groups
 from .layout import by_job, plan_of, rows_of
 
 
+@checked
 def compute_fast(product: Product, datapath: Datapath, *, threads: int | None = None) -> Codes:
     """The same bits as `golden.tensor_core.compute`. By default there is a thread for each usable core."""
     if threads is not None and threads < 1:

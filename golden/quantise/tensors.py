@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from ...common.arguments import checked, checked_fields
 from ...common.errors import InputError
 from ...common.formats import E2M1, UE4M3
-from ..numbers import Codes, decode
+from ..numbers import Codes, Numbers, decode
 from ..operands import Operand, checked_codes, pad_last_axis
 
 _CHUNK_ELEMENTS = 1 << 15
@@ -20,6 +21,7 @@ def row_chunks(shape: tuple[int, ...], elements: int = _CHUNK_ELEMENTS) -> Itera
     return (slice(start, start + step) for start in range(0, shape[0], step))
 
 
+@checked_fields
 @dataclass(frozen=True)
 class Quantised:
     """A matrix [rows, K] whose values are element x block scale x `tensor_scale`."""
@@ -44,14 +46,16 @@ class Quantised:
         return values
 
 
-def pack_nibbles(codes: Codes) -> Codes:
+@checked
+def pack_nibbles(codes: Numbers) -> Codes:
     """Two FP4 codes a byte, the even element in the low nibble. An odd row ends in a zero."""
     codes = checked_codes("an FP4 tensor", codes, 4).astype(np.uint8)
     codes = pad_last_axis(codes, codes.shape[-1] + codes.shape[-1] % 2)
     return codes[..., 0::2] | codes[..., 1::2] << 4
 
 
-def unpack_nibbles(packed: Codes) -> Codes:
+@checked
+def unpack_nibbles(packed: Numbers) -> Codes:
     packed = checked_codes("a packed FP4 tensor", packed, 8).astype(np.uint8, copy=False)
     return np.stack([packed & 0xF, packed >> 4], axis=-1).reshape(*packed.shape[:-1], 2 * packed.shape[-1])
 

@@ -1,13 +1,19 @@
 """Ready/valid plumbing."""
 
-from amaranth.hdl import Cat, Module, Mux, Shape, ShapeLike, Signal, Value
+from typing import Annotated
+
+from amaranth.hdl import Cat, Module, Mux, Shape, ShapeLike, Signal, Value, ValueLike
 from amaranth.lib import stream
 from amaranth.lib.data import ArrayLayout, StructLayout, View
 from amaranth.lib.fifo import SyncFIFO
 from amaranth.lib.wiring import In, Member, Out
 
+from ...common.arguments import Accepts
 from .part import Part
 from .pipeline import Pipeline, new_signal
+
+Stream = Annotated[stream.Interface, Accepts("a stream", lambda value: hasattr(value, "payload"))]
+"""A flipped stream is no instance of `Interface`."""
 
 
 def struct(**fields: ShapeLike) -> StructLayout:
@@ -52,7 +58,7 @@ class SkidBuffer(Part):
         ]
 
 
-def pipeline_into(m: Module, output: stream.Interface, *, start: Value, latency: int) -> tuple[Pipeline, View]:
+def pipeline_into(m: Module, output: Stream, *, start: ValueLike, latency: int) -> tuple[Pipeline, View]:
     """A pipeline that feeds the stream `output`, and the payload that its last stage must drive.
 
     A result is offered `latency` advances after `start`. Backpressure stops all stages through a skid buffer,
@@ -60,12 +66,12 @@ def pipeline_into(m: Module, output: stream.Interface, *, start: Value, latency:
     """
     m.submodules.skid = skid = SkidBuffer(output.payload.shape())
     pipe = Pipeline(m, skid.i.ready)
-    m.d.comb += skid.i.valid.eq(pipe.delay(start, latency, "valid", reset=True))
+    m.d.comb += skid.i.valid.eq(pipe.delay(Value.cast(start), latency, "valid", reset=True))
     m.d.comb += [output.valid.eq(skid.o.valid), output.payload.eq(skid.o.payload), skid.o.ready.eq(output.ready)]
     return pipe, skid.i.payload
 
 
-def transfers(interface: stream.Interface) -> Value:
+def transfers(interface: Stream) -> Value:
     return interface.valid & interface.ready
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from ...common.arguments import public_command
 from ...common.errors import require_range
 from ...common.jobs import Progress, silent
 from ...rtl.toolkit.ports import stream_ports
@@ -24,6 +25,7 @@ class Job:
     seed: int
 
 
+@public_command
 def coverage(
     blocks: BlockArguments = (),
     *,

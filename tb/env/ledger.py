@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
+from ...common.errors import InputError, suggestion
 from ...rtl.toolkit.ports import StreamPort
 from .bench import Bench, Trace
 
@@ -35,7 +36,13 @@ REGRESSION = [
 
 
 def matching_tests(globs: str) -> list[TestSpec]:
-    return [spec for spec in REGRESSION if any(fnmatchcase(spec.name, glob) for glob in globs.split(","))]
+    """Each glob must match, or a misspelt one would drop its tests unseen."""
+    names, chosen = [spec.name for spec in REGRESSION], set()
+    for glob in (each.strip() for each in globs.split(",")):
+        if not (matches := [name for name in names if fnmatchcase(name, glob)]):
+            raise InputError(f"no test matches {glob!r}; {suggestion(glob, names)}")
+        chosen.update(matches)
+    return [spec for spec in REGRESSION if spec.name in chosen]
 
 
 @dataclass(frozen=True)

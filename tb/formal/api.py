@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from ...common.arguments import public_command
 from ...common.errors import InputError
 from ...common.files import PathLike
 from ...common.jobs import Progress, run_jobs, silent
@@ -18,6 +19,7 @@ class ProveResult:
     proofs: list[ProofResult]
 
 
+@public_command
 def prove(blocks: BlockArguments = (), *, traces: PathLike | None = None, progress: Progress = silent) -> ProveResult:
     """Run the proofs of `blocks`, or all. A counterexample's waves go into the folder `traces`."""
     arguments = listed(blocks)

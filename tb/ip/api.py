@@ -9,6 +9,7 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from ...common.arguments import public_command
 from ...common.errors import InputError, require_counts, require_range
 from ...common.files import PathLike, write_text
 from ...common.presets import DEFAULT_PRESET, Overrides, settings_of
@@ -32,6 +33,7 @@ class GenerateResult:
     vectors: list[Path]
 
 
+@public_command
 def generate(
     block: PathLike,
     output: PathLike = "build/verilog",

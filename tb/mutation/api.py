@@ -3,7 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from ...common.errors import InputError, require_choice, require_range
+from ...common.arguments import public_command
+from ...common.errors import require_choice, require_range
 from ...common.jobs import Progress, silent
 from ...common.presets import DEFAULT_PRESET, Overrides, settings_of
 from ..catalog import BlockArguments, selected
@@ -21,6 +22,7 @@ _MOST_MUTANTS = 10_000
 _MUTANTS_PER_BUILD = 128  # each slows the simulation of all the others
 
 
+@public_command
 def mutate(
     blocks: BlockArguments = (),
     *,
@@ -45,8 +47,7 @@ def mutate(
     require_range("--only", 1 if only is None else only, 1, count)
     require_range("--prove-seconds", prove_seconds, 0, 86_400)
     require_choice("--sim", sim, SIMULATORS)
-    if not (tests := matching_tests(test)):
-        raise InputError(f"no test matches {test!r}")
+    tests = matching_tests(test)
 
     with selected(blocks) as selection:
         selection.check_job_options(scheduler, resume, progress)

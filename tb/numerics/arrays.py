@@ -8,13 +8,14 @@ from tokenize import TokenError
 import numpy as np
 
 from ...common.errors import InputError
-from ...common.files import PathLike, replacing
+from ...common.files import PathLike, protect_input, replacing
 
 _NPY_MAGIC, _ZIP_MAGIC = b"\x93NUMPY", b"PK"
 
 
 def load_arrays(path: PathLike) -> dict[str, np.ndarray]:
     """The arrays of an `.npz` by name, or that of an `.npy` under the name of the file."""
+    protect_input(path)
     try:
         with Path(path).open("rb") as file:
             if not file.read(len(_NPY_MAGIC)).startswith((_NPY_MAGIC, _ZIP_MAGIC)):

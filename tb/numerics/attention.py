@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
+from ...common.arguments import public_command
 from ...common.errors import InputError, require_choice
-from ...common.files import PathLike
+from ...common.files import PathLike, require_writable
 from ...common.formats import BF16, FP32
 from ...common.jobs import Progress, silent
 from ...common.parameters.attention import AttentionParameters
@@ -45,6 +46,7 @@ class AttentionResult(BaseModel):
     output: Path | None
 
 
+@public_command
 def attention(
     tensors: PathLike | Mapping[str, np.ndarray],
     *,
@@ -61,6 +63,7 @@ def attention(
 
     If `causal`, the last query sees every key. `sparse` keeps two of every four scores, which is lossy.
     """
+    require_writable(output)
     require_choice("--on", on, ENGINES)
     design = Design.of(preset, overrides)
     arrays = load_arrays(tensors) if isinstance(tensors, str | os.PathLike) else tensors

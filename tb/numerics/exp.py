@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ...common.arguments import public_command
 from ...common.errors import require_choice, require_range
 from ...common.files import PathLike
 from ...common.formats import FP32, Format
@@ -39,6 +40,7 @@ class ExpResult:
         return not self.mismatches
 
 
+@public_command
 def exp(
     *,
     table: PathLike | None = None,

@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
+from ...common.arguments import public_command
 from ...common.errors import InputError, look_up, require_choice, require_range
-from ...common.files import PathLike
+from ...common.files import PathLike, require_writable
 from ...common.formats import FP16, FP32, UE4M3, Format
 from ...common.jobs import Progress, silent
 from ...common.parameters.matrix import TensorCoreParameters
@@ -111,6 +112,7 @@ class _Problem:
         return exact
 
 
+@public_command
 def gemm(
     a: Source,
     b: Source,
@@ -130,6 +132,7 @@ def gemm(
 
     `format="auto"` takes the narrowest format within `max_error`, or else the most accurate, with `passed` false.
     """
+    require_writable(output)
     require_choice("--on", on, ENGINES)
     look_up("recipe", recipe, RECIPES)
     accumulator = look_up("result format", result, {"fp32": FP32, "fp16": FP16})

@@ -7,17 +7,17 @@ from pathlib import Path
 
 import ml_dtypes
 import numpy as np
-from numpy.typing import ArrayLike
 
 from ...common.errors import InputError, unknown_name
 from ...common.files import PathLike
 from ...common.formats import E2M3, E3M2, E4M3, E5M2
+from ...golden.numbers import Numbers
 from ...golden.operands import Operand
 from ...golden.quantise.tensors import Quantised, from_modelopt
 from .arrays import load_arrays
 from .safetensors_file import SafetensorsFile
 
-Source = ArrayLike | PathLike | Quantised
+Source = PathLike | Quantised | Numbers
 
 _ELEMENT_FORMATS = {"float8_e4m3fn": E4M3, "float8_e5m2": E5M2, "float6_e2m3fn": E2M3, "float6_e3m2fn": E3M2}
 _SCALE_SUFFIXES = ("_scale", "_scale_2", "_scale_inv")

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ...common.arguments import public_command
 from ...common.errors import require_choice, require_range
 from ...common.files import PathLike
 from ...common.jobs import Progress, run_jobs, silent
@@ -51,6 +52,7 @@ class _Job:
     limit: int | None
 
 
+@public_command
 def replay(
     paths: PathLike | Iterable[PathLike],
     *,

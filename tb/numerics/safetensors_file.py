@@ -10,7 +10,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from ...common.errors import InputError
-from ...common.files import PathLike
+from ...common.files import PathLike, protect_input
 
 _DTYPES = {
     "F64": "<f8",
@@ -28,6 +28,7 @@ class SafetensorsFile(Mapping[str, np.ndarray]):
     """The library checks the file. We read the bytes, because its numpy loader has no FP8."""
 
     def __init__(self, path: PathLike) -> None:
+        protect_input(path)
         self._path = Path(path)
         try:
             with self._path.open("rb") as file, safe_open(self._path, "numpy"):

@@ -4,9 +4,10 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from ...common.arguments import public_command
 from ...common.blocks_file import BlocksFile, BlockTiming, UserDesign, shipped_blocks
 from ...common.errors import CheckFailed, InputError, require_choice
-from ...common.files import PathLike
+from ...common.files import PathLike, require_writable
 from ...common.jobs import Progress, run_jobs, silent
 from ...common.presets import DEFAULT_PRESET, Overrides
 from ..catalog import BlockArguments, selected
@@ -35,6 +36,7 @@ class _Measurement:
     probes: dict[str, Trace]
 
 
+@public_command
 def characterize(
     blocks: BlockArguments = (),
     *,
@@ -54,6 +56,7 @@ def characterize(
 
     Arrays are simulated small and scaled to their real size, unless `full_size`. `rtl` is never scaled.
     """
+    require_writable(output)
     require_choice("--sim", sim, SIMULATORS)
     with selected(blocks) as selection:
         design = selection.design(preset, overrides)

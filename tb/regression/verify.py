@@ -6,8 +6,9 @@ from dataclasses import replace
 from itertools import count, product
 from pathlib import Path
 
+from ...common.arguments import public_command
 from ...common.errors import InputError, require_choice, require_counts, require_range
-from ...common.files import PathLike, replacing
+from ...common.files import PathLike, replacing, require_writable
 from ...common.jobs import Progress, silent
 from ...common.presets import DEFAULT_PRESET, Design, Overrides
 from ..catalog import BlockArguments, Selection, selected
@@ -24,6 +25,7 @@ from .triage import causes_of, checked_across_simulators, checked_against_repeat
 _MOST_SEEDS = 100_000
 
 
+@public_command
 def verify(
     blocks: BlockArguments = (),
     *,
@@ -55,6 +57,7 @@ def verify(
     `variants` runs every build of a block and not just the chosen one. `waves` is a folder for VCD files.
     With `tests_per_seed`, the seeds take the tests in turn. A seed that `repeat_every` divides is run twice.
     """
+    require_writable(junit)
     presets = _distinct(preset) or [DEFAULT_PRESET]
     simulators = _distinct(sim) or list(SIMULATORS)
     for simulator in simulators:

@@ -17,7 +17,8 @@ from ...common.errors import InputError
 
 # No design depends on these, so an edit to one keeps the cache.
 _PLUMBING = {
-    f"common/{name}" for name in ("cluster", "csv_file", "errors", "files", "identity", "jobs", "schema", "toml_file")
+    f"common/{name}"
+    for name in ("arguments", "cluster", "csv_file", "errors", "files", "identity", "jobs", "schema", "toml_file")
 }
 
 

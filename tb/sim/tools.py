@@ -13,6 +13,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from ...common.arguments import public_command
 from ...common.errors import ToolError
 from ...common.jobs import Progress, silent
 from .cache import cache_folder, cache_root, digest, is_plain, plain_temporary_root
@@ -129,6 +130,7 @@ def find_tool(name: str) -> Tool:
     raise ToolError(f"{requirement.program} {problem}; run `bit2rack setup`")
 
 
+@public_command
 def setup(*, progress: Progress = silent) -> SetupResult:
     """Install the simulators and Yosys from conda-forge into the cache, unless they are there or on PATH."""
     with FileLock(cache_folder("locks") / "tools"):

@@ -1,5 +1,6 @@
 """The `synth` function."""
 
+from ...common.arguments import public_command
 from ...common.files import PathLike
 from ...common.jobs import Progress, run_jobs, silent
 from ...common.presets import DEFAULT_PRESET, Overrides, settings_of
@@ -10,6 +11,7 @@ from .results import SynthResult
 from .units import Hierarchy
 
 
+@public_command
 def synth(
     block: PathLike,
     *,

@@ -18,7 +18,8 @@ from pathlib import Path
 from types import ModuleType, TracebackType
 from typing import Self
 
-from ...common.errors import CheckFailed, InputError
+from ...common.errors import CheckFailed, InputError, WrongType
+from ...common.files import protect_input
 
 _OUR_LAYERS = ("bit2rack", "cli", "common", "golden", "rtl", "system_model", "tb")
 _FRAME = re.compile(r'^ *File "(.+)", line (\d+)', re.MULTILINE)
@@ -41,12 +42,15 @@ class UserCode:
         if not self._places:
             return
         sys.meta_path.remove(self)
-        for name, file in _source_files().items():
-            if self._is_new(name) and self._is_users(file):
-                del sys.modules[name]
+        imported = self._imported()
+        for name in imported:
+            del sys.modules[name]
         sys.modules.update(self._set_aside)
         sys.path[:] = self._old_path
-        if not isinstance(error, Exception) or isinstance(error, InputError | CheckFailed):
+        if error is None:
+            _protect(imported)  # a method may have imported more
+        explains_itself = isinstance(error, InputError | CheckFailed) and not isinstance(error, WrongType)
+        if not isinstance(error, Exception) or explains_itself:
             return
         if place := self._place_of(error):
             raise InputError(f"{place}: {_describe(error)}") from error
@@ -77,6 +81,9 @@ class UserCode:
             if Path(place).resolve() not in self._places:
                 self._add_place(Path(place).resolve())
         return self._import(name, origin)
+
+    def _imported(self) -> dict[str, Path]:
+        return {name: file for name, file in _source_files().items() if self._is_new(name) and self._is_users(file)}
 
     def _is_new(self, module: str) -> bool:
         return module not in self._old_modules or module in self._set_aside
@@ -122,9 +129,11 @@ class UserCode:
     def _import(self, name: str, origin: str) -> ModuleType:
         importlib.invalidate_caches()
         try:
-            return importlib.import_module(name)
+            module = importlib.import_module(name)
         except (Exception, SystemExit) as error:
             raise InputError(f"{self._place_of(error) or origin}: {_describe(error)}") from error
+        _protect(self._imported())
+        return module
 
     @cached_property
     def _libraries(self) -> list[Path]:
@@ -144,6 +153,11 @@ class UserCode:
             if Path(file).is_file() and self._is_users(Path(file).resolve()):
                 return f"{file}, line {line}"
         return None
+
+
+def _protect(modules: dict[str, Path]) -> None:
+    for file in modules.values():
+        protect_input(file)
 
 
 def _importable(folder: Path) -> dict[str, Path]:

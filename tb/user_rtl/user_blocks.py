@@ -8,6 +8,7 @@ from pathlib import Path
 from types import ModuleType
 
 from ...common.errors import InputError, require_choice
+from ...common.files import protect_input
 from ...common.parameters.generations import PRESET_NAMES
 from ...common.presets import Design, Setting, overrides_for, settings_of
 from ...rtl.toolkit.part import Part
@@ -46,6 +47,7 @@ def require_whole_block(bench: object) -> type[Bench]:
         raise InputError(f"`small` of {bench.name} holds sizes, which are whole numbers, not {bench.small!r:.60}")
     if not Path(bench.plan).is_file():
         raise InputError(f"the test plan of {bench.name} is missing: there is no {bench.plan}")
+    protect_input(bench.plan)
     _check_presets(bench)
 
     preset, presets = next(iter(bench.presets)), {bench.name: bench.presets}

@@ -68,7 +68,7 @@ def test_a_field_is_an_argument_and_a_flag(capsys):
         ({"pumps": 5}, "pumps must be from 1 to 4, not 5"),
         ({"pumps": 1.5}, "pumps must be a whole number"),
         ({"fluid": "oil"}, "fluid must be one of water, glycol"),
-        ({"fluid": None}, "fluid must be one of"),
+        ({"fluid": None}, "fluid must be text"),
     ],
 )
 def test_a_field_is_checked(given, cause):
