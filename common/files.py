@@ -1,6 +1,7 @@
 """Reading users' files as people save them, and writing ours without ever leaving half of one."""
 
 import codecs
+import errno
 import io
 import json
 import os
@@ -23,6 +24,7 @@ PathLike = str | os.PathLike[str]
 
 MAX_DOCUMENT_BYTES = 16 << 20
 MAX_NESTING = 64
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _HEAD_BYTES = 4 << 20
 _ARCHIVES = {b"PK\3\4": "a workbook or a zip archive; save it as text", b"\x1f\x8b": "compressed; unpack it"}
 

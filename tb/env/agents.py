@@ -7,17 +7,20 @@ from itertools import count
 from random import Random
 from typing import Any
 
-from cocotb.triggers import Event, FallingEdge, First, RisingEdge
+from cocotb.triggers import ClockCycles, Event, FallingEdge, First, RisingEdge
 from pyuvm import uvm_analysis_port, uvm_component, uvm_driver, uvm_monitor, uvm_sequence, uvm_sequence_item
 
 from ..sim.payload import Beat, pack_beat, unpack_beat
 from ..sim.pins import StreamPins, WireError, current_cycle, read_known
 from .checker import Observed
+from .endurance import STALL_CYCLES
 from .ledger import Ledger, Request, TestSpec
 
 _LONGEST_BURST_CYCLES = 20
 _PAUSE_CHANCE = 0.4
 _DRAINING_PAUSE_CHANCE = 0.2
+_RARE_PAUSE_CHANCE = 0.02
+_LATEST_STALLED_BEAT = 8
 
 
 @dataclass
@@ -32,6 +35,14 @@ class Context:
     """It changes on falling edges only, so every driver sees it at the same rising one."""
     holding: bool = False
     """No output is taken, whatever the test's pattern."""
+    stalled_until_cycle: int = 0
+    """The bench itself holds a stream still until then, so silence is no fault of the design."""
+
+    async def stall(self) -> None:
+        """Wait out one long stall, from a clock edge to a rising one."""
+        cycles = self.request.bench.fill_cycles + STALL_CYCLES  # the far end of the block must wait as long
+        self.stalled_until_cycle = current_cycle() + cycles
+        await ClockCycles(self.dut.clk, cycles)
 
     def random(self, purpose: str) -> Random:
         """A generator of its own for each user, so that the order in which coroutines wake changes nothing."""
@@ -47,6 +58,8 @@ def pauses(pattern: str, random: Random, fill_cycles: int = 0) -> Iterator[bool]
         elif pattern == "long":
             yield from [True] * fill_cycles
             yield from [random.random() < _DRAINING_PAUSE_CHANCE for _ in range(random.randint(1, 3) * fill_cycles)]
+        elif pattern == "rare":
+            yield random.random() < _RARE_PAUSE_CHANCE
         else:
             yield pattern == "random" and random.random() < _PAUSE_CHANCE
 
@@ -110,14 +123,18 @@ class StreamDriver(uvm_driver):
         context, pins, clock = self.context, self.pins, self.context.dut.clk
         junk = None if context.request.code_coverage else context.random(f"{pins.port.name} junk")
         gaps = pauses(context.spec.idle, context.random(f"{pins.port.name} gaps"))
-        while True:
+        padding = junk and context.random(f"{pins.port.name} padding")
+        stalled_beat = context.random(f"{pins.port.name} stall").randint(1, _LATEST_STALLED_BEAT)
+        for number in count():
             pins.idle(junk)
             item: Any = await self.seq_item_port.get_next_item()
+            if context.spec.kind == "input_stall" and number == stalled_beat:
+                await context.stall()
             while not context.in_reset and next(gaps):
                 await RisingEdge(clock)
                 pins.idle(junk)
             if not context.in_reset:
-                pins.offer(pack_beat(pins.port, item.beat))
+                pins.offer(pack_beat(pins.port, item.beat), padding)
             taken = False
             while not (taken or context.in_reset):
                 await FallingEdge(clock)
@@ -139,6 +156,8 @@ class Backpressure(uvm_component):
             pattern, self.context.random(f"{pins.port.name} stalls"), self.context.request.bench.fill_cycles
         )
         ready = False
+        if self.context.spec.kind == "output_stall":
+            await self._stall_first_offer()
         while True:
             pins.ready.value = ready and not self.context.holding
             if pattern == "after_valid":
@@ -147,6 +166,13 @@ class Backpressure(uvm_component):
             else:
                 ready = not next(stalls)
             await RisingEdge(clock)
+
+    async def _stall_first_offer(self) -> None:
+        """Each output stalls by itself, since one may have nothing to offer until another has moved."""
+        self.pins.ready.value = 0
+        while self.context.in_reset or str(self.pins.valid.value) != "1":
+            await FallingEdge(self.context.dut.clk)
+        await self.context.stall()
 
 
 class ProtocolChecker:

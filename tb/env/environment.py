@@ -89,12 +89,13 @@ class StreamEnv(uvm_env):
         for seen in self.scoreboard.settle():
             for reply in self._peer(seen):
                 self._replies_on(reply.stream).add(seen.cycle + reply.delay_cycles, reply.beat)
-        latest = max([self._started_cycle, *(cycles[-1] for cycles in ledger.handshakes.values() if cycles)])
+        since = max(self._started_cycle, self.context.stalled_until_cycle)
+        latest = max([since, *(cycles[-1] for cycles in ledger.handshakes.values() if cycles)])
         if self.busy and tolerance:
             outputs = [
                 ledger.handshakes[name] for name, port in self.context.request.streams.items() if not port.is_input
             ]
-            answered = max([self._started_cycle, *(cycles[-1] for cycles in outputs if cycles)])
+            answered = max([since, *(cycles[-1] for cycles in outputs if cycles)])
             self._longest_silence_cycles = max(self._longest_silence_cycles, current_cycle() - answered)
         if self.busy and current_cycle() - latest > patience:
             state = "the design takes no more input" if self.sending else "all input was taken"

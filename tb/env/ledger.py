@@ -8,6 +8,7 @@ from typing import NamedTuple, NoReturn
 
 from ...common.errors import InputError, suggestion
 from ...rtl.toolkit.ports import StreamPort
+from ..sim.heartbeat import TIMEOUT_S
 from .bench import Bench, Trace
 
 PATTERNS = ("none", "random", "bursts")
@@ -19,11 +20,15 @@ class TestSpec:
 
     name: str
     kind: str
-    """`directed`, `random`, `flood`, `reset` or `probe`."""
+    """`directed`, `random`, `flood`, `reset`, `long_run`, `input_stall`, `output_stall` or `probe`."""
     idle: str = "none"
     backpressure: str = "none"
     repeats: int = 1
     """How many times a probe's stimulus is sent, back to back."""
+
+    @property
+    def is_endurance(self) -> bool:
+        return self.kind in ("long_run", "input_stall", "output_stall")
 
 
 REGRESSION = [
@@ -32,7 +37,11 @@ REGRESSION = [
     TestSpec("random_ready_after_valid", "random", "random", "after_valid"),
     TestSpec("random_long_stalls", "flood", "none", "long"),
     TestSpec("reset_in_mid_stream", "reset", "none", "random"),
+    TestSpec("endurance_run", "long_run", "rare", "rare"),
+    TestSpec("endurance_input_stall", "input_stall"),
+    TestSpec("endurance_output_stall", "output_stall"),
 ]
+ALL_TESTS = "*"
 
 
 def matching_tests(globs: str) -> list[TestSpec]:
@@ -43,6 +52,11 @@ def matching_tests(globs: str) -> list[TestSpec]:
             raise InputError(f"no test matches {glob!r}; {suggestion(glob, names)}")
         chosen.update(matches)
     return [spec for spec in REGRESSION if spec.name in chosen]
+
+
+def everyday_tests(globs: str) -> list[TestSpec]:
+    """The same, less the endurance tests unless a filter asks for them."""
+    return [spec for spec in matching_tests(globs) if globs != ALL_TESTS or not spec.is_endurance]
 
 
 @dataclass(frozen=True)
@@ -67,6 +81,7 @@ class Request:
     code_coverage: bool = False
     """Count lines and port toggles. Idle inputs then keep their last beat, so that noise covers nothing."""
     functional_coverage: bool = True
+    timeout_s: float = TIMEOUT_S
 
 
 class Toggled(NamedTuple):

@@ -17,6 +17,8 @@ class BenchOutcome:
     ledgers: list[Ledger]
     failed_test: str | None
     failure: str | None
+    broke_off: bool
+    """It failed, but by no check of the bench or of the design."""
     line_counts: str = ""
     """Verilator's coverage file, if it was asked for."""
 
@@ -42,11 +44,14 @@ def run_bench(simulator: str, design: Verilog, request: Request, waves: Path | N
             seed=request.seed,
             waves=waves is not None,
             count_lines=request.code_coverage,
+            timeout_s=request.timeout_s,
         )
         line_counts = path.read_text() if (path := folder / LINE_COUNTS_FILE).exists() else ""
         ledgers = {spec.name: Ledger.load(folder, spec.name) for spec in request.tests}
         if waves is not None and (folder / WAVES_FILE).exists():
             with replacing(waves) as file:
                 file.write((folder / WAVES_FILE).read_bytes())
-    failed_test, failure = verdict(outcome, ledgers) or (None, None)
-    return BenchOutcome([ledger for ledger in ledgers.values() if ledger], failed_test, failure, line_counts)
+    left = [ledger for ledger in ledgers.values() if ledger]
+    if failure := verdict(outcome, ledgers):
+        return BenchOutcome(left, failure.test, failure.reason, not failure.by_a_check, line_counts)
+    return BenchOutcome(left, None, None, False, line_counts)

@@ -1,5 +1,6 @@
 """The cocotb test module: the same pyuvm tests for every block, on either simulator."""
 
+from functools import partial
 from typing import Any
 
 import cocotb
@@ -8,9 +9,11 @@ from cocotb.triggers import FallingEdge
 from pyuvm import ConfigDB, uvm_root, uvm_test
 
 from ..sim.cocotb_run import read_request
-from ..sim.pins import start_clock
+from ..sim.heartbeat import preparing
+from ..sim.pins import current_cycle, start_clock
 from .agents import Context
 from .bench import Stimulus, repeats_to_fill
+from .endurance import RUN_BEATS, RUN_RESULTS, STALL_BEATS, lengthened
 from .environment import StreamEnv
 from .ledger import Ledger, Request, TestSpec
 
@@ -36,7 +39,9 @@ class StreamTest(uvm_test):
         start_clock(self.context.dut)
         await self.env.reset()
         await self.disturb()
-        self.env.send(self.stimulus())
+        with preparing(current_cycle()):
+            stimulus = self.stimulus()
+        self.env.send(stimulus)
         await self.env.drain()
         await self.follow_up()
         self.context.ledger.finished = True
@@ -62,6 +67,17 @@ class DirectedTest(StreamTest):
 class FloodTest(RandomTest):
     def stimulus(self) -> Stimulus:
         return self.bench.flood(self.rng, self.context.request.transactions)
+
+
+class LongRunTest(StreamTest):
+    def stimulus(self) -> Stimulus:
+        draw = partial(self.bench.random, self.rng)
+        return lengthened(draw, self.context.request.transactions, RUN_BEATS, RUN_RESULTS)
+
+
+class OutputStallTest(StreamTest):
+    def stimulus(self) -> Stimulus:
+        return lengthened(partial(self.bench.flood, self.rng), self.context.request.transactions, STALL_BEATS)
 
 
 class ProbeTest(StreamTest):
@@ -100,7 +116,16 @@ class ResetTest(StreamTest):
         await self.env.step()
 
 
-_CLASSES = {"directed": DirectedTest, "random": RandomTest, "flood": FloodTest, "reset": ResetTest, "probe": ProbeTest}
+_CLASSES = {
+    "directed": DirectedTest,
+    "random": RandomTest,
+    "flood": FloodTest,
+    "reset": ResetTest,
+    "long_run": LongRunTest,
+    "input_stall": StreamTest,
+    "output_stall": OutputStallTest,
+    "probe": ProbeTest,
+}
 
 
 def _register(request: Request, spec: TestSpec) -> None:

@@ -9,7 +9,7 @@ from ...common.jobs import Progress, silent
 from ...common.presets import DEFAULT_PRESET, Overrides, settings_of
 from ..catalog import BlockArguments, selected
 from ..env.bench import Bench
-from ..env.ledger import matching_tests
+from ..env.ledger import everyday_tests
 from ..regression.rerun import command_line, design_options
 from ..sim.builds import SIMULATORS
 from ..sim.resume import run_resumable
@@ -47,7 +47,7 @@ def mutate(
     require_range("--only", 1 if only is None else only, 1, count)
     require_range("--prove-seconds", prove_seconds, 0, 86_400)
     require_choice("--sim", sim, SIMULATORS)
-    tests = matching_tests(test)
+    tests = everyday_tests(test)  # survivors meet long runs of their own
 
     with selected(blocks) as selection:
         selection.check_job_options(scheduler, resume, progress)

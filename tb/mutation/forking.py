@@ -11,6 +11,7 @@ import os
 import signal
 import sys
 from importlib import import_module
+from multiprocessing.connection import wait
 from pathlib import Path
 
 import cocotb
@@ -19,10 +20,11 @@ from cocotb.handle import Immediate
 from ...common.jobs import end_with_parent
 from ..env import environment
 from ..sim.cocotb_run import read_request, write_request
+from ..sim.heartbeat import LOG_FILE, TIMEOUT_S, beat, exit_fault, new_heartbeat, preparing, watch
 from .netlist import SELECT
 
-LOG_FILE, STATUS_FILE = "sim.log", "status"
-_WALL_LIMIT_S = 900
+CRASH_FILE = "crash"
+"""It says how a mutant's simulator crashed or got stuck, and is empty if it did neither."""
 
 
 def _fork_for_each_mutant() -> None:
@@ -34,20 +36,33 @@ def _fork_for_each_mutant() -> None:
     for index, (number, request) in enumerate(runs):
         folder = Path(str(index))
         folder.mkdir()
+        new_heartbeat(folder)
+        ended, held_by_child = os.pipe()
         sys.stdout.flush()
         if (child := os.fork()) == 0:
             os.chdir(folder)
             log = os.open(LOG_FILE, os.O_WRONLY | os.O_CREAT)
             for descriptor in (1, 2):
                 os.dup2(log, descriptor)
-            signal.alarm(_WALL_LIMIT_S)
+            beat(0)
             end_with_parent(parent)
             atexit.register(os._exit, 0)  # Verilator would wait for idle threads that a fork does not have
             write_request(Path(), request)
             getattr(cocotb.top, SELECT).value = Immediate(number)
             return
-        (folder / STATUS_FILE).write_text(str(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])))
+        os.close(held_by_child)
+        (folder / CRASH_FILE).write_text(_wait_for(child, ended, folder) or "")
+        os.close(ended)
     os._exit(0)
+
+
+def _wait_for(child: int, ended: int, folder: Path) -> str | None:
+    """`ended` is a pipe that closes when the child ends."""
+    with preparing(0):  # this process simulates nothing itself
+        if stuck := watch(folder, lambda seconds: bool(wait([ended], seconds)), TIMEOUT_S):
+            os.kill(child, signal.SIGKILL)
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    return stuck or exit_fault(status)
 
 
 if cocotb.is_simulation:

@@ -12,7 +12,7 @@ from ..env.verdict import verdict
 from ..sim.builds import cocotb_command
 from ..sim.cocotb_run import read_outcome, run_cocotb, with_cocotb_libraries
 from ..sim.tools import find_tool
-from .forking import STATUS_FILE
+from .forking import CRASH_FILE
 from .netlist import Mutated
 
 
@@ -54,19 +54,18 @@ def _simulate(simulator: str, design: Mutated, runs: list[tuple[int, Request]], 
     folder.mkdir()
     seed = runs[0][1].seed
     outcome = run_cocotb(simulator, design, f"{__package__}.forking", runs, folder, stop_early=True, seed=seed)
-    if not (folder / str(len(runs) - 1) / STATUS_FILE).exists():
+    if not (folder / str(len(runs) - 1) / CRASH_FILE).exists():
         cause = outcome.crash or outcome.log.strip().rpartition("\n")[2]
         raise ToolError(f"simulating the mutants of {design.top} failed: {cause}")
-    return [_judge(folder / str(index), request) for index, (_, request) in enumerate(runs)]
+    return [_judge(folder / str(index), design, request) for index, (_, request) in enumerate(runs)]
 
 
-def _judge(folder: Path, request: Request) -> Trial:
+def _judge(folder: Path, design: Mutated, request: Request) -> Trial:
     ledgers = {spec.name: Ledger.load(folder, spec.name) for spec in request.tests}
-    status = int((folder / STATUS_FILE).read_text())
-    found = verdict(read_outcome(folder, f"the simulator exited with status {status}" if status else None), ledgers)
+    found = verdict(read_outcome(folder, design, (folder / CRASH_FILE).read_text() or None), ledgers)
     if found is None:
         return Trial()
-    test, reason = found
+    test, reason = found.test, found.reason
     ledger = ledgers.get(test or "")
     first_line = reason.partition("\n")[0]
     text = f"{test}: {first_line}" if test else first_line

@@ -29,6 +29,7 @@ def cocotb_command(simulator: str, design: Verilog, *, seed: int, waves: bool, c
         return [
             str(vvp),
             "-n",
+            "-i",  # unbuffered, so that the log shows in which test the design printed
             "-m",
             cocotb_config.lib_entry("vpi", "icarus"),
             str(_build_icarus(design, waves)),
@@ -79,7 +80,7 @@ def build_verilator(design: Verilog, extra_files: Mapping[str, str], flags: Sequ
     verilator = find_tool("verilator")
     what = f"compiling {design.top} with Verilator"
     common_flags = ["--cc", "--exe", "--prefix", "Vtop", "-o", "sim", "--Mdir", "obj", "--top-module", design.top]
-    common_flags += ["--timescale", "1ns/1ps", "--x-assign", "unique", "--x-initial", "unique"]
+    common_flags += ["--timescale", "1ns/1ps", "--x-assign", "unique", "--x-initial", "unique", "--assert"]
     common_flags += ["-Wno-fatal", "-Wno-lint", "-Wno-style", "--no-timing", "--output-split-cfuncs", "500"]
 
     def build(folder: Path) -> None:

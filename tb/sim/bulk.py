@@ -11,7 +11,9 @@ import numpy as np
 from ...common.errors import CheckFailed
 from .builds import build_verilator, random_start
 from .cocotb_run import run_cocotb
-from .payload import Beats, pack, unpack
+from .heartbeat import LOG_FILE, run_watched
+from .log import first_error
+from .payload import Beats, pack, require_zero_padding, unpack
 from .tools import find_tool
 from .verilog import Verilog
 
@@ -70,36 +72,35 @@ def run_bulk(
                         file.write(pack(port, chunk, count).data)
                         counts[name] += count
         if simulator == "verilator" and not through_cocotb:
-            arguments = [
-                traffic.idle,
-                traffic.stall,
-                traffic.seed,
-                traffic.quiet_cycles,
-                *random_start(traffic.seed),
-            ]
-            driver = build_driver(design, "-O1" if about_cycles >= _LONG_RUN_CYCLES else "-O0")
-            find_tool("verilator").run([driver, *arguments], cwd=folder, what=f"simulating {design.top}")
+            fault = _run_compiled(design, traffic, folder, "-O1" if about_cycles >= _LONG_RUN_CYCLES else "-O0")
         else:
-            _run_under_cocotb(simulator, design, traffic, folder)
+            request, module = (list(design.streams.values()), traffic), f"{__package__}.bulk_cocotb"
+            fault = run_cocotb(simulator, design, module, request, folder, seed=traffic.seed).fault_of("stream_files")
+        if fault:
+            raise CheckFailed(f"simulating {design.top} on {simulator} failed: {fault}")
 
         handshakes = {name: np.fromfile(folder / f"{name}.cycles", "<i8") for name in design.streams}
         for name, count in counts.items():
             if len(handshakes[name]) != count:
                 prefix = design.streams[name].prefix
                 raise CheckFailed(f"{design.top} moved {len(handshakes[name])} beats on {prefix}, not {count}")
-        outputs = {
-            name: unpack(port, np.fromfile(folder / f"{name}.beats", np.uint8).reshape(-1, port.record_bytes))
-            for name, port in design.streams.items()
-            if not port.is_input
-        }
+        outputs = {}
+        for name, port in design.streams.items():
+            if not port.is_input:
+                records = np.fromfile(folder / f"{name}.beats", np.uint8).reshape(-1, port.record_bytes)
+                require_zero_padding(port, records)
+                outputs[name] = unpack(port, records)
     return BulkResult(outputs, handshakes)
 
 
-def _run_under_cocotb(simulator: str, design: Verilog, traffic: Traffic, folder: Path) -> None:
-    request = (list(design.streams.values()), traffic)
-    outcome = run_cocotb(simulator, design, f"{__package__}.bulk_cocotb", request, folder, seed=traffic.seed)
-    if problem := outcome.tests.get("stream_files", "the test did not run") or outcome.crash:
-        raise CheckFailed(f"simulating {design.top} on {simulator} failed: {problem}")
+def _run_compiled(design: Verilog, traffic: Traffic, folder: Path, optimise: str) -> str | None:
+    """Return why the run failed, if it did."""
+    command = [build_driver(design, optimise), traffic.idle, traffic.stall, traffic.seed, traffic.quiet_cycles]
+    crash = run_watched([*command, *random_start(traffic.seed)], folder, find_tool("verilator").environment())
+    log = design.with_own_names((folder / LOG_FILE).read_text(errors="replace"))
+    if logged := first_error(log):
+        return logged.text
+    return crash and "; ".join([crash, *log.splitlines()[-1:]])
 
 
 def build_driver(design: Verilog, optimise: str) -> Path:

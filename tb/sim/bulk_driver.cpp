@@ -4,6 +4,9 @@
 //
 // Input stream NAME is read from NAME.beats, and output stream NAME is written to it. NAME.cycles gets the
 // cycle of each handshake. The run ends after QUIET_CYCLES without one; the caller checks the counts.
+// The file `heartbeat` always holds the current cycle, by which the caller sees that the run advances.
+#include <sys/mman.h>
+
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
@@ -46,6 +49,12 @@ static FILE* open_file(const std::string& name, const char* mode) {
     return file;
 }
 
+static volatile uint64_t& map_heartbeat() {
+    void* shared = mmap(nullptr, sizeof(uint64_t), PROT_WRITE, MAP_SHARED, fileno(open_file("heartbeat", "r+b")), 0);
+    require(shared != MAP_FAILED, "heartbeat");
+    return *static_cast<uint64_t*>(shared);
+}
+
 static bool load_beat(Stream& stream) {
     for (Signal& signal : stream.signals)
         if (std::fread(signal.storage, signal.bytes(), 1, stream.beats) != 1) return false;
@@ -80,12 +89,15 @@ int main(int argc, char** argv) {
         top.clk = level;
         top.eval();
     };
+    volatile uint64_t& heartbeat = map_heartbeat();
+    heartbeat = 0;
     top.rst = 1;
     set_clock(0);
     set_clock(1);
     top.rst = 0;
 
     for (uint64_t cycle = 0, last_handshake = 0; cycle - last_handshake <= quiet_cycles; cycle++) {
+        heartbeat = cycle;
         for (Stream& stream : streams) {
             if (!stream.is_input) {
                 *stream.ready = !stall(random);

@@ -6,15 +6,20 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
+from zlib import crc32
 
 from filelock import FileLock
 
 from ...common.errors import InputError
+from ...common.files import DISK_FULL
 
+_FORMAT = 2
+_CHECKSUM_FILE = ".checksum"
 # No design depends on these, so an edit to one keeps the cache.
 _PLUMBING = {
     f"common/{name}"
@@ -31,10 +36,36 @@ def cache_root() -> Path:
 def cache_folder(name: str) -> Path:
     folder = cache_root() / name
     try:
+        if folder.is_file():
+            discard(folder)
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"cannot create {folder}: {error.strerror}; set BIT2RACK_CACHE") from error
     return folder
+
+
+def discard(path: Path) -> None:
+    """Remove whatever stands in the place of an entry."""
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)
+
+
+@contextmanager
+def locked(name: str) -> Iterator[None]:
+    """Inside, only this process writes the entry `name`."""
+    path = cache_folder("locks") / name
+    if path.is_dir():
+        discard(path)
+    try:
+        with FileLock(path):
+            yield
+    except OSError as error:
+        if error.errno in DISK_FULL or Path(error.filename or "").is_relative_to(cache_root()):
+            place = error.filename or f"to the cache {cache_root()}"
+            raise InputError(f"cannot write {place}: {error.strerror}; make room, or set BIT2RACK_CACHE") from error
+        raise
 
 
 def is_plain(path: Path) -> bool:
@@ -59,22 +90,37 @@ def source_digest(*layers: str) -> str:
 
 
 def cached_build(name: str, inputs: tuple[object, ...], build: Callable[[Path], None]) -> Path:
-    """The folder that `build` fills for these inputs. It appears whole or not at all, and is built once."""
-    folder = cache_folder("builds") / f"{name}-{digest(*inputs)}"
-    if folder.is_dir():
+    """The folder that `build` fills for these inputs. It appears whole or not at all, and is built again if damaged."""
+    folder = cache_folder("builds") / f"{name}-{digest(_FORMAT, *inputs)}"
+    if _is_intact(folder):
         return folder
-    with FileLock(cache_folder("locks") / folder.name):
-        if not folder.is_dir():
+    with locked(folder.name):
+        if not _is_intact(folder):
             prefix = f".partial-{folder.name}-"
-            for abandoned in folder.parent.glob(f"{prefix}*"):  # by a builder that was killed
-                shutil.rmtree(abandoned, ignore_errors=True)
+            # A builder that was killed leaves its partial folder.
+            for damaged in (folder, *folder.parent.glob(f"{prefix}*")):
+                discard(damaged)
             partial = Path(tempfile.mkdtemp(prefix=prefix, dir=folder.parent))
             try:
                 build(partial)
+                (partial / _CHECKSUM_FILE).write_bytes(_checksum(partial, folder.name))
                 partial.rename(folder)
             finally:
-                shutil.rmtree(partial, ignore_errors=True)
+                discard(partial)
     return folder
+
+
+def _checksum(folder: Path, entry_name: str) -> bytes:
+    files = [path for path in sorted(folder.rglob("*")) if path.is_file() and path.name != _CHECKSUM_FILE]
+    facts = [(str(path.relative_to(folder)), os.access(path, os.X_OK), crc32(path.read_bytes())) for path in files]
+    return digest(entry_name, facts).encode()
+
+
+def _is_intact(folder: Path) -> bool:
+    try:
+        return (folder / _CHECKSUM_FILE).read_bytes() == _checksum(folder, folder.name)
+    except OSError:
+        return False
 
 
 def cached_json(name: str, inputs: tuple[object, ...], compute: Callable[[], object]) -> Any:

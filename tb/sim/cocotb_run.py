@@ -1,13 +1,12 @@
 """One simulator process running a cocotb test module.
 
-cocotb's own runner has no wall-clock limit and changes its behaviour under pytest, so this starts the
-process itself. A request goes in as a pickle, and the tests leave their results in the same folder.
+cocotb's own runner waits for ever on a simulation that is stuck, and changes its behaviour under pytest, so this
+starts the process itself. A request goes in as a pickle, and the tests leave their results in the same folder.
 """
 
 import os
 import pickle
 import re
-import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,11 +18,12 @@ from cocotb_tools import config as cocotb_config
 
 from ...common.errors import ToolError
 from .builds import cocotb_command
+from .heartbeat import LOG_FILE, TIMEOUT_S, run_watched
+from .log import first_error
 from .tools import find_tool
 from .verilog import Verilog
 
 _REQUEST_FILE = "request.pickle"
-_WALL_LIMIT_S = 3600
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,12 @@ class CocotbOutcome:
     """Each test that cocotb ran, with why it failed or else None."""
     crash: str | None
     log: str
+
+    def fault_of(self, test: str) -> str | None:
+        """Why a module's only test did not pass. What the design said explains more than cocotb's view of it."""
+        if logged := first_error(self.log):
+            return logged.text
+        return self.tests.get(test) or self.crash or (None if test in self.tests else "the test did not run")
 
 
 def write_request(folder: Path, request: Any) -> None:
@@ -54,26 +60,17 @@ def run_cocotb(
     seed: int = 0,
     waves: bool = False,
     count_lines: bool = False,
+    timeout_s: float = TIMEOUT_S,
 ) -> CocotbOutcome:
     command = cocotb_command(simulator, design, seed=seed, waves=waves, count_lines=count_lines)
     write_request(folder, request)
     environment = _environment(simulator, design.top, module, seed) | {"COCOTB_MAX_FAILURES": str(int(stop_early))}
-    crash = None
-    with (folder / "sim.log").open("wb") as log:
-        try:
-            status = subprocess.run(
-                command, cwd=folder, env=environment,
-                stdin=subprocess.DEVNULL, stdout=log, stderr=subprocess.STDOUT, timeout=_WALL_LIMIT_S, check=False,
-            ).returncode  # fmt: skip
-            if status:
-                crash = f"the simulator exited with status {status}"
-        except subprocess.TimeoutExpired:
-            crash = f"the simulator was still running after {_WALL_LIMIT_S} s"
-    return read_outcome(folder, crash)
+    return read_outcome(folder, design, run_watched(command, folder, environment, timeout_s))
 
 
-def read_outcome(folder: Path, crash: str | None) -> CocotbOutcome:
-    return CocotbOutcome(_read_results(folder / "results.xml"), crash, (folder / "sim.log").read_text(errors="replace"))
+def read_outcome(folder: Path, design: Verilog, crash: str | None) -> CocotbOutcome:
+    log = design.with_own_names((folder / LOG_FILE).read_text(errors="replace"))
+    return CocotbOutcome(_read_results(folder / "results.xml"), crash, log)
 
 
 def with_cocotb_libraries(environment: dict[str, str]) -> dict[str, str]:

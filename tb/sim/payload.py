@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ...rtl.toolkit.ports import Field, StreamPort
+from ...common.errors import CheckFailed
+from ...rtl.toolkit.ports import Field, PayloadSignal, StreamPort
 
 Beat = dict[str, Any]
 """One transfer: an integer or an array for each field."""
@@ -62,6 +63,18 @@ def unpack(port: StreamPort, records: np.ndarray) -> Beats:
             raw = np.packbits(np.pad(bits.reshape(count, elements, field.element_bits), padding), 2, "little")
         beats[field.name] = np.ascontiguousarray(raw).view(dtype).reshape(count, *field.shape)
     return beats
+
+
+def padding_fault(signal: PayloadSignal, padding: int) -> str:
+    return f"the padding {signal.name}[{signal.port_bits - 1}:{signal.bits}] is {padding:#x}, and must be 0"
+
+
+def require_zero_padding(port: StreamPort, records: np.ndarray) -> None:
+    end = 0
+    for signal in port.signals:
+        end += signal.bytes
+        if signal.bits % 8 and (padding := int(records[:, end - 1].max(initial=0)) >> signal.bits % 8):
+            raise CheckFailed(padding_fault(signal, padding))
 
 
 def pack_beat(port: StreamPort, beat: Beat) -> bytes:

@@ -4,13 +4,18 @@ Everything is driven just after a rising edge and sampled at the falling one, wh
 so Icarus and Verilator count the same cycles.
 """
 
+from itertools import count
 from random import Random
 from typing import Any
 
+import cocotb
 from cocotb.clock import Clock
 from cocotb.simtime import get_sim_time
+from cocotb.triggers import Timer
 
 from ...rtl.toolkit.ports import StreamPort
+from .heartbeat import beat
+from .payload import padding_fault
 
 PERIOD_NS = 10
 
@@ -22,6 +27,14 @@ def start_clock(dut: Any) -> None:
     global _clock_start_ns
     _clock_start_ns = get_sim_time("ns")
     Clock(dut.clk, PERIOD_NS, unit="ns").start(start_high=False)
+    cocotb.start_soon(_keep_beating())
+
+
+async def _keep_beating() -> None:
+    period = Timer(PERIOD_NS, "ns")
+    for cycle in count():
+        beat(cycle)
+        await period
 
 
 def current_cycle() -> int:
@@ -30,7 +43,7 @@ def current_cycle() -> int:
 
 
 class WireError(Exception):
-    """A port is missing, has the wrong width, or is X or Z where it must be known."""
+    """A port is missing, has the wrong width, is X or Z where it must be known, or has padding that is not 0."""
 
 
 def _handle(dut: Any, name: str, bits: int) -> Any:
@@ -60,13 +73,21 @@ class StreamPins:
         self._payload = [(_handle(dut, signal.name, signal.port_bits), signal) for signal in port.signals]
 
     def read(self) -> bytes:
-        return b"".join(read_known(handle).to_bytes(signal.bytes, "little") for handle, signal in self._payload)
+        record = b""
+        for handle, signal in self._payload:
+            value = read_known(handle)
+            if value >> signal.bits and not self.port.is_input:
+                raise WireError(padding_fault(signal, value >> signal.bits))
+            record += value.to_bytes(signal.bytes, "little")
+        return record
 
-    def offer(self, record: bytes) -> None:
+    def offer(self, record: bytes, junk: Random | None = None) -> None:
+        """A design must ignore an input's padding, so it gets noise, if there is any."""
         self.valid.value = 1
         start = 0
         for handle, signal in self._payload:
-            handle.value = int.from_bytes(record[start : start + signal.bytes], "little")
+            padding = junk.getrandbits(signal.port_bits - signal.bits) if junk else 0
+            handle.value = int.from_bytes(record[start : start + signal.bytes], "little") | padding << signal.bits
             start += signal.bytes
 
     def idle(self, junk: Random | None) -> None:

@@ -6,6 +6,7 @@ import os
 from pygpi.entry import load_entry
 
 from ...common.jobs import end_with_parent
+from .heartbeat import beat
 
 
 def start() -> None:
@@ -17,3 +18,4 @@ def start() -> None:
     gc.freeze()
     gc.set_threshold(20_000)
     gc.enable()
+    beat(0)  # a design can be stuck before its clock starts

@@ -2,8 +2,9 @@
 
 import gzip
 import json
+import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -27,6 +28,8 @@ class Verilog:
     top: str
     files: dict[str, str]
     streams: dict[str, StreamPort]
+    origins: dict[str, str] = field(default_factory=dict, kw_only=True)
+    """The user's own path for each of `files` that is a copy."""
     optimise: ClassVar[str] = "-O0"
     """The C++ compiler's flag under cocotb, where Python takes most of the time."""
 
@@ -36,6 +39,11 @@ class Verilog:
         for port in self.streams.values():
             names += [port.valid, port.ready, *(signal.name for signal in port.signals)]
         return names
+
+    def with_own_names(self, message: str) -> str:
+        """A tool's message, speaking of the user's files and not of the copies."""
+        place = r"(?<![\w.-])(?:\./)?([\w.-]+)(?=:\d)"
+        return re.sub(place, lambda found: self.origins.get(found[1], found[0]), message)
 
     def around_main(self, main: str) -> str:
         """The C++ that runs it under Verilator, given cocotb's own."""

@@ -81,8 +81,8 @@ def _fitted(sources: Sources, top: str, port_map: PortMap, bench: Bench, simulat
         ports = module_ports(simulator, sources, top, port_map.parameter_literals)
         wrapper = wrapper_for(top, ports, port_map, streams.values())
     if wrapper is None:
-        return Verilog(top, sources.files, streams)
-    return Verilog(WRAPPER_TOP, sources.files | {WRAPPER_FILE: wrapper}, streams)
+        return Verilog(top, sources.files, streams, origins=sources.origins)
+    return Verilog(WRAPPER_TOP, sources.files | {WRAPPER_FILE: wrapper}, streams, origins=sources.origins)
 
 
 def tolerance_for(user_rtl: UserRtl | None) -> Tolerance | None:

@@ -21,7 +21,7 @@ class Port(NamedTuple):
 
 def module_ports(simulator: str, sources: Sources, top: str, parameters: Mapping[str, str]) -> dict[str, Port]:
     """`parameters` are Verilog literals. A design that does not compile is bad input."""
-    tool, design = find_tool(simulator), Verilog(top, sources.files, {})
+    tool, design = find_tool(simulator), Verilog(top, sources.files, {}, origins=sources.origins)
     elaborate = _with_icarus if simulator == "icarus" else _with_verilator
 
     def read_ports() -> dict[str, Port]:
@@ -31,7 +31,7 @@ def module_ports(simulator: str, sources: Sources, top: str, parameters: Mapping
     try:
         found = cached_json("ports", (top, sources.files, parameters, tool, source_digest("tb/user_rtl")), read_ports)
     except ToolError as error:
-        raise ToolError(sources.with_own_names(str(error))) from error
+        raise ToolError(design.with_own_names(str(error))) from error
     return {name: Port(*port) for name, port in found.items()}
 
 

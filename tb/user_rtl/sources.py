@@ -25,10 +25,6 @@ class Sources:
     def read(cls, paths: Iterable[Path]) -> "Sources":
         return _Reader(list(paths)).sources()
 
-    def with_own_names(self, message: str) -> str:
-        """A tool's message, speaking of the user's files and not of the copies."""
-        return re.sub(r"(?:\./)?([\w.-]+)(?=:\d)", lambda found: self.origins.get(found[1], found[0]), message)
-
 
 class _Reader:
     def __init__(self, paths: list[Path]) -> None:

@@ -66,6 +66,6 @@ def run_fabric(
     with tempfile.TemporaryDirectory(prefix="bit2rack-") as temporary:
         folder, request = Path(temporary), (list(design.streams.values()), networks)
         outcome = run_cocotb(simulator, design, f"{__package__}.simulation", request, folder, seed=seed)
-        if problem := outcome.tests.get("collectives", "the test did not run") or outcome.crash:
+        if problem := outcome.fault_of("collectives"):
             raise CheckFailed(f"the fabric failed on {simulator}: {problem}")
         return pickle.loads((folder / RESULTS_FILE).read_bytes())

@@ -1,0 +1,41 @@
+"""What a simulator's log says: which test was running, and what the design itself reported."""
+
+import re
+from typing import NamedTuple
+
+_TEST_START = re.compile(r"cocotb\.regression +running \S*?(\w+) \(\d+/\d+\)")
+_PLACE = r"(?P<place>[^\n]+?:\d+)"
+_REPORTED = "the design reported an error at {place}: {text}"
+_MESSAGES = [
+    # Icarus prints $error, $fatal and a failed assertion alike, and ends each with the time.
+    (rf"(?:ERROR|FATAL): {_PLACE}: (?P<text>(?s:.*?))\n +Time: ", _REPORTED),
+    (rf"^{_PLACE}: (?P<text>\$finish|\$stop)\S* called at", "the design called {text} at {place}"),
+    # The rest are Verilator's.
+    (rf"^(?:-|%Error:) {_PLACE}: Verilog (?P<text>\$finish|\$stop)", "the design called {text} at {place}"),
+    (
+        rf"%Error: {_PLACE}: (?P<text>.*did not converge)",
+        "the simulation stopped advancing: {text} in the module at {place}; look for a loop of zero delay",
+    ),
+    (rf"%(?:Error|Fatal): {_PLACE}: (?:Assertion failed in [^\s:]+:?)?(?P<text>.*(?:\n(?![%\n ]).*)*)", _REPORTED),
+    (r"^(?P<text>.*(\b(ERROR|CRITICAL|FATAL)\b|%Error|%Fatal).*)$", "the simulation logged an error: {text}"),
+]
+
+
+class LoggedError(NamedTuple):
+    test: str | None
+    text: str
+
+
+def last_test(log: str) -> str | None:
+    """The last test that cocotb started."""
+    return next(reversed(_TEST_START.findall(log)), None)
+
+
+def first_error(log: str) -> LoggedError | None:
+    """Of the patterns that fit the earliest such line, the first and most telling one wins."""
+    matches = [(found, form) for pattern, form in _MESSAGES if (found := re.search(pattern, log, re.MULTILINE))]
+    if not matches:
+        return None
+    found, form = min(matches, key=lambda match: log.rfind("\n", 0, match[0].start()))
+    words = found.groupdict() | {"text": " ".join(found["text"].split()) or "a check with no message failed"}
+    return LoggedError(last_test(log[: found.start()]), form.format(**words))
