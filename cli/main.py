@@ -1,13 +1,17 @@
 """The `bit2rack` command. Exit status: 0 for success, 1 for a failed check, 2 for bad input."""
 
 import gc
+import os
 import sys
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from types import ModuleType
+from typing import Annotated
 
 import typer
 
 from ..common.errors import CheckFailed, InputError
+from ..common.files import DISK_FULL
 from . import (
     attention_command,
     block_commands,
@@ -45,9 +49,26 @@ _MODULES = (
 )
 
 
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"bit2rack {version('bit2rack')}")
+        raise typer.Exit
+
+
+def _before_any_command(
+    _version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    """typer takes the options that come before a command's name from this signature."""
+
+
 def _app_of(modules: Iterable[ModuleType]) -> typer.Typer:
     app = typer.Typer(
         help="Rubin's mechanisms, from bit-exact RTL to a rack timing model. Not affiliated with NVIDIA.",
+        callback=_before_any_command,
         add_completion=False,
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
@@ -71,19 +92,34 @@ def _app_for(name: str) -> typer.Typer:
 def run(arguments: Sequence[str]) -> int:
     arguments, status = list(arguments) or ["--help"], 2
     try:
-        return _app_for(arguments[0])(arguments, prog_name="bit2rack", standalone_mode=False) or 0
+        finished = _app_for(arguments[0])(arguments, prog_name="bit2rack", standalone_mode=False) or 0
+        print(end="", flush=True)  # a short result meets a full disk only now
+        return finished
     except InputError as error:
         message = str(error)
     except CheckFailed as error:
         message, status = str(error), 1
     except typer.TyperException as error:
         message = error.format_message()
-    print(f"bit2rack: {message}", file=sys.stderr)
+    except BrokenPipeError:  # the reader has seen enough, as `head` does
+        return 1
+    except OSError as error:
+        if error.errno not in DISK_FULL:
+            raise
+        # Each command's function reports its own files, so only the printing is left.
+        message = f"cannot write {error.filename or 'to standard output'}: {error.strerror}"
+    with suppress(OSError):  # standard error may be on the same full disk
+        print(f"bit2rack: {message}", file=sys.stderr)
     return status
 
 
 def main() -> None:
     gc.set_threshold(50_000)  # commands build many objects and few cycles; the default spends a quarter of a sweep here
     status = run(sys.argv[1:])
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:  # Python would try again on its way out, and add a message of its own
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
     gc.freeze()  # else Python searches all of them for cycles on its way out
     sys.exit(status)

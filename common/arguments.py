@@ -10,7 +10,7 @@ from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, NamedTuple, ParamSpec, TypeVar, Union, get_args, get_origin
 
 from .errors import InputError, WrongType, unknown_name
-from .files import protecting_inputs
+from .files import protecting_inputs, reporting_full_disk
 
 Arguments = ParamSpec("Arguments")
 ResultT = TypeVar("ResultT")
@@ -76,8 +76,8 @@ def checked_fields(kind: type[ResultT]) -> type[ResultT]:
 
 
 def public_command(function: Callable[Arguments, ResultT]) -> Callable[Arguments, ResultT]:
-    """A command's function: its arguments are `checked`, and it writes over no file that it reads."""
-    return protecting_inputs()(checked(function))
+    """A command's function: its arguments are `checked`, it writes over no input, and it reports a full disk."""
+    return reporting_full_disk()(protecting_inputs()(checked(function)))
 
 
 def _refusal(parameter: inspect.Parameter, value: object) -> InputError:

@@ -9,6 +9,7 @@ import re
 import secrets
 import shutil
 import stat
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -26,6 +27,7 @@ MAX_DOCUMENT_BYTES = 16 << 20
 MAX_NESTING = 64
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _HEAD_BYTES = 4 << 20
+_ROOM_BYTES = 64 << 10
 _ARCHIVES = {b"PK\3\4": "a workbook or a zip archive; save it as text", b"\x1f\x8b": "compressed; unpack it"}
 
 
@@ -205,6 +207,27 @@ def _check_output(path: Path) -> None:
         raise InputError(f"cannot write {path}: {folder} is not a directory")
     if not os.access(folder, os.W_OK | os.X_OK):
         raise InputError(f"cannot write {path}: {folder} is not writable")
+
+
+def require_room(folder: PathLike) -> None:
+    """After another program wrote to `folder`: on a full disk it may leave a short file, and say nothing of it."""
+    try:
+        with tempfile.TemporaryFile(dir=folder) as file:
+            file.write(bytes(_ROOM_BYTES))
+    except OSError as error:
+        raise InputError(f"cannot write to {folder}: {error.strerror}") from error
+
+
+@contextmanager
+def reporting_full_disk() -> Iterator[None]:
+    """Inside, a full disk is an `InputError`, even under a temporary file."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in DISK_FULL and "No usable temporary directory" not in str(error):
+            raise
+        place = error.filename or "a temporary file"
+        raise InputError(f"cannot write {place}: {error.strerror}; make room, or set TMPDIR") from error
 
 
 @contextmanager

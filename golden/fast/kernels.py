@@ -15,6 +15,7 @@ from numba.extending import intrinsic
 from numba.np.numpy_support import carray
 
 from ...common.profiles import FP4_GROUP
+from .compiled import compiled
 from .layout import ABSENT, Plan, Rows
 
 TILE_ROWS = 512
@@ -24,7 +25,6 @@ _UNROLL = 4
 _PITCH = TILE_ROWS + 32
 """The row length of decoded blocks. A power of two would put all their rows in the same cache sets."""
 
-_compiled = njit(cache=True, nogil=True, error_model="numpy")
 _inlined = njit(inline="always")
 
 
@@ -121,7 +121,7 @@ def _decode_elements(
                 exponents[np.uint64(k), i] = table.exponents[code] + scale_exponent
 
 
-@_compiled
+@compiled
 def multiply_elements(a: Rows, b: Rows, d: np.ndarray, plan: Plan) -> None:
     """d += A x B transposed for one tile [jobs, rows, columns], where each product is a term."""
     edges, span = plan.block_edges, plan.span
@@ -196,7 +196,7 @@ def _spread_masks(halves: np.ndarray, groups: int, partners: np.ndarray, masks: 
             masks[group, i] = mask
 
 
-@_compiled
+@compiled
 def multiply_groups(a: Rows, b: Rows, d: np.ndarray, plan: Plan) -> None:
     """d += A x B transposed for one tile of block-scaled FP4, where each group's exact sum is a term."""
     edges, span = plan.block_edges, plan.span

@@ -48,7 +48,8 @@ class StreamEnv(uvm_env):
     def connect_phase(self) -> None:
         for monitor in self.monitors.values():
             monitor.observed.connect(self.scoreboard.analysis_export)
-            if self.context.request.functional_coverage:
+            # Sampling would take much of a long test's time, and the short ones must hit every bin without it.
+            if self.context.request.functional_coverage and not self.context.spec.is_endurance:
                 monitor.observed.connect(self.coverage.analysis_export)
         for name, driver in self.drivers.items():
             driver.seq_item_port.connect(self.sequencers[name].seq_item_export)

@@ -29,6 +29,8 @@ class Run:
     """The largest error that was let through, if `ulps` was given."""
     waves: Path | None = None
     repeated: bool = False
+    broke_off: bool = False
+    """It failed by no check of the bench or of the design: the simulator crashed, say, or got stuck."""
 
     @property
     def fault(self) -> str | None:

@@ -172,4 +172,4 @@ def _label(run: Run, name_preset: bool) -> str:
 
 def _case(run: Run, name_preset: bool) -> Case:
     failure = f"{run.failure}\n{run.rerun}" if run.failure else None
-    return Case(run.block, _label(run, name_preset), run.seconds, failure)
+    return Case(run.block, _label(run, name_preset), run.seconds, failure, run.broke_off)

@@ -62,10 +62,10 @@ def locked(name: str) -> Iterator[None]:
         with FileLock(path):
             yield
     except OSError as error:
-        if error.errno in DISK_FULL or Path(error.filename or "").is_relative_to(cache_root()):
-            place = error.filename or f"to the cache {cache_root()}"
-            raise InputError(f"cannot write {place}: {error.strerror}; make room, or set BIT2RACK_CACHE") from error
-        raise
+        # A failed write names no file. A named one elsewhere is a temporary file, and no fault of the cache.
+        if not (Path(error.filename).is_relative_to(cache_root()) if error.filename else error.errno in DISK_FULL):
+            raise
+        raise InputError(f"cannot write to the cache {cache_root()}: {error.strerror}; set BIT2RACK_CACHE") from error
 
 
 def is_plain(path: Path) -> bool:

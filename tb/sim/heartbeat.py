@@ -10,6 +10,8 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
+from ...common.files import require_room
+
 LOG_FILE = "sim.log"
 TIMEOUT_S = 20.0
 """The default time that one cycle may take."""
@@ -90,7 +92,9 @@ def run_watched(
         return process.returncode is not None
 
     try:
-        return watch(folder, ends_within, timeout_s) or exit_fault(process.returncode)
+        fault = watch(folder, ends_within, timeout_s) or exit_fault(process.returncode)
     finally:
         process.kill()
         process.wait()
+    require_room(folder)
+    return fault

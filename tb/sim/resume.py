@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from ...common.files import replacing
 from ...common.identity import files_digest
 from ...common.jobs import JobT, ResultT, run_jobs
-from .cache import cache_folder, digest
+from .cache import cache_folder, digest, discard
 from .tools import setup, tool_banners
 
 _FORMAT = 1
@@ -88,10 +88,15 @@ def _loaded() -> _Code:
     return _Code(files_digest(*_LAYERS), versions)
 
 
+@cache
+def _set_up_worker() -> None:
+    setup()
+
+
 def _environment_digest(install: bool) -> str:
     """A hash of all that a result depends on, other than its job."""
     if install:
-        setup()
+        _set_up_worker()
     return digest(_FORMAT, _loaded(), tool_banners())
 
 
@@ -104,6 +109,10 @@ def _run(work: Callable[[JobT], ResultT], install: bool, numbered: tuple[int, Jo
 
 def _write(path: Path, result: object) -> None:
     pickled = pickle.dumps(result)
+    if path.is_dir():
+        discard(path)
+    if path.parent.is_file():
+        discard(path.parent)
     with replacing(path) as file:
         file.write(_checksum(path, pickled) + pickled)
 

@@ -1,6 +1,7 @@
 """Finding, installing and running Icarus, Verilator and Yosys."""
 
 import asyncio
+import json
 import os
 import re
 import shutil
@@ -11,12 +12,11 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from filelock import FileLock
-
 from ...common.arguments import public_command
 from ...common.errors import ToolError
+from ...common.files import require_room, write_text
 from ...common.jobs import Progress, silent
-from .cache import cache_folder, cache_root, digest, is_plain, plain_temporary_root
+from .cache import cache_folder, cache_root, digest, discard, is_plain, locked, plain_temporary_root
 
 
 @dataclass(frozen=True)
@@ -63,6 +63,7 @@ class Tool:
             )  # fmt: skip
         except OSError as error:
             raise ToolError(f"{what} needs {command[0]}: {error.strerror}") from error
+        require_room(cwd)
         if done.returncode:
             lines = done.stdout.strip().splitlines() or [f"exit status {done.returncode}"]
             cause = next((line for line in lines if _COMPLAINT.search(line)), lines[-1])
@@ -132,17 +133,37 @@ def find_tool(name: str) -> Tool:
 
 @public_command
 def setup(*, progress: Progress = silent) -> SetupResult:
-    """Install the simulators and Yosys from conda-forge into the cache, unless they are there or on PATH."""
-    with FileLock(cache_folder("locks") / "tools"):
-        try:
-            return SetupResult({name: find_tool(name) for name in _REQUIREMENTS})
-        except ToolError:
-            progress(f"installing {', '.join(_CONDA_SPECS)} into {_prefix()}")
-            if not (_prefix() / _INSTALLED_MARK).exists():  # half installed, or half cleared away
-                shutil.rmtree(_prefix(), ignore_errors=True)
-            asyncio.run(_install(_prefix()))
-            _banner.cache_clear()
+    """Install the simulators and Yosys from conda-forge into the cache, unless they are there whole, or on PATH."""
+    with locked("tools"):
+        prefix = _prefix()
+        installed = (prefix / _INSTALLED_MARK).exists()
+        with suppress(ToolError):
+            if not installed or _is_whole(prefix):
+                return SetupResult({name: find_tool(name) for name in _REQUIREMENTS})
+        if installed:
+            progress(f"the tools in {prefix} are damaged")
+            discard(cache_folder("downloads"))  # its files are hard links to the damaged ones
+        progress(f"installing {', '.join(_CONDA_SPECS)} into {prefix}")
+        discard(prefix)
+        asyncio.run(_install(prefix))
+        _mark_installed(prefix)
+        _banner.cache_clear()
         return SetupResult({name: find_tool(name) for name in _REQUIREMENTS})
+
+
+def _mark_installed(prefix: Path) -> None:
+    """The mark lists the size of each file. Python may rewrite its bytecode, so that is left out."""
+    files = [path for path in prefix.rglob("*") if path.suffix != ".pyc" and not path.is_symlink() and path.is_file()]
+    sizes = {str(path.relative_to(prefix)): path.stat().st_size for path in files}
+    write_text(prefix / _INSTALLED_MARK, json.dumps(sizes))
+
+
+def _is_whole(prefix: Path) -> bool:
+    try:
+        sizes = json.loads((prefix / _INSTALLED_MARK).read_text() or "{}")  # release 0.1.0 left the mark empty
+        return all((prefix / name).stat().st_size == size for name, size in sizes.items())
+    except (OSError, ValueError):
+        return False
 
 
 async def _install(prefix: Path) -> None:
@@ -161,4 +182,3 @@ async def _install(prefix: Path) -> None:
     except Exception as error:  # rattler's errors share no base class
         cause = " ".join(str(error).split())
         raise ToolError(f"could not install the tools from {channel}: {cause}") from error
-    (prefix / _INSTALLED_MARK).touch()
