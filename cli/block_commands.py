@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ..common.presets import DEFAULT_PRESET
+from ..tb.sim.heartbeat import TIMEOUT_S
 from .options import (
     Block,
     Blocks,
@@ -17,6 +18,7 @@ from .options import (
     RtlFiles,
     Scheduler,
     Settings,
+    Timeout,
     Top,
     Ulps,
 )
@@ -90,6 +92,7 @@ def verify(
     port_map: PortMap = None,
     ulps: Ulps = None,
     max_latency: MaxLatency = None,
+    timeout: Timeout = TIMEOUT_S,
     preset: Annotated[list[str] | None, typer.Option(help=f"{DEFAULT_PRESET} by default; may be repeated.")] = None,
     settings: Settings = None,
     scheduler: Scheduler = None,
@@ -103,7 +106,7 @@ def verify(
         result = verify(
             blocks or (), sim=sim or (), seed=seed, seeds=seeds, test=test, transactions=transactions,
             variants=variants, full_size=full_size, waves=WAVES_FOLDER if waves else None, junit=junit,
-            rtl=rtl or (), top=top, port_map=port_map, ulps=ulps, max_latency=max_latency,
+            rtl=rtl or (), top=top, port_map=port_map, ulps=ulps, max_latency=max_latency, timeout=timeout,
             preset=preset or (), overrides=settings or (), progress=progress,
             tests_per_seed=tests_per_seed, repeat_every=repeat_every, scheduler=scheduler, resume=resume,
         )  # fmt: skip
@@ -124,6 +127,7 @@ def characterize(
     port_map: PortMap = None,
     ulps: Ulps = None,
     max_latency: MaxLatency = None,
+    timeout: Timeout = TIMEOUT_S,
     preset: Preset = DEFAULT_PRESET,
     settings: Settings = None,
     as_json: AsJson = False,
@@ -133,7 +137,7 @@ def characterize(
 
     result = characterize(
         blocks or (), output=output, sim=sim, full_size=full_size, rtl=rtl or (), top=top,
-        port_map=port_map, ulps=ulps, max_latency=max_latency,
+        port_map=port_map, ulps=ulps, max_latency=max_latency, timeout=timeout,
         preset=preset, overrides=settings or (), progress=progress,
     )  # fmt: skip
     finish(result, as_json, show_timings)

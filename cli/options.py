@@ -22,6 +22,9 @@ Ulps = Annotated[int | None, typer.Option(help="Accept floating-point results of
 MaxLatency = Annotated[
     int | None, typer.Option(metavar="CYCLES", help="Extra cycles that the watchdog allows --rtl. Default: 1000.")
 ]
+Timeout = Annotated[
+    float, typer.Option(metavar="SECONDS", help="Fail a simulation that spends this long on one cycle.")
+]
 Scheduler = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers, such as tcp://HOST:8786.")
 ]

@@ -57,4 +57,5 @@ def _totals(runs: list["Run"]) -> tuple[object, ...]:
     seeds = runs[0].seed if len(runs) == 1 else f"{runs[0].seed}-{runs[-1].seed}"
     counts = [((point, name), n) for run in runs for point, bins in run.coverage.items() for name, n in bins.items()]
     bins = f"{len({key for key, hits in counts if hits})}/{len(dict(counts))}"
-    return verdict, seeds, *(sum(getattr(run, key) for run in runs) for key in ("tests", "compared", "cycles")), bins
+    cycles = sum(run.cycles + run.endurance_cycles for run in runs)
+    return verdict, seeds, sum(run.tests for run in runs), sum(run.compared for run in runs), cycles, bins

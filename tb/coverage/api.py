@@ -8,7 +8,7 @@ from ...common.jobs import Progress, silent
 from ...rtl.toolkit.ports import stream_ports
 from ..catalog import BlockArguments, selected
 from ..env.bench import Bench
-from ..env.ledger import REGRESSION, Request
+from ..env.ledger import SHORT_TESTS, Request
 from ..env.run import run_bench
 from ..sim.resume import run_resumable
 from .join import Measured, join
@@ -34,7 +34,7 @@ def coverage(
     scheduler: str | None = None,
     progress: Progress = silent,
 ) -> CoverageResult:
-    """Run the whole regression under Verilator on each build that a block's plan names, with seeds from 1 on."""
+    """Run the short tests under Verilator on each build that a block's plan names, with seeds from 1 on."""
     require_range("--seeds", seeds, 1)
 
     def report(run: Measured) -> None:
@@ -63,7 +63,7 @@ def coverage(
 
 def measure(job: Job) -> Measured:
     bench, verilog = job.bench, job.bench.verilog()
-    request = Request(bench, verilog.streams, REGRESSION, job.seed, bench.transactions, code_coverage=True)
+    request = Request(bench, verilog.streams, SHORT_TESTS, job.seed, bench.transactions, code_coverage=True)
     outcome = run_bench("verilator", verilog, request)
     # A failure that names no test, such as a crash, leaves none of them to be trusted.
     good = [

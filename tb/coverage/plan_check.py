@@ -6,10 +6,10 @@ from ...rtl.toolkit.ports import stream_ports
 from ..catalog import PROOFS
 from ..env.bench import Bench
 from ..env.coverage import cover_points
-from ..env.ledger import REGRESSION
+from ..env.ledger import SHORT_TESTS
 from .plan import Plan, matching
 
-TEST_NAMES = [spec.name for spec in REGRESSION]
+TEST_NAMES = [spec.name for spec in SHORT_TESTS]
 
 
 def bins_by_build(block: type[Bench], plan: Plan) -> dict[str, list[str]]:

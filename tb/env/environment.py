@@ -11,6 +11,7 @@ from ..sim.pins import StreamPins, WireError, current_cycle
 from .agents import Backpressure, BeatSequence, Context, ReplySequence, StreamDriver, StreamMonitor
 from .bench import Stimulus
 from .coverage import Coverage
+from .ledger import ENDURANCE_TESTS
 from .scoreboard import Scoreboard
 from .toggles import ToggleCounter
 
@@ -49,7 +50,7 @@ class StreamEnv(uvm_env):
         for monitor in self.monitors.values():
             monitor.observed.connect(self.scoreboard.analysis_export)
             # Sampling would take much of a long test's time, and the short ones must hit every bin without it.
-            if self.context.request.functional_coverage and not self.context.spec.is_endurance:
+            if self.context.request.functional_coverage and self.context.spec not in ENDURANCE_TESTS:
                 monitor.observed.connect(self.coverage.analysis_export)
         for name, driver in self.drivers.items():
             driver.seq_item_port.connect(self.sequencers[name].seq_item_export)

@@ -26,21 +26,20 @@ class TestSpec:
     repeats: int = 1
     """How many times a probe's stimulus is sent, back to back."""
 
-    @property
-    def is_endurance(self) -> bool:
-        return self.kind in ("long_run", "input_stall", "output_stall")
 
-
-REGRESSION = [
+SHORT_TESTS = [
     TestSpec("directed", "directed"),
     *(TestSpec(f"random_idle_{i}_stall_{s}", "random", i, s) for i in PATTERNS for s in PATTERNS),
     TestSpec("random_ready_after_valid", "random", "random", "after_valid"),
     TestSpec("random_long_stalls", "flood", "none", "long"),
     TestSpec("reset_in_mid_stream", "reset", "none", "random"),
+]
+ENDURANCE_TESTS = [
     TestSpec("endurance_run", "long_run", "rare", "rare"),
     TestSpec("endurance_input_stall", "input_stall"),
     TestSpec("endurance_output_stall", "output_stall"),
 ]
+REGRESSION = SHORT_TESTS + ENDURANCE_TESTS
 ALL_TESTS = "*"
 
 
@@ -55,8 +54,8 @@ def matching_tests(globs: str) -> list[TestSpec]:
 
 
 def everyday_tests(globs: str) -> list[TestSpec]:
-    """The same, less the endurance tests unless a filter asks for them."""
-    return [spec for spec in matching_tests(globs) if globs != ALL_TESTS or not spec.is_endurance]
+    """The tests that a filter selects, or with no filter the short ones."""
+    return SHORT_TESTS if globs == ALL_TESTS else matching_tests(globs)
 
 
 @dataclass(frozen=True)

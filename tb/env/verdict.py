@@ -35,8 +35,8 @@ def _first_failure(
     for test, ledger in ledgers.items():
         if ledger is not None and ledger.failure:
             return Failure(test, ledger.failure, by_a_check=True)
-        if logged and logged.test == test:
-            return Failure(test, logged.text, by_a_check=True)
+        if logged and logged.test in (test, None):  # what comes before any test counts against the first
+            return Failure(test, logged.text, logged.by_a_check)
         if outcome.crash and test == died_in:
             return Failure(test, outcome.crash)
         if test not in outcome.tests and died_in is None:
@@ -50,4 +50,4 @@ def _first_failure(
             return Failure(test, f"{ledger.compared} results were compared, of {ledger.sent} sent", by_a_check=True)
     if outcome.crash:
         return Failure(None, outcome.crash)
-    return Failure(None, logged.text, by_a_check=True) if logged else None
+    return Failure(None, logged.text, logged.by_a_check) if logged else None

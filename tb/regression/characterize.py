@@ -16,6 +16,7 @@ from ..env.ledger import Request, TestSpec
 from ..env.run import run_bench
 from ..sim.builds import SIMULATORS
 from ..sim.cache import cached_json, source_digest
+from ..sim.heartbeat import TIMEOUT_S, require_timeout
 from ..sim.tools import find_tool
 from ..user_rtl.design import RtlFiles, UserRtl, tolerance_for, verilog_for
 
@@ -27,6 +28,7 @@ class _Job:
     bench: Bench
     user_rtl: UserRtl | None
     sim: str
+    timeout_s: float
     repeats: dict[str, int] = field(default_factory=dict)
 
 
@@ -48,6 +50,7 @@ def characterize(
     port_map: PathLike | None = None,
     ulps: int | None = None,
     max_latency: int | None = None,
+    timeout: float = TIMEOUT_S,
     preset: str = DEFAULT_PRESET,
     overrides: Overrides = (),
     progress: Progress = silent,
@@ -55,29 +58,34 @@ def characterize(
     """Measure the blocks, and write `output` if it is given. The scoreboard checks every result on the way.
 
     Arrays are simulated small and scaled to their real size, unless `full_size`. `rtl` is never scaled.
+    `timeout` is the seconds that one cycle may take.
     """
     require_writable(output)
     require_choice("--sim", sim, SIMULATORS)
+    require_timeout(timeout)
     with selected(blocks) as selection:
         design = selection.design(preset, overrides)
         benches = selection.benches_of(design)
         user_rtl = UserRtl.of(rtl, top, design, benches, [sim], port_map=port_map, ulps=ulps, max_latency=max_latency)
         targets = [bench.of(design, full_size=True) for bench in benches]
         if user_rtl is None:
-            timings = _generated_timings(targets, sim, full_size, progress)
+            timings = _generated_timings(targets, sim, timeout, full_size, progress)
         else:
             (target,) = targets
-            timings = {target.name: _user_timing(_Job(target, user_rtl, sim), user_rtl, preset, full_size, progress)}
+            job = _Job(target, user_rtl, sim, timeout)
+            timings = {target.name: _user_timing(job, user_rtl, preset, full_size, progress)}
     result = BlocksFile(preset=preset, overrides=dict(design.overrides), blocks=timings)
     if output is not None:
         result.save(output)
     return result
 
 
-def _generated_timings(targets: list[Bench], sim: str, full_size: bool, progress: Progress) -> dict[str, BlockTiming]:
+def _generated_timings(
+    targets: list[Bench], sim: str, timeout_s: float, full_size: bool, progress: Progress
+) -> dict[str, BlockTiming]:
     """Measure the Verilog that the benches themselves generate."""
     benches = [target if full_size else target.shrunk() for target in targets]
-    jobs = [_Job(variant, None, sim) for bench in benches for variant in bench.variants()]
+    jobs = [_Job(variant, None, sim, timeout_s) for bench in benches for variant in bench.variants()]
     measured = run_jobs(_measure, jobs, lambda result: progress(f"measured {result.label}"))
     timings = {}
     for target, bench in zip(targets, benches, strict=True):
@@ -105,7 +113,7 @@ def _user_timing(job: _Job, user_rtl: UserRtl, preset: str, full_size: bool, pro
     if builds > 1:
         ours = shipped_blocks(preset).blocks.get(bench.name)
         if ours is None or full_size or ours.parameters | bench.variant_settings() != timing.parameters:
-            ours = _generated_timings([bench], job.sim, full_size, progress)[bench.name]
+            ours = _generated_timings([bench], job.sim, job.timeout_s, full_size, progress)[bench.name]
         for table in ("rates", "cycles"):
             own = {key: value for key, value in getattr(timing, table).items() if key in bench.variant_figures()}
             changes[table] = getattr(ours, table) | own
@@ -122,10 +130,12 @@ def _measure(job: _Job) -> _Measurement:
     def simulate() -> dict[str, Trace]:
         probes = bench.probes(np.random.default_rng(0))
         tests = [TestSpec(name, "probe", repeats=job.repeats.get(name, 1)) for name in probes]
-        request = Request(bench, verilog.streams, tests, seed=1, transactions=0, tolerance=tolerance)
+        request = Request(
+            bench, verilog.streams, tests, seed=1, transactions=0, tolerance=tolerance, timeout_s=job.timeout_s
+        )
         outcome = run_bench(job.sim, verilog, request)
         if outcome.failure:
-            raise CheckFailed(f"{label} failed while it was measured: {outcome.failure}")
+            raise CheckFailed(f"{label} failed while it was measured: {outcome.named_failure}")
         return {ledger.test: ledger.handshakes for ledger in outcome.ledgers}
 
     if not bench.is_built_in():

@@ -33,6 +33,8 @@ def write_junit(path: PathLike, cases: Sequence[Case]) -> None:
         case = ElementTree.SubElement(suite, "testcase", classname=group, name=name, time=f"{seconds:.3f}")
         if failure is not None:
             text = _NOT_XML.sub("\ufffd", failure)  # a user's design may print anything
-            ElementTree.SubElement(case, "error" if broke_off else "failure", message=text.partition("\n")[0]).text = text
+            ElementTree.SubElement(
+                case, "error" if broke_off else "failure", message=text.partition("\n")[0]
+            ).text = text
     with replacing(path) as file:
         ElementTree.ElementTree(root).write(file, encoding="utf-8", xml_declaration=True)

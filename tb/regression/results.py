@@ -17,9 +17,9 @@ class Run:
     tests: NonNegativeInt
     compared: NonNegativeInt
     cycles: int
-    """The sum over all tests, each counted up to its last handshake."""
+    """The sum over the tests that every simulator runs, each counted up to its last handshake."""
     handshakes: str
-    """A hash of the cycle of every handshake."""
+    """A hash of the cycle of every handshake in those tests."""
     coverage: dict[str, dict[str, int]]
     failure: str | None
     rerun: str
@@ -29,6 +29,8 @@ class Run:
     """The largest error that was let through, if `ulps` was given."""
     waves: Path | None = None
     repeated: bool = False
+    endurance_cycles: int = 0
+    """The same sum as `cycles` over the endurance tests that only this run got."""
     broke_off: bool = False
     """It failed by no check of the bench or of the design: the simulator crashed, say, or got stuck."""
 

@@ -9,9 +9,10 @@ from pathlib import Path
 
 from ...common.presets import Design, overrides_for
 from ..env.bench import Bench
-from ..env.ledger import Request, TestSpec
+from ..env.ledger import ENDURANCE_TESTS, Ledger, Request, TestSpec
 from ..env.run import run_bench
 from ..sim.cache import digest
+from ..sim.heartbeat import TIMEOUT_S
 from ..user_rtl.design import UserRtl, tolerance_for, verilog_for
 from .rerun import command_line, design_options
 from .results import Run
@@ -30,7 +31,10 @@ class Job:
     tests: list[TestSpec]
     globs: str
     """What selects `tests` on a command line."""
+    endurance: bool
+    """Whether the endurance tests follow `tests`."""
     transactions: int | None
+    timeout_s: float
     waves: bool
     is_repeat: bool = False
 
@@ -50,7 +54,9 @@ def simulate(job: Job) -> RunReport:
     started = time.perf_counter()
     verilog = verilog_for(job.bench, job.user_rtl)
     transactions = job.transactions or job.bench.transactions
-    request = Request(job.bench, verilog.streams, job.tests, job.seed, transactions, tolerance_for(job.user_rtl))
+    tests = job.tests + ENDURANCE_TESTS if job.endurance else job.tests
+    tolerance = tolerance_for(job.user_rtl)
+    request = Request(job.bench, verilog.streams, tests, job.seed, transactions, tolerance, timeout_s=job.timeout_s)
     with tempfile.TemporaryDirectory(prefix="bit2rack-") as folder:
         dump = Path(folder) / "waves.vcd"
         outcome = run_bench(job.sim, verilog, request, dump if job.waves else None)
@@ -60,7 +66,7 @@ def simulate(job: Job) -> RunReport:
     for ledger in outcome.ledgers:
         for point, bins in ledger.coverage.items():
             coverage[point].update(bins)
-    ends = [max((c[-1] for c in ledger.handshakes.values() if c), default=0) for ledger in outcome.ledgers]
+    shared = [ledger for ledger in outcome.ledgers if any(ledger.test == spec.name for spec in job.tests)]
     run = Run(
         block=job.bench.name,
         preset=job.design.preset,
@@ -70,16 +76,22 @@ def simulate(job: Job) -> RunReport:
         passed=outcome.failure is None,
         tests=len(outcome.ledgers),
         compared=sum(ledger.compared for ledger in outcome.ledgers),
-        cycles=sum(ends),
-        handshakes=digest([sorted(ledger.handshakes.items()) for ledger in outcome.ledgers]),
+        cycles=_cycles(shared),
+        handshakes=digest([sorted(ledger.handshakes.items()) for ledger in shared]),
         coverage={point: dict(bins) for point, bins in coverage.items()},
         failure=outcome.named_failure,
         rerun=_rerun_line(job, outcome.failed_test or job.globs),
         seconds=round(time.perf_counter() - started, 3),
         worst_ulps=outcome.worst_ulps,
+        endurance_cycles=_cycles(outcome.ledgers) - _cycles(shared),
+        broke_off=outcome.broke_off,
     )
     conclusive = run.passed or any(ledger.failure for ledger in outcome.ledgers)
     return RunReport(run, job.is_repeat, conclusive, waves)
+
+
+def _cycles(ledgers: list[Ledger]) -> int:
+    return sum(max((each[-1] for each in ledger.handshakes.values() if each), default=0) for ledger in ledgers)
 
 
 def _rerun_line(job: Job, test: str) -> str:
@@ -88,6 +100,8 @@ def _rerun_line(job: Job, test: str) -> str:
     options += design_options(job.design.preset, {**job.design.overrides, **variant})
     if job.transactions:
         options += ["--transactions", job.transactions]
+    if job.timeout_s != TIMEOUT_S:
+        options += ["--timeout", job.timeout_s]
     if job.full_size:
         options.append("--full-size")
     if job.user_rtl:

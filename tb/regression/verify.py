@@ -13,8 +13,9 @@ from ...common.jobs import Progress, silent
 from ...common.presets import DEFAULT_PRESET, Design, Overrides
 from ..catalog import BlockArguments, Selection, selected
 from ..env.bench import Bench
-from ..env.ledger import TestSpec, matching_tests
+from ..env.ledger import ALL_TESTS, TestSpec, everyday_tests
 from ..sim.builds import SIMULATORS
+from ..sim.heartbeat import TIMEOUT_S, require_timeout
 from ..sim.resume import run_resumable
 from ..user_rtl.design import RtlFiles, UserRtl
 from .junit import Case, write_junit
@@ -32,7 +33,7 @@ def verify(
     sim: str | Iterable[str] = SIMULATORS,
     seed: int = 1,
     seeds: int = 1,
-    test: str = "*",
+    test: str = ALL_TESTS,
     tests_per_seed: int | None = None,
     repeat_every: int | None = None,
     transactions: int | None = None,
@@ -45,6 +46,7 @@ def verify(
     port_map: PathLike | None = None,
     ulps: int | None = None,
     max_latency: int | None = None,
+    timeout: float = TIMEOUT_S,
     preset: str | Iterable[str] = DEFAULT_PRESET,
     overrides: Overrides = (),
     scheduler: str | None = None,
@@ -56,6 +58,7 @@ def verify(
     A block is given by its name, or by the Python file that defines it.
     `variants` runs every build of a block and not just the chosen one. `waves` is a folder for VCD files.
     With `tests_per_seed`, the seeds take the tests in turn. A seed that `repeat_every` divides is run twice.
+    With no filter, the first seed also gets the endurance tests. `timeout` is the seconds that one cycle may take.
     """
     require_writable(junit)
     presets = _distinct(preset) or [DEFAULT_PRESET]
@@ -63,6 +66,8 @@ def verify(
     for simulator in simulators:
         require_choice("--sim", simulator, SIMULATORS)
     require_range("--seed", seed, 0)
+    require_timeout(timeout)
+    chosen = everyday_tests(test)
     require_range("--transactions", 1 if transactions is None else transactions, 1)
     require_counts(
         _MOST_SEEDS, **{"--seeds": seeds, "--tests-per-seed": tests_per_seed, "--repeat-every": repeat_every}
@@ -81,14 +86,19 @@ def verify(
             builds = [bench.of(design, full_size=full_size) for bench in benches]
             if variants:
                 builds = [variant for build in builds for variant in build.variants()]
+            # Icarus is slow, so it gets the endurance tests only where a user's design would otherwise escape them.
+            enduring = "icarus" if user_rtl and "verilator" not in simulators else "verilator"
             for build, each_seed, simulator in product(builds, range(seed, seed + seeds), simulators):
-                tests, globs = _tests_of(each_seed, test, tests_per_seed)
+                tests, globs = _tests_of(each_seed, chosen, test, tests_per_seed)
                 job = Job(
                     argument=selection.argument(build.name), bench=build, design=design, user_rtl=user_rtl,
                     full_size=full_size, sim=simulator, seed=each_seed, tests=tests, globs=globs,
-                    transactions=transactions, waves=waves is not None,
+                    endurance=(globs, each_seed, simulator) == (ALL_TESTS, seed, enduring),
+                    transactions=transactions, timeout_s=timeout, waves=waves is not None,
                 )  # fmt: skip
                 jobs.append(job)
+        if test == ALL_TESTS and not any(job.endurance for job in jobs):
+            progress("the endurance tests are left out; --test 'endurance*' runs them")
         twice = [n for n, job in enumerate(jobs) if repeat_every and job.seed % repeat_every == 0]
         repeats = [replace(jobs[n], is_repeat=True, waves=False) for n in twice]
         name_preset = len(presets) > 1
@@ -121,9 +131,8 @@ def _benches_by_design(
             yield design, benches
 
 
-def _tests_of(seed: int, globs: str, how_many: int | None) -> tuple[list[TestSpec], str]:
+def _tests_of(seed: int, tests: list[TestSpec], globs: str, how_many: int | None) -> tuple[list[TestSpec], str]:
     """The tests, and the globs that select them. A seed gets the same ones in any range of seeds."""
-    tests = matching_tests(globs)
     if how_many is None or how_many >= len(tests):
         return tests, globs
     turn = [spec for n, spec in enumerate(tests) if (n - seed * how_many) % len(tests) < how_many]

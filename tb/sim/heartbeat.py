@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
+from ...common.errors import require_range
 from ...common.files import require_room
 
 LOG_FILE = "sim.log"
@@ -20,7 +21,12 @@ _FILE = "heartbeat"  # `bulk_driver.cpp` writes it too
 _BYTES = 8
 _PREPARING = -1
 _PREPARING_LIMIT_S = 3600
+_LONGEST_TIMEOUT_S = 86_400
 _POLL_S = 0.25
+
+
+def require_timeout(timeout_s: float) -> None:
+    require_range("--timeout", timeout_s, 1, _LONGEST_TIMEOUT_S)
 
 
 def _encoded(cycle: int) -> bytes:

@@ -24,6 +24,8 @@ _MESSAGES = [
 class LoggedError(NamedTuple):
     test: str | None
     text: str
+    by_a_check: bool
+    """It is the design's own $error, $fatal or assertion."""
 
 
 def last_test(log: str) -> str | None:
@@ -38,4 +40,4 @@ def first_error(log: str) -> LoggedError | None:
         return None
     found, form = min(matches, key=lambda match: log.rfind("\n", 0, match[0].start()))
     words = found.groupdict() | {"text": " ".join(found["text"].split()) or "a check with no message failed"}
-    return LoggedError(last_test(log[: found.start()]), form.format(**words))
+    return LoggedError(last_test(log[: found.start()]), form.format(**words), form == _REPORTED)
