@@ -13,8 +13,8 @@ _MESSAGES = [
     # The rest are Verilator's.
     (rf"^(?:-|%Error:) {_PLACE}: Verilog (?P<text>\$finish|\$stop)", "the design called {text} at {place}"),
     (
-        rf"%Error: {_PLACE}: (?P<text>.*did not converge)",
-        "the simulation stopped advancing: {text} in the module at {place}; look for a loop of zero delay",
+        r"%Error.*: (?P<text>[^:\n]*did not converge)",
+        "the simulation stopped advancing: Verilator's {text}; look for a loop of zero delay",
     ),
     (rf"%(?:Error|Fatal): {_PLACE}: (?:Assertion failed in [^\s:]+:?)?(?P<text>.*(?:\n(?![%\n ]).*)*)", _REPORTED),
     (r"^(?P<text>.*(\b(ERROR|CRITICAL|FATAL)\b|%Error|%Fatal).*)$", "the simulation logged an error: {text}"),

@@ -66,7 +66,7 @@ def unpack(port: StreamPort, records: np.ndarray) -> Beats:
 
 
 def padding_fault(signal: PayloadSignal, padding: int) -> str:
-    return f"the padding {signal.name}[{signal.port_bits - 1}:{signal.bits}] is {padding:#x}, and must be 0"
+    return f"the padding {signal.name}[{signal.port_bits - 1}:{signal.bits}] is {padding:#x}, and must be zero"
 
 
 def require_zero_padding(port: StreamPort, records: np.ndarray) -> None:
