@@ -15,7 +15,7 @@ setup: $(INSTALLED) ## The virtual environment and the simulators
 	$(BIN)/python -m compileall -q bit2rack cli common golden rtl system_model tb
 
 $(INSTALLED): pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "bit2rack needs Python 3.11 or later; try make PYTHON=python3.11")'
+	@$(PYTHON) -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 15) and "bit2rack needs Python 3.11 to 3.14; try make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[test]'
 	touch $@

@@ -63,7 +63,8 @@ def locked(name: str) -> Iterator[None]:
             yield
     except OSError as error:
         # A failed write names no file. A named one elsewhere is a temporary file, and no fault of the cache.
-        if not (Path(error.filename).is_relative_to(cache_root()) if error.filename else error.errno in DISK_FULL):
+        written = error.filename2 or error.filename
+        if not (Path(written).is_relative_to(cache_root()) if written else error.errno in DISK_FULL):
             raise
         raise InputError(f"cannot write to the cache {cache_root()}: {error.strerror}; set BIT2RACK_CACHE") from error
 

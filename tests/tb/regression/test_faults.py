@@ -46,7 +46,7 @@ FAULTS = {
     "withdrawn": ({"valid": "valid && m_axis_tready"}, "random_ready_after_valid", "time-out"),
     "unstable": ({"data": "m_axis_tready ? d : ~d"}, "random_idle_none_stall_random", "changed before"),
     "no_reset": ({"rst": "!started"}, "reset_in_mid_stream", "reset_in_mid_stream: cycle"),
-    "logged": ({"extra": 'always @(posedge clk) if (fifth) $error("mine");'}, "directed", "logged an error"),
+    "logged": ({"extra": 'always @(posedge clk) if (fifth) $error("mine");'}, "directed", "my design.sv:17: mine"),
 }
 
 
@@ -76,15 +76,20 @@ def test_a_fault_exits_with_1_and_is_named(verify_with, fault):
     assert message in outcome.json["runs"][0]["failure"]
 
 
-def test_a_filter_that_matches_nothing_fails(verify_with):
-    outcome = verify_with({}, "nothing")
-    assert (outcome.status, outcome.json["runs"][0]["failure"]) == (1, "no test ran")
+@pytest.mark.parametrize("command", ["verify", "mutate"])
+@pytest.mark.parametrize(
+    ("globs", "cause"), [("nothing*", "'nothing*'"), ("reset*,directd", "'directed'?"), ("", "''")]
+)
+def test_a_filter_that_matches_nothing_is_bad_input(cli, command, globs, cause):
+    cli(command, "tma", "--test", globs).assert_refused("no test matches", cause)
 
 
 def test_the_rerun_line_fails_the_same_way_and_leaves_waves(verify_with, cli, tmp_path):
-    (first,) = verify_with({"data": "d ^ (count == 30)"}, "*", "--seed", 7, "--junit", "j.xml").json["runs"]
+    (first,) = verify_with({"data": "d ^ (count == 30)"}, "d*,r*", "--seed", 7, "--junit", "j.xml").json["runs"]
     assert "scales_a = [" in first["failure"]
-    assert first["rerun"] in ElementTree.parse(tmp_path / "j.xml").find(".//failure").text
+    junit = ElementTree.parse(tmp_path / "j.xml").getroot()
+    assert (junit.get("failures"), junit.get("errors")) == ("1", "0")
+    assert first["rerun"] in junit.find(".//failure").text
     (again,) = cli(*shlex.split(first["rerun"])[1:], "--json").json["runs"]
     assert again["failure"].split(" differs")[1].split("\n")[0] == first["failure"].split(" differs")[1].split("\n")[0]
     assert "m_axis_tdata" in next((tmp_path / "build" / "waves").glob("*.vcd")).read_text()

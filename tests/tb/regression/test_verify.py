@@ -4,6 +4,7 @@ from bit2rack import characterize, verify
 from bit2rack.common.blocks_file import shipped_blocks
 from bit2rack.common.presets import PRESETS, Design, settings_of
 from bit2rack.tb.catalog import BENCHES
+from bit2rack.tb.env.endurance import RUN_BEATS, RUN_RESULTS, STALL_CYCLES
 
 SLOW_ON_ICARUS = ["tensor_core", "softmax", "attention"]
 
@@ -15,6 +16,10 @@ def assert_passed(result):
 
 def assert_every_bin_hit(run):
     assert [(point, name) for point, bins in run.coverage.items() for name, hits in bins.items() if not hits] == []
+
+
+def assert_endured(run):
+    assert run.compared > RUN_RESULTS and run.endurance_cycles > RUN_BEATS + 2 * STALL_CYCLES
 
 
 def signoff_if(slow, value):
@@ -29,6 +34,7 @@ def test_each_block_passes_in_equal_cycles_with_every_bin_hit(block):
     icarus, verilator = result.runs
     assert (icarus.cycles, icarus.coverage) == (verilator.cycles, verilator.coverage)
     assert_every_bin_hit(icarus)
+    assert_endured(verilator)
 
 
 @pytest.mark.first
@@ -41,6 +47,7 @@ def test_a_large_block_passes_every_test_on_verilator_and_some_in_equal_cycles_o
     whole = verify(block, sim="verilator")
     assert_passed(whole)
     assert_every_bin_hit(whole.runs[0])
+    assert_endured(whole.runs[0])
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,45 @@
+"""numba's cache, damaged or with no room."""
+
+import pytest
+from numba import config
+
+from bit2rack.golden.fast.compiled import compiled
+
+
+def add_one(x):
+    return x + 1
+
+
+def is_cached():
+    kernel = compiled(add_one)
+    assert kernel(2) == 3
+    return bool(kernel.stats.cache_hits)
+
+
+def with_a_flipped_bit(content):
+    at = content.index(b"\x7fELF") + 100
+    return content[:at] + bytes([content[at] ^ 1]) + content[at + 1 :]
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_cache(tmp_path, monkeypatch):
+    monkeypatch.setattr(config, "CACHE_DIR", str(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("suffix", "damage"),
+    [("nbi", lambda content: content[:30]), ("nbc", lambda _: b""), ("nbc", with_a_flipped_bit)],
+)
+def test_a_damaged_kernel_is_compiled_again_once(tmp_path, suffix, damage):
+    assert not is_cached()
+    (path,) = tmp_path.rglob(f"*.{suffix}")
+    path.write_bytes(damage(path.read_bytes()))
+    assert [is_cached(), is_cached()] == [False, True]
+
+
+def test_a_kernel_that_cannot_be_kept_still_runs(tmp_path):
+    assert not is_cached()
+    (path,) = tmp_path.rglob("*.nbc")
+    path.unlink()
+    path.mkdir()
+    assert [is_cached(), is_cached()] == [False, False]
