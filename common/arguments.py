@@ -77,7 +77,9 @@ def checked_fields(kind: type[ResultT]) -> type[ResultT]:
 
 def public_command(function: Callable[Arguments, ResultT]) -> Callable[Arguments, ResultT]:
     """A command's function: its arguments are `checked`, it writes over no input, and it reports a full disk."""
-    return reporting_full_disk()(protecting_inputs()(checked(function)))
+    command = reporting_full_disk()(protecting_inputs()(checked(function)))
+    command.__annotations__ = function.__annotations__  # from Python 3.14, `wraps` drops those that were assigned
+    return command
 
 
 def _refusal(parameter: inspect.Parameter, value: object) -> InputError:

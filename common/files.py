@@ -224,7 +224,9 @@ def reporting_full_disk() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno not in DISK_FULL and "No usable temporary directory" not in str(error):
+        if "No usable temporary directory" in str(error):  # how `tempfile` says that it could write in none
+            raise InputError("cannot write a temporary file: no folder has room; make some, or set TMPDIR") from error
+        if error.errno not in DISK_FULL:
             raise
         place = error.filename or "a temporary file"
         raise InputError(f"cannot write {place}: {error.strerror}; make room, or set TMPDIR") from error

@@ -97,12 +97,12 @@ def verify(
                     transactions=transactions, timeout_s=timeout, waves=waves is not None,
                 )  # fmt: skip
                 jobs.append(job)
-        if test == ALL_TESTS and not any(job.endurance for job in jobs):
-            progress("the endurance tests are left out; --test 'endurance*' runs them")
         twice = [n for n, job in enumerate(jobs) if repeat_every and job.seed % repeat_every == 0]
         repeats = [replace(jobs[n], is_repeat=True, waves=False) for n in twice]
         name_preset = len(presets) > 1
         finished = _run_all(jobs + repeats, waves, name_preset, scheduler, resume, progress)
+    if test == ALL_TESTS and not any(job.endurance for job in jobs):
+        progress("the endurance tests were left out; --test 'endurance*' runs them")
     runs = finished[: len(jobs)]
     for n, again in zip(twice, finished[len(jobs) :], strict=True):
         runs[n] = checked_against_repeat(runs[n], again)

@@ -94,8 +94,8 @@ def _prefix() -> Path:
 
 @cache
 def _banner(path: str, flag: str) -> str:
+    environment = Tool(Path(path), "").environment()
     try:
-        environment = Tool(Path(path), "").environment()
         done = subprocess.run([path, flag], env=environment, capture_output=True, text=True, check=False)
     except OSError:
         return ""

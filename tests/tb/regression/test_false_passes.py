@@ -87,7 +87,7 @@ def test_icarus_alone_gives_a_users_design_the_endurance_tests():
 def test_a_run_without_them_says_so():
     lines = []
     verify("sparse_decompressor", tests_per_seed=1, sim="icarus", progress=lines.append)
-    assert "the endurance tests are left out" in lines[0]
+    assert "the endurance tests were left out" in lines[-1]
 
 
 @pytest.mark.parametrize(

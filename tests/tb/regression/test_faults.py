@@ -46,7 +46,7 @@ FAULTS = {
     "withdrawn": ({"valid": "valid && m_axis_tready"}, "random_ready_after_valid", "time-out"),
     "unstable": ({"data": "m_axis_tready ? d : ~d"}, "random_idle_none_stall_random", "changed before"),
     "no_reset": ({"rst": "!started"}, "reset_in_mid_stream", "reset_in_mid_stream: cycle"),
-    "logged": ({"extra": 'always @(posedge clk) if (fifth) $error("mine");'}, "directed", "my design.sv:17: mine"),
+    "logged": ({"extra": 'always @(posedge clk) if (fifth) $error("mine");'}, "directed", "my design.sv:18: mine"),
 }
 
 

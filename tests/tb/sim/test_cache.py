@@ -91,13 +91,13 @@ def test_setup_installs_damaged_tools_again(tmp_path, monkeypatch):
     assert (len(installs), (installs[0] / "library").read_text()) == (2, "whole")
 
 
-@pytest.mark.parametrize("room_bytes", [0, 20_000])
-def test_a_cache_with_no_room_is_one_message_and_keeps_no_short_file(cache, tmp_path, room_bytes):
+@pytest.mark.parametrize(("room_bytes", "place"), [(0, "TMPDIR"), (1000, "BIT2RACK_CACHE"), (20_000, "/cache")])
+def test_a_disk_with_no_room_is_one_message_and_keeps_no_short_file(cache, tmp_path, room_bytes, place):
     def generate(**more):
         command = [COMMAND, "generate", "sparse_decompressor", "-o", tmp_path, "--set", "sparse_decompressor.lanes=4"]
         return subprocess.run(command, capture_output=True, text=True, check=False, **more)
 
     full = generate(preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room_bytes, room_bytes)))
     assert (full.returncode, full.stdout, len(full.stderr.splitlines())) == (2, "", 1), full.stderr
-    assert "cannot write" in full.stderr and str(cache) in full.stderr
+    assert "cannot write" in full.stderr and place in full.stderr
     assert generate().returncode == 0

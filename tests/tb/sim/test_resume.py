@@ -112,7 +112,7 @@ def build(folder):
     (folder / "second").write_text(sys.argv[1])
 
 print("asking", flush=True)
-print(*[path.read_text() for path in cached_build("thing", (), build).iterdir()])
+print(*[path.read_text() for path in cached_build("thing", (), build).glob("[!.]*")])
 """
 
 
