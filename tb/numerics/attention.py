@@ -17,7 +17,7 @@ from ...common.jobs import Progress, silent
 from ...common.parameters.attention import AttentionParameters
 from ...common.presets import DEFAULT_PRESET, Design, Overrides
 from ...golden.attention import Head, attend
-from ...golden.numbers import encode
+from ...golden.numbers import encode, holds_numbers
 from ...golden.operands import pad_last_axis
 from ...golden.quantise.quantisers import cast, quantise_per_tensor
 from ...golden.quantise.tensors import row_chunks
@@ -94,6 +94,8 @@ def _checked_heads(arrays: Mapping[str, np.ndarray]) -> list[np.ndarray]:
         raise InputError(
             f"the tensors must be named q, k and v, but there is no {missing[0]} among {', '.join(arrays)}"
         )
+    if wrong := [name for name in "qkv" if not holds_numbers(arrays[name])]:
+        raise InputError(f"{wrong[0]} must be an array of floating-point numbers")
     q, k, v = (np.asarray(arrays[name]) for name in "qkv")
     for name, array in zip("qkv", (q, k, v), strict=True):
         require_floats(name, array.dtype)

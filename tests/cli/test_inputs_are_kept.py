@@ -12,6 +12,7 @@ from bit2rack.common.exp_table import DEFAULT_TABLE_PATH
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 TABLE = "gpu,gpus,bytes,latency_us\nb200,2,1000,5\nb200,4,1000000,20\n"
+SMALL_MODEL = "--model llama-3.1-8b"
 COMPRESSOR = "sparse_compressor --sim icarus --rtl mine/compressor.sv --top compressor --port-map mine/ports.toml"
 
 
@@ -26,6 +27,8 @@ def files(tmp_path, monkeypatch):
     Path("hard.npy").hardlink_to("x.npy")
     Path("tables").mkdir()
     Path("tables/nccl.csv").write_text(TABLE)
+    Path("rack.toml").write_text('version = 1\nextends = "b200"\n')
+    Path("trace.csv").write_text("TIMESTAMP,ContextTokens,GeneratedTokens\n2024-01-01 00:00:00,10,2\n")
     shutil.copy(DEFAULT_TABLE_PATH, "exp.csv")
     shutil.copy(DEFAULT_TABLE_PATH, "bit2rack_exp_unit.f")
     shutil.copytree(EXAMPLES / "compressor", "mine")
@@ -51,6 +54,9 @@ def files(tmp_path, monkeypatch):
         ("characterize amax/bench.py -o amax/golden.py", "amax/golden.py"),
         ("verify amax/bench.py --junit amax/plan.toml", "amax/plan.toml"),
         ("predict tables/nccl.csv -o tables/nccl.csv", "tables/nccl.csv"),
+        (f"sweep {SMALL_MODEL} --gpus 1 --system rack.toml -o rack.toml", "rack.toml"),
+        (f"serve-trace trace.csv {SMALL_MODEL} --timeline tables/../trace.csv", "trace.csv"),
+        (f"report {SMALL_MODEL} --measured tables -o tables/nccl.csv", "tables/nccl.csv"),
         ("calibrate tables --folds 1 -o tables/nccl.csv", "tables/nccl.csv"),
     ],
 )

@@ -74,6 +74,12 @@ def test_numpy_scalars_whole_floats_paths_and_generators_still_work(tmp_path):
     assert decode(encode(X.astype(ml_dtypes.float8_e4m3fn), E4M3).tolist(), E4M3).tolist() == X.tolist()
 
 
+@pytest.mark.parametrize("q", [None, "1", [[1.0], [1.0, 2.0]]])
+def test_a_tensor_in_a_dictionary_is_checked_too(q):
+    with pytest.raises(InputError, match=r"^q must be "):
+        bit2rack.attention({"q": q, "k": X, "v": X})
+
+
 def test_an_unknown_rounding_is_refused_and_each_known_one_differs():
     with pytest.raises(InputError, match="unknown rounding 'nearest'; did you mean 'nearest_even'"):
         encode(1.0, BF16, "nearest")
