@@ -55,7 +55,7 @@ def files(tmp_path, monkeypatch):
         ("verify amax/bench.py --junit amax/plan.toml", "amax/plan.toml"),
         ("predict tables/nccl.csv -o tables/nccl.csv", "tables/nccl.csv"),
         (f"sweep {SMALL_MODEL} --gpus 1 --system rack.toml -o rack.toml", "rack.toml"),
-        (f"serve-trace trace.csv {SMALL_MODEL} --timeline tables/../trace.csv", "trace.csv"),
+        (f"serve-trace trace.csv {SMALL_MODEL} --system rack.toml --timeline rack.toml", "rack.toml"),
         (f"report {SMALL_MODEL} --measured tables -o tables/nccl.csv", "tables/nccl.csv"),
         ("calibrate tables --folds 1 -o tables/nccl.csv", "tables/nccl.csv"),
     ],

@@ -31,13 +31,13 @@ DESIGN = """module mine #(parameter DELAY = 0, CREDITS = 4096, SLOTS = 4096, ECH
     integer due [0:4095];
     integer now, head, tail, quiet;
     assign s_axis_tready = tail - head < CREDITS;
-    assign m_axis_tvalid = head < tail && now >= due[head] || ECHO && quiet == DELAY;
+    assign m_axis_tvalid = head < tail && now >= due[head % 4096] || ECHO && quiet == DELAY;
     assign {m_axis_tlast, m_axis_tdata} = head < tail ? slots[head % SLOTS] : 0;
     always @(posedge clk) begin
       now <= now + 1;
       quiet <= head == tail && tail > 0 ? quiet + 1 : 0;
       if (s_axis_tvalid && s_axis_tready) begin
-        slots[tail % SLOTS] <= result; due[tail] <= now + DELAY; tail <= tail + 1;
+        slots[tail % SLOTS] <= result; due[tail % 4096] <= now + DELAY; tail <= tail + 1;
       end
       if (m_axis_tvalid && m_axis_tready) head <= head + 1;
       if (rst) {now, head, tail, quiet} <= 0;
