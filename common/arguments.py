@@ -42,6 +42,11 @@ class Accepts(NamedTuple):
     test: Callable[[Any], bool]
 
 
+def is_path(value: object) -> bool:
+    """No name or path holds a NUL, and the system's calls raise on one."""
+    return isinstance(value, str | os.PathLike) and "\0" not in str(value)
+
+
 def checked(function: Callable[Arguments, ResultT]) -> Callable[Arguments, ResultT]:
     """An argument of the wrong type raises `InputError`. numpy's scalars arrive as Python's."""
     parameters = inspect.signature(function).parameters
@@ -101,8 +106,8 @@ def _fitter(annotation: Any) -> _Fit:
         return _each(_fitter(inner[0]))
     if kind in (Mapping, dict):  # its values are the function's to judge, since it can name their keys
         return _where(lambda value: isinstance(value, Mapping) and all(isinstance(key, inner[0]) for key in value))
-    if kind in (str, os.PathLike):  # no name or path holds a NUL, and the system's calls raise on one
-        return _where(lambda value: isinstance(value, kind) and "\0" not in str(value))
+    if kind in (str, os.PathLike):
+        return _where(lambda value: isinstance(value, kind) and is_path(value))
     if kind in (bool, int, float):
         return {bool: _switch, int: _whole, float: _number}[kind]
     return _where(lambda value: kind in (Any, inspect.Parameter.empty) or isinstance(value, kind))

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from importlib import import_module
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
+from typing import Annotated
 
+from ..common.arguments import Accepts, is_path
 from ..common.errors import InputError, look_up, unknown_name
 from ..common.files import PathLike
 from ..common.jobs import Progress
@@ -22,7 +24,8 @@ ENTRY_POINT_GROUP = "bit2rack.blocks"
 STREAM_TOOLKIT = "streams"
 """What `prove` and the test plans call the stream toolkit, which has proofs but is no block."""
 
-BlockArguments = PathLike | Iterable[PathLike]
+_BlockArgument = Annotated[PathLike, Accepts("a block, by its name or by its .py file", is_path)]
+BlockArguments = _BlockArgument | Iterable[_BlockArgument]
 """Each is the name of a block, or the Python file that defines one."""
 
 BENCHES: dict[str, type[Bench]] = {
@@ -106,9 +109,6 @@ def selected(blocks: BlockArguments, *, also: Sequence[str] = ()) -> Iterator[Se
 def listed(blocks: BlockArguments) -> list[str]:
     """One argument or several, without repeats."""
     arguments = list(blocks) if isinstance(blocks, Iterable) and not isinstance(blocks, str) else [blocks]
-    for argument in arguments:
-        if not isinstance(argument, str | os.PathLike):
-            raise InputError(f"a block is given by its name or by its .py file, not as {argument!r:.60}")
     return list(dict.fromkeys(os.fspath(argument) for argument in arguments))
 
 
