@@ -114,7 +114,7 @@ your-rtl: setup ## The slower checks of a user's design, and of a user's block
 full-size: setup ## The 8 x 8 cores under Verilator
 	$(BIN)/pytest -m signoff --capture=no $(FULL_SIZE_TESTS)
 
-variants: setup ## The whole regression on every build of every block, on both simulators
+variants: setup ## Every build of every block, on both simulators
 	$(BIN)/bit2rack verify --variants
 
 SOAK_SEEDS ?= 50

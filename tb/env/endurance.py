@@ -11,6 +11,7 @@ RUN_RESULTS = 2100
 STALL_CYCLES = 1100
 """More than a time-out of 1,000 cycles, or of 10 bits."""
 STALL_BEATS = 200
+"""More than any of our blocks holds."""
 
 _MARGIN = 1.05  # so that one more draw is usually enough
 _MOST_GROWTH = 16  # a short draw says little of a long one's length

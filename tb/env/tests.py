@@ -13,7 +13,7 @@ from ..sim.heartbeat import preparing
 from ..sim.pins import current_cycle, start_clock
 from .agents import Context
 from .bench import Stimulus, repeats_to_fill
-from .endurance import RUN_BEATS, RUN_RESULTS, STALL_BEATS, lengthened
+from .endurance import RUN_BEATS, RUN_RESULTS, STALL_BEATS, STALL_CYCLES, lengthened
 from .environment import StreamEnv
 from .ledger import Ledger, Request, TestSpec
 
@@ -75,9 +75,13 @@ class LongRunTest(StreamTest):
         return lengthened(draw, self.context.request.transactions, RUN_BEATS, RUN_RESULTS)
 
 
-class OutputStallTest(StreamTest):
+class StallTest(StreamTest):
     def stimulus(self) -> Stimulus:
-        return lengthened(partial(self.bench.flood, self.rng), self.context.request.transactions, STALL_BEATS)
+        """A user's buffers may have any depth, so their design is offered work throughout the stall."""
+        request = self.context.request
+        ours = self.bench.is_built_in() and request.tolerance is None
+        beats = STALL_BEATS if ours else STALL_BEATS + self.bench.fill_cycles + STALL_CYCLES
+        return lengthened(partial(self.bench.flood, self.rng), request.transactions, beats)
 
 
 class ProbeTest(StreamTest):
@@ -122,8 +126,8 @@ _CLASSES = {
     "flood": FloodTest,
     "reset": ResetTest,
     "long_run": LongRunTest,
-    "input_stall": StreamTest,
-    "output_stall": OutputStallTest,
+    "input_stall": StallTest,
+    "output_stall": StallTest,
     "probe": ProbeTest,
 }
 

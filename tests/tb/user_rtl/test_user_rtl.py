@@ -87,6 +87,10 @@ def test_a_deep_pipeline_is_filled():
     assert "differs" in failure("random_idle_none_stall_none", mine(DELAY=100, SLOTS=64))
 
 
+def test_a_deep_buffer_that_overflows_in_a_long_stall_is_seen():
+    assert "m_axis changed before" in failure("endurance_output_stall", mine(DELAY=1, SLOTS=1024))
+
+
 @pytest.mark.signoff
 def test_a_rate_that_only_a_burst_reaches_is_not_reported():
     timing = characterize("sparse_decompressor", **mine(DELAY=64, CREDITS=32)).blocks["sparse_decompressor"]
