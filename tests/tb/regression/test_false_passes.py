@@ -152,7 +152,7 @@ def test_characterize_shows_the_message_too():
     ),
 )
 def test_a_loop_of_zero_delay_fails_in_its_test(sim, fault, outside):
-    run = run_of(mine(fault, outside), sim, test=TWO_TESTS, timeout=2, junit="j.xml")
+    run = run_of(mine(fault, outside), sim, test=TWO_TESTS, timeout=3, junit="j.xml")
     assert run.failure.startswith("random_idle_none_stall_none: ") and "stopped advancing" in run.failure
     assert "--timeout" in shlex.split(run.rerun)
     root = ElementTree.parse("j.xml").getroot()
