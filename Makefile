@@ -15,7 +15,7 @@ setup: $(INSTALLED) ## The virtual environment and the simulators
 	$(BIN)/python -m compileall -q bit2rack cli common golden rtl system_model tb
 
 $(INSTALLED): pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "bit2rack needs Python 3.11 or later; try make PYTHON=python3.11")'
+	@$(PYTHON) -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 15) and "bit2rack needs Python 3.11 to 3.14; try make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[test]'
 	touch $@
@@ -114,7 +114,7 @@ your-rtl: setup ## The slower checks of a user's design, and of a user's block
 full-size: setup ## The 8 x 8 cores under Verilator
 	$(BIN)/pytest -m signoff --capture=no $(FULL_SIZE_TESTS)
 
-variants: setup ## The whole regression on every build of every block, on both simulators
+variants: setup ## Every build of every block, on both simulators
 	$(BIN)/bit2rack verify --variants
 
 SOAK_SEEDS ?= 50

@@ -11,6 +11,7 @@ from ..sim.pins import StreamPins, WireError, current_cycle
 from .agents import Backpressure, BeatSequence, Context, ReplySequence, StreamDriver, StreamMonitor
 from .bench import Stimulus
 from .coverage import Coverage
+from .ledger import ENDURANCE_TESTS
 from .scoreboard import Scoreboard
 from .toggles import ToggleCounter
 
@@ -48,7 +49,8 @@ class StreamEnv(uvm_env):
     def connect_phase(self) -> None:
         for monitor in self.monitors.values():
             monitor.observed.connect(self.scoreboard.analysis_export)
-            if self.context.request.functional_coverage:
+            # Sampling would take much of a long test's time, and the short ones must hit every bin without it.
+            if self.context.request.functional_coverage and self.context.spec not in ENDURANCE_TESTS:
                 monitor.observed.connect(self.coverage.analysis_export)
         for name, driver in self.drivers.items():
             driver.seq_item_port.connect(self.sequencers[name].seq_item_export)
@@ -89,12 +91,13 @@ class StreamEnv(uvm_env):
         for seen in self.scoreboard.settle():
             for reply in self._peer(seen):
                 self._replies_on(reply.stream).add(seen.cycle + reply.delay_cycles, reply.beat)
-        latest = max([self._started_cycle, *(cycles[-1] for cycles in ledger.handshakes.values() if cycles)])
+        since = max(self._started_cycle, self.context.stalled_until_cycle)
+        latest = max([since, *(cycles[-1] for cycles in ledger.handshakes.values() if cycles)])
         if self.busy and tolerance:
             outputs = [
                 ledger.handshakes[name] for name, port in self.context.request.streams.items() if not port.is_input
             ]
-            answered = max([self._started_cycle, *(cycles[-1] for cycles in outputs if cycles)])
+            answered = max([since, *(cycles[-1] for cycles in outputs if cycles)])
             self._longest_silence_cycles = max(self._longest_silence_cycles, current_cycle() - answered)
         if self.busy and current_cycle() - latest > patience:
             state = "the design takes no more input" if self.sending else "all input was taken"

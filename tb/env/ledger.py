@@ -6,7 +6,9 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
+from ...common.errors import InputError, suggestion
 from ...rtl.toolkit.ports import StreamPort
+from ..sim.heartbeat import TIMEOUT_S
 from .bench import Bench, Trace
 
 PATTERNS = ("none", "random", "bursts")
@@ -18,24 +20,42 @@ class TestSpec:
 
     name: str
     kind: str
-    """`directed`, `random`, `flood`, `reset` or `probe`."""
+    """`directed`, `random`, `flood`, `reset`, `long_run`, `input_stall`, `output_stall` or `probe`."""
     idle: str = "none"
     backpressure: str = "none"
     repeats: int = 1
     """How many times a probe's stimulus is sent, back to back."""
 
 
-REGRESSION = [
+SHORT_TESTS = [
     TestSpec("directed", "directed"),
     *(TestSpec(f"random_idle_{i}_stall_{s}", "random", i, s) for i in PATTERNS for s in PATTERNS),
     TestSpec("random_ready_after_valid", "random", "random", "after_valid"),
     TestSpec("random_long_stalls", "flood", "none", "long"),
     TestSpec("reset_in_mid_stream", "reset", "none", "random"),
 ]
+ENDURANCE_TESTS = [
+    TestSpec("endurance_run", "long_run", "rare", "rare"),
+    TestSpec("endurance_input_stall", "input_stall"),
+    TestSpec("endurance_output_stall", "output_stall"),
+]
+REGRESSION = SHORT_TESTS + ENDURANCE_TESTS
+ALL_TESTS = "*"
 
 
 def matching_tests(globs: str) -> list[TestSpec]:
-    return [spec for spec in REGRESSION if any(fnmatchcase(spec.name, glob) for glob in globs.split(","))]
+    """Each glob must match, or a misspelt one would drop its tests unseen."""
+    names, chosen = [spec.name for spec in REGRESSION], set()
+    for glob in (each.strip() for each in globs.split(",")):
+        if not (matches := [name for name in names if fnmatchcase(name, glob)]):
+            raise InputError(f"no test matches {glob!r}; {suggestion(glob, names)}")
+        chosen.update(matches)
+    return [spec for spec in REGRESSION if spec.name in chosen]
+
+
+def everyday_tests(globs: str) -> list[TestSpec]:
+    """The tests that a filter selects, or with no filter the short ones."""
+    return SHORT_TESTS if globs == ALL_TESTS else matching_tests(globs)
 
 
 @dataclass(frozen=True)
@@ -60,6 +80,7 @@ class Request:
     code_coverage: bool = False
     """Count lines and port toggles. Idle inputs then keep their last beat, so that noise covers nothing."""
     functional_coverage: bool = True
+    timeout_s: float = TIMEOUT_S
 
 
 class Toggled(NamedTuple):

@@ -1,5 +1,6 @@
 """The cocotb test module: the same pyuvm tests for every block, on either simulator."""
 
+from functools import partial
 from typing import Any
 
 import cocotb
@@ -8,9 +9,11 @@ from cocotb.triggers import FallingEdge
 from pyuvm import ConfigDB, uvm_root, uvm_test
 
 from ..sim.cocotb_run import read_request
-from ..sim.pins import start_clock
+from ..sim.heartbeat import preparing
+from ..sim.pins import current_cycle, start_clock
 from .agents import Context
 from .bench import Stimulus, repeats_to_fill
+from .endurance import RUN_BEATS, RUN_RESULTS, STALL_BEATS, STALL_CYCLES, lengthened
 from .environment import StreamEnv
 from .ledger import Ledger, Request, TestSpec
 
@@ -36,7 +39,9 @@ class StreamTest(uvm_test):
         start_clock(self.context.dut)
         await self.env.reset()
         await self.disturb()
-        self.env.send(self.stimulus())
+        with preparing(current_cycle()):
+            stimulus = self.stimulus()
+        self.env.send(stimulus)
         await self.env.drain()
         await self.follow_up()
         self.context.ledger.finished = True
@@ -62,6 +67,21 @@ class DirectedTest(StreamTest):
 class FloodTest(RandomTest):
     def stimulus(self) -> Stimulus:
         return self.bench.flood(self.rng, self.context.request.transactions)
+
+
+class LongRunTest(StreamTest):
+    def stimulus(self) -> Stimulus:
+        draw = partial(self.bench.random, self.rng)
+        return lengthened(draw, self.context.request.transactions, RUN_BEATS, RUN_RESULTS)
+
+
+class StallTest(StreamTest):
+    def stimulus(self) -> Stimulus:
+        """A user's buffers may have any depth, so their design is offered work throughout the stall."""
+        request = self.context.request
+        ours = self.bench.is_built_in() and request.tolerance is None
+        beats = STALL_BEATS if ours else STALL_BEATS + self.bench.fill_cycles + STALL_CYCLES
+        return lengthened(partial(self.bench.flood, self.rng), request.transactions, beats)
 
 
 class ProbeTest(StreamTest):
@@ -100,7 +120,16 @@ class ResetTest(StreamTest):
         await self.env.step()
 
 
-_CLASSES = {"directed": DirectedTest, "random": RandomTest, "flood": FloodTest, "reset": ResetTest, "probe": ProbeTest}
+_CLASSES = {
+    "directed": DirectedTest,
+    "random": RandomTest,
+    "flood": FloodTest,
+    "reset": ResetTest,
+    "long_run": LongRunTest,
+    "input_stall": StallTest,
+    "output_stall": StallTest,
+    "probe": ProbeTest,
+}
 
 
 def _register(request: Request, spec: TestSpec) -> None:

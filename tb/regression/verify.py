@@ -6,14 +6,16 @@ from dataclasses import replace
 from itertools import count, product
 from pathlib import Path
 
+from ...common.arguments import public_command
 from ...common.errors import InputError, require_choice, require_counts, require_range
-from ...common.files import PathLike, replacing
+from ...common.files import PathLike, replacing, require_writable
 from ...common.jobs import Progress, silent
 from ...common.presets import DEFAULT_PRESET, Design, Overrides
 from ..catalog import BlockArguments, Selection, selected
 from ..env.bench import Bench
-from ..env.ledger import TestSpec, matching_tests
+from ..env.ledger import ALL_TESTS, TestSpec, everyday_tests
 from ..sim.builds import SIMULATORS
+from ..sim.heartbeat import TIMEOUT_S, require_timeout
 from ..sim.resume import run_resumable
 from ..user_rtl.design import RtlFiles, UserRtl
 from .junit import Case, write_junit
@@ -24,13 +26,14 @@ from .triage import causes_of, checked_across_simulators, checked_against_repeat
 _MOST_SEEDS = 100_000
 
 
+@public_command
 def verify(
     blocks: BlockArguments = (),
     *,
     sim: str | Iterable[str] = SIMULATORS,
     seed: int = 1,
     seeds: int = 1,
-    test: str = "*",
+    test: str = ALL_TESTS,
     tests_per_seed: int | None = None,
     repeat_every: int | None = None,
     transactions: int | None = None,
@@ -43,6 +46,7 @@ def verify(
     port_map: PathLike | None = None,
     ulps: int | None = None,
     max_latency: int | None = None,
+    timeout: float = TIMEOUT_S,
     preset: str | Iterable[str] = DEFAULT_PRESET,
     overrides: Overrides = (),
     scheduler: str | None = None,
@@ -54,12 +58,16 @@ def verify(
     A block is given by its name, or by the Python file that defines it.
     `variants` runs every build of a block and not just the chosen one. `waves` is a folder for VCD files.
     With `tests_per_seed`, the seeds take the tests in turn. A seed that `repeat_every` divides is run twice.
+    With no filter, the first seed also gets the endurance tests. `timeout` is the seconds that one cycle may take.
     """
+    require_writable(junit)
     presets = _distinct(preset) or [DEFAULT_PRESET]
     simulators = _distinct(sim) or list(SIMULATORS)
     for simulator in simulators:
         require_choice("--sim", simulator, SIMULATORS)
     require_range("--seed", seed, 0)
+    require_timeout(timeout)
+    chosen = everyday_tests(test)
     require_range("--transactions", 1 if transactions is None else transactions, 1)
     require_counts(
         _MOST_SEEDS, **{"--seeds": seeds, "--tests-per-seed": tests_per_seed, "--repeat-every": repeat_every}
@@ -78,18 +86,23 @@ def verify(
             builds = [bench.of(design, full_size=full_size) for bench in benches]
             if variants:
                 builds = [variant for build in builds for variant in build.variants()]
+            # Icarus is slow, so it gets the endurance tests only where a user's design would otherwise escape them.
+            enduring = "icarus" if user_rtl and "verilator" not in simulators else "verilator"
             for build, each_seed, simulator in product(builds, range(seed, seed + seeds), simulators):
-                tests, globs = _tests_of(each_seed, test, tests_per_seed)
+                tests, globs = _tests_of(each_seed, chosen, test, tests_per_seed)
                 job = Job(
                     argument=selection.argument(build.name), bench=build, design=design, user_rtl=user_rtl,
                     full_size=full_size, sim=simulator, seed=each_seed, tests=tests, globs=globs,
-                    transactions=transactions, waves=waves is not None,
+                    endurance=(globs, each_seed, simulator) == (ALL_TESTS, seed, enduring),
+                    transactions=transactions, timeout_s=timeout, waves=waves is not None,
                 )  # fmt: skip
                 jobs.append(job)
         twice = [n for n, job in enumerate(jobs) if repeat_every and job.seed % repeat_every == 0]
         repeats = [replace(jobs[n], is_repeat=True, waves=False) for n in twice]
         name_preset = len(presets) > 1
         finished = _run_all(jobs + repeats, waves, name_preset, scheduler, resume, progress)
+    if test == ALL_TESTS and not any(job.endurance for job in jobs):
+        progress("the endurance tests were left out; --test 'endurance*' runs them")
     runs = finished[: len(jobs)]
     for n, again in zip(twice, finished[len(jobs) :], strict=True):
         runs[n] = checked_against_repeat(runs[n], again)
@@ -118,9 +131,8 @@ def _benches_by_design(
             yield design, benches
 
 
-def _tests_of(seed: int, globs: str, how_many: int | None) -> tuple[list[TestSpec], str]:
+def _tests_of(seed: int, tests: list[TestSpec], globs: str, how_many: int | None) -> tuple[list[TestSpec], str]:
     """The tests, and the globs that select them. A seed gets the same ones in any range of seeds."""
-    tests = matching_tests(globs)
     if how_many is None or how_many >= len(tests):
         return tests, globs
     turn = [spec for n, spec in enumerate(tests) if (n - seed * how_many) % len(tests) < how_many]
@@ -169,4 +181,4 @@ def _label(run: Run, name_preset: bool) -> str:
 
 def _case(run: Run, name_preset: bool) -> Case:
     failure = f"{run.failure}\n{run.rerun}" if run.failure else None
-    return Case(run.block, _label(run, name_preset), run.seconds, failure)
+    return Case(run.block, _label(run, name_preset), run.seconds, failure, run.broke_off)

@@ -31,13 +31,13 @@ DESIGN = """module mine #(parameter DELAY = 0, CREDITS = 4096, SLOTS = 4096, ECH
     integer due [0:4095];
     integer now, head, tail, quiet;
     assign s_axis_tready = tail - head < CREDITS;
-    assign m_axis_tvalid = head < tail && now >= due[head] || ECHO && quiet == DELAY;
+    assign m_axis_tvalid = head < tail && now >= due[head % 4096] || ECHO && quiet == DELAY;
     assign {m_axis_tlast, m_axis_tdata} = head < tail ? slots[head % SLOTS] : 0;
     always @(posedge clk) begin
       now <= now + 1;
       quiet <= head == tail && tail > 0 ? quiet + 1 : 0;
       if (s_axis_tvalid && s_axis_tready) begin
-        slots[tail % SLOTS] <= result; due[tail] <= now + DELAY; tail <= tail + 1;
+        slots[tail % SLOTS] <= result; due[tail % 4096] <= now + DELAY; tail <= tail + 1;
       end
       if (m_axis_tvalid && m_axis_tready) head <= head + 1;
       if (rst) {now, head, tail, quiet} <= 0;
@@ -85,6 +85,10 @@ def test_a_late_extra_result_is_seen():
 def test_a_deep_pipeline_is_filled():
     """The 40 beats of a random test would fit in these 64 slots."""
     assert "differs" in failure("random_idle_none_stall_none", mine(DELAY=100, SLOTS=64))
+
+
+def test_a_deep_buffer_that_overflows_in_a_long_stall_is_seen():
+    assert "m_axis changed before" in failure("endurance_output_stall", mine(DELAY=1, SLOTS=1024))
 
 
 @pytest.mark.signoff
