@@ -81,9 +81,11 @@ def _show_estimate(result: "Estimate") -> None:
     say(f"Energy, from assumed constants: {result.joules_per_token:,.3g} J for each output token")
     if pools := result.pools:
         say(f"Decode pool: {pools.decode_workers} x {result.layout}")
+        balanced = pools.balanced_prefill_workers
         say(
             f"Prefill pool: {pools.prefill_workers} x {pools.prefill_layout} of {pools.prefill_gpu}, "
-            f"{pools.prefill_load:.0%} busy; {pools.balanced_prefill_workers:,.1f} would keep the decode pool full"
+            f"{pools.prefill_load:.0%} busy"
+            + (f"; {balanced:,.1f} would keep the decode pool full" if balanced else "")
         )
     for status, names in result.inputs.items():
         say(f"Inputs {status}: {', '.join(names)}")

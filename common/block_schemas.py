@@ -25,6 +25,8 @@ class BlockSchema(NamedTuple):
     """The parameters that choose how the rack model uses the block. The others only describe what was measured."""
     work_per_beat: Callable[[Any], dict[str, int]] = lambda _parameters: {}
     """For each rate that the rack model can read, what the parameters make it at one beat a cycle."""
+    old_way: tuple[str, ...] = ()
+    """The parameter that turns Rubin's mechanism on, and then the durations that are needed without it."""
 
 
 def _macs_per_beat(core: Any) -> dict[str, int]:
@@ -53,16 +55,23 @@ SCHEMAS = {
         ["scores_per_cycle", "sparse_scores_per_cycle"], ["tile", "latency", "sparse_tile", "sparse_latency"]
     ),
     "counted_write": BlockSchema(
-        ["flits_per_cycle", "bytes_per_cycle"], ["data_to_ack", "flag_to_wake", "handshake_extra"], ["counted"]
+        ["flits_per_cycle", "bytes_per_cycle"],
+        ["data_to_ack", "flag_to_wake", "handshake_extra"],
+        ["counted"],
+        old_way=("counted", "handshake_extra"),
     ),
     "tma": BlockSchema(
         ["requests_per_cycle", "bytes_per_cycle"],
         ["override_latency", "miss_penalty"],
         ["override", "lookahead"],
         work_per_beat=lambda unit: {"bytes_per_cycle": unit.request_bytes},
+        old_way=("override", "miss_penalty"),
     ),
     "tile_scheduler": BlockSchema(
-        ["launches_per_cycle"], ["tile_latency", "grid_latency", "wake_latency"], ["tile_launch"]
+        ["launches_per_cycle"],
+        ["tile_latency", "grid_latency", "wake_latency"],
+        ["tile_launch"],
+        old_way=("tile_launch", "tile_latency", "grid_latency"),
     ),
 }
 
@@ -91,6 +100,10 @@ def check_entry(block: str, entry: Mapping[str, Any], preset: str | None) -> Non
             raise InputError(f"{key} must be {_TYPE_NAMES[type(defaults[key])]}, not {value!r:.60}")
     if missing := [key for key in schema.required if key not in entry["parameters"]]:
         raise InputError(f"its parameters lack {' and '.join(missing)}, which the rack model needs")
+    if schema.old_way and not entry["parameters"][switch := schema.old_way[0]]:
+        missing = [key for key in schema.old_way[1:] if key not in entry["cycles"]]
+        if missing:
+            raise InputError(f"its cycles lack {' and '.join(missing)}, which the rack model needs without {switch}")
     parameters_of(block, entry["parameters"], preset)
 
 

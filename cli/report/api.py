@@ -33,10 +33,6 @@ def report(options: ReportOptions) -> Report:
     `signoff` is the folder of coverage, mutation, synthesis and soak results that `make signoff` fills.
     """
     output, measured, models = options.output, options.measured, options.models
-    for name in ("model", "system", "trace", "measured", "verification", "blocks", "calibration"):
-        given = getattr(options, name)
-        if isinstance(given, str | Path) and Path(given).resolve() == Path(output).resolve():
-            raise InputError(f"{output} is an input; the report needs a file of its own")
     require_writable(output)
     if models is not None and measured is None:
         raise InputError("models is where the measured tables' models are found, so it needs measured")

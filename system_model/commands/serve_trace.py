@@ -89,7 +89,7 @@ def serve_trace(options: ServeOptions) -> Served:
     One pool of `gpus` prefills and decodes, unless `decode_gpus` or a `prefill_` option is given; then `tp`, `pp`,
     `attn_dp` and `ep` are a decode worker's. `output` gets a CSV row for each request.
     """
-    files = _distinct_outputs(options.trace, options.output, options.timeline, options.power_csv)
+    files = _distinct_outputs(options.output, options.timeline, options.power_csv)
     scenario = Scenario.load(options)
     calibration = Calibration(scenario.calibration)
     sessions, reading, trace_notes = _traffic(options)
@@ -153,6 +153,8 @@ def _pool_notes(pools: list[Pool]) -> Iterator[str]:
             yield f"{idle} GPUs of the {pool.role} pool fit no worker of {layout}, and stand idle."
         if pool.worker.cut_scale_blocks:
             yield pool.worker.cut_scale_blocks
+        if pool.preemption == "swap" and not pool.host_pages:
+            yield "The host has no room to swap to, so a preempted request is computed again; give host_kv_gb."
 
 
 def _plan(
@@ -188,11 +190,11 @@ def _plan(
     return planner.plan([prefill_pool, planner.pool("decode", system, decode_gpus, options.degrees())])
 
 
-def _distinct_outputs(trace: PathLike, *outputs: PathLike | None) -> list[Path]:
+def _distinct_outputs(*outputs: PathLike | None) -> list[Path]:
     require_writable(*outputs)
     paths = [Path(path) for path in outputs if path is not None]
-    if len({path.resolve() for path in (Path(trace), *paths)}) <= len(paths):
-        raise InputError("the trace and each output need a file of their own")
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise InputError("each output needs a file of its own")
     return paths
 
 

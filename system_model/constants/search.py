@@ -15,7 +15,7 @@ MAX_SWEPT_BATCH = 12288
 """No engine runs more sequences on a rank."""
 WORKER_COUNT_BITS = 7
 """A large cluster tries only the counts of decode workers with this many significant bits."""
-LEAST_LOAD_GAIN = 1e-3
+LEAST_LOAD_GAIN = 0.01
 """A larger load that adds less than this share to the throughput only lengthens a queue."""
 
 TRAINING_TP = (1, 2, 4, 8)

@@ -109,6 +109,8 @@ def _shortfall(worker: Worker, workload: Workload) -> str:
     memory, device, context = worker.memory(workload), worker.device, workload.isl + workload.osl
     most = int(max(worker.room(context), 0)) * worker.layout.attn_dp
     advice = f"a concurrency of at most {most}" if most else "a narrower dtype"
+    if sum(memory) <= device.memory_bytes:
+        advice += ", or raise memory_utilization"
     parts = ", ".join(
         f"{name.replace('kv_cache', 'KV cache')} {size / 1e9:,.1f}" for name, size in memory._asdict().items()
     )
@@ -116,6 +118,6 @@ def _shortfall(worker: Worker, workload: Workload) -> str:
         f"{worker.model.name} in {worker.precision.weights.name} does not fit in memory on {worker.layout}: "
         f"each {device.name} needs {sum(memory) / 1e9:,.1f} GB ({parts}), and {device.settings.engine} uses "
         f"{sum(worker.filled_memory(context)) / 1e9:,.1f} of its {device.memory_bytes / 1e9:,.1f}; "
-        f"use more GPUs or {advice}, or raise memory_utilization"
+        f"use more GPUs or {advice}"
         f"{'. ' if worker.cut_scale_blocks else ''}{worker.cut_scale_blocks}"
     )

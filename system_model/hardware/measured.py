@@ -41,7 +41,8 @@ class MeasuredChip:
 
     def softmax_own_latency_s(self) -> float:
         """The softmax's latency less that of the exp lanes that it was measured with."""
-        lanes = self.block("exp_unit") if "softmax" in self._given else self._shipped["exp_unit"]
+        is_as_shipped = self.block("softmax").latency_cycles == self._shipped["softmax"].latency_cycles
+        lanes = self._shipped["exp_unit"] if is_as_shipped else self.block("exp_unit")
         return max(0, self.block("softmax").latency_cycles - lanes.latency_cycles) / self._clock_hz
 
     def per_s(self, block: str, rate: str, units_per_sm: int | None = None) -> float:

@@ -44,8 +44,13 @@ def _units(system: System) -> Iterator[str]:
 def _copy_limits(system: System, blocks: BlocksFile | None) -> Iterator[str]:
     for chip in system.parts.chips:
         tb_per_s = MeasuredChip(chip, blocks).memory_bytes_per_s / 1e12
+        if chip.reachable_memory_tb_per_s < chip.memory_tb_per_s:
+            yield (
+                f"{chip.name}'s die_link_tb_per_s lets its dies reach only {chip.reachable_memory_tb_per_s:g} of its "
+                f"memory's {chip.memory_tb_per_s:g} TB/s."
+            )
         if tb_per_s < 0.99 * chip.reachable_memory_tb_per_s:
             yield (
                 f"{chip.name}'s tma, one for each SM, can copy only {tb_per_s:,.3g} of its memory's "
-                f"{chip.reachable_memory_tb_per_s:,g} TB/s."
+                f"{chip.memory_tb_per_s:g} TB/s."
             )

@@ -46,8 +46,8 @@ class Pools:
     decode_workers: int
     prefill_load: float
     """The share of the prefill pool's capacity that is used. At 1 it limits the throughput."""
-    balanced_prefill_workers: float
-    """How many would just keep the decode workers full."""
+    balanced_prefill_workers: float | None
+    """How many would just keep the decode workers full. None if a request has no token to decode."""
     decode_batch: float
     """The mean number of requests that one decode worker runs."""
 
@@ -96,7 +96,7 @@ def _disaggregated(deployment: Deployment, split: Disaggregation, workload: Work
         "prefill": prefill.phase.seconds | {"kv_transfer": decode.transfer_s, "queue": queue_s},
         "decode": decode.breakdown_s(joined.decoding),
     }
-    decoded_per_s = decode.running / (max(decode.osl - 1, 1) * decode.full_tpot_s)
+    decoded_per_s = decode.running / (decode.later_tokens * decode.full_tpot_s)
     pools = Pools(
         prefill_workers=prefill_workers,
         prefill_layout=prefiller.layout,
@@ -104,7 +104,7 @@ def _disaggregated(deployment: Deployment, split: Disaggregation, workload: Work
         prefill_memory_gb_per_gpu=sum(prefiller.memory(Workload(workload.isl, 1, 1))) / 1e9,
         decode_workers=decode_workers,
         prefill_load=joined.prefill_load,
-        balanced_prefill_workers=decode_workers * decoded_per_s / prefill.requests_per_s,
+        balanced_prefill_workers=decode_workers * decoded_per_s / prefill.requests_per_s if decode.osl > 1 else None,
         decode_batch=joined.decoding,
     )
     phases = {"prefill": prefill.phase, "decode": decode.nearest_phase(joined.decoding)}

@@ -7,6 +7,7 @@ from itertools import product
 from ...common.errors import InputError
 from ..constants.search import BATCH_LADDER, MAX_SWEPT_BATCH, SWEEP_PP, SWEEP_STAGE_GPUS, SWEEP_TP
 from ..costs.device import Device
+from ..costs.settings import MemorySettings
 from ..forward.layout import Layout
 from ..forward.worker import Worker
 from ..models.dtypes import Precision
@@ -44,4 +45,9 @@ def candidate_loads(worker: Worker, isl: int, osl: int) -> Iterator[Workload]:
 
 
 def does_not_fit(model: Model, device: Device, precision: Precision, gpus: int) -> InputError:
-    return InputError(f"{model.name} in {precision.weights.name} does not fit in memory on {gpus} {device.name}")
+    settings = vars(device.settings.group(MemorySettings))
+    given = " and ".join(f"{name} = {value:g}" for name, value in settings.items() if value is not None)
+    return InputError(
+        f"{model.name} in {precision.weights.name} does not fit in memory on {gpus} {device.name} of "
+        f"{device.memory_bytes / 1e9:,.1f} GB each, with {given or f'the defaults of {device.settings.engine}'}"
+    )

@@ -46,7 +46,7 @@ def model_from_config(
         draft_layers=tuple(drafts),
     )
     scheme = read_scheme(document["quantization_config"], sidecar, source)
-    return with_stored_dtypes(model, scheme) if scheme else model
+    return with_stored_dtypes(model, scheme, family.own_words) if scheme else model
 
 
 def _language_model(whole: Mapping[str, Any], source: object) -> tuple[Family, dict[str, Any]]:

@@ -31,6 +31,7 @@ _NEMOTRON_TYPES = {
 _GROUPED = Family(_GROUPED_TYPES)
 _LLAMA = _GROUPED.assuming(num_key_value_heads=None)
 _MISTRAL = _GROUPED.assuming(num_key_value_heads=8)
+_MIXTRAL = replace(_MISTRAL, experts=True, own_words=("block_sparse_moe", "w1", "w2", "w3"))
 _QWEN = _GROUPED.assuming(use_sliding_window=False, max_window_layers=28)
 _QWEN2 = replace(_QWEN, qkv_bias=True)
 _QWEN3 = replace(_QWEN, qk_norm="per_head")
@@ -49,7 +50,9 @@ _GEMMA2 = replace(_GEMMA, post_norms=True).assuming(
     sliding_window=4096,
     sliding_window_pattern=2,
 )
-_GLM = replace(_GROUPED, output_bias=False).assuming(head_dim=128, attention_bias=True, num_key_value_heads=2)
+_GLM = replace(_GROUPED, output_bias=False, own_words=("gate_up_proj",)).assuming(
+    head_dim=128, attention_bias=True, num_key_value_heads=2
+)
 _GLM_MOE = replace(_GROUPED, experts=True, qk_norm="per_head", output_bias=False).assuming(
     use_qk_norm=False, use_routing_bias=True, n_shared_experts=1, first_k_dense_replace=1
 )
@@ -60,13 +63,13 @@ _OLMO = replace(_LLAMA, qk_norm="per_layer")
 
 FAMILIES = {
     "llama": _LLAMA,
-    "llama4_text": replace(_GROUPED, experts=True).assuming(
+    "llama4_text": replace(_GROUPED, experts=True, own_words=("feed_forward",)).assuming(
         head_dim=128, num_key_value_heads=8, n_shared_experts=1, attention_chunk_size=8192, no_rope_layer_interval=4
     ),
     "mistral": _MISTRAL.assuming(sliding_window=4096),
     "ministral": _MISTRAL.assuming(sliding_window=4096),
     "ministral3": _MISTRAL.assuming(head_dim=128),
-    "mixtral": replace(_MISTRAL, experts=True),
+    "mixtral": _MIXTRAL,
     "mistral4": _DEEPSEEK,
     "qwen2": _QWEN2,
     "qwen2_vl": _QWEN2,
@@ -92,8 +95,8 @@ FAMILIES = {
         global_head_dim=512,
         hidden_size_per_layer_input=256,
     ),
-    "phi3": _LLAMA,
-    "phimoe": replace(_MISTRAL, experts=True),
+    "phi3": replace(_LLAMA, own_words=("qkv_proj", "gate_up_proj")),
+    "phimoe": _MIXTRAL,
     "glm": _GLM,
     "glm4": replace(_GLM, post_norms=True),
     "glm4_moe": _GLM_MOE,
@@ -104,15 +107,15 @@ FAMILIES = {
     "deepseek_v3": _DEEPSEEK_V3,
     "deepseek_v32": _INDEXED,
     "kimi_k2": _DEEPSEEK_V3,
-    "minimax_m2": replace(_GROUPED, experts=True, qk_norm="per_layer"),
+    "minimax_m2": replace(_GROUPED, experts=True, qk_norm="per_layer", own_words=_MIXTRAL.own_words),
     "gpt_oss": replace(_GROUPED, experts=True, sinks=True, expert_biases=True).assuming(
         head_dim=64, attention_bias=True, use_routing_bias=True, sliding_window=128, sliding_window_pattern=2
     ),
-    "nemotron_h": Family(_NEMOTRON_TYPES, single_branch=True, recurrent="mamba", gated=False).assuming(
-        use_routing_bias=True
-    ),
+    "nemotron_h": Family(
+        _NEMOTRON_TYPES, single_branch=True, recurrent="mamba", gated=False, own_words=("mixer",)
+    ).assuming(use_routing_bias=True),
     "granite": _LLAMA,
-    "granitemoe": replace(_LLAMA, experts=True),
+    "granitemoe": replace(_LLAMA, experts=True, own_words=("block_sparse_moe",)),
     "olmo2": _OLMO,
     "olmo3": _OLMO.assuming(sliding_window=4096, sliding_window_pattern=4),
     "olmoe": replace(_OLMO, experts=True),

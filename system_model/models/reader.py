@@ -39,6 +39,8 @@ class Family:
     sinks: bool = False
     expert_biases: bool = False
     shared_gate: bool = False
+    own_words: tuple[str, ...] = ()
+    """The unusual words in its modules' names; see `quantisation/spellings.py`."""
     defaults: Mapping[str, Any] = field(default_factory=dict)
     """What the transformers library takes for a key that is left out."""
 

@@ -80,6 +80,11 @@ def find_layout(titles: Sequence[str], where: str, delimiter: str | None) -> Lay
     (arrival,), (inputs,), (outputs,), prefix = found.values()
     names = _plain(arrival), _plain(inputs)
     unit = next(match["unit"] for spelling in _SPELLINGS["arrival"] if (match := re.fullmatch(spelling, names[0])))
+    # A last s is the unit in arrival_s, and a plural in timestamps.
+    if re.search("_s(_utc)?$", column_name(arrival)):
+        unit = "s"
+    elif unit == "s":
+        unit, names = None, (names[0].removesuffix("s"), names[1])
     may_be_ms = names == ("timestamp", "inputlength")
     is_bailian = may_be_ms and any(_plain(title) in ("chatid", "parentchatid") for title in titles)
     is_mooncake = (may_be_ms and delimiter is None) or (prefix and names[0] == "timestamp")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from bit2rack import InputError, estimate, predict, system
+from bit2rack import InputError, estimate, predict, serve_trace, sweep, system
 
 GIB = 2**30 / 1e9
 SMALL = {"model": "llama-3.1-8b", "system": "h100", "dtype": "bf16", "tp": 1, "concurrency": 1}
@@ -47,6 +47,18 @@ def test_a_system_file_that_changes_the_memory_drops_its_parents_real_size(syste
     assert estimate(**options).usable_memory_gb_per_gpu == pytest.approx(40)
 
 
+def test_a_refusal_names_the_share_only_where_it_matters():
+    with pytest.raises(InputError, match=r"memory_utilization = 0\.01"):
+        sweep(model="llama-3.1-8b", system="h100", memory_utilization=0.01)
+    with pytest.raises(InputError, match=r"a narrower dtype$"):
+        estimate(**SMALL | {"model": "llama-3.1-70b"})
+
+
+def test_swapping_to_a_host_without_room_is_named():
+    served = serve_trace("poisson:requests=2", model="llama-3.1-8b", system="h100", gpus=1, preemption="swap")
+    assert any("give host_kv_gb" in note for note in served.notes)
+
+
 def test_b300_has_figures_of_its_own():
     b300, gb300 = (system(name).figures for name in ("b300", "gb300-nvl72"))
     for figure in ("device_memory_gb", "memory_tb_per_s", "power_w"):
@@ -59,6 +71,7 @@ def test_a_table_takes_the_share_or_says_that_it_has_no_effect(tmp_path):
     kernels.write_text("gpu,dtype,m,n,k\nh100,bf16,8,64,64\n")
     roomy, tight = (predict(runs, memory_utilization=share).errors["ttft_ms"].median for share in (0.9, 0.3))
     assert tight > 2 * roomy
+    assert any("not one request fits" in note for note in predict(runs, memory_utilization=0.05).notes)
     assert "memory_utilization has no effect on a table of gemm." in predict(kernels, memory_utilization=0.3).notes
 
 

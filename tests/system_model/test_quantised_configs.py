@@ -53,14 +53,37 @@ def quantised(config_file):
         (mixed(self_attn="FP8", mlp="NVFP4"), 1, 9 / 16),
         (mixed(mlp="W4A16_AWQ"), 2, 33 / 64),
         ({"quant_method": "modelopt", "quant_algo": "NVFP4", "ignore": ["*self_attn*"]}, 2, 9 / 16),
+        (compressed((["Linear"], FP8, FP8), ignore=["lm_head", "re:.*mixer.*", "re:.*gate$"]), 1, 1),
+        (compressed((["re:.*qkv_proj", "re:.*o_proj"], FP8, FP8)), 1, 2),
+        ({"quant_method": "fp8", "modules_to_not_convert": [r"model\.layers\.\d+\.self_attn"]}, 2, 1),
+        ({"quant_method": "fp8", "modules_to_not_convert": [".*mlp"]}, 1, 2),
+        ({"quant_method": "fp8", "modules_to_not_convert": ["model.layers.0."]}, 1.5, 1.5),
+        ({"quant_method": "auto-round", "bits": 4, "group_size": 16, "data_type": "nv_fp"}, 9 / 16, 9 / 16),
+        ({"quant_method": "modelopt", "quant_algo": None}, 2, 2),
         ({"quant_method": "gptq", "bits": 8, "group_size": -1}, 1, 1),
         ({"quant_method": "awq", "bits": 4, "group_size": 64}, 17 / 32, 17 / 32),
     ],
 )
 def test_each_matrix_has_the_bytes_of_its_own_format(quantised, table, attention_bytes, mlp_bytes):
-    result = estimate(model=quantised(table), dtype="bf16" if attention_bytes == mlp_bytes == 2 else None, **LOAD)
+    result = estimate(model=quantised(table), **LOAD)
     expected = ATTENTION * attention_bytes + MLP * mlp_bytes + OTHER_BYTES
     assert result.memory_gb["weights"] * 1e9 == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("entry", ["re:.*gate", "re:.*gate.*"])
+def test_a_pattern_meets_only_the_names_of_the_models_own_family(quantised, entry):
+    """Mixtral's experts are w1, w2 and w3, so only its router is a gate."""
+    table = compressed((["Linear"], FP8, FP8), ignore=[entry])
+    mixtral = load_model(quantised(table, **EXPERTS | {"model_type": "mixtral"}))
+    assert ([each.name for each in mixtral.stored_params(routed=True)], mixtral.notes) == (["fp8"], ())
+
+
+def test_a_config_fills_the_gaps_of_its_sidecar_and_may_quantise_the_head(quantised):
+    assert load_model(quantised({"quant_method": "gptq", "bits": 4, "lm_head": True})).stored_head.name == "int4_wo"
+    path = quantised({"quant_method": "modelopt", "quant_algo": "FP8", "ignore": ["*mlp*"]})
+    path.with_name("hf_quant_config.json").write_text(json.dumps({"quantization": {"quant_algo": "NVFP4"}}))
+    stored = load_model(path).stored_params(routed=False)
+    assert {each.name: count for each, count in stored.items()} == {"nvfp4": ATTENTION, "bf16": MLP}
 
 
 def test_the_activations_decide_the_format_that_is_multiplied(quantised):
@@ -145,6 +168,8 @@ def test_a_models_notes_reach_the_report(quantised, tmp_path):
     ("table", "note"),
     [
         (compressed((["re:.*visual.*"], FP8, FP8)), "decided the format of no matrix"),
+        (compressed((["Linear"], FP8, FP8), ignore=["re:.*self_atn.*"]), "exclusion 're:.*self_atn.*' decided"),
+        ({"quant_method": "gptq", "bits": 4, "checkpoint_format": "marlin_24"}, "sparsity"),
         (compressed((["re:.*q_proj"], FP8, FP8)), "mixes formats within 2 matrices"),
         (compressed((["Linear"], FP8, FP8), sparsity_config={"format": "sparse-24-bitmask"}), "sparsity"),
         ({"quant_algo": "FP8", "kv_cache_quant_algo": "NVFP4"}, "KV cache, in 'nvfp4'"),

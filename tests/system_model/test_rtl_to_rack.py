@@ -1,5 +1,7 @@
 """What the benches measure reaches the rack's figures."""
 
+import json
+
 import pytest
 
 from bit2rack.common.blocks_file import shipped_blocks
@@ -125,3 +127,21 @@ def test_a_warning_about_a_system_file_reaches_a_refusal_and_a_prefill_pool(syst
     fast = system_file('extends = "vr-nvl72"\n[gpu]\nclock_ghz = 2384\n[rack]\nhost_gb_per_s = 64')
     served = cli("serve-trace", "poisson:requests=2", "--model", "llama-3.1-8b", "--prefill-system", fast).out
     assert "2.384" in served and "host_gb_per_s has no effect" in served
+
+
+def test_a_slower_exp_unit_counts_beside_an_unchanged_softmax(changed_block):
+    alone = changed_block("exp_unit", latency_cycles=48)
+    whole = alone.model_copy(update={"blocks": shipped_blocks("rubin").blocks | alone.blocks})
+    assert estimate(blocks=whole).tpot_ms == estimate(blocks=alone).tpot_ms > estimate().tpot_ms
+
+
+def test_the_old_way_needs_its_durations(cli, tmp_path):
+    parameters = shipped_blocks("rubin").blocks["counted_write"].parameters | {"counted": False}
+    entry = shipped_blocks("rubin").blocks["counted_write"].model_dump() | {"parameters": parameters, "cycles": {}}
+    (tmp_path / "blocks.json").write_text(json.dumps({"version": 1, "blocks": {"counted_write": entry}}))
+    cli("estimate", "--blocks", tmp_path / "blocks.json").assert_refused("cycles lack handshake_extra")
+
+
+def test_a_memory_rate_that_the_dies_cannot_reach_is_named(system_file):
+    notes = estimate(system=system_file('extends = "b200"\n[gpu]\nmemory_tb_per_s = 40')).notes
+    assert any("die_link_tb_per_s" in note and "of its memory's 40 TB/s" in note for note in notes)

@@ -112,10 +112,17 @@ def test_a_sweep_leaves_out_loads_that_only_lengthen_a_queue():
             assert fewer.tokens_per_s_per_gpu < 0.999 * full.tokens_per_s_per_gpu
 
 
+def test_one_pool_takes_no_more_users_than_raise_its_throughput():
+    best = sweep(model="llama-3.1-8b", system="h100", osl=1, gpus=1).best
+    fewer = estimate(model="llama-3.1-8b", system="h100", osl=1, tp=1, concurrency=best.concurrency // 2)
+    assert best.tokens_per_s_per_gpu > 1.005 * fewer.tokens_per_s_per_gpu
+
+
 def test_one_output_token_has_no_tpot(cli):
     options = ("--model", "llama-3.1-8b", "--osl", 1)
     one = cli("estimate", *options, "--json").json
     assert (one["tpot_ms"], one["tokens_per_s_per_user"]) == (None, None)
+    assert cli("estimate", *options, "--prefill-tp", 1, "--json").json["pools"]["balanced_prefill_workers"] is None
     assert sum(one["breakdown"].values()) == pytest.approx(one["ttft_ms"])
     assert {each["tpot_ratio"] for each in cli("ablate", *options, "--json").json["mechanisms"]} == {None}
     swept = cli("sweep", *options, "--gpus", 2, "--max-tpot-ms", 1e-6, "--json").json

@@ -4,6 +4,7 @@ import pytest
 
 from bit2rack import InputError
 from bit2rack.system_model.workloads import traces
+from bit2rack.system_model.workloads.trace_layouts import find_layout
 from bit2rack.system_model.workloads.traces import read_trace
 
 AZURE = "TIMESTAMP,ContextTokens,GeneratedTokens\n"
@@ -175,3 +176,11 @@ def test_published_traces(shared, name):
     ids = [each for row in expected for each in row[3]]
     assert len(set(zip(names, ids, strict=True))) == len(set(names)) == len(set(ids))
     assert [session.arrival_s for session in sessions] == pytest.approx([row[0] - expected[0][0] for row in expected])
+
+
+@pytest.mark.parametrize(
+    ("title", "unit"),
+    [("arrival_s", "s"), ("Arrival (s)", "s"), ("time_s", "s"), ("arrivals", None), ("timestamps", None)],
+)
+def test_a_last_s_is_a_unit_only_where_it_stands_apart(title, unit):
+    assert find_layout([title, "input_tokens", "output_tokens"], "trace", ",").named_unit == unit

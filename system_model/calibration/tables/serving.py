@@ -28,6 +28,7 @@ from .kind import Context, Count, CountOrZero, Predictor, Row, TableKind
 
 Degree = Annotated[int, Field(ge=1, le=1024)]
 
+_AS_IF_IT_FITTED = "Those rows are priced as if all their requests did."
 _TUNED_CACHE = "Rows with no kv_dtype are taken to cache in FP8, as benchmarks do; the engine's own default is BF16."
 
 
@@ -127,8 +128,12 @@ class _Workers:
                 raise InputError(f"moe_tp x moe_ep = {moe_tp} x {ep} must equal tp x attn_dp = {tp} x {attn_dp}")
             self._built[key] = worker = build_worker(model, device, precision, ParallelDegrees(tp, pp, attn_dp, ep))
             self._context.note(model, *precision_notes(model, device, precision), worker.cut_scale_blocks)
-        self._context.saw_context(self._built[key].model, row.context)
-        return self._built[key]
+        worker = self._built[key]
+        self._context.saw_context(worker.model, row.context)
+        if worker.room(row.context) < 1:
+            where = f"{worker.layout} of {worker.device.name} in {worker.precision.weights.name}"
+            self._context.note(worker.model, f"Warning: not one request fits in memory on {where}. {_AS_IF_IT_FITTED}")
+        return worker
 
 
 class _EngineKind(TableKind[EngineRowT]):

@@ -26,7 +26,7 @@ class Patterns:
 
     def __init__(self, entries: Iterable[str], source: object, *, globs: bool) -> None:
         self.entries = list(entries)
-        names = {_ROOT.sub("", entry): entry for entry in self.entries if not entry.startswith(_REGEX)}
+        names = {_ROOT.sub("", entry).strip("."): entry for entry in self.entries if not entry.startswith(_REGEX)}
         # Most names begin at a layer, and a lookup is quicker than thousands of expressions.
         self._names = {name: entry for name, entry in names.items() if not globs or _is_whole_path(name)}
         self._globs = [(_glob(name), entry) for name, entry in names.items() if name not in self._names]

@@ -1,5 +1,6 @@
 """Reading a `quantization_config` or an `hf_quant_config.json` into rules: which modules have which dtype."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -8,8 +9,8 @@ from pydantic import AliasChoices, Field
 
 from ....common.schema import validate
 from ..config import ConfigKeys
-from ..dtypes import BF16, DTYPES, FP8, Dtype
-from .encodings import integers, matmul_dtype
+from ..dtypes import BF16, DTYPES, FP8, Dtype, ScaleBlock
+from .encodings import Encoding, floats, integers, matmul_dtype
 from .formats import (
     USUAL_GROUP_SIZE,
     Bits,
@@ -26,15 +27,19 @@ from .patterns import Patterns
 SIDECAR = "hf_quant_config.json"
 EVERY_LAYER, ROUTED_EXPERTS = "re:.*layers", r"re:.*\.experts\."
 """The targets of a method that lists none."""
+HEAD = "lm_head"
 
+# A plain name has dots too, and a wildcard has stars.
+_EXPRESSION = re.compile(r"^(?!re:|\*)(\.\*|.*[\\(\[|^$+])")
 _MIXED = "mixed_precision"
-# A table that names only its tool, and a KV cache's scheme, leaves the weights unquantised.
+# A table that names only its tool, and a KV cache's scheme or a null algorithm, leaves the weights unquantised.
 _TOOLS = ("", "modelopt", "compressed-tensors")
 _UNMODELLED_KEYS = {
     "sparsity_config": "The checkpoint's sparsity is not modelled, so its weights are priced as dense.",
     "transform_config": "The checkpoint's rotations are not modelled, and cost nothing here.",
     "dynamic": "The checkpoint's settings for single modules (dynamic) are ignored.",
     "extra_config": "The checkpoint's settings for single modules (extra_config) are ignored.",
+    "block_name_to_quantize": "The checkpoint's block_name_to_quantize is ignored, so every layer is quantised.",
     "modules_in_block_to_quantize": "The checkpoint's modules_in_block_to_quantize is ignored.",
 }
 
@@ -52,6 +57,10 @@ class _Keys(ConfigKeys):
     moe_quant_algo: str | None = None
     bits: Bits | None = Field(default=None, validation_alias=AliasChoices("bits", "w_bit"))
     group_size: GroupSize | None = Field(default=None, validation_alias=AliasChoices("group_size", "q_group_size"))
+    data_type: str | None = None
+    act_bits: Bits | None = None
+    lm_head: bool | None = None
+    checkpoint_format: str | None = None
     weight_block_size: BlockShape | None = None
     config_groups: dict[str, Group | list[str]] | None = None
     quantized_layers: dict[str, _Algorithm] | None = None
@@ -69,7 +78,12 @@ class _Keys(ConfigKeys):
 
     @property
     def excluded(self) -> list[str]:
-        lists = (self.ignore, self.exclude, self.exclude_modules, self.ignored_layers, self.modules_to_not_convert)
+        # transformers also reads each of its entries as a regular expression, up to a module's end.
+        skipped = [
+            rf"re:(?:{each})(?:(?<=\.)|\.|$)" if _EXPRESSION.match(each) else each
+            for each in self.modules_to_not_convert or ()
+        ]
+        lists = (self.ignore, self.exclude, self.exclude_modules, self.ignored_layers, skipped)
         return [entry for entries in lists for entry in entries or () if entry]
 
 
@@ -110,11 +124,13 @@ def read_scheme(config: Mapping[str, Any] | None, sidecar: Mapping[str, Any] | N
     notes += [note for key, note in _UNMODELLED_KEYS.items() if (config or {}).get(key)]
     if any(isinstance(group, Group) and group.output_activations for group in (keys.config_groups or {}).values()):
         notes.append("The checkpoint's output_activations are not modelled, so every matmul writes BF16.")
+    if keys.checkpoint_format == "marlin_24":
+        notes.append(_UNMODELLED_KEYS["sparsity_config"])
     globs = keys.algorithm not in ("compressed-tensors", "compressed_tensors")
     return Scheme(
         rules=rules,
         targets=Patterns(rules, source, globs=globs),
-        excluded=Patterns(keys.excluded, source, globs=globs),
+        excluded=Patterns(keys.excluded or read[-1].excluded, source, globs=globs),
         kv=kv,
         engine_picks_inputs=keys.quant_algo is None and keys.algorithm == "mxfp4",
         notes=(*notes, *kv_notes),
@@ -137,7 +153,13 @@ def _rules(keys: _Keys, base: _Keys) -> Iterator[Rule]:
         # With no list of layers, engines read this as DeepSeek's FP8 with 4-bit routed experts.
         yield Rule(ROUTED_EXPERTS, algorithm_dtype(experts or "w4afp8", keys.group_size), experts or algorithm)
         yield Rule(EVERY_LAYER, _only_dtype(base) if base.weight_block_size else block_fp8(), algorithm)
-    elif algorithm not in _TOOLS or not (keys.kv_cache_quant_algo or keys.kv_cache_scheme):
+    elif algorithm not in _TOOLS or not keys.model_fields_set & {
+        "quant_algo",
+        "kv_cache_quant_algo",
+        "kv_cache_scheme",
+    }:
+        if keys.lm_head:
+            yield Rule(HEAD, _only_dtype(keys), algorithm)
         if experts:
             yield Rule(ROUTED_EXPERTS, algorithm_dtype(experts, keys.group_size), experts)
         yield Rule(EVERY_LAYER, _only_dtype(keys), algorithm or "unnamed")
@@ -148,7 +170,12 @@ def _only_dtype(keys: _Keys) -> Dtype | None:
     if keys.algorithm == "fp8" and keys.weight_block_size:
         return DTYPES["mxfp8"] if keys.weight_block_size == (1, 32) else block_fp8(keys.weight_block_size)
     if keys.algorithm in ("awq", "gptq", "auto-round") and keys.bits:
-        return matmul_dtype(integers(keys.bits, keys.group_size or USUAL_GROUP_SIZE))
+        size, is_float = keys.group_size or USUAL_GROUP_SIZE, "fp" in (keys.data_type or "")
+
+        def encoding(bits: int) -> Encoding:
+            return floats(bits, ScaleBlock(size) if size > 0 else None) if is_float else integers(bits, size)
+
+        return matmul_dtype(encoding(keys.bits), encoding(keys.act_bits) if keys.act_bits else None)
     if keys.algorithm == "mxfp4" and keys.quant_algo is None:
         return DTYPES["w4a16_mxfp4"]
     return algorithm_dtype(keys.algorithm, keys.group_size)

@@ -2,26 +2,30 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from ..dtypes import BF16, Dtype
 from ..model import Layer, Model
 from ..sublayer import Sublayer
-from .scheme import EVERY_LAYER, ROUTED_EXPERTS, Scheme
+from .scheme import EVERY_LAYER, HEAD, ROUTED_EXPERTS, Scheme
+from .spellings import foreign_words
 
-_HEAD = "lm_head"
 _NUMBER = re.compile(r"\d+")
+# Checkpoints rightly exclude these, which stay BF16 or are not counted at all.
+_NEVER_QUANTISED = re.compile(
+    r"norm|gate(?!_proj|_up)|router|embed|head|bias|conv1d|vis|audio|modal|projector|mtp|eh_proj|index|in_proj_[ab]"
+)
 
 
-def with_stored_dtypes(model: Model, scheme: Scheme) -> Model:
-    finder, depth = _Finder(scheme), len(model.layers)
+def with_stored_dtypes(model: Model, scheme: Scheme, own_words: Collection[str]) -> Model:
+    finder, depth = _Finder(scheme, own_words), len(model.layers)
     layers = tuple(finder.layer(layer, [f"layers.{index}"]) for index, layer in enumerate(model.layers))
     drafts = tuple(
         finder.layer(layer, [f"layers.{depth + index}", f"mtp.layers.{index}"])
         for index, layer in enumerate(model.draft_layers)
     )
-    head = BF16 if model.tied_embeddings else finder.dtype([_HEAD]) or BF16
+    head = BF16 if model.tied_embeddings else finder.dtype([HEAD]) or BF16
     notes = (*scheme.notes, *finder.notes(), *model.notes)
     model = replace(model, checkpoint_kv=scheme.kv, engine_picks_inputs=scheme.engine_picks_inputs, notes=notes)
     marked = replace(model, layers=layers, draft_layers=drafts, stored_head=head)
@@ -40,20 +44,21 @@ def main_dtype(params: Counter[Dtype | None]) -> Dtype | None:
 class _Finder:
     """Looks modules up, and remembers what it could not honour."""
 
-    def __init__(self, scheme: Scheme) -> None:
+    def __init__(self, scheme: Scheme, own_words: Collection[str]) -> None:
         self._scheme = scheme
-        self._used_targets = {EVERY_LAYER, ROUTED_EXPERTS}
+        self._used = {EVERY_LAYER, ROUTED_EXPERTS, HEAD}
         self._disagreeing: list[str] = []
         # A list that treats some experts differently names them, so its first and last are looked up.
         entries = (*scheme.rules, *scheme.excluded.entries)
+        self._foreign = foreign_words(own_words, entries)
         named = [int(n) for entry in entries for n in re.findall(r"experts\W+(\d{1,9})", entry)]
         self._experts = {min(named), max(named)} if named else set()
 
     def dtype(self, spellings: Sequence[str]) -> Dtype | None:
-        if (target := self._scheme.targets.find(spellings)) is None:
-            return BF16
-        self._used_targets.add(_NUMBER.sub("", target))
-        return BF16 if self._scheme.excluded.find(spellings) else self._scheme.rules[target].dtype
+        spellings = [each for each in spellings if self._foreign.isdisjoint(each.split("."))] or spellings
+        target, exclusion = self._scheme.targets.find(spellings), self._scheme.excluded.find(spellings)
+        self._used.update(_NUMBER.sub("", entry) for entry in (target, exclusion) if entry)
+        return BF16 if target is None or exclusion else self._scheme.rules[target].dtype
 
     def layer(self, layer: Layer, names: list[str]) -> Layer:
         return tuple(self._sublayer(sublayer, names) for sublayer in layer)
@@ -74,7 +79,9 @@ class _Finder:
                 f"The checkpoint mixes formats within {len(self._disagreeing):,} matrices that engines fuse. "
                 f"Each takes the format of its first part, such as {self._disagreeing[0]}."
             )
-        if unused := [target for target in self._scheme.rules if _NUMBER.sub("", target) not in self._used_targets]:
-            others = f" and {len(unused) - 1:,} more" if len(unused) > 1 else ""
-            notes.append(f"The checkpoint's target {unused[0]!r:.80}{others} decided the format of no matrix here.")
+        exclusions = [entry for entry in self._scheme.excluded.entries if not _NEVER_QUANTISED.search(entry)]
+        for kind, entries in (("target", self._scheme.rules), ("exclusion", exclusions)):
+            if unused := [entry for entry in entries if _NUMBER.sub("", entry) not in self._used]:
+                others = f" and {len(unused) - 1:,} more" if len(unused) > 1 else ""
+                notes.append(f"The checkpoint's {kind} {unused[0]!r:.80}{others} decided the format of no matrix here.")
         return notes
