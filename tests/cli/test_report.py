@@ -181,7 +181,7 @@ def test_the_command_on_hopper_says_what_does_not_apply(cli, tmp_path):
     options = [word for name, value in SMALL.items() for word in (f"--{name}", value)]
     path = tmp_path / "new" / "r.html"
     outcome = cli("report", *options, "--system", "h100", "--trace", FEW_REQUESTS, "-o", path, "--json")
-    assert (outcome.status, outcome.json) == (0, {"path": str(path)})
+    assert (outcome.status, outcome.json) == (0, {"path": str(path), "unused": []})
     page, swept = Page(path.read_text()), bit2rack.sweep(**SMALL, system="h100")
     for phrase in ("is no Rubin", "Verification was not run", "h100, fp8", "vr-nvl72, nvfp4", "not affiliated"):
         assert phrase in page.text
@@ -275,7 +275,7 @@ def test_models_are_found_beside_the_tables(tmp_path):
         (["--models", "."], "needs measured"),
         (["--verification", "verify.json"], "runs"),
         (["--trace", "nowhere.csv", "--model", "llama-3.1-8b"], "nowhere.csv"),
-        (["--trace", "report.html"], "is an input"),
+        (["--trace", "report.html"], "this command's input"),
     ],
 )
 def test_bad_input_is_refused_and_leaves_the_old_page(cli, tmp_path, monkeypatch, arguments, cause):

@@ -6,7 +6,7 @@ from bit2rack import InputError, estimate, system
 from bit2rack.common.blocks_file import BlocksFile, shipped_blocks
 from bit2rack.system_model.constants.calibration_file import load_calibration
 from bit2rack.system_model.costs.device import Device
-from bit2rack.system_model.costs.settings import KernelSettings
+from bit2rack.system_model.costs.settings import DeviceSettings
 from bit2rack.system_model.hardware.catalog import load_system
 from bit2rack.system_model.hardware.given_figures import replacement_notes, unused_figures
 from bit2rack.system_model.models.dtypes import KV_DTYPES
@@ -36,7 +36,7 @@ def every_edit(preset):
 def all_that_the_costs_see(hardware, blocks):
     sparse = hardware.parts.gpu.preset == "rubin"
     seen = []
-    for settings in (KernelSettings(), KernelSettings(sparse_attention=sparse)):
+    for settings in (DeviceSettings(), DeviceSettings(sparse_attention=sparse)):
         device = Device(hardware, blocks, load_calibration(None), settings)
         movement, path = device.movement, device.attention_path
         seen += [value for value in vars(device).values() if isinstance(value, float | tuple | dict)]

@@ -75,10 +75,11 @@ def test_a_table_takes_the_share_or_says_that_it_has_no_effect(tmp_path):
     assert "memory_utilization has no effect on a table of gemm." in predict(kernels, memory_utilization=0.3).notes
 
 
-def test_a_row_that_names_no_kv_dtype_is_told_which_it_got(tmp_path):
+def test_a_row_that_names_no_kv_dtype_gets_fp8_only_if_bf16_overflows(tmp_path):
     table, output = tmp_path / "runs.csv", tmp_path / "out.csv"
-    rows = "".join(f"h100,vllm,llama-3.1-8b,fp8,{kv},1,4000,{osl},16\n" for kv, osl in (("", 9), ("fp8", 9), ("", 1)))
+    cases = (("", 9, 16), ("bf16", 9, 16), ("", 9, 200), ("fp8", 9, 200), ("", 1, 16))
+    rows = "".join(f"h100,vllm,llama-3.1-8b,fp8,{kv},1,4000,{osl},{users}\n" for kv, osl, users in cases)
     table.write_text(f"gpu,engine,model,gemm_dtype,kv_dtype,tp,isl,osl,concurrency\n{rows}")
     assert any("taken to cache in FP8" in note for note in predict(table, output=output).notes)
-    blank, named, one_token = (line.split(",")[-1] for line in output.read_text().splitlines()[1:])
-    assert (float(blank), one_token) == (float(named), "")
+    light, bf16, heavy, fp8, one_token = (line.split(",")[-1] for line in output.read_text().splitlines()[1:])
+    assert (float(light), float(heavy), one_token) == (float(bf16), float(fp8), "")

@@ -300,7 +300,7 @@ def test_the_command(cli):
         ("poisson --tp 4 --power-cap-w 100", "idle"),
         ("poisson --kv-link pcie", "two pools"),
         ("absent.csv --timeline /dev/null/a.json", "is not a directory"),
-        ("poisson -o a.csv --power-csv a.csv", "file of their own"),
+        ("poisson -o a.csv --power-csv a.csv", "file of its own"),
     ],
 )
 def test_bad_input(cli, arguments, cause):

@@ -29,7 +29,7 @@ from .kind import Context, Count, CountOrZero, Predictor, Row, TableKind
 Degree = Annotated[int, Field(ge=1, le=1024)]
 
 _AS_IF_IT_FITTED = "Those rows are priced as if all their requests did."
-_TUNED_CACHE = "Rows with no kv_dtype are taken to cache in FP8, as benchmarks do; the engine's own default is BF16."
+_TUNED_CACHE = "Rows with no kv_dtype are taken to cache in FP8 where their load overflows the engine's default, BF16."
 
 
 class EngineRow(Row):
@@ -100,6 +100,7 @@ class PassRow(EngineRow):
 
 
 EngineRowT = TypeVar("EngineRowT", bound=EngineRow)
+LoopRowT = TypeVar("LoopRowT", bound=LoopRow)
 
 
 class _Workers:
@@ -109,17 +110,30 @@ class _Workers:
         self._context = context
         self._built: dict[Hashable, Worker] = {}
 
+    def with_likely_cache(self, row: LoopRowT, pool: str, users: float) -> LoopRowT:
+        """Benchmarks are tuned, so a quantised model whose `users` overflow a BF16 cache had an FP8 one."""
+        if row.kv_dtype is None and (worker := self._build(row, pool)).precision.kv == BF16:
+            room = worker.room(int(row.context * (1 - row.length_spread / 2))) * worker.layout.attn_dp
+            if room < users and worker.precision.weights.mode != BF16.mode:
+                self._context.note(worker.model, _TUNED_CACHE)
+                return row.model_copy(update={"kv_dtype": FP8.name})
+        return row
+
     def of(self, row: EngineRow, pool: str = "") -> Worker:
+        worker = self._build(row, pool)
+        self._context.saw_context(worker.model, row.context)
+        if worker.room(row.context) < 1:
+            where = f"{worker.layout} of {worker.device.name} in {worker.precision.weights.name}"
+            self._context.note(worker.model, f"Warning: not one request fits in memory on {where}. {_AS_IF_IT_FITTED}")
+        return worker
+
+    def _build(self, row: EngineRow, pool: str) -> Worker:
         degrees = [getattr(row, pool + name, 1) for name in ("tp", "pp", "attn_dp", "moe_tp", "moe_ep")]
         key = (row.gpu, row.engine, row.model, row.gemm_dtype, row.moe_dtype, row.kv_dtype, *degrees)
         if key not in self._built:
             tp, pp, attn_dp, moe_tp, ep = degrees
             model, device = self._context.model(row.model), self._context.device(row.gpu, engine=row.engine)
             precision = choose_precision(model, device, row.gemm_dtype, row.moe_dtype, row.kv_dtype)
-            if row.kv_dtype is None and precision.weights.mode != BF16.mode and precision.kv == BF16:
-                # Benchmarks are tuned, and with an engine's own default many of these runs could not have fitted.
-                precision = choose_precision(model, device, row.gemm_dtype, row.moe_dtype, FP8.name)
-                self._context.note(model, _TUNED_CACHE)
             if not model.has_experts:
                 ep = 1
             elif moe_tp and not ep:
@@ -128,12 +142,7 @@ class _Workers:
                 raise InputError(f"moe_tp x moe_ep = {moe_tp} x {ep} must equal tp x attn_dp = {tp} x {attn_dp}")
             self._built[key] = worker = build_worker(model, device, precision, ParallelDegrees(tp, pp, attn_dp, ep))
             self._context.note(model, *precision_notes(model, device, precision), worker.cut_scale_blocks)
-        worker = self._built[key]
-        self._context.saw_context(worker.model, row.context)
-        if worker.room(row.context) < 1:
-            where = f"{worker.layout} of {worker.device.name} in {worker.precision.weights.name}"
-            self._context.note(worker.model, f"Warning: not one request fits in memory on {where}. {_AS_IF_IT_FITTED}")
-        return worker
+        return self._built[key]
 
 
 class _EngineKind(TableKind[EngineRowT]):
@@ -173,6 +182,7 @@ class ServingAggregated(_EngineKind[AggregatedRow]):
     fills_memory = True
 
     def price(self, row: AggregatedRow, workers: _Workers) -> tuple[Any, ...]:
+        row = workers.with_likely_cache(row, "", row.concurrency)
         workload = Workload(row.isl, row.osl, row.concurrency)
         return price_loop(workers.of(row), workload, row.length_spread).loop
 
@@ -192,6 +202,7 @@ class ServingDisaggregated(_EngineKind[DisaggregatedRow]):
     fills_memory = True
 
     def price(self, row: DisaggregatedRow, workers: _Workers) -> tuple[Any, ...]:
+        row = workers.with_likely_cache(row, "decode_", row.concurrency / row.decode_workers)
         prefiller, decoder = workers.of(row, "prefill_"), workers.of(row, "decode_")
         users = ceil(row.concurrency / row.decode_workers)
         workload = Workload(row.isl, row.osl, min(users, (row.decode_batch or users) * row.decode_attn_dp))
