@@ -3,6 +3,7 @@
 import inspect
 import os
 from collections.abc import Callable, Iterable, Mapping
+from decimal import Decimal
 from functools import cache, wraps
 from itertools import chain, repeat
 from numbers import Real
@@ -60,6 +61,8 @@ def checked(function: Callable[Arguments, ResultT]) -> Callable[Arguments, Resul
     def fitted(parameter: inspect.Parameter | None, value: Any) -> Any:
         if parameter is None or value is parameter.default:
             return value
+        if value is None and inspect.isfunction(parameter.default):  # as in progress=None
+            return parameter.default
         try:
             return fitter(parameter.name)(value)
         except _Misfit:
@@ -148,7 +151,7 @@ def _each(fit_item: _Fit) -> _Fit:
 
 
 def _scalar(value: Any) -> Any:
-    return value.item() if getattr(value, "ndim", None) == 0 else value
+    return value.item() if hasattr(value, "ndim") and value.size == 1 else value
 
 
 def _switch(value: Any) -> bool:
@@ -159,7 +162,7 @@ def _switch(value: Any) -> bool:
 
 
 def _number(value: Any) -> Any:
-    value = _scalar(value)
+    value = float(value) if isinstance(value, Decimal) else _scalar(value)
     if isinstance(value, bool) or not isinstance(value, Real) or value != value:
         raise _Misfit
     return value

@@ -1,6 +1,7 @@
 """Decoding and rounding for every format. A code is a bit pattern held in an unsigned integer."""
 
 from dataclasses import dataclass
+from decimal import Decimal
 from numbers import Real
 from typing import Annotated, Literal
 
@@ -23,7 +24,7 @@ def holds_numbers(value: ArrayLike) -> bool:
     except (ValueError, TypeError):
         return False
     if array.dtype == object:
-        return all(isinstance(each, Real) for each in array.flat)
+        return all(isinstance(each, Real | Decimal) for each in array.flat)
     return np.can_cast(array.dtype, np.longdouble)
 
 

@@ -49,14 +49,14 @@ class Quantised:
 @checked
 def pack_nibbles(codes: Numbers) -> Codes:
     """Two FP4 codes a byte, the even element in the low nibble. An odd row ends in a zero."""
-    codes = checked_codes("an FP4 tensor", codes, 4).astype(np.uint8)
+    codes = checked_codes("an FP4 tensor", np.atleast_1d(codes), 4).astype(np.uint8)
     codes = pad_last_axis(codes, codes.shape[-1] + codes.shape[-1] % 2)
     return codes[..., 0::2] | codes[..., 1::2] << 4
 
 
 @checked
 def unpack_nibbles(packed: Numbers) -> Codes:
-    packed = checked_codes("a packed FP4 tensor", packed, 8).astype(np.uint8, copy=False)
+    packed = checked_codes("a packed FP4 tensor", np.atleast_1d(packed), 8).astype(np.uint8, copy=False)
     return np.stack([packed & 0xF, packed >> 4], axis=-1).reshape(*packed.shape[:-1], 2 * packed.shape[-1])
 
 

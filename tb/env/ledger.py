@@ -46,7 +46,7 @@ ALL_TESTS = "*"
 def matching_tests(globs: str) -> list[TestSpec]:
     """Each glob must match, or a misspelt one would drop its tests unseen."""
     names, chosen = [spec.name for spec in REGRESSION], set()
-    for glob in (each.strip() for each in globs.split(",")):
+    for glob in [each.strip() for each in globs.split(",") if each.strip()] or [""]:
         if not (matches := [name for name in names if fnmatchcase(name, glob)]):
             raise InputError(f"no test matches {glob!r}; {suggestion(glob, names)}")
         chosen.update(matches)

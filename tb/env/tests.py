@@ -72,7 +72,10 @@ class FloodTest(RandomTest):
 class LongRunTest(StreamTest):
     def stimulus(self) -> Stimulus:
         draw = partial(self.bench.random, self.rng)
-        return lengthened(draw, self.context.request.transactions, RUN_BEATS, RUN_RESULTS)
+        request = self.context.request
+        # A stimulus counts the results of all outputs together, and each of them needs thousands.
+        outputs = sum(not port.is_input for port in request.streams.values())
+        return lengthened(draw, request.transactions, RUN_BEATS, RUN_RESULTS if outputs == 1 else outputs * RUN_BEATS)
 
 
 class StallTest(StreamTest):

@@ -15,6 +15,8 @@ from .tools import find_tool
 from .verilog import Verilog
 
 SIMULATORS = ("icarus", "verilator")
+# Warnings stop no build, but Verilator counts a design's own $error and $fatal during elaboration among them.
+VERILATOR_LENIENCE = ("-Wno-fatal", "-Wno-lint", "-Wno-style", "--no-timing", "-Werror-USERERROR", "-Werror-USERFATAL")
 WAVES_FILE = "dump.vcd"
 LINE_COUNTS_FILE = "coverage.dat"
 _LARGEST_SEED = 2**31 - 2  # Verilator's seeds start at 1
@@ -81,7 +83,7 @@ def build_verilator(design: Verilog, extra_files: Mapping[str, str], flags: Sequ
     what = f"compiling {design.top} with Verilator"
     common_flags = ["--cc", "--exe", "--prefix", "Vtop", "-o", "sim", "--Mdir", "obj", "--top-module", design.top]
     common_flags += ["--timescale", "1ns/1ps", "--x-assign", "unique", "--x-initial", "unique", "--assert"]
-    common_flags += ["-Wno-fatal", "-Wno-lint", "-Wno-style", "--no-timing", "--output-split-cfuncs", "500"]
+    common_flags += [*VERILATOR_LENIENCE, "--output-split-cfuncs", "500"]
 
     def build(folder: Path) -> None:
         # make cannot cope with a space in a path, so it works in a temporary folder and sees cocotb by a link.

@@ -11,8 +11,8 @@ import numpy as np
 from ...common.errors import CheckFailed
 from .builds import build_verilator, random_start
 from .cocotb_run import run_cocotb
-from .heartbeat import LOG_FILE, run_watched
-from .log import first_error
+from .heartbeat import run_watched
+from .log import first_error, read_log
 from .payload import Beats, pack, require_zero_padding, unpack
 from .tools import find_tool
 from .verilog import Verilog
@@ -97,7 +97,7 @@ def _run_compiled(design: Verilog, traffic: Traffic, folder: Path, optimise: str
     """Return why the run failed, if it did."""
     command = [build_driver(design, optimise), traffic.idle, traffic.stall, traffic.seed, traffic.quiet_cycles]
     crash = run_watched([*command, *random_start(traffic.seed)], folder, find_tool("verilator").environment())
-    log = design.with_own_names((folder / LOG_FILE).read_text(errors="replace"))
+    log = read_log(folder, design, crash)
     if logged := first_error(log):
         return logged.text
     return crash and "; ".join([crash, *log.splitlines()[-1:]])

@@ -18,8 +18,8 @@ from cocotb_tools import config as cocotb_config
 
 from ...common.errors import ToolError
 from .builds import cocotb_command
-from .heartbeat import LOG_FILE, TIMEOUT_S, run_watched
-from .log import first_error
+from .heartbeat import TIMEOUT_S, run_watched
+from .log import first_error, read_log
 from .tools import find_tool
 from .verilog import Verilog
 
@@ -69,8 +69,7 @@ def run_cocotb(
 
 
 def read_outcome(folder: Path, design: Verilog, crash: str | None) -> CocotbOutcome:
-    log = design.with_own_names((folder / LOG_FILE).read_text(errors="replace"))
-    return CocotbOutcome(_read_results(folder / "results.xml"), crash, log)
+    return CocotbOutcome(_read_results(folder / "results.xml"), crash, read_log(folder, design, crash))
 
 
 def with_cocotb_libraries(environment: dict[str, str]) -> dict[str, str]:

@@ -1,23 +1,33 @@
 """What a simulator's log says: which test was running, and what the design itself reported."""
 
 import re
+from pathlib import Path
 from typing import NamedTuple
 
+from .heartbeat import LOG_FILE
+from .verilog import Verilog
+
+_MOST_BYTES_OF_A_FAULT = 16 << 20
 _TEST_START = re.compile(r"cocotb\.regression +running \S*?(\w+) \(\d+/\d+\)")
 _PLACE = r"(?P<place>[^\n]+?:\d+)"
+# A message goes on until a line of Verilator's own, or of cocotb's, which begins with the time.
+_MORE_LINES = r"(?:\n(?![%\n]|-Info| *[\d.-]+ns ).*)*"
 _REPORTED = "the design reported an error at {place}: {text}"
 _MESSAGES = [
     # Icarus prints $error, $fatal and a failed assertion alike, and ends each with the time.
     (rf"(?:ERROR|FATAL): {_PLACE}: (?P<text>(?s:.*?))\n +Time: ", _REPORTED),
     (rf"^{_PLACE}: (?P<text>\$finish|\$stop)\S* called at", "the design called {text} at {place}"),
     # The rest are Verilator's.
-    (rf"^(?:-|%Error:) {_PLACE}: Verilog (?P<text>\$finish|\$stop)", "the design called {text} at {place}"),
+    (rf"(?:-|%Error:) {_PLACE}: Verilog (?P<text>\$finish|\$stop)", "the design called {text} at {place}"),
     (
         r"%Error.*: (?P<text>[^:\n]*did not converge)",
         "the simulation stopped advancing: Verilator's {text}; look for a loop of zero delay",
     ),
-    (rf"%(?:Error|Fatal): {_PLACE}: (?:Assertion failed in [^\s:]+:?)?(?P<text>.*(?:\n(?![%\n ]).*)*)", _REPORTED),
-    (r"^(?P<text>.*(\b(ERROR|CRITICAL|FATAL)\b|%Error|%Fatal).*)$", "the simulation logged an error: {text}"),
+    (rf"%(?:Error|Fatal): {_PLACE}: (?:Assertion failed in [^\s:]+:?)?(?P<text>.*{_MORE_LINES})", _REPORTED),
+    (
+        r"^(?!.*(?:WARNING: |%Warning: ))(?P<text>.*(\b(ERROR|CRITICAL|FATAL)\b|%Error|%Fatal).*)$",
+        "the simulation logged an error: {text}",
+    ),
 ]
 
 
@@ -26,6 +36,12 @@ class LoggedError(NamedTuple):
     text: str
     by_a_check: bool
     """It is the design's own $error, $fatal or assertion."""
+
+
+def read_log(folder: Path, design: Verilog, crash: str | None) -> str:
+    """A loop can print hundreds of megabytes before it is ended. Such a run has failed whatever the rest says."""
+    with (folder / LOG_FILE).open(errors="replace") as file:
+        return design.with_own_names(file.read(_MOST_BYTES_OF_A_FAULT if crash else -1))
 
 
 def last_test(log: str) -> str | None:

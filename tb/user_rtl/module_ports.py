@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...common.errors import InputError, ToolError
+from ..sim.builds import VERILATOR_LENIENCE
 from ..sim.cache import cached_json, source_digest
 from ..sim.tools import Tool, find_tool
 from ..sim.verilog import Verilog
@@ -51,7 +52,7 @@ def _with_icarus(tool: Tool, design: Verilog, parameters: Mapping[str, str], wor
 
 def _with_verilator(tool: Tool, design: Verilog, parameters: Mapping[str, str], work: Path) -> dict[str, Port]:
     flags = ["--cc", "--prefix", "Vtop", "--Mdir", "obj", "--top-module", design.top, "--timescale", "1ns/1ps"]
-    flags += ["-Wno-fatal", "-Wno-lint", "-Wno-style", "--no-timing"]
+    flags += VERILATOR_LENIENCE
     flags += [f"-G{name}={value}" for name, value in parameters.items()]
     tool.run([tool.path, *flags, *design.write(work)], cwd=work, what=f"compiling {design.top} with Verilator")
     header = (work / "obj" / "Vtop.h").read_text()

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+from decimal import Decimal
 from pathlib import Path
 
 import ml_dtypes
@@ -48,7 +49,7 @@ def test_every_argument_of_every_public_function_is_checked(function):
         (bit2rack.verify, "blocks", [None, 3, ["tma", 3]]),
         (bit2rack.verify, "overrides", [None, [("tma.x", 1)], {3: 4}]),
         (bit2rack.verify, "test", [["directed"], None]),
-        (bit2rack.verify, "progress", [None, "print"]),
+        (bit2rack.verify, "progress", [3, "print"]),
         (bit2rack.gemm, "a", [None, [["1"]], [[1.0], [1.0, 2.0]], X * 1j]),
         (encode, "values", [None, "1.5", [1.0, None], 1j]),
         (encode, "fmt", ["bf16"]),
@@ -65,11 +66,13 @@ def test_a_near_miss_is_refused_by_name(function, name, values):
 def test_numpy_scalars_whole_floats_paths_and_generators_still_work(tmp_path):
     plain = bit2rack.estimate(model="llama-3.1-8b", isl=512, tp=2, acceptance=0.5, queue=True)
     other = bit2rack.estimate(
-        model=Path("llama-3.1-8b"), isl=512.0, tp=np.int32(2), acceptance=np.float32(0.5), queue=np.True_
+        model=Path("llama-3.1-8b"), isl=512.0, tp=np.array([2], np.int32), acceptance=Decimal("0.5"), queue=np.True_
     )
     assert other == plain
     overrides = (each for each in ["tensor_core.k_fp4=64"])
-    result = bit2rack.gemm(X.tolist(), X.astype(ml_dtypes.bfloat16), overrides=overrides, output=tmp_path / "d.npy")
+    result = bit2rack.gemm(
+        X.tolist(), X.astype(ml_dtypes.bfloat16), overrides=overrides, progress=None, output=tmp_path / "d.npy"
+    )
     assert np.load(result.output) == pytest.approx(np.full((2, 2), 32))
     assert decode(encode(X.astype(ml_dtypes.float8_e4m3fn), E4M3).tolist(), E4M3).tolist() == X.tolist()
 

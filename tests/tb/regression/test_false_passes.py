@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from bit2rack import CheckFailed, characterize, verify
+from bit2rack import CheckFailed, InputError, characterize, verify
 from bit2rack.common.presets import Design
 from bit2rack.tb.catalog import BENCHES
 from bit2rack.tb.env.bench import Stimulus
@@ -111,6 +111,8 @@ def test_a_time_out_and_a_misuse_of_padding_are_caught(fault, test, message):
         ('assert (beats != 20) else $error("my check %0d", beats);', f"an error at {PLACE}: my check 20"),
         ('if (beats == 20) $fatal(1, "it is over");', f"an error at {PLACE}: it is over"),
         ('if (beats == 20) $error("two\\nlines");', f"an error at {PLACE}: two lines"),
+        ('if (beats == 20) $error("\\n  got 1\\n  want 2");', f"an error at {PLACE}: got 1 want 2"),
+        ('if (beats == 20) begin $write("x"); $finish; end', "fault.svh:2"),
         ("if (beats == 20) $error;", f"an error at {PLACE}: "),
         ("assert (beats != 20);", f"an error at {PLACE}: "),
         ("if (beats == 20) $finish;", f"$finish at {PLACE}"),
@@ -133,8 +135,15 @@ def test_so_does_one_from_before_or_after_the_tests(sim, outside):
     assert "top.sv:20: mine" in run_of(mine(outside=outside), sim, test="directed").failure.splitlines()[0]
 
 
+@pytest.mark.parametrize("sim", ["icarus", "verilator"])
+@pytest.mark.parametrize("task", ['$error("too narrow")', '$fatal(1, "too narrow")'])
+def test_a_check_during_elaboration_stops_the_build_with_its_message(sim, task):
+    with pytest.raises(InputError, match=r"top\.sv:20.*too narrow"):
+        run_of(mine(outside=f"if (1) begin : g {task}; end"), sim, test="directed,")
+
+
 def test_a_warning_fails_nothing():
-    assert run_of(mine('if (beats == 2) $warning("just so you know");'), "icarus", test="directed").passed
+    assert run_of(mine('if (beats == 2) $warning("FATAL errors are masked");'), "icarus", test="directed").passed
 
 
 def test_characterize_shows_the_message_too():
@@ -190,3 +199,9 @@ def test_a_stimulus_gets_long_enough_however_a_bench_takes_its_length(size_of):
 
     stimulus = lengthened(draw, 1, RUN_BEATS, RUN_RESULTS)
     assert RUN_RESULTS <= stimulus.results < 2 * RUN_RESULTS and len(stimulus.beats["i"]) >= RUN_BEATS
+
+
+@pytest.mark.signoff
+def test_each_of_several_outputs_gets_its_share_of_a_long_run():
+    (run,) = verify("counted_write", sim="verilator", test="endurance_run").runs
+    assert run.passed and run.compared >= 4 * RUN_BEATS
