@@ -188,14 +188,15 @@ def test_a_table_row_gets_the_estimate(predicted, engine, length_spread):
     shared = {"model": "deepseek-r1", "engine": engine, "isl": 1024, "osl": 512, "length_spread": length_spread}
     row, options = {"gpu": "b200", "gemm_dtype": "nvfp4", **shared}, {"system": "b200", "dtype": "nvfp4", **shared}
     prefill = {"prefill_workers": 2, "prefill_tp": 4, "decode_workers": 3}
-    loads = (1, 48, 6000)
+    # The largest load names its cache, since a row that overflows the default one is taken to have used FP8.
+    loads = ((1, ""), (48, ""), (6000, "bf16"), (6000, "fp8"))
     for columns, ways in (
         ({"tp": 8, "moe_ep": 8}, {"tp": 8, "ep": 8}),
         ({**prefill, "decode_tp": 1, "decode_attn_dp": 8}, {**prefill, "attn_dp": 8}),
     ):
-        table = predicted(*(row | columns | {"concurrency": users} for users in loads))
-        for users, times in zip(loads, table, strict=True):
-            result = estimate(**options, **ways, concurrency=users, queue=True)
+        table = predicted(*(row | columns | {"concurrency": users, "kv_dtype": kv} for users, kv in loads))
+        for (users, kv), times in zip(loads, table, strict=True):
+            result = estimate(**options, **ways, concurrency=users, kv_dtype=kv or None, queue=True)
             assert times == pytest.approx([result.ttft_ms, result.tpot_ms], rel=1e-5)
 
 
