@@ -109,15 +109,16 @@ def _shortfall(worker: Worker, workload: Workload) -> str:
     memory, device, context = worker.memory(workload), worker.device, workload.isl + workload.osl
     most = int(max(worker.room(context), 0)) * worker.layout.attn_dp
     advice = f"a concurrency of at most {most}" if most else "a narrower dtype"
-    if sum(memory) <= device.memory_bytes:
-        advice += ", or raise memory_utilization"
+    share = ", a larger memory_utilization" if sum(memory) <= device.memory_bytes else ""
+    tokens = int(worker.room(context) * context)
+    room = f", which leaves each rank room for {tokens:,} tokens of KV in {worker.precision.kv.name}"
     parts = ", ".join(
         f"{name.replace('kv_cache', 'KV cache')} {size / 1e9:,.1f}" for name, size in memory._asdict().items()
     )
     return (
         f"{worker.model.name} in {worker.precision.weights.name} does not fit in memory on {worker.layout}: "
         f"each {device.name} needs {sum(memory) / 1e9:,.1f} GB ({parts}), and {device.settings.engine} uses "
-        f"{sum(worker.filled_memory(context)) / 1e9:,.1f} of its {device.memory_bytes / 1e9:,.1f}; "
-        f"use more GPUs or {advice}"
+        f"{sum(worker.filled_memory(context)) / 1e9:,.1f} of its {device.memory_bytes / 1e9:,.1f}{room if most else ''}; "
+        f"use more GPUs{share} or {advice}"
         f"{'. ' if worker.cut_scale_blocks else ''}{worker.cut_scale_blocks}"
     )

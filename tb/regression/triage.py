@@ -8,8 +8,8 @@ from ..env.ledger import REGRESSION
 from .results import Cause, Run
 
 _TEST_NAME = re.compile(f"^({'|'.join(spec.name for spec in REGRESSION)}): ")
-# Digits inside a name, as in e2m1, tell causes apart; those of a value, an index or a cycle do not.
-_NUMBER = re.compile(r"-?\b(0x[0-9a-f]+|\d+(\.\d+)?(e[-+]?\d+)?)\b")
+# Digits inside a name, as in e2m1, and a Verilog file's line tell causes apart. A value, index or cycle does not.
+_NUMBER = re.compile(r"-?(?<!v:)(?<!vh:)\b(0x[0-9a-f]+|\d+(\.\d+)?(e[-+]?\d+)?)\b")
 _AS_FLOAT = re.compile(r" \(as \w+, [^)]*\)")
 
 

@@ -29,7 +29,7 @@ def test_the_share_and_the_reserve_move_the_cache_by_their_bytes(engine):
 
 def test_a_model_that_nearly_fills_a_gpu_fits_with_a_larger_share():
     options = {"model": "llama-3.1-70b", "system": "h100", "dtype": "int8", "tp": 1, "engine": "vllm", "osl": 100}
-    with pytest.raises(InputError, match="raise memory_utilization"):
+    with pytest.raises(InputError, match="a larger memory_utilization"):
         estimate(**options, isl=1948, concurrency=8)
     assert estimate(**options, isl=1948, concurrency=8, memory_utilization=0.98).running == 8
 

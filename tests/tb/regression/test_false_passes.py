@@ -12,6 +12,7 @@ from bit2rack.common.presets import Design
 from bit2rack.tb.catalog import BENCHES
 from bit2rack.tb.env.bench import Stimulus
 from bit2rack.tb.env.endurance import RUN_BEATS, RUN_RESULTS, lengthened
+from bit2rack.tb.regression.triage import normalised
 from bit2rack.tb.sim.bulk import run_bulk
 from bit2rack.tb.sim.heartbeat import TIMEOUT_S
 from bit2rack.tb.user_rtl.design import UserRtl
@@ -140,6 +141,10 @@ def test_so_does_one_from_before_or_after_the_tests(sim, outside):
 def test_a_check_during_elaboration_stops_the_build_with_its_message(sim, task):
     with pytest.raises(InputError, match=r"top\.sv:20.*too narrow"):
         run_of(mine(outside=f"if (1) begin : g {task}; end"), sim, test="directed,")
+
+
+def test_a_cause_keeps_the_line_of_a_check():
+    assert normalised("directed: an error at top.sv:20: got 7") == "an error at top.sv:20: got N"
 
 
 def test_a_warning_fails_nothing():
