@@ -118,7 +118,7 @@ def _shortfall(worker: Worker, workload: Workload) -> str:
     return (
         f"{worker.model.name} in {worker.precision.weights.name} does not fit in memory on {worker.layout}: "
         f"each {device.name} needs {sum(memory) / 1e9:,.1f} GB ({parts}), and {device.settings.engine} uses "
-        f"{sum(worker.filled_memory(context)) / 1e9:,.1f} of its {device.memory_bytes / 1e9:,.1f}{room if most else ''}; "
-        f"use more GPUs{share} or {advice}"
+        f"{sum(worker.filled_memory(context)) / 1e9:,.1f} of its {device.memory_bytes / 1e9:,.1f}"
+        f"{room if most else ''}; use more GPUs{share} or {advice}"
         f"{'. ' if worker.cut_scale_blocks else ''}{worker.cut_scale_blocks}"
     )
