@@ -55,3 +55,8 @@ def finish(result: T, as_json: bool, show: Callable[[T], None], *, passed: bool 
         show(result)
     if not passed:
         raise typer.Exit(1)
+
+
+def or_none(value: float | None, style: str) -> str:
+    """A table's cell for a figure that some results lack."""
+    return "none" if value is None else format(value, style)

@@ -7,7 +7,7 @@ import typer
 
 from ..system_model.commands.options import EstimateOptions, ModelOptions, SystemOptions
 from .flags import command
-from .output import finish, print_table, say
+from .output import finish, or_none, print_table, say
 
 if TYPE_CHECKING:
     from ..system_model.commands.estimate import Estimate
@@ -54,7 +54,7 @@ def show_comparison(estimates: Sequence["Estimate"]) -> None:
                 f"{each.model} {each.dtype}",
                 f"{each.system}, {f'{each.gpus} GPUs in two pools' if each.pools else each.layout}",
                 f"{each.ttft_ms:,.1f}",
-                "none" if each.tpot_ms is None else f"{each.tpot_ms:,.2f}",
+                or_none(each.tpot_ms, ",.2f"),
                 f"{each.tokens_per_s_per_gpu:,.0f}",
             )
             for each, its_load in zip(estimates, loads, strict=True)

@@ -8,7 +8,7 @@ import typer
 from ..system_model.commands.options import EstimateOptions, SweepOptions
 from . import rack_commands
 from .flags import command
-from .output import finish, print_table, say
+from .output import finish, or_none, print_table, say
 
 if TYPE_CHECKING:
     from ..system_model.commands.ablate import Ablation
@@ -27,10 +27,6 @@ def sweep(arguments: dict[str, Any], as_json: bool) -> None:
 
     result = sweep(**arguments)
     finish(result, as_json, _show_sweep, passed=result.best is not None)
-
-
-def _figure(value: float | None, style: str) -> str:
-    return "none" if value is None else format(value, style)
 
 
 def _deployment(point: "Point") -> str:
@@ -52,7 +48,7 @@ def _show_sweep(result: "SweepResult") -> None:
     rows = [
         (
             _deployment(p),
-            _figure(p.tokens_per_s_per_user, ",.1f"),
+            or_none(p.tokens_per_s_per_user, ",.1f"),
             f"{p.tokens_per_s_per_gpu:,.0f}",
             f"{p.ttft_ms:,.0f}",
         )
@@ -82,7 +78,7 @@ def ablate(arguments: dict[str, Any], as_json: bool) -> None:
 def _show_ablation(result: "Ablation") -> None:
     rack_commands.show_comparison([result.baseline])
     rows = [
-        (m.name, m.note, f"{m.ttft_ratio:.3f}", _figure(m.tpot_ratio, ".3f"))
+        (m.name, m.note, f"{m.ttft_ratio:.3f}", or_none(m.tpot_ratio, ".3f"))
         for m in (*result.mechanisms, result.together)
     ]
     print_table(

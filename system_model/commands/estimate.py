@@ -96,7 +96,8 @@ def estimate_scenario(scenario: Scenario, options: DeploymentOptions) -> Estimat
     context = workload.isl + workload.osl
     memory, filled = worker.memory(replace(workload, concurrency=point.running)), worker.filled_memory(context)
     memory = memory._replace(kv_cache=min(memory.kv_cache, filled.kv_cache))
-    titles = ("prefill", "decode") if workload.osl > 1 else ("prefill",)
+    tpot_s = point.tpot_s if workload.osl > 1 else None
+    titles = ("prefill", "decode") if tpot_s else ("prefill",)
     return Estimate(
         model=scenario.model.name,
         system=scenario.system.name,
@@ -114,9 +115,9 @@ def estimate_scenario(scenario: Scenario, options: DeploymentOptions) -> Estimat
         pools=point.pools,
         gpus=deployment.gpus,
         ttft_ms=point.ttft_s * 1e3,
-        tpot_ms=point.tpot_s * 1e3 if "decode" in titles else None,
+        tpot_ms=tpot_s * 1e3 if tpot_s else None,
         tokens_per_s_per_gpu=point.tokens_per_s_per_gpu,
-        tokens_per_s_per_user=1 / point.tpot_s if "decode" in titles else None,
+        tokens_per_s_per_user=1 / tpot_s if tpot_s else None,
         joules_per_token=joules_per_token(deployment, point, workload, options.length_spread),
         memory_gb_per_gpu=sum(memory) / 1e9,
         memory_gb={name: size / 1e9 for name, size in memory._asdict().items()},

@@ -20,7 +20,7 @@ from ..hardware.schema import System
 from ..power.draw import ASSUMED
 from ..serving.cluster import Cluster
 from ..serving.exports import write_power, write_requests, write_timeline
-from ..serving.layouts import demand_of
+from ..serving.layouts import demand_of, longest_request
 from ..serving.plan import Plan, Planner, Pool, choose_kv_link
 from ..serving.results import (
     Goodput,
@@ -93,10 +93,10 @@ def serve_trace(options: ServeOptions) -> Served:
     scenario = Scenario.load(options)
     calibration = Calibration(scenario.calibration)
     sessions, reading, trace_notes = _traffic(options)
-    longest = demand_of(sessions, options.max_context or inf).longest
-    systems = scenario.system, load_system(options.prefill_system or scenario.system)
+    longest = longest_request(sessions, options.max_context or inf)
+    of_prefill = load_system(options.prefill_system or scenario.system)
     with scenario.noting_refusals(longest):
-        plan = _plan(scenario, systems[1], options, calibration, sessions)
+        plan = _plan(scenario, of_prefill, options, calibration, sessions)
     cluster = Cluster(plan, options.group(ServingSettings), options.progress)
     cluster.run(sessions)
 
@@ -111,7 +111,11 @@ def serve_trace(options: ServeOptions) -> Served:
     if options.power_csv is not None:
         write_power(options.power_csv, full_trace)
     gpus, tokens = sum(pool.gpus for pool in pools), ledger.generated_tokens
-    notes = [*_pool_notes(pools), *hardware_notes(scenario.blocks, *systems), *scenario.serving_notes(longest)]
+    notes = [
+        *_pool_notes(pools),
+        *hardware_notes(scenario.blocks, scenario.system, of_prefill),
+        *scenario.serving_notes(longest),
+    ]
     return Served(
         workload=str(options.trace),
         trace=reading,
@@ -142,7 +146,7 @@ def serve_trace(options: ServeOptions) -> Served:
         power=power,
         files=files,
         notes=list(dict.fromkeys([*trace_notes, _UNVALIDATED, ASSUMED, *notes, *calibration.notes()])),
-        unused=unused_figures(scenario.blocks, *systems),
+        unused=unused_figures(scenario.blocks, scenario.system, of_prefill),
     )
 
 

@@ -1,6 +1,6 @@
 """Choosing a pool's layout when the user gives none."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from math import ceil, inf
 from statistics import fmean
 from typing import NamedTuple
@@ -29,8 +29,16 @@ class Demand(NamedTuple):
     sessions: int
 
 
+def _servable_lengths(sessions: Sequence[Session], max_context: float) -> Iterator[tuple[int, int]]:
+    return ((i, o) for session in sessions for i, o, *_ in session.requests if i and o and i + o <= max_context)
+
+
+def longest_request(sessions: Sequence[Session], max_context: float) -> int:
+    return max(map(sum, _servable_lengths(sessions, max_context)), default=0)
+
+
 def demand_of(sessions: Sequence[Session], max_context: float) -> Demand:
-    lengths = [(i, o) for session in sessions for i, o, *_ in session.requests if i and o and i + o <= max_context]
+    lengths = list(_servable_lengths(sessions, max_context))
     lengths, span_s = lengths or [(1, 1)], sessions[-1].arrival_s - sessions[0].arrival_s
     isl, osl = (ceil(fmean(column)) for column in zip(*lengths, strict=True))
     return Demand(isl, osl, max(map(sum, lengths)), len(lengths) / span_s if span_s else inf, len(sessions))

@@ -70,8 +70,9 @@ def job_of(row: TrainingRow, context: Context) -> Job:
     layout = replace(layout, fsdp=gcd(row.fsdp or 1, layout.dp * layout.cp))
     dtype = training_dtype(device, row.precision)
     job = Job(model, device, dtype, row.global_batch, row.seq_tokens, layout, row.is_current)
-    if not fits(job):
-        job = replace(job, layout=replace(layout, recompute="selective"))
+    if fits(job):
+        return job
+    job = replace(job, layout=replace(layout, recompute="selective"))
     if not fits(job):
         context.note(model, f"Some rows on {device.name} seem not to fit in memory, and are priced as if they did.")
     return job
