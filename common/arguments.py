@@ -8,7 +8,7 @@ from functools import cache, wraps
 from itertools import chain, repeat
 from numbers import Real
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, NamedTuple, ParamSpec, TypeVar, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, NamedTuple, ParamSpec, SupportsFloat, TypeVar, Union, get_args, get_origin
 
 from .errors import InputError, WrongType, unknown_name
 from .files import protecting_inputs, reporting_full_disk
@@ -46,6 +46,15 @@ class Accepts(NamedTuple):
 def is_path(value: object) -> bool:
     """No name or path holds a NUL, and the system's calls raise on one."""
     return isinstance(value, str | os.PathLike) and "\0" not in str(value)
+
+
+def fits_a_float(value: SupportsFloat) -> bool:
+    """Python's integers have no limit."""
+    try:
+        float(value)
+    except OverflowError:
+        return False
+    return True
 
 
 def checked(function: Callable[Arguments, ResultT]) -> Callable[Arguments, ResultT]:
@@ -112,7 +121,7 @@ def _fitter(annotation: Any) -> _Fit:
     if kind in (str, os.PathLike):
         return _where(lambda value: isinstance(value, kind) and is_path(value))
     if kind in (bool, int, float):
-        return {bool: _switch, int: _whole, float: _number}[kind]
+        return {bool: _switch, int: _whole, float: _float}[kind]
     return _where(lambda value: kind in (Any, inspect.Parameter.empty) or isinstance(value, kind))
 
 
@@ -164,6 +173,12 @@ def _switch(value: Any) -> bool:
 def _number(value: Any) -> Any:
     value = float(value) if isinstance(value, Decimal) else _scalar(value)
     if isinstance(value, bool) or not isinstance(value, Real) or value != value:
+        raise _Misfit
+    return value
+
+
+def _float(value: Any) -> Any:
+    if not fits_a_float(value := _number(value)):
         raise _Misfit
     return value
 

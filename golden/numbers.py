@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ..common.arguments import Accepts, checked
+from ..common.arguments import Accepts, checked, fits_a_float
 from ..common.formats import Format
 
 Codes = NDArray[np.integer]
@@ -24,7 +24,7 @@ def holds_numbers(value: ArrayLike) -> bool:
     except (ValueError, TypeError):
         return False
     if array.dtype == object:
-        return all(isinstance(each, Real | Decimal) for each in array.flat)
+        return all(isinstance(each, Real | Decimal) and fits_a_float(each) for each in array.flat)
     return np.can_cast(array.dtype, np.longdouble)
 
 
@@ -33,7 +33,7 @@ def _holds_whole_numbers(value: ArrayLike) -> bool:
         return False
     array = np.asarray(value)
     with np.errstate(invalid="ignore"):
-        return array.dtype.kind in "biu" or bool(np.all(array % 1 == 0))
+        return array.dtype.kind in "biu" or bool(np.all((array % 1 == 0) & (abs(array) < 2**63)))
 
 
 Numbers = Annotated[ArrayLike, Accepts("an array of numbers", holds_numbers)]

@@ -43,6 +43,7 @@ def test_every_argument_of_every_public_function_is_checked(function):
     [
         (bit2rack.estimate, "isl", ["8", None, True, 2.5, math.nan, math.inf, [8], 8j, np.ones(2)]),
         (bit2rack.estimate, "acceptance", ["0.5", None, True, math.nan]),
+        (bit2rack.gemm, "max_error", [10**400]),
         (bit2rack.estimate, "model", [3, None, b"llama-3.1-8b", "a\0b"]),
         (bit2rack.estimate, "queue", ["false", None, 2]),
         (bit2rack.estimate, "dtype", [8, ["fp8"]]),
@@ -51,9 +52,9 @@ def test_every_argument_of_every_public_function_is_checked(function):
         (bit2rack.verify, "test", [["directed"], None]),
         (bit2rack.verify, "progress", [3, "print"]),
         (bit2rack.gemm, "a", [None, [["1"]], [[1.0], [1.0, 2.0]], X * 1j]),
-        (encode, "values", [None, "1.5", [1.0, None], 1j]),
+        (encode, "values", [None, "1.5", [1.0, None], 1j, [10**400]]),
         (encode, "fmt", ["bf16"]),
-        (decode, "codes", [1.5, math.nan]),
+        (decode, "codes", [1.5, math.nan, [2**70]]),
         (cast, "values", [[[1.0]], np.ones(4), np.ones((0, 4))]),
     ],
 )
