@@ -1,6 +1,6 @@
 """The number formats, as field widths. Golden and RTL each decode them in their own way."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 
@@ -64,4 +64,15 @@ FP32 = Format("fp32", 8, 23, "ieee")
 UE4M3 = Format("ue4m3", 4, 3, "nan", signed=False, elements_per_scale=16)
 UE8M0 = Format("ue8m0", 8, 0, "nan", signed=False, elements_per_scale=32)
 
-FORMATS = {f.name: f for f in (E2M1, E2M3, E3M2, E4M3, E5M2, FP16, BF16, TF32, FP32, UE4M3, UE8M0)}
+# Only Rubin has these scales for FP4.
+UE5M3 = Format("ue5m3", 5, 3, "nan", signed=False, elements_per_scale=16)
+UE4M3X32 = replace(UE4M3, name="ue4m3x32", elements_per_scale=32)
+UE5M3X32 = replace(UE5M3, name="ue5m3x32", elements_per_scale=32)
+
+FP4_SCALES = (UE4M3, UE8M0, UE5M3, UE4M3X32, UE5M3X32)
+FORMATS = {f.name: f for f in (E2M1, E2M3, E3M2, E4M3, E5M2, FP16, BF16, TF32, FP32, *FP4_SCALES)}
+
+# Rubin's look-up-table B has a table of E4M3 values for each tile, and an index for each weight.
+LUT_TILE_ROWS, LUT_TILE_K = 8, 64
+LUT_INDEX_BITS = 3
+LUT_ENTRIES = 1 << LUT_INDEX_BITS

@@ -10,7 +10,7 @@ from ..common.errors import InputError
 from ..common.formats import Format
 from .numbers import Codes, code_dtype, holds_numbers
 
-_GivenCodes = Annotated[Codes, Accepts("an array of numbers", holds_numbers)]
+GivenCodes = Annotated[Codes, Accepts("an array of numbers", holds_numbers)]
 """A list will do, and becomes an array."""
 
 
@@ -40,11 +40,11 @@ class Operand:
     A sparse A holds only its kept elements, and `metadata` [..., rows, nibbles] says where they came from.
     """
 
-    codes: _GivenCodes
+    codes: GivenCodes
     format: Format
-    scales: _GivenCodes | None = None
+    scales: GivenCodes | None = None
     scale_format: Format | None = None
-    metadata: _GivenCodes | None = None
+    metadata: GivenCodes | None = None
 
     def __post_init__(self) -> None:
         codes = checked_codes(f"the {self.format.name} operand", self.codes, self.format.bits)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from ...common.arguments import checked, checked_fields
 from ...common.errors import InputError
 from ...common.formats import E2M1, UE4M3
+from ..lut import LutOperand
 from ..numbers import Codes, Numbers, decode
 from ..operands import Operand, checked_codes, pad_last_axis
 
@@ -23,12 +24,27 @@ def row_chunks(shape: tuple[int, ...], elements: int = _CHUNK_ELEMENTS) -> Itera
 
 @checked_fields
 @dataclass(frozen=True)
+class TileScales:
+    """An FP32 scale for each tile of `rows` x `k` elements. The last tile of either axis may be short."""
+
+    values: np.ndarray
+    """Their shape is [..., tiles down, tiles across]."""
+    rows: int
+    k: int
+
+
+@checked_fields
+@dataclass(frozen=True)
 class Quantised:
-    """A matrix [rows, K] whose values are element x block scale x `tensor_scale`."""
+    """Matrices [..., rows, K] whose values are element x block scale x tile scale x `tensor_scale`."""
 
     operand: Operand
     tensor_scale: float = 1.0
     """An FP32 number, which the tensor core never sees."""
+    tile_scales: TileScales | None = None
+    """The tensor core never sees these either. Scales by channel are tiles of one row and all of K."""
+    lut: LutOperand | None = None
+    """The indices and tables from which `operand` was looked up."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -43,6 +59,10 @@ class Quantised:
             if part.scales is not None and part.scale_format is not None:
                 scales = decode(part.scales, part.scale_format).repeat(part.scale_format.elements_per_scale, axis=-1)
                 values[rows] *= scales[:, : part.k]
+        if tiles := self.tile_scales:
+            for tile, start in enumerate(range(0, self.operand.rows, tiles.rows)):
+                by_column = tiles.values[..., tile, None, np.arange(self.operand.k) // tiles.k]
+                values[..., start : start + tiles.rows, :] *= by_column
         return values
 
 
