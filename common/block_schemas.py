@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 from .errors import InputError, require_range, unknown_name
 from .parameters.attention import EXP_FORMATS
 from .presets import DEFAULT_PRESET, PRESETS, Design, Setting, overrides_for, settings_of
-from .profiles import FAMILIES
+from .profiles import FAMILIES, LUT_FAMILY
 
 # These are far beyond any hardware, and keep every derived time finite.
 RATE_LIMITS = (1e-6, 10**9)
 MAX_CYCLES = 10**9
 
-_VARIANTS = [family + suffix for family in FAMILIES for suffix in ("", "_sparse")]
+_VARIANTS = [family + suffix for family in FAMILIES for suffix in ("", "_sparse")] + [LUT_FAMILY]
 _TYPE_NAMES = {bool: "true or false", int: "a whole number", str: "text"}
 
 

@@ -3,9 +3,11 @@
 from dataclasses import dataclass, replace
 
 from .errors import InputError, look_up
-from .formats import BF16, E2M1, E2M3, E3M2, E4M3, E5M2, FP16, FP32, TF32, UE4M3, UE8M0, Format
+from .formats import BF16, E2M1, E2M3, E3M2, E4M3, E5M2, FP4_SCALES, FP16, FP32, TF32, UE4M3, UE8M0, Format
 
 FAMILIES = ("fp4", "fp8", "16bit", "tf32")
+LUT_FAMILY = "lut3"
+"""FP8 whose B is looked up in tables. Only Rubin has it, and it is never sparse."""
 FP4_GROUP = 16
 """FP4 products are summed exactly in groups of this many before they are scaled and aligned."""
 
@@ -25,6 +27,12 @@ class Arithmetic:
     zero_exponent_fp32: int
     zero_exponent_fp16: int = 0
     fp32_fraction_bits: int = 23
+    stored_per_nibble: int = 2
+    """The elements of a sparse A that one metadata nibble places, among twice as many of B's."""
+
+    @property
+    def looks_up_b(self) -> bool:
+        return self.family == LUT_FAMILY
 
     @property
     def element_bits(self) -> int:
@@ -43,6 +51,7 @@ class Arithmetic:
             and mode.b in self.formats
             and mode.scale in self.scale_formats
             and mode.result in self.result_formats
+            and mode.lut == self.looks_up_b
         )
 
 
@@ -54,10 +63,12 @@ class Mode:
     b: Format
     scale: Format | None = None
     result: Format = FP32
+    lut: bool = False
+    """B comes as indices into tables, whose entries have the format `b`."""
 
     def __str__(self) -> str:
         scaled = f" scaled by {self.scale.name}" if self.scale else ""
-        return f"{self.a.name} x {self.b.name}{scaled} -> {self.result.name}"
+        return f"{self.a.name} x {LUT_FAMILY if self.lut else self.b.name}{scaled} -> {self.result.name}"
 
 
 _VOLTA_16BIT = Arithmetic(
@@ -74,7 +85,7 @@ _HOPPER_16BIT = Arithmetic(
 )  # fmt: skip
 _BLACKWELL_FP4 = Arithmetic(
     family="fp4", formats=(E2M1,), scale_formats=(UE4M3, UE8M0), result_formats=(FP32,),
-    block_k=64, alignment_bits=35, zero_exponent_fp32=-139,
+    block_k=64, alignment_bits=35, zero_exponent_fp32=-139, stored_per_nibble=4,
 )  # fmt: skip
 _BLACKWELL_FP8 = replace(
     _HOPPER_16BIT,
@@ -86,7 +97,7 @@ _BLACKWELL_FP8 = replace(
 
 
 def _tf32(half: Arithmetic) -> Arithmetic:
-    return replace(half, family="tf32", formats=(TF32,), block_k=half.block_k // 2)
+    return replace(half, family="tf32", formats=(TF32,), block_k=half.block_k // 2, stored_per_nibble=1)
 
 
 def _short_fp8(half: Arithmetic) -> Arithmetic:
@@ -112,12 +123,20 @@ PROFILES: dict[str, dict[str, Arithmetic]] = {
     }.items()
 }
 
+RUBIN = PROFILES["blackwell"] | {
+    "fp4": replace(_BLACKWELL_FP4, scale_formats=FP4_SCALES, stored_per_nibble=2),
+    LUT_FAMILY: replace(_BLACKWELL_FP8, family=LUT_FAMILY),
+}
+"""Rubin's documented formats, in Blackwell's sums. No output of a Rubin is public, so it has no sums of its own."""
+
 
 def arithmetic_for(profile: str, mode: Mode) -> Arithmetic:
-    for arithmetic in look_up("profile", profile, PROFILES).values():
+    for arithmetic in look_up("profile", profile, PROFILES | {"rubin": RUBIN}).values():
         if arithmetic.supports(mode):
             return arithmetic
-    raise InputError(f"the {profile} profile has no {mode}")
+    only_rubin = mode.lut or mode.scale not in (None, UE4M3, UE8M0)
+    hint = "; only rubin has" if only_rubin and any(each.supports(mode) for each in RUBIN.values()) else ""
+    raise InputError(f"the {profile} profile has no {mode}{hint}")
 
 
 @dataclass(frozen=True, kw_only=True)

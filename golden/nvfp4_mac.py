@@ -25,4 +25,4 @@ def nvfp4_mac(
         for codes, scales in ((a, scales_a), (b, scales_b))
     )
     addend = np.broadcast_to(c, left.codes.shape[:-2])[..., None, None]
-    return mma(left, right, addend, instruction_k=instruction_k, fused=fused)[..., 0, 0]
+    return mma(left, right, addend, profile="rubin", instruction_k=instruction_k, fused=fused)[..., 0, 0]

@@ -1,4 +1,7 @@
-"""Structured-sparse metadata: a nibble (i1 << 2) | i0 names the two of four units that were kept."""
+"""Structured-sparse metadata: a nibble (i1 << 2) | i0 names the two of four units that were kept.
+
+A unit is an element, a pair of them in Blackwell's FP4, or half of one in TF32.
+"""
 
 import numpy as np
 

@@ -8,9 +8,9 @@ import numpy as np
 from ..common.arguments import checked
 from ..common.errors import InputError
 from ..common.formats import FP32, Format
-from ..common.parameters.matrix import SPARSE_UNIT_BITS
 from ..common.profiles import FP4_GROUP, Arithmetic, Datapath, Mode, arithmetic_for
 from .dot_product import accumulate, element_terms, group_terms, multiply
+from .lut import LutOperand
 from .numbers import Codes, Flags, Numbers, Unpacked, code_dtype, unpack
 from .operands import Operand, checked_codes
 from .sparsity import kept_positions, valid_metadata
@@ -24,9 +24,16 @@ class Product:
     b: Operand
     c: Codes
     mode: Mode
+    lut: LutOperand | None = None
+    """What the hardware is given in place of `b`, which was looked up from it."""
 
     @classmethod
-    def of(cls, a: Operand, b: Operand, c: Numbers | None = None, result: Format = FP32) -> "Product":
+    def of(cls, a: Operand, b: Operand | LutOperand, c: Numbers | None = None, result: Format = FP32) -> "Product":
+        if isinstance(b, LutOperand):
+            if a.metadata is not None:
+                raise InputError("a look-up-table B needs a dense A")
+            plain = cls.of(a, b.looked_up, c, result)
+            return replace(plain, mode=replace(plain.mode, lut=True), lut=b)
         if a.scale_format != b.scale_format:
             raise InputError("A and B must use the same scale format")
         if b.metadata is not None:
@@ -59,7 +66,7 @@ class Product:
         """With K filled up to whole instructions."""
         if not datapath.arithmetic.supports(self.mode):
             raise InputError(f"this {datapath.arithmetic.family} datapath has no {self.mode}")
-        stored_per_nibble = _stored_per_nibble(datapath.arithmetic)
+        stored_per_nibble = datapath.arithmetic.stored_per_nibble
         if self.a.metadata is not None and self.a.metadata.shape[-1] * stored_per_nibble != self.a.k:
             raise InputError(
                 f"a sparse {self.a.format.name} row needs a metadata nibble for every {stored_per_nibble} "
@@ -73,7 +80,7 @@ class Product:
     def rows_with_bad_metadata(self, arithmetic: Arithmetic) -> Flags:
         if self.a.metadata is None:
             return np.zeros(self.a.codes.shape[:-1], bool)
-        return np.asarray(~valid_metadata(self.a.metadata, _stored_per_nibble(arithmetic)).all(axis=-1))
+        return np.asarray(~valid_metadata(self.a.metadata, arithmetic.stored_per_nibble).all(axis=-1))
 
 
 def datapath_for(mode: Mode, profile: str = "blackwell", k: int | None = None, fused: bool = False) -> Datapath:
@@ -87,7 +94,7 @@ def datapath_for(mode: Mode, profile: str = "blackwell", k: int | None = None, f
 @checked
 def mma(
     a: Operand,
-    b: Operand,
+    b: Operand | LutOperand,
     c: Numbers | None = None,
     *,
     result: Format = FP32,
@@ -98,6 +105,7 @@ def mma(
     """The codes of D [..., M, N] for A [..., M, K] and B [..., N, K]; C and D are in the format `result`.
 
     `instruction_k` (stored elements of A) matters only where it moves the roundings: Ultra's 96, or `fused`.
+    The profile `rubin` sums as `blackwell` does, and adds Rubin's scales, look-up tables and sparse FP4.
     """
     product = Product.of(a, b, c, result)
     return compute(product, datapath_for(product.mode, profile, instruction_k, fused))
@@ -116,10 +124,6 @@ def compute(product: Product, datapath: Datapath) -> Codes:
     return np.where(poisoned[..., None], product.mode.result.nan_code, d).astype(d.dtype)
 
 
-def _stored_per_nibble(arithmetic: Arithmetic) -> int:
-    return 2 * SPARSE_UNIT_BITS[arithmetic.family] // arithmetic.element_bits
-
-
 def _terms(product: Product, positions: np.ndarray, arithmetic: Arithmetic) -> Unpacked:
     """The terms [..., M, N, terms] that the stored elements at `positions` contribute."""
     a, b, scale_format = product.a, product.b, product.mode.scale
@@ -127,7 +131,7 @@ def _terms(product: Product, positions: np.ndarray, arithmetic: Arithmetic) -> U
     if a.metadata is None:
         b_codes = b.codes[..., None, :, positions]
     else:
-        picked = kept_positions(a.metadata, positions, _stored_per_nibble(arithmetic))
+        picked = kept_positions(a.metadata, positions, arithmetic.stored_per_nibble)
         b_codes = np.take_along_axis(b.codes[..., None, :, :], picked[..., :, None, :], axis=-1)
     x, y = unpack(a_codes, a.format), unpack(b_codes, b.format)
     if scale_format is None or a.scales is None or b.scales is None:

@@ -13,8 +13,8 @@ class Nvfp4Mac(Part):
     """d = c + the dot product of K scaled E2M1 pairs, with c and d in FP32.
 
     It takes a beat every cycle. The latency is 4 + 6 x blocks cycles, where blocks is ceil(K / 64), or 1 if
-    fused. `scale_format` is 0 for UE4M3 (a scale per 16) and 1 for UE8M0 (a scale per 32, in the first half
-    of the scale bytes); a build for one of them has no such field.
+    fused. `scale_format` indexes the build's scale formats, and a build with only one has no such field.
+    A format with a scale per 32 uses the first half of the scale bytes.
     """
 
     def __init__(self, parameters: Nvfp4MacParameters) -> None:

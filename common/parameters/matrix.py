@@ -3,30 +3,31 @@
 from dataclasses import dataclass, replace
 
 from ..errors import InputError, require_choice, require_range
-from ..formats import FORMATS
-from ..profiles import FAMILIES, PROFILES, Datapath
+from ..formats import FP4_SCALES, LUT_TILE_K, UE4M3, UE8M0
+from ..profiles import FAMILIES, LUT_FAMILY, PROFILES, RUBIN, Arithmetic, Datapath
 from .generations import by_preset
 
-SPARSE_UNIT_BITS = {"fp4": 8, "fp8": 8, "16bit": 16, "tf32": 16}
-"""A metadata nibble keeps two of four units: pairs for FP4, half words for TF32, else elements."""
+SCALE_CHOICES = {"both": (UE4M3, UE8M0), "all": FP4_SCALES} | {fmt.name: (fmt,) for fmt in FP4_SCALES}
+"""The scale formats that a build for FP4 can have. With several, a beat's `scale_format` indexes them."""
+FUSING_FAMILIES = ("fp4", "fp8", LUT_FAMILY)
+"""The families whose K Rubin doubles, to which the hypothesis `fused` applies."""
+_FP4_STORED_PER_NIBBLE = {"pairs": 4, "elements": 2}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Nvfp4MacParameters:
     k: int = 128
     scale: str = "both"
-    """`ue4m3` (NVFP4), `ue8m0` (MXFP4), or `both`, chosen beat by beat."""
+    """One scale format, `both` of NVFP4's and MXFP4's, or `all` of Rubin's."""
     fused: bool = False
 
     def __post_init__(self) -> None:
         require_choice("nvfp4_mac.k", self.k, (64, 96, 128))
-        require_choice("nvfp4_mac.scale", self.scale, ("both", "ue4m3", "ue8m0"))
+        require_choice("nvfp4_mac.scale", self.scale, SCALE_CHOICES)
 
     @property
     def datapath(self) -> Datapath:
-        arithmetic = PROFILES["blackwell"]["fp4"]
-        if self.scale != "both":
-            arithmetic = replace(arithmetic, scale_formats=(FORMATS[self.scale],))
+        arithmetic = replace(PROFILES["blackwell"]["fp4"], scale_formats=SCALE_CHOICES[self.scale])
         return Datapath(arithmetic=arithmetic, k=self.k, fused=self.fused)
 
 
@@ -48,23 +49,51 @@ class TensorCoreParameters:
     k_fp8_sparse: int = 128
     k_16bit_sparse: int = 32
     k_tf32_sparse: int = 16
+    k_lut3: int = 64
+    """It is 0 in a core that has no look-up-table decoder."""
+    fp4_sparsity: str = "elements"
+    """Sparse FP4 keeps two of four `elements`, as Rubin does, or of four `pairs`, as Blackwell does."""
+    fp4_scale: str = "both"
+    """As `nvfp4_mac.scale`."""
 
     def __post_init__(self) -> None:
         require_range("tensor_core.rows", self.rows, 1, 32)
         require_range("tensor_core.cols", self.cols, 1, 32)
         require_choice("tensor_core.profile", self.profile, PROFILES)
-        require_choice("tensor_core.family", self.family, FAMILIES)
-        families = PROFILES[self.profile]
-        if self.family not in families:
+        require_choice("tensor_core.family", self.family, (*FAMILIES, LUT_FAMILY))
+        require_choice("tensor_core.k_lut3", self.k_lut3, (0, LUT_TILE_K, 2 * LUT_TILE_K))
+        require_choice("tensor_core.fp4_sparsity", self.fp4_sparsity, _FP4_STORED_PER_NIBBLE)
+        require_choice("tensor_core.fp4_scale", self.fp4_scale, SCALE_CHOICES)
+        if self.family == LUT_FAMILY and not self.k_lut3:
+            raise InputError(
+                f"only Rubin has {LUT_FAMILY}; tensor_core.k_lut3={LUT_TILE_K} adds its decoder to this core"
+            )
+        if self.family == LUT_FAMILY and self.sparse:
+            raise InputError(f"{LUT_FAMILY} has no sparse build; leave out tensor_core.sparse=true")
+        if self.family not in self.families:
             raise InputError(
                 f"the {self.profile} profile has no {self.family}; "
-                f"set tensor_core.family to one of {', '.join(families)}"
+                f"set tensor_core.family to one of {', '.join(self.families)}"
             )
-        for family, arithmetic in families.items():
+        for family, arithmetic in PROFILES[self.profile].items():
             lengths = (64, 96, 128, 192, 256) if family == "fp4" else [arithmetic.block_k * n for n in (1, 2, 4)]
             require_choice(f"tensor_core.k_{family}", getattr(self, f"k_{family}"), lengths)
             sparse_key = f"k_{family}_sparse"
             require_choice(f"tensor_core.{sparse_key}", getattr(self, sparse_key), [2 * k for k in lengths])
+
+    @property
+    def families(self) -> dict[str, Arithmetic]:
+        """The profile's arithmetic, with those of Rubin's additions that these parameters ask for."""
+        families = dict(PROFILES[self.profile])
+        if self.profile == "blackwell":
+            families["fp4"] = replace(
+                families["fp4"],
+                scale_formats=SCALE_CHOICES[self.fp4_scale],
+                stored_per_nibble=_FP4_STORED_PER_NIBBLE[self.fp4_sparsity],
+            )
+            if self.k_lut3:
+                families[LUT_FAMILY] = RUBIN[LUT_FAMILY]
+        return families
 
     @property
     def variant(self) -> str:
@@ -79,26 +108,35 @@ class TensorCoreParameters:
     @property
     def datapath(self) -> Datapath:
         return Datapath(
-            arithmetic=PROFILES[self.profile][self.family],
+            arithmetic=self.families[self.family],
             k=self.k // 2 if self.sparse else self.k,
-            fused=self.fused and self.family in ("fp4", "fp8"),
+            fused=self.fused and self.family in FUSING_FAMILIES,
         )
 
     @property
     def metadata_nibbles(self) -> int:
-        row_bits = self.k * self.datapath.arithmetic.element_bits
-        return row_bits // (4 * SPARSE_UNIT_BITS[self.family]) if self.sparse else 0
+        return self.datapath.k // self.datapath.arithmetic.stored_per_nibble if self.sparse else 0
 
     def variants(self) -> list["TensorCoreParameters"]:
         """Every build that this core's profile allows, dense and sparse."""
-        return [replace(self, family=f, sparse=s) for f in PROFILES[self.profile] for s in (False, True)]
+        builds = [replace(self, family=f, sparse=s) for f in PROFILES[self.profile] for s in (False, True)]
+        if LUT_FAMILY in self.families:
+            builds.append(replace(self, family=LUT_FAMILY, sparse=False))
+        return builds
 
 
 NVFP4_MAC = by_preset(Nvfp4MacParameters(), {"blackwell-ultra": {"k": 96}, "blackwell": {"k": 64}, "hopper": None})
 TENSOR_CORE = by_preset(
     TensorCoreParameters(),
     {
-        "blackwell-ultra": {"k_fp4": 96, "k_fp4_sparse": 128, "k_fp8": 32, "k_fp8_sparse": 64},
+        "blackwell-ultra": {
+            "k_fp4": 96,
+            "k_fp4_sparse": 128,
+            "k_fp8": 32,
+            "k_fp8_sparse": 64,
+            "k_lut3": 0,
+            "fp4_sparsity": "pairs",
+        },
         "blackwell": {"k_fp4": 64},
         "hopper": {"cols": 4, "profile": "hopper", "family": "fp8"},
     },

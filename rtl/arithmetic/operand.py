@@ -11,7 +11,6 @@ from amaranth.lib.data import StructLayout, View
 from amaranth.lib.wiring import In, Out
 
 from ...common.formats import Format
-from ...common.parameters.matrix import SPARSE_UNIT_BITS
 from ...common.profiles import FP4_GROUP, Arithmetic
 from ..toolkit.part import Part
 from ..toolkit.streams import array, struct
@@ -44,7 +43,7 @@ class BlockShape:
 
     @property
     def stored_per_nibble(self) -> int:
-        return 2 * SPARSE_UNIT_BITS[self.arithmetic.family] // self.arithmetic.element_bits
+        return self.arithmetic.stored_per_nibble
 
     @property
     def nibbles(self) -> int:

@@ -3,6 +3,7 @@
 from amaranth.hdl import Cat, Module, Mux, Value
 from amaranth.lib.data import View
 
+from ...common.formats import E4M3, LUT_ENTRIES, LUT_INDEX_BITS, LUT_TILE_K
 from ...common.parameters.matrix import TensorCoreParameters
 from ..arithmetic.chain import chain_latency, decode_row
 from ..arithmetic.terms import TERM_STAGES
@@ -10,6 +11,7 @@ from ..toolkit.part import Part
 from ..toolkit.pipeline import Pipeline, named, new_signal
 from ..toolkit.streams import array, optional, pipeline_into, sink, source, struct, transfers
 from .cell import accumulator_loop_cycles, accumulator_slots, control_layout
+from .lut_decoder import LutDecoder, columns_per_table
 from .mesh import Mesh
 
 
@@ -23,7 +25,7 @@ class TensorCore(Part):
     With that many tiles interleaved the core takes a beat every cycle; a beat that comes too soon just waits.
 
     The `*_format` fields index the lists of the family's `Arithmetic`. In a sparse build, a row with bad
-    metadata gives NaNs and sets its bit of `error`.
+    metadata gives NaNs and sets its bit of `error`. In a `lut3` build, `b` holds indices into `tables`.
     """
 
     def __init__(self, parameters: TensorCoreParameters) -> None:
@@ -31,15 +33,18 @@ class TensorCore(Part):
         self.datapath = datapath = p.datapath
         self.slots = accumulator_slots(datapath)
         arithmetic = datapath.arithmetic
+        lut = arithmetic.looks_up_b
+        tables = p.cols // columns_per_table(p.cols) if lut else 0
         step = struct(
             a=array(arithmetic.element_bits, p.rows, datapath.k),
-            b=array(arithmetic.element_bits, p.cols, p.k),
+            b=array(LUT_INDEX_BITS if lut else arithmetic.element_bits, p.cols, p.k),
             c=array(32, p.rows, p.cols),
             scales_a=array(8, p.rows, datapath.scales),
             scales_b=array(8, p.cols, datapath.scales),
             metadata=array(4, p.rows, p.metadata_nibbles),
+            tables=array(E4M3.bits, tables, p.k // LUT_TILE_K, LUT_ENTRIES),
             a_format=range(len(arithmetic.formats)),
-            b_format=range(len(arithmetic.formats)),
+            b_format=0 if lut else range(len(arithmetic.formats)),
             scale_format=range(len(arithmetic.scale_formats)),
             result_format=range(len(arithmetic.result_formats)),
             id=range(self.slots),
@@ -107,6 +112,8 @@ class TensorCore(Part):
         """Decode a row of A or B and skew it by its index. Returns whether its metadata is bad."""
         beat = self.i.payload
         ports = {"codes": beat[side][index], "format": optional(beat, f"{side}_format")}
+        if self.datapath.arithmetic.looks_up_b and side == "b":
+            ports = {"codes": self._look_up(pipe.m, index), "format": self.datapath.arithmetic.formats.index(E4M3)}
         if self.datapath.scales:
             ports |= {"scales": beat[f"scales_{side}"][index], "scale_format": optional(beat, "scale_format")}
         if self.parameters.sparse and side == "a":
@@ -116,6 +123,15 @@ class TensorCore(Part):
         )
         pipe.m.d.comb += edge.eq(Cat(operands))
         return bad_metadata
+
+    def _look_up(self, m: Module, col: int) -> View:
+        beat = self.i.payload
+        m.submodules[f"b{col}_lut"] = decoder = LutDecoder(self.datapath.k)
+        m.d.comb += [
+            decoder.indices.eq(beat.b[col]),
+            decoder.tables.eq(beat.tables[col // columns_per_table(self.parameters.cols)]),
+        ]
+        return decoder.codes
 
     def _sticky_errors(self, m: Module, bad_now: Value, first: Value, issued: Value) -> Value:
         """The rows that have had bad metadata in any beat of this tile."""

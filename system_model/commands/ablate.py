@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from ...common.blocks_file import BlocksFile, shipped_blocks
+from ...common.blocks_file import BlocksFile, BlockTiming, shipped_blocks
 from ...common.errors import InputError
 from ...common.options import keyword_front
 from ..hardware.catalog import load_system
@@ -77,8 +77,16 @@ def _put_back(scenario: Scenario, older: Gpu, mechanisms: list[str]) -> Scenario
         if mechanism in _FIGURE_OF:
             figures[_FIGURE_OF[mechanism]] = getattr(older, _FIGURE_OF[mechanism])
         else:
-            blocks |= {block: shipped_blocks(older.preset).blocks[block] for block in _BLOCKS_OF[mechanism]}
+            blocks |= {block: _older_block(older, block) for block in _BLOCKS_OF[mechanism]}
     return replace(scenario, system=scenario.system.with_gpu(**figures), blocks=BlocksFile(blocks=blocks))
+
+
+def _older_block(older: Gpu, block: str) -> BlockTiming:
+    """Look-up tables are no part of doubled K, so their decoder stays, in front of the older FP8 core."""
+    entry = shipped_blocks(older.preset).blocks[block]
+    if block != "tensor_core":
+        return entry
+    return entry.model_copy(update={"rates": entry.rates | {"lut3_macs_per_cycle": entry.rates["fp8_macs_per_cycle"]}})
 
 
 def _compare(name: str, without: Estimate, with_it: Estimate, note: str = "") -> Mechanism:

@@ -12,6 +12,7 @@ from .schema import Chip, System
 
 _ALWAYS = "every command"
 _SPARSE_ATTENTION = "2:4 attention"
+_LUT_WEIGHTS = "lut3 weights"
 _PEAKS = "the `system` command's peaks"
 # A short probe's intervals in and out can differ by this much in a sound design.
 _RATE_TOLERANCE = 0.2
@@ -47,6 +48,10 @@ def figures_read(measured: MeasuredChip) -> dict[_Figure, str]:
         keys["tile_scheduler"] += ["tile_latency", "grid_latency"]
     read = {(block, key): _ALWAYS for block in keys for key in ("latency_cycles", *keys[block])}
     read |= {("tensor_core", f"{mode}_sparse_macs_per_cycle"): _PEAKS for mode in ("fp4", "fp8", "16bit")}
+    core = measured.block("tensor_core")
+    # A file that knows nothing of look-up tables takes nothing away from the answers that it was made for.
+    if "k_lut3" in core.parameters or "lut3_macs_per_cycle" in core.rates:
+        read["tensor_core", "lut3_macs_per_cycle"] = _LUT_WEIGHTS
     if measured.has("sparse_compressor"):
         read |= {("sparse_compressor", key): _SPARSE_ATTENTION for key in ("latency_cycles", "values_per_cycle")}
         for mode in ("fp8", "16bit"):

@@ -4,6 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from ...common.formats import LUT_ENTRIES, LUT_INDEX_BITS, LUT_TILE_K, LUT_TILE_ROWS
+from ...common.profiles import LUT_FAMILY
+
 
 class ScaleBlock(NamedTuple):
     """The weights that share a scale, which engines keep on one GPU."""
@@ -26,6 +29,14 @@ class Dtype(NamedTuple):
 BF16 = Dtype("bf16", 2, "16bit", 2)
 FP8 = Dtype("fp8", 1, "fp8", 1)
 NVFP4 = Dtype("nvfp4", 1 / 2 + 1 / 16, "fp4", 1 / 2 + 1 / 16, ScaleBlock(16))
+# An index for each weight, a table for each tile and an MX scale for every 32. Its inputs are MXFP8.
+LUT3 = Dtype(
+    "lut3",
+    LUT_INDEX_BITS / 8 + LUT_ENTRIES / (LUT_TILE_ROWS * LUT_TILE_K) + 1 / 32,
+    LUT_FAMILY,
+    1 + 1 / 32,
+    ScaleBlock(LUT_TILE_K, LUT_TILE_ROWS),
+)
 
 # Engines pad a slice of an MX matrix to whole blocks, so no layout cuts those.
 DTYPES = {
@@ -34,6 +45,7 @@ DTYPES = {
         BF16,
         FP8,
         NVFP4,
+        LUT3,
         Dtype("fp8_block", 1 + 4 / 128**2, "fp8", 1 + 4 / 128, ScaleBlock(128, 128)),
         Dtype("mxfp8", 1 + 1 / 32, "fp8", 1 + 1 / 32),
         Dtype("w4a8_mxfp4_mxfp8", 1 / 2 + 1 / 32, "fp8", 1 + 1 / 32),

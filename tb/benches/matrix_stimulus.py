@@ -10,9 +10,9 @@ from math import ceil
 
 import numpy as np
 
-from ...common.formats import Format
-from ...common.parameters.matrix import SPARSE_UNIT_BITS
+from ...common.formats import E4M3, LUT_ENTRIES, LUT_TILE_K, LUT_TILE_ROWS, Format
 from ...common.profiles import Arithmetic, Datapath, Mode
+from ...golden.lut import LutOperand
 from ...golden.numbers import code_dtype, decode, encode, largest_code
 from ...golden.operands import Operand
 from ...golden.tensor_core import Product, compute
@@ -32,8 +32,12 @@ _TINY_EXPONENT = -72
 
 
 def modes(arithmetic: Arithmetic) -> list[Mode]:
-    lists = (arithmetic.formats, arithmetic.formats, arithmetic.scale_formats, arithmetic.result_formats)
-    return [Mode(*choice) for choice in product(*lists)]
+    lists = (arithmetic.formats, b_formats(arithmetic), arithmetic.scale_formats, arithmetic.result_formats)
+    return [Mode(*choice, lut=arithmetic.looks_up_b) for choice in product(*lists)]
+
+
+def b_formats(arithmetic: Arithmetic) -> tuple[Format, ...]:
+    return (E4M3,) if arithmetic.looks_up_b else arithmetic.formats
 
 
 def value_classes(codes: np.ndarray | int, fmt: Format) -> list[str]:
@@ -120,9 +124,23 @@ def valid_nibbles(datapath: Datapath) -> tuple[int, ...]:
 
 def random_metadata(rng: np.random.Generator, datapath: Datapath, shape: tuple[int, ...]) -> np.ndarray:
     """Valid metadata for an array of stored elements with this shape."""
-    arithmetic = datapath.arithmetic
-    nibbles = shape[-1] * arithmetic.element_bits // (2 * SPARSE_UNIT_BITS[arithmetic.family])
+    nibbles = shape[-1] // datapath.arithmetic.stored_per_nibble
     return rng.choice(valid_nibbles(datapath), (*shape[:-1], nibbles)).astype(np.uint8)
+
+
+def _as_mode_takes_it(rng: np.random.Generator, b: Operand, mode: Mode) -> Operand | LutOperand:
+    """For a look-up-table mode, each tile's table is drawn from the codes in it, so that their flavour stays."""
+    if not mode.lut:
+        return b
+    (_, rows, k), indices = b.codes.shape, rng.integers(LUT_ENTRIES, size=b.codes.shape)
+    tables = np.empty((1, ceil(rows / LUT_TILE_ROWS), ceil(k / LUT_TILE_K), LUT_ENTRIES), np.uint8)
+    for down, across in np.ndindex(tables.shape[1:3]):
+        tile = b.codes[0, down * LUT_TILE_ROWS :, across * LUT_TILE_K :][:LUT_TILE_ROWS, :LUT_TILE_K]
+        distinct = np.unique(tile)
+        tables[0, down, across] = rng.choice(distinct, LUT_ENTRIES, replace=len(distinct) < LUT_ENTRIES)
+    # Rows that repeat an index leave entries unused, which must then have no effect.
+    indices[:, rng.random(rows) < 0.2] %= rng.integers(1, LUT_ENTRIES)
+    return LutOperand(indices, tables, b.scales)
 
 
 def random_product(
@@ -165,6 +183,7 @@ def random_product(
     if flavour == "cancel_pairs":
         a.codes[..., 1::2] = a.codes[..., : k - 1 : 2] ^ 1 << (mode.a.bits - 1)
         b.codes[..., 1::2] = b.codes[..., : b.k - 1 : 2]
+    b = _as_mode_takes_it(rng, b, mode)
 
     c = random_codes(rng, mode.result, (1, m, n), "wide" if rng.random() < 0.2 else exponents)
     c[rng.random(c.shape) < (0.6 if exponents == "tiny" else 0.15)] &= (1 << mode.result.fraction_bits) - 1
@@ -188,12 +207,12 @@ def directed_products(datapath: Datapath, m: int, n: int, *, sparse: bool = Fals
         fmt = arithmetic.formats[index % len(arithmetic.formats)]
         scale = arithmetic.scale_formats[index % len(arithmetic.scale_formats)]
         result = arithmetic.result_formats[index % len(arithmetic.result_formats)]
-        mode = Mode(fmt, fmt, scale, result)
+        mode = Mode(fmt, E4M3 if arithmetic.looks_up_b else fmt, scale, result, arithmetic.looks_up_b)
         base = random_product(rng, datapath, (m, n, datapath.k), sparse=sparse, mode=mode, flavour="typical")
         largest, sign = largest_code(fmt), 1 << (fmt.bits - 1)
         cases = [
-            (largest, largest, 1.0),
-            (largest | sign, largest, -1.0),
+            (largest, largest_code(mode.b), 1.0),
+            (largest | sign, largest_code(mode.b), -1.0),
             (1 << fmt.ignored_low_bits, 1, 0.0),
         ]
         if index < len(arithmetic.result_formats):
@@ -201,11 +220,11 @@ def directed_products(datapath: Datapath, m: int, n: int, *, sparse: bool = Fals
             cases += [(sign, 0, c) for c in (-0.0, -tiniest, tiniest * 2**12, np.inf, -np.inf, np.nan)]
         for a_code, b_code, c in cases:
             a, b = (replace(x, codes=np.full_like(x.codes, code)) for x, code in ((base.a, a_code), (base.b, b_code)))
-            yield Product.of(a, b, np.full_like(base.c, encode(c, result)), result)
+            yield Product.of(a, _as_mode_takes_it(rng, b, mode), np.full_like(base.c, encode(c, result)), result)
         if fmt.specials != "none":
-            a, b = (replace(x, codes=np.full_like(x.codes, fmt.nan_code)) for x in (base.a, base.b))
-            yield Product.of(a, b, base.c, result)
+            a, b = (replace(x, codes=np.full_like(x.codes, x.format.nan_code)) for x in (base.a, base.b))
+            yield Product.of(a, _as_mode_takes_it(rng, b, mode), base.c, result)
         if scale and index < len(arithmetic.scale_formats):
             for code in (0, largest_code(scale), scale.nan_code):
                 a, b = (replace(x, scales=np.full_like(x.scales, code)) for x in (base.a, base.b))
-                yield Product.of(a, b, base.c, result)
+                yield Product.of(a, _as_mode_takes_it(rng, b, mode), base.c, result)

@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ...common.parameters.matrix import TensorCoreParameters
+from ...common.errors import InputError
+from ...common.parameters.matrix import SCALE_CHOICES, TensorCoreParameters
 from ...common.presets import PRESETS, Design
 from ...common.profiles import PROFILES, Mode, arithmetic_for
 from ...golden.tensor_core import Product
@@ -23,7 +24,11 @@ class RtlProduct:
     cycles: int
     beats: int
     utilisation: float
+
+
+def utilisation(macs: int, core: TensorCoreParameters, cycles: int) -> float:
     """Useful multiply-accumulates, as a share of what the array could do in those cycles."""
+    return macs / (core.rows * core.cols * core.k * cycles)
 
 
 def core_for(
@@ -36,12 +41,22 @@ def core_for(
     overrides = design.overrides_of("tensor_core")
     own = PRESETS[design.preset]["tensor_core"]
     profile = profile or str(overrides.get("profile", own.profile))
+    # Rubin sums as Blackwell does. What it adds are build options, which a user may also ask of an older preset.
+    asked_for_additions = not overrides.keys().isdisjoint(("k_lut3", "fp4_scale"))
+    is_rubin = profile == "rubin" or (profile == "blackwell" and (design.preset == "rubin" or asked_for_additions))
+    family = arithmetic_for("rubin" if is_rubin else profile, mode).family
+    profile = "blackwell" if is_rubin else profile
+
     settings = {} if full_size else dict(TensorCoreBench.small)
     if profile != own.profile:
-        for family, arithmetic in PROFILES[profile].items():
-            settings |= {f"k_{family}": arithmetic.block_k, f"k_{family}_sparse": 2 * arithmetic.block_k}
-    chosen = {"profile": profile, "family": arithmetic_for(profile, mode).family, "sparse": False}
-    return replace(own, **settings | overrides | chosen)
+        for name, arithmetic in PROFILES[profile].items():
+            settings |= {f"k_{name}": arithmetic.block_k, f"k_{name}_sparse": 2 * arithmetic.block_k}
+    if family == "fp4" and mode.scale not in SCALE_CHOICES[own.fp4_scale]:
+        settings["fp4_scale"] = "all"
+    core = replace(own, **settings | overrides | {"profile": profile, "family": family, "sparse": False})
+    if not core.datapath.arithmetic.supports(mode):
+        raise InputError(f"a core with tensor_core.fp4_scale={core.fp4_scale} has no {mode}")
+    return core
 
 
 def on_tensor_core(product: Product, core: TensorCoreParameters, simulator: str) -> RtlProduct:
@@ -50,9 +65,9 @@ def on_tensor_core(product: Product, core: TensorCoreParameters, simulator: str)
     design = TensorCoreBench(core).verilog()
     beats = tiling.tiles * tiling.steps
     result = run_bulk(design, {"i": tiling.chunks()}, {"o": tiling.tiles}, simulator=simulator, about_cycles=beats)
-    utilisation = product.c.size * product.b.k / (core.rows * core.cols * core.k * result.cycles)
+    share = utilisation(product.c.size * product.b.k, core, result.cycles)
     d = tiling.assemble(result.outputs["o"]["d"])
-    return RtlProduct(d, cycles=result.cycles, beats=len(result.handshakes["i"]), utilisation=utilisation)
+    return RtlProduct(d, cycles=result.cycles, beats=len(result.handshakes["i"]), utilisation=share)
 
 
 def on_mac(product: Product, bench: Nvfp4MacBench, simulator: str) -> np.ndarray:

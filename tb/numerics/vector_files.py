@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from math import ceil
 from pathlib import Path
 
 import numpy as np
@@ -78,6 +79,10 @@ def _load_npz(path: Path) -> Vectors:
         return look_up(key, text(key), FORMATS)
 
     scale = named_format("scale_format") if "scale_format" in arrays else None
+    if scale and f"{scale.name}x32" in FORMATS and arrays["a"].shape[-1] > scale.elements_per_scale:
+        # A file tells the length of a scale's block by its shapes alone.
+        wide = FORMATS[f"{scale.name}x32"]
+        scale = wide if arrays["sa"].shape[-1:] == (ceil(arrays["a"].shape[-1] / wide.elements_per_scale),) else scale
     a, b = (Operand(arrays[s], named_format(f"{s}_format"), arrays.get(f"s{s}"), scale) for s in "ab")
     result = named_format("d_format")
     product = Product.of(a, b, arrays["c"], result)

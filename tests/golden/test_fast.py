@@ -7,7 +7,7 @@ import pytest
 
 from bit2rack import InputError
 from bit2rack.common.formats import BF16, E2M1, E4M3, UE4M3
-from bit2rack.common.profiles import PROFILES, Datapath, Mode
+from bit2rack.common.profiles import PROFILES, RUBIN, Datapath, Mode
 from bit2rack.golden.fast import compute_fast
 from bit2rack.golden.fast.kernels import TILE_COLUMNS, TILE_ROWS
 from bit2rack.golden.operands import Operand
@@ -18,7 +18,8 @@ from bit2rack.tb.numerics.vector_files import load_vectors
 NVFP4 = Mode(E2M1, E2M1, UE4M3)
 each_arithmetic = pytest.mark.parametrize(
     "arithmetic",
-    [pytest.param(x, id=f"{profile}-{x.family}") for profile, families in PROFILES.items() for x in families.values()],
+    [pytest.param(x, id=f"{profile}-{x.family}") for profile, families in PROFILES.items() for x in families.values()]
+    + [pytest.param(RUBIN["fp4"], id="rubin-fp4")],
 )
 dense_and_sparse = pytest.mark.parametrize("sparse", [False, True], ids=["dense", "sparse"])
 each_kernel = pytest.mark.parametrize("mode", [NVFP4, Mode(BF16, BF16)], ids=["nvfp4", "bf16"])

@@ -192,10 +192,10 @@ def _keys(value, prefix=""):
                 yield from _keys(item, f"{prefix}/{key}")
 
 
-def layout_facts():
+def layout_facts(overrides=()):
     """Every preset's ports at full size, and the place of each field in them."""
     for preset in PRESETS:
-        design = Design.of(preset)
+        design = Design.of(preset, overrides)
         for block in design.blocks:
             for build in bench_for(design, block, full_size=True).variants():
                 name = " ".join([preset, block, *(f"{key}={value}" for key, value in build.variant_settings().items())])

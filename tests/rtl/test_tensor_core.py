@@ -1,4 +1,4 @@
-from dataclasses import replace
+from dataclasses import fields, replace
 
 import numpy as np
 import pytest
@@ -54,10 +54,14 @@ def stack(products):
 
     def joined(side):
         operands = [getattr(product, side) for product in products]
-        present = [name for name in ("codes", "scales", "metadata") if getattr(operands[0], name) is not None]
+        present = [
+            field.name for field in fields(operands[0]) if isinstance(getattr(operands[0], field.name), np.ndarray)
+        ]
         return replace(operands[0], **{name: np.concatenate([getattr(o, name) for o in operands]) for name in present})
 
-    return replace(products[0], a=joined("a"), b=joined("b"), c=np.concatenate([product.c for product in products]))
+    mode = products[0].mode
+    c = np.concatenate([product.c for product in products])
+    return Product.of(joined("a"), joined("lut" if mode.lut else "b"), c, mode.result)
 
 
 BUILDS = [
@@ -65,19 +69,26 @@ BUILDS = [
     replace(SMALL, fused=True),
     replace(SMALL, fused=True, family="fp8"),
     replace(SMALL, k_fp4=96),
+    replace(SMALL, sparse=True, fp4_sparsity="pairs"),
+    replace(SMALL, fp4_scale="all"),
+    replace(SMALL, fp4_scale="all", sparse=True),
+    replace(SMALL, fp4_scale="ue5m3x32", k_fp4=96),
+    replace(SMALL, family="lut3", k_lut3=128, fused=True),
     replace(SMALL, profile="hopper", family="fp8", k_fp8=32, k_fp8_sparse=64),
 ]
 
 
 def marked(core):
-    """CI has each dense family of the preset, and the two sparse ones that are quick to compile."""
-    in_ci = core in SMALL.variants() and core.variant not in ("fp4_sparse", "fp8_sparse")
+    """CI has the preset's builds that other tests share or that are quick to compile."""
+    in_ci = core in SMALL.variants() and core.variant not in ("fp4_sparse", "fp8_sparse", "lut3")
     return pytest.param(core, marks=pytest.mark.first if in_ci else pytest.mark.signoff)
 
 
-@pytest.mark.parametrize(
-    "core", [marked(core) for core in BUILDS], ids=lambda c: f"{c.profile}-{c.variant}-{c.k}{'-fused' * c.fused}"
-)
+def name_of(core):
+    return "-".join(f"{key}={value}" for key, value in vars(core).items() if value != getattr(SMALL, key)) or "fp4"
+
+
+@pytest.mark.parametrize("core", [marked(core) for core in BUILDS], ids=name_of)
 def test_every_mode_and_flavour_equals_golden(core):
     rng = np.random.default_rng(2)
     for mode in modes(core.datapath.arithmetic):
@@ -86,6 +97,26 @@ def test_every_mode_and_flavour_equals_golden(core):
             [random_product(rng, core.datapath, shape, sparse=core.sparse, mode=mode, flavour=f) for f in FLAVOURS]
         )
         assert np.array_equal(on_tensor_core(product, core, "verilator").d, compute(product, core.datapath)), mode
+
+
+@pytest.mark.parametrize(
+    ("cols", "shape", "simulator"),
+    [
+        (2, (1, 11, 70), "icarus"),
+        pytest.param(3, (2, 20, 130), "verilator", marks=pytest.mark.signoff),
+        pytest.param(16, (2, 41, 200), "verilator", marks=pytest.mark.signoff),
+    ],
+)
+def test_look_up_tables_serve_any_shape_on_any_width_of_array(cols, shape, simulator):
+    """No row uses entry 0, which is a NaN, so it shows if the padding of K does."""
+    core = replace(SMALL, rows=1, cols=cols, family="lut3")
+    mode = modes(core.datapath.arithmetic)[0]
+    drawn = random_product(np.random.default_rng(3), core.datapath, shape, mode=mode, flavour="typical")
+    drawn.lut.tables[..., 0] = 0x7F
+    product = Product.of(drawn.a, replace(drawn.lut, indices=np.maximum(drawn.lut.indices, 1)), drawn.c)
+    wanted = compute(product, core.datapath)
+    assert np.isfinite(wanted.view(np.float32)).all()
+    assert np.array_equal(on_tensor_core(product, core, simulator).d, wanted)
 
 
 def test_fusing_changes_results():
@@ -97,17 +128,24 @@ def test_fusing_changes_results():
 
 
 @pytest.mark.parametrize(
-    "family", [*(pytest.param(family, marks=pytest.mark.signoff) for family in ("fp4", "fp8")), "16bit", "tf32"]
+    ("family", "fp4_sparsity", "unit"),
+    [
+        pytest.param("fp4", "elements", np.uint8, marks=pytest.mark.signoff),
+        pytest.param("fp4", "pairs", np.uint16, marks=pytest.mark.signoff),
+        pytest.param("fp8", "elements", np.uint8, marks=pytest.mark.signoff),
+        ("16bit", "elements", np.uint16),
+        ("tf32", "elements", np.uint16),
+    ],
 )
-def test_sparse_rtl_is_the_dense_model_on_gathered_operands_at_the_sparse_rate(family):
-    core = replace(SMALL, family=family, sparse=True)
+def test_sparse_rtl_is_the_dense_model_on_gathered_operands_at_the_sparse_rate(family, fp4_sparsity, unit):
+    core = replace(SMALL, family=family, sparse=True, fp4_sparsity=fp4_sparsity)
     product, result = run(core, (16, 16, 16 * core.datapath.k))
     assert result.utilisation >= 0.95  # of rows x cols x the sparse K
 
     a, b = product.a, product.b
     for row in range(a.rows):
         # Gathered here bit by bit, apart from the golden model's own way: a nibble keeps two of four units.
-        units = np.ascontiguousarray(b.codes[0]).view({"fp8": np.uint8}.get(family, np.uint16)).reshape(b.rows, -1, 4)
+        units = np.ascontiguousarray(b.codes[0]).view(unit).reshape(b.rows, -1, 4)
         picks = np.stack([a.metadata[0, row] & 3, a.metadata[0, row] >> 2], axis=-1)
         kept = np.take_along_axis(units, picks[None], axis=-1).reshape(1, b.rows, -1).view(b.codes.dtype)
         dense_a = replace(a.select((slice(1), slice(row, row + 1))), metadata=None)

@@ -2,15 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 
 from ....common.blocks_file import BlockTiming
-from ....common.formats import FP32
+from ....common.formats import E4M3, FP32, LUT_ENTRIES
 from ....common.parameters.matrix import TENSOR_CORE
 from ....common.presets import Setting, settings_of
+from ....golden.lut import LutOperand
 from ....golden.operands import Operand
 from ....golden.tensor_core import Product, compute
 from ....rtl.tensor_core import TensorCore
@@ -30,10 +32,24 @@ from ...env.checker import Checker, InOrder
 from ...env.sizes import DoubledK, MutationSizes, Settings, SynthesisSizes
 from ...env.ulps import FLOATS, Floats
 from ...sim.payload import Beat, split_beats
-from ..matrix_stimulus import VALUE_CLASSES, classes_of, directed_products, random_product, valid_nibbles, value_classes
+from ..matrix_stimulus import (
+    VALUE_CLASSES,
+    b_formats,
+    classes_of,
+    directed_products,
+    random_product,
+    valid_nibbles,
+    value_classes,
+)
 from .tiling import Tiling, mode_of
 
 _ONE_CELL = {"rows": 1, "cols": 1}
+
+
+def _looked_up(indices: np.ndarray, tables: np.ndarray) -> np.ndarray:
+    """The codes of B [cols, K]. Each run of columns that shares its tables is one job of the golden model."""
+    runs = LutOperand(indices.reshape(len(tables), -1, indices.shape[-1]), tables[:, None])
+    return runs.looked_up.codes.reshape(indices.shape)
 
 
 class TensorCoreBench(Bench):
@@ -48,6 +64,7 @@ class TensorCoreBench(Bench):
             {"family": "fp8", "k_fp8": 32, **_ONE_CELL},
             {"family": "16bit", **_ONE_CELL},
             {"family": "tf32", "sparse": True, **_ONE_CELL},
+            {"family": "lut3", **_ONE_CELL},
         ]
     )
     synthesis = SynthesisSizes(
@@ -132,10 +149,11 @@ class TensorCoreBench(Bench):
         def operand(side: str, metadata: Any = None) -> Operand:
             fmt = getattr(mode, side)
             scales = joined(f"scales_{side}", datapath.k // mode.scale.elements_per_scale) if mode.scale else None
-            return Operand(joined(side) & (1 << fmt.bits) - 1, fmt, scales, mode.scale, metadata)
+            codes = _looked_up(joined(side), joined("tables")) if mode.lut and side == "b" else joined(side)
+            return Operand(codes & (1 << fmt.bits) - 1, fmt, scales, mode.scale, metadata)
 
         c = tile[0]["c"] & (1 << mode.result.bits) - 1
-        return Product.of(operand("a", joined("metadata")), operand("b"), c, mode.result)
+        return replace(Product.of(operand("a", joined("metadata")), operand("b"), c, mode.result), mode=mode)
 
     def covers(self) -> Covers:
         p = self.parameters
@@ -156,7 +174,7 @@ class TensorCoreBench(Bench):
             Cover("c", "i", VALUE_CLASSES, classes("c", "result")),
             interleaving(),
             choice("a_format", arithmetic.formats),
-            choice("b_format", arithmetic.formats),
+            choice("b_format", b_formats(arithmetic)),
             choice("scale_format", arithmetic.scale_formats),
             choice("result_format", arithmetic.result_formats),
             choice("id", range(accumulator_slots(p.datapath))),
@@ -165,6 +183,12 @@ class TensorCoreBench(Bench):
         ]
         if p.sparse:
             covers += [choice("error", ("clear", "set"), "o"), metadata]
+        if arithmetic.looks_up_b:
+            indices = [str(index) for index in range(LUT_ENTRIES)]
+            covers += [
+                Cover("index", "i", indices, lambda beat: [indices[index] for index in np.unique(beat["b"])]),
+                Cover("entry", "i", classes_of(E4M3), classes("tables", "b")),
+            ]
         return covers
 
     def probes(self, rng: np.random.Generator) -> dict[str, Stimulus]:

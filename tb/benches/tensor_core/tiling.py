@@ -8,11 +8,14 @@ from math import ceil, prod
 
 import numpy as np
 
+from ....common.formats import LUT_TILE_K, LUT_TILE_ROWS
 from ....common.parameters.matrix import TensorCoreParameters
 from ....common.profiles import Arithmetic, Mode
+from ....golden.lut import LutOperand
 from ....golden.operands import pad_last_axis
 from ....golden.tensor_core import Product
 from ....rtl.tensor_core.cell import accumulator_slots
+from ....rtl.tensor_core.lut_decoder import columns_per_table
 from ...sim.payload import Beats
 
 _BEATS_PER_CHUNK = 4096
@@ -34,6 +37,7 @@ def mode_of(arithmetic: Arithmetic, beat: dict) -> Mode:
         arithmetic.formats[beat.get("b_format", 0)],
         arithmetic.scale_formats[beat.get("scale_format", 0)],
         arithmetic.result_formats[beat.get("result_format", 0)],
+        arithmetic.looks_up_b,
     )
 
 
@@ -61,6 +65,8 @@ class Tiling:
         of_b = {"b": b.codes, "scales_b": b.scales}
         of_a = {name: self._cut(name, x, tile_rows, core.rows) for name, x in of_a.items() if x is not None}
         of_b = {name: self._cut(name, x, tile_cols, core.cols) for name, x in of_b.items() if x is not None}
+        if self.product.lut:
+            of_b |= self._cut_lut(self.product.lut)
         c = np.pad(c, ((0, 0), (0, -c.shape[1] % core.rows), (0, -c.shape[2] % core.cols)))
         c = c.reshape(jobs, tile_rows, core.rows, tile_cols, core.cols)
         constants = mode_fields(core.datapath.arithmetic, self.product.mode)
@@ -81,6 +87,18 @@ class Tiling:
         array = np.pad(array, ((0, 0), (0, tiles * rows - array.shape[1]), (0, 0)), constant_values=fill)
         array = array.reshape(len(array), tiles, rows, self.steps, -1)
         return pad_last_axis(array, self.core.datapath.scales) if name.startswith("scales") else array
+
+    def _cut_lut(self, lut: LutOperand) -> dict[str, np.ndarray]:
+        """The indices and the tables, each cut as an operand is."""
+        k, cols, tiles = self.product.b.k, self.core.cols, self.grid[2]
+        # A table may have no zero, and may have a NaN. Repeating a row's last weight adds nothing beside A's zeros.
+        indices = np.pad(lut.indices, ((0, 0), (0, 0), (0, k - lut.indices.shape[-1])), mode="edge")
+        tables = np.pad(lut.tables, ((0, 0), (0, 0), (0, k // LUT_TILE_K - lut.tables.shape[2]), (0, 0)))
+        sharing = columns_per_table(cols)
+        tables = tables[:, np.arange(0, self.product.b.rows, sharing) // LUT_TILE_ROWS]
+        tables = self._cut("tables", tables.reshape(*tables.shape[:2], -1), tiles, cols // sharing)
+        by_table = (*tables.shape[:-1], self.core.k // LUT_TILE_K, -1)
+        return {"b": self._cut("b", indices, tiles, cols), "tables": tables.reshape(by_table)}
 
     def _schedule(self) -> Iterator[np.ndarray]:
         """The tile, K step and id of each beat, a chunk at a time."""
