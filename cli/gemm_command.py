@@ -16,20 +16,32 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 _FORMATS = (
-    "nvfp4, mxfp4, mxfp6, mxfp8, fp6, fp8, bf16, fp16 or tf32; an element type such as e5m2 or mxe3m2; "
+    "nvfp4, mxfp4, mxfp6, mxfp8, fp6, fp8, fp8-channel, fp8-block, bf16, fp16 or tf32; "
+    "Rubin's nvfp4-ue5m3, nvfp4-x32, nvfp4-ue5m3x32 or lut3; an element type such as e5m2 or mxe3m2; "
     "A's and B's, such as e4m3,e5m2; or auto."
 )
+_RECIPES = (
+    "How block scales are chosen: modelopt (NVFP4's default), transformer-engine, torchao, or ocp (MX's default)."
+)
+_TRAINING = "A pass of Transformer Engine's NVFP4 training recipe: fprop, dgrad or wgrad."
 
 
 @app.command()
 def gemm(
     a: Annotated[str, typer.Argument(metavar="A", help="[..., K] in .npy, .npz or .safetensors: FILE or FILE:NAME.")],
-    b: Annotated[str, typer.Argument(metavar="B", help="[N, K], likewise.")],
+    b: Annotated[
+        str, typer.Argument(metavar="B", help="[N, K], likewise; FILE may be a checkpoint's folder or index.")
+    ],
     format: Annotated[str, typer.Option(help=_FORMATS)] = "nvfp4",
     on: On = "golden",
     output: Annotated[Path | None, typer.Option("-o", "--output", help="Write D here, as a float32 .npy.")] = None,
     max_error: Annotated[float | None, typer.Option(help="The relative error allowed; 0.05 is 5%.")] = None,
-    recipe: Annotated[str, typer.Option(help="For NVFP4: modelopt, transformer-engine or torchao.")] = "modelopt",
+    recipe: Annotated[str | None, typer.Option(help=_RECIPES)] = None,
+    training: Annotated[str | None, typer.Option(help=_TRAINING)] = None,
+    seed: Annotated[
+        int | None, typer.Option(help="For the stochastic rounding of dgrad and wgrad. Default: 0.")
+    ] = None,
+    promote: Annotated[bool, typer.Option("--promote", help="Add up partial sums in FP32 every 128 of K.")] = False,
     result: Annotated[str, typer.Option(help="The accumulator's format: fp32 or fp16.")] = "fp32",
     preset: Preset = DEFAULT_PRESET,
     settings: Settings = None,
@@ -40,8 +52,8 @@ def gemm(
     from ..tb.numerics.gemm import gemm
 
     done = gemm(
-        a, b, format=format, on=on, output=output, max_error=max_error, recipe=recipe, result=result,
-        preset=preset, overrides=settings or (), full_size=full_size, progress=progress,
+        a, b, format=format, on=on, output=output, max_error=max_error, recipe=recipe, training=training, seed=seed,
+        promote=promote, result=result, preset=preset, overrides=settings or (), full_size=full_size, progress=progress,
     )  # fmt: skip
     finish(done, as_json, _show, passed=done.passed)
 
@@ -60,14 +72,21 @@ def _show(result: "GemmResult") -> None:
         ("M x N x K", f"{result.m} x {result.n} x {result.k}"),
         ("format", result.format + (f" ({result.recipe})" if result.recipe else "")),
         ("instruction", result.mode),
+        ("bits a weight", f"{result.bits_per_weight:.4g}"),
         ("relative error", _percent(result.relative_error)),
     ]
+    if result.training:
+        rows.append(("training pass", result.training + ("" if result.seed is None else f", seed {result.seed}")))
+    if result.promotion_k:
+        rows.append(("promoted to FP32", f"every {result.promotion_k} of K"))
     if result.non_finite:
         rows.append(("NaN or infinite outputs", f"{result.non_finite:,}"))
     if result.cells:
         rows.append(("cells", " x ".join(map(str, result.cells))))
         rows += [("cycles", f"{result.cycles:,}"), ("utilisation", _percent(result.utilisation))]
     print_table(f"GEMM on {result.on}", ["quantity", "value"], rows)
+    for note in result.notes:
+        say(note)
     if result.output:
         say(f"Wrote {result.output}")
     if not result.passed:

@@ -49,7 +49,7 @@ class ModelAndSystem(OptionGroup):
     system: Annotated[PathLike | System, Option(_SYSTEM)] = "vr-nvl72"
     dtype: Annotated[
         str | None,
-        Option("The weights' format, such as nvfp4, fp8 or bf16. Default: the checkpoint's, or else the narrowest."),
+        Option("The weights' format, such as nvfp4, fp8, bf16 or lut3. Default: the checkpoint's, or nvfp4, or fp8."),
     ] = None
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from ...common.errors import InputError, look_up
 from ..costs.device import Device
 from ..costs.kernel_names import borrowed_kernel_notes
-from ..models.dtypes import BF16, DTYPES, FP8, KV_DTYPES, NVFP4, Dtype, Precision
+from ..models.dtypes import BF16, DTYPES, FP8, KV_DTYPES, LUT3, NVFP4, Dtype, Precision
 from ..models.layers.latent_attention import LatentAttention
 from ..models.model import Model
 from ..models.quantisation.stored import main_dtype
@@ -48,9 +48,10 @@ def require_computable(device: Device, precision: Precision) -> None:
     own = (*precision.own_weights.values(), *precision.own_experts.values())
     for needed in (precision.weights, precision.experts, precision.kv, BF16, *own):
         if needed.mode not in device.peak_flops:
+            hint = "; only Rubin's has, and a blocks file must have measured it" if needed == LUT3 else ""
             raise InputError(
                 f"{device.name} cannot compute in {needed.name}: "
-                f"its tensor_core has no {needed.mode}_macs_per_cycle rate"
+                f"its tensor_core has no {needed.mode}_macs_per_cycle rate{hint}"
             )
 
 

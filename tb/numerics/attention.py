@@ -24,9 +24,9 @@ from ...golden.quantise.tensors import row_chunks
 from ..benches.attention.bench import AttentionBench
 from ..sim.bulk import Traffic, run_bulk
 from .arrays import load_arrays, save_array
-from .gemm import relative_error
 from .gemm_operands import require_floats
 from .products import ENGINES
+from .relative_error import relative_error
 
 _FEWEST_KEYS = 512
 

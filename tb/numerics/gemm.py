@@ -1,9 +1,8 @@
 """`gemm`: quantise two real matrices, multiply them as the tensor core does, and measure what that lost."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from math import frexp, hypot, inf, ldexp, nan, sqrt
 from pathlib import Path
 
 import numpy as np
@@ -12,18 +11,21 @@ from pydantic import BaseModel, ConfigDict, Field
 from ...common.arguments import public_command
 from ...common.errors import InputError, look_up, require_choice, require_range
 from ...common.files import PathLike, require_writable
-from ...common.formats import FP16, FP32, UE4M3, Format
+from ...common.formats import FP16, FP32
 from ...common.jobs import Progress, silent
 from ...common.parameters.matrix import TensorCoreParameters
 from ...common.presets import DEFAULT_PRESET, Design, Overrides
 from ...common.profiles import Mode
-from ...golden.quantise.recipes import DEFAULT_RECIPE, RECIPES
+from ...golden.epilogue import PROMOTION_K
 from ...golden.quantise.tensors import row_chunks
-from ...golden.tensor_core import Product
 from .arrays import save_array
-from .gemm_formats import AUTO_FORMATS, schemes_of
+from .gemm_formats import AUTO_FORMATS, bits_per_element, schemes_of
+from .gemm_kernel import KernelRun, run_kernel
+from .gemm_notes import core_notes, operand_notes
 from .gemm_operands import Matrix, Source, load_matrix
-from .products import ENGINES, RtlProduct, core_for, on_tensor_core
+from .gemm_recipes import Quantiser
+from .products import ENGINES, core_for, utilisation
+from .relative_error import relative_error
 
 _REFERENCE_CHUNK_ELEMENTS = 1 << 22
 
@@ -44,6 +46,12 @@ class GemmResult(BaseModel):
     format: str
     mode: str
     recipe: str | None
+    training: str | None
+    seed: int | None
+    promotion_k: int | None
+    """If the tensor core's sums were added up outside it in FP32, how much of K each covered."""
+    bits_per_weight: float
+    """What an element of B takes, with its share of the tables and of all scales but the tensor's."""
     on: str
     m: int
     n: int
@@ -61,13 +69,19 @@ class GemmResult(BaseModel):
     cells: tuple[int, int] | None
     """The rows and columns of the simulated array."""
     output: Path | None
+    notes: list[str]
 
 
 @dataclass(frozen=True)
-class _Candidate:
+class _Outcome:
     format: str
+    mode: Mode
+    core: TensorCoreParameters
+    run: KernelRun
     error: float
-    d: np.ndarray
+    recipe: str | None
+    bits_per_weight: float
+    notes: list[str]
 
 
 @dataclass(frozen=True)
@@ -75,32 +89,33 @@ class _Problem:
     a: Matrix
     b: Matrix
     design: Design
-    recipe: str
-    result: Format
+    quantiser: Quantiser
+    promote: bool
     full_size: bool
 
-    def mode(self, name: str) -> Mode:
-        a, b = schemes_of(name)
-        return Mode(a.element, b.element, a.scale, self.result)
-
-    def core(self, name: str) -> TensorCoreParameters:
-        core = core_for(self.design, self.mode(name), full_size=self.full_size)
+    def solve(self, name: str, on: str) -> _Outcome:
+        of_a, of_b = schemes_of(name)
+        mode = Mode(of_a.element, of_b.element, of_a.scale, self.quantiser.result, of_b.lut)
+        core = core_for(self.design, mode, full_size=self.full_size)
         if (family := self.design.overrides_of("tensor_core").get("family", core.family)) != core.family:
             raise InputError(f"{name} needs tensor_core.family={core.family}, not {family}")
-        return core
+        k = self.a.shape[-1]
+        summed_k = min(k, PROMOTION_K) if self.promote else k
+        a = self.quantiser.quantise("A", self.a, of_a, summed_k=summed_k)
+        b = self.quantiser.quantise("B", self.b, of_b, summed_k=summed_k)
+        run = run_kernel(a, b, core, on, result=mode.result, promoted=self.promote)
 
-    def multiply(self, name: str, on: str) -> tuple[np.ndarray, RtlProduct | None]:
-        core, pairs = self.core(name), zip(schemes_of(name), (self.a, self.b), strict=True)
-        a, b = (scheme.quantise(matrix, self.recipe, self.result) for scheme, matrix in pairs)
-        product = Product.of(a.operand.select(np.newaxis), b.operand.select(np.newaxis), result=self.result)
-        if on == "golden":
-            from ...golden.fast import compute_fast
-
-            run, codes = None, compute_fast(product, core.datapath)
-        else:
-            run = on_tensor_core(product, core, on)
-            codes = run.d
-        return _scaled(codes[0].view(f"f{self.result.bits // 8}"), a.tensor_scale * b.tensor_scale), run
+        notes = [*operand_notes("A", self.a, a, name), *operand_notes("B", self.b, b, name)]
+        # Tables are fitted together with their scales, by no library's recipe.
+        used_recipe = a is not self.a.stored or (b is not self.b.stored and not of_b.lut)
+        recipe, named = self.quantiser.recipe(of_a), self.quantiser.named_recipe
+        if named and (named != recipe or not used_recipe):
+            notes.append(f"--recipe {named} had no effect: it chose no block scale here.")
+        if self.promote and not run.promotion_k:
+            notes.append(f"--promote had no effect: K is no longer than {PROMOTION_K}.")
+        notes += core_notes(self.design, core, on, full_size=self.full_size)
+        error = relative_error(run.d, self.reference)
+        return _Outcome(name, mode, core, run, error, recipe, bits_per_element(b, lut=of_b.lut), notes)
 
     @cached_property
     def reference(self) -> np.ndarray:
@@ -121,7 +136,10 @@ def gemm(
     on: str = "golden",
     output: PathLike | None = None,
     max_error: float | None = None,
-    recipe: str = DEFAULT_RECIPE,
+    recipe: str | None = None,
+    training: str | None = None,
+    seed: int | None = None,
+    promote: bool = False,
     result: str = "fp32",
     preset: str = DEFAULT_PRESET,
     overrides: Overrides = (),
@@ -131,63 +149,45 @@ def gemm(
     """D [..., N] = A [..., K] x B [N, K] transposed. An operand is an array, `FILE` or `FILE:NAME`.
 
     `format="auto"` takes the narrowest format within `max_error`, or else the most accurate, with `passed` false.
+    `recipe` sets block scales: by default `modelopt` for NVFP4 and `ocp` for MX. `training` names a pass of Transformer
+    Engine's NVFP4 recipe, whose stochastic rounding takes `seed`. `promote` adds up sums in FP32 every 128 of K.
     """
     require_writable(output)
     require_choice("--on", on, ENGINES)
-    look_up("recipe", recipe, RECIPES)
     accumulator = look_up("result format", result, {"fp32": FP32, "fp16": FP16})
-    format = format.lower()
+    format = format.lower().replace("_", "-")
     if max_error is not None:
         require_range("--max-error", max_error, 0)
     if format != "auto":
         schemes_of(format)
     elif max_error is None:
         raise InputError("--format auto needs --max-error, such as 0.05 for 5%")
+    quantiser = Quantiser.of(format, recipe, training, seed, accumulator)
     design = _dense_design(preset, overrides)
-    problem = _Problem(*_matching(load_matrix("A", a), load_matrix("B", b)), design, recipe, accumulator, full_size)
+    problem = _Problem(*_matching(load_matrix("A", a), load_matrix("B", b)), design, quantiser, promote, full_size)
 
-    d, run, tried = None, None, []
+    outcome, tried = None, []
     if format == "auto" and max_error is not None:
-        format, d, tried = _search(problem, max_error, progress)
+        outcome, tried = _search(problem, max_error, progress)
+        format = outcome.format
     if on != "golden":
         progress(f"{format}: building and running the tensor core on {on}")
-    if d is None or on != "golden":
-        d, run = problem.multiply(format, on)
-    error = relative_error(d, problem.reference)
-    (m, n), mode, core = d.shape, problem.mode(format), problem.core(format)
-    d = d.reshape(problem.a.shape[:-1] + problem.b.shape[:-1])
+    if outcome is None or on != "golden":
+        outcome = problem.solve(format, on)
+    run, core = outcome.run, outcome.core
+    (m, n), k = run.d.shape, problem.a.shape[-1]
+    d = run.d.reshape(problem.a.shape[:-1] + problem.b.shape[:-1])
     if output is not None:
         save_array(output, d)
     return GemmResult(
-        d=d, format=format, mode=str(mode), recipe=recipe if mode.scale == UE4M3 else None, on=on,
-        m=m, n=n, k=problem.a.shape[-1], relative_error=error, non_finite=d.size - int(np.isfinite(d).sum()),
-        max_error=max_error, passed=max_error is None or error <= max_error, tried=tried,
-        cycles=run.cycles if run else None, utilisation=run.utilisation if run else None,
-        cells=(core.rows, core.cols) if run else None, output=None if output is None else Path(output),
+        d=d, format=format, mode=str(outcome.mode), recipe=outcome.recipe, training=training, seed=quantiser.seed,
+        promotion_k=run.promotion_k, bits_per_weight=outcome.bits_per_weight, on=on, m=m, n=n, k=k,
+        relative_error=outcome.error, non_finite=d.size - int(np.isfinite(d).sum()),
+        max_error=max_error, passed=max_error is None or outcome.error <= max_error, tried=tried,
+        cycles=run.cycles, utilisation=utilisation(m * n * k, core, run.cycles) if run.cycles else None,
+        cells=(core.rows, core.cols) if run.cycles else None, output=None if output is None else Path(output),
+        notes=outcome.notes,
     )  # fmt: skip
-
-
-def relative_error(d: np.ndarray, reference: np.ndarray) -> float:
-    """The error is infinite if D lost a finite output, and NaN if the reference has none."""
-    lost = total = compared = 0.0
-    for rows in row_chunks(d.shape):
-        finite = np.isfinite(reference[rows])
-        got, exact = d[rows][finite], reference[rows][finite]
-        if not np.isfinite(got).all():
-            return inf
-        compared += exact.size
-        lost, total = hypot(lost, _norm(got - exact)), hypot(total, _norm(exact))
-    if not compared:
-        return nan
-    if not total:
-        return inf if lost else 0.0
-    return lost / total
-
-
-def _norm(values: np.ndarray) -> float:
-    """The values are scaled first, so that no square overflows or vanishes."""
-    largest = float(np.abs(values).max(initial=0))
-    return largest * sqrt(np.square(values / largest).sum()) if largest else 0.0
 
 
 def _dense_design(preset: str, overrides: Overrides) -> Design:
@@ -197,6 +197,8 @@ def _dense_design(preset: str, overrides: Overrides) -> Design:
             raise InputError(f"gemm runs on tensor_core, so {name} would change nothing")
     if design.parameters("tensor_core").sparse:
         raise InputError("gemm multiplies dense matrices and prunes nothing; leave out tensor_core.sparse=true")
+    if "tensor_core.fp4_sparsity" in design.overrides:
+        raise InputError("gemm multiplies dense matrices, so tensor_core.fp4_sparsity can have no effect")
     return design
 
 
@@ -209,34 +211,33 @@ def _matching(a: Matrix, b: Matrix) -> tuple[Matrix, Matrix]:
             f"the shapes of A {a.shape} and B {b.shape} do not match: "
             f"D = A x B transposed needs the same last axis, K{hint}"
         )
-    return a, b
+    return _smoothed(a, b.pre_quant_scale), _smoothed(b, a.pre_quant_scale)
 
 
-def _search(problem: _Problem, max_error: float, progress: Progress) -> tuple[str, np.ndarray, list[Attempt]]:
+def _smoothed(matrix: Matrix, factors: np.ndarray | None) -> Matrix:
+    """AWQ stores a weight with each input channel divided by a factor, which the activations must make up for."""
+    if factors is None:
+        return matrix
+    with np.errstate(over="ignore", invalid="ignore"):
+        return replace(matrix, values=matrix.values.astype(np.float64) * factors.astype(np.float64), stored=None)
+
+
+def _search(problem: _Problem, max_error: float, progress: Progress) -> tuple[_Outcome, list[Attempt]]:
     """The search runs on the golden model, which gives the RTL's bits without a build for each family."""
     tried: list[Attempt] = []
-    best: _Candidate | None = None
+    best: _Outcome | None = None
     for name in AUTO_FORMATS:
         progress(f"trying {name}")
         try:
-            d, _ = problem.multiply(name, "golden")
+            outcome = problem.solve(name, "golden")
         except InputError as refusal:
             tried.append(Attempt(name, None, str(refusal)))
             continue
-        error = relative_error(d, problem.reference)
-        tried.append(Attempt(name, error))
-        if best is None or error < best.error:
-            best = _Candidate(name, error, d)
-        if error <= max_error:
+        tried.append(Attempt(name, outcome.error))
+        if best is None or outcome.error < best.error:
+            best = outcome
+        if outcome.error <= max_error:
             break
     if best is None:
         raise InputError(f"no format can run: {tried[0].note}")
-    return best.format, best.d, tried
-
-
-def _scaled(sums: np.ndarray, scale: float) -> np.ndarray:
-    """The epilogue's FP32 multiply. The scale is rounded to FP32's precision, but may lie outside its range."""
-    fraction, exponent = frexp(scale)
-    alpha = np.float64(ldexp(float(np.float32(fraction)), exponent))
-    with np.errstate(all="ignore"):
-        return np.multiply(sums, alpha, out=np.empty(sums.shape, np.float32), dtype=np.float64, casting="same_kind")
+    return best, tried

@@ -4,6 +4,12 @@ import pytest
 
 from . import surface
 
+# `gemm` must tell a named recipe from none, since MX scales follow a named one. With none it gives the released bits.
+RESTATED = {
+    "bit2rack.gemm: takes recipe='modelopt'": "bit2rack.gemm: takes recipe=None",
+    "gemm: --recipe is text, by default 'modelopt'": "gemm: --recipe is text, by default none",
+}
+
 
 def subjects(name):
     return list(dict.fromkeys(fact.partition(": ")[0] for fact in surface.recorded(name)))
@@ -12,7 +18,7 @@ def subjects(name):
 def assert_kept(name, facts, subject=""):
     released, today = [fact for fact in surface.recorded(name) if fact.startswith(subject)], set(facts)
     assert released
-    assert [fact for fact in released if fact not in today] == []
+    assert [fact for fact in released if RESTATED.get(fact, fact) not in today] == []
 
 
 def test_functions_their_arguments_and_results_and_the_documented_imports():
@@ -32,7 +38,11 @@ def test_json_keys(command):
 
 
 def test_the_bit_layout_of_every_port():
-    assert_kept("layouts", surface.layout_facts())
+    """Rubin's sparse FP4 was released with Blackwell's pairs. No other port moved when that was corrected."""
+    today = set(surface.layout_facts())
+    (moved,) = [fact for fact in surface.recorded("layouts") if fact not in today]
+    assert moved.startswith("rubin tensor_core family=fp4 sparse=True: s_axis_tdata")
+    assert_kept("layouts", surface.layout_facts(["tensor_core.fp4_sparsity=pairs"]))
 
 
 @pytest.mark.parametrize("block", subjects("verilog"))

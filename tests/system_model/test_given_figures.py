@@ -29,7 +29,7 @@ def every_edit(preset):
         for key, cycles in entry.cycles.items():
             yield f"{block}.{key}", edited(block, "cycles", preset, **{key: cycles + 1})
         for key, value in entry.parameters.items():
-            other = {bool: not value, int: 2 * value, str: "fp32" if value == "fp16" else "fp16"}[type(value)]
+            other = {bool: not value, int: 2 * value or 64, str: "fp32" if value == "fp16" else "fp16"}[type(value)]
             yield f"{block}.{key}", edited(block, "parameters", preset, **{key: other})
 
 

@@ -15,6 +15,8 @@ A, B = (np.random.default_rng(rows).normal(size=(rows, 75)).astype(np.float32) f
 ERRORS = {
     "nvfp4": 0.13, "mxfp4": 0.16, "mxfp6": 0.04, "fp6": 0.075, "fp8": 0.037, "mxfp8": 0.042, "e5m2": 0.075,
     "e4m3,e5m2": 0.058, "mxfp8,mxfp4": 0.12, "bf16": 0.0023, "fp16": 0.0003, "tf32": 0.0003,
+    "nvfp4-ue5m3": 0.13, "nvfp4-x32": 0.14, "nvfp4-ue5m3x32": 0.14, "lut3": 0.18, "fp8,lut3": 0.18,
+    "fp8-channel": 0.036, "fp8-block": 0.036,
 }  # fmt: skip
 
 
@@ -41,8 +43,23 @@ def test_small_matrices_give_the_same_bits_on_golden_and_verilator(name):
     assert rtl.cells == (2, 2) and 0 < rtl.utilisation < 1
 
 
+def test_promoted_sums_give_the_same_bits_on_golden_and_verilator():
+    golden, rtl = (
+        bit2rack.gemm(np.tile(A, 4), np.tile(B, 4), format="fp8-block", on=on) for on in ("golden", "verilator")
+    )
+    assert golden.d.tobytes() == rtl.d.tobytes()
+    assert 1 < rtl.cycles / (7 * 11 * 5) < 1.3
+
+
+@pytest.mark.parametrize("name", ["nvfp4-ue5m3", "lut3"])
+def test_rubin_s_formats_give_the_same_bits_on_golden_and_icarus(name):
+    one_cell = ["tensor_core.rows=1", "tensor_core.cols=1"]
+    golden, rtl = (bit2rack.gemm(A[:1], B[:9], format=name, on=on, overrides=one_cell) for on in ("golden", "icarus"))
+    assert golden.d.tobytes() == rtl.d.tobytes()
+
+
 @pytest.mark.signoff
-@pytest.mark.parametrize("name", ["nvfp4", "fp8", "bf16"])
+@pytest.mark.parametrize("name", ["nvfp4", "nvfp4-ue5m3", "lut3", "fp8", "bf16"])
 def test_real_tensors_give_the_same_bits_on_golden_and_verilator(cli, shared, tmp_path, name):
     operands = [shared / "tensors" / f"{tensor}.npy" for tensor in ("activations", "weights")]
     golden, rtl = (
@@ -51,9 +68,9 @@ def test_real_tensors_give_the_same_bits_on_golden_and_verilator(cli, shared, tm
     )
     assert (tmp_path / "golden").read_bytes() == (tmp_path / "verilator").read_bytes()
     assert 0 < golden["relative_error"] == rtl["relative_error"] < ERRORS[name] * 1.25
-    steps = {"nvfp4": 5, "fp8": 9, "bf16": 36}[name]
+    steps = {"nvfp4": 5, "nvfp4-ue5m3": 5, "lut3": 9, "fp8": 9, "bf16": 36}[name]
     assert 1 < rtl["cycles"] / (128 * 256 / 4 * steps) < 1.01
-    assert rtl["utilisation"] == pytest.approx(0.9 if name == "nvfp4" else 1, abs=0.01)
+    assert rtl["utilisation"] == pytest.approx(0.9 if "nvfp4" in name else 1, abs=0.01)
 
 
 def test_leading_axes_and_vectors_keep_their_shape():
@@ -92,7 +109,9 @@ def test_checkpoint_weights_are_used_as_they_are(files):
     assert np.allclose(d.T, fp8.astype(float) / 2, rtol=1e-6, atol=0)
 
 
-@pytest.mark.parametrize("name", ["nvfp4", "mxfp6", "fp8", "e5m2", "bf16"])
+@pytest.mark.parametrize(
+    "name", ["nvfp4", "nvfp4-ue5m3", "mxfp6", "lut3", "fp8", "fp8-block", "fp8-channel", "e5m2", "bf16"]
+)
 def test_nan_and_infinity_spoil_only_their_own_rows(name):
     a = A.copy()
     a[0, 3], a[1, 70] = np.nan, np.inf

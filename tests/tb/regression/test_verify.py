@@ -51,11 +51,38 @@ def test_a_large_block_passes_every_test_on_verilator_and_some_in_equal_cycles_o
 
 
 @pytest.mark.parametrize(
-    "settings", [{"k": 64, "scale": "ue8m0"}, {"k": 96}, {"scale": "ue4m3", "fused": True}], ids=str
+    "settings", [{"k": 64, "scale": "ue8m0"}, {"k": 96}, {"scale": "ue4m3", "fused": True}, {"scale": "all"}], ids=str
 )
 def test_other_macs(settings):
     overrides = {f"nvfp4_mac.{key}": value for key, value in settings.items()}
     assert_passed(verify("nvfp4_mac", sim="icarus", test="directed,reset*", overrides=overrides))
+
+
+ONE_CELL = ["tensor_core.rows=1", "tensor_core.cols=1"]
+RUBIN_MODES = [
+    "tensor_core.sparse=true",
+    "tensor_core.sparse=true tensor_core.fp4_sparsity=pairs",
+    "tensor_core.fp4_scale=all",
+    "tensor_core.fp4_scale=all tensor_core.sparse=true",
+    "tensor_core.family=lut3",
+    "nvfp4_mac.scale=all",
+    "nvfp4_mac.scale=ue5m3",
+]
+
+
+@pytest.mark.signoff
+@pytest.mark.parametrize("settings", RUBIN_MODES)
+def test_each_of_rubin_s_modes_passes_in_equal_cycles_with_every_bin_hit(settings):
+    result = verify(settings.partition(".")[0], overrides=settings.split())
+    assert_passed(result)
+    icarus, verilator = result.runs
+    assert (icarus.cycles, icarus.coverage) == (verilator.cycles, verilator.coverage)
+    assert_every_bin_hit(icarus)
+
+
+@pytest.mark.parametrize("setting", ["tensor_core.fp4_scale=all", "tensor_core.family=lut3"])
+def test_one_cell_with_rubin_s_formats_shows_no_x(setting):
+    assert_passed(verify("tensor_core", sim="icarus", test="directed,reset*", overrides=[*ONE_CELL, setting]))
 
 
 @pytest.mark.parametrize("preset", PRESETS)

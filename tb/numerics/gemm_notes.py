@@ -1,0 +1,39 @@
+"""What `gemm` says about the inputs that it did not use as they were given."""
+
+from collections.abc import Iterator
+
+from ...common.parameters.matrix import FUSING_FAMILIES, TensorCoreParameters
+from ...common.presets import Design
+from ...golden.quantise.tensors import Quantised
+from .gemm_formats import format_that_takes
+from .gemm_operands import Matrix
+
+
+def operand_notes(side: str, matrix: Matrix, used: Quantised, format: str) -> Iterator[str]:
+    yield from matrix.notes
+    if matrix.pre_quant_scale is not None:
+        yield f"{side}'s pre_quant_scale multiplies the other operand before that is quantised."
+    if (stored := matrix.stored) is None:
+        return
+    what = f"{side} ({matrix.layout})" if matrix.layout else side
+    if used is stored:
+        yield f"{what} goes in with its stored codes and scales, so the error leaves out what it lost earlier."
+        return
+    own = format_that_takes(stored)
+    hint = f" Its own format is {own}." if own and own not in format.split(",") else ""
+    yield f"{what} is already quantised, and is quantised again for {format}.{hint}"
+
+
+def core_notes(design: Design, core: TensorCoreParameters, on: str, *, full_size: bool) -> Iterator[str]:
+    given = design.overrides_of("tensor_core")
+    sizes = ["rows", "cols"]
+    read = {"profile", "family", "sparse", f"k_{core.family}", *sizes}
+    if core.family in FUSING_FAMILIES:
+        read.add("fused")
+    if core.family == "fp4":
+        read.add("fp4_scale")
+    if unread := [f"tensor_core.{key}" for key in given if key not in read]:
+        yield f"These settings have no effect on the {core.family} core: {', '.join(unread)}."
+    sizing = [f"tensor_core.{key}" for key in sizes if key in given] + ["--full-size"] * full_size
+    if on == "golden" and sizing:
+        yield f"The golden model has no array, so these have no effect: {', '.join(sizing)}."
