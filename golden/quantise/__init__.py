@@ -1,1 +1,1 @@
-"""From real numbers to a tensor core's operands, and back. The rules are in docs/gemm.md."""
+"""From real numbers to a tensor core's operands, and back. The rules are in docs/quantisers.md."""

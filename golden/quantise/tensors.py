@@ -7,17 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...common.arguments import checked, checked_fields
-from ...common.errors import InputError
+from ...common.errors import InputError, require_range
 from ...common.formats import E2M1, UE4M3
 from ..lut import LutOperand
 from ..numbers import Codes, Numbers, decode
 from ..operands import Operand, checked_codes, pad_last_axis
-
-_CHUNK_ELEMENTS = 1 << 15
-"""Small enough that a chunk's float64 temporaries stay in the cache."""
+from .chunks import CHUNK_ELEMENTS, Chunk, chunks, for_each_row, tile_counts, tile_numbers
 
 
-def row_chunks(shape: tuple[int, ...], elements: int = _CHUNK_ELEMENTS) -> Iterator[slice]:
+def row_chunks(shape: tuple[int, ...], elements: int = CHUNK_ELEMENTS) -> Iterator[slice]:
     step = max(1, elements // shape[-1])
     return (slice(start, start + step) for start in range(0, shape[0], step))
 
@@ -31,6 +29,18 @@ class TileScales:
     """Their shape is [..., tiles down, tiles across]."""
     rows: int
     k: int
+
+    def __post_init__(self) -> None:
+        require_range("a tile's rows", self.rows, 1)
+        require_range("a tile's k", self.k, 1)
+        if not self.values.dtype.name.startswith(("float", "bfloat")):
+            raise InputError(f"tile scales must be floating-point numbers, not {self.values.dtype}")
+        if self.values.ndim < 2 or self.values.size == 0:
+            raise InputError(f"tile scales need the shape [..., tiles down, tiles across], not {self.values.shape}")
+
+    def for_each_element(self, chunk: Chunk, k: int) -> np.ndarray:
+        """The scales of a chunk of matrices whose rows have `k` elements."""
+        return for_each_row(self.values, chunk, self.rows).take(tile_numbers(slice(0, k), self.k), axis=-1)
 
 
 @checked_fields
@@ -46,6 +56,20 @@ class Quantised:
     lut: LutOperand | None = None
     """The indices and tables from which `operand` was looked up."""
 
+    def __post_init__(self) -> None:
+        operand, tiles = self.operand, self.tile_scales
+        if operand.scales is not None and operand.scale_format is not None:
+            covered = operand.scales.shape[-1] * operand.scale_format.elements_per_scale
+            if covered < operand.k:
+                raise InputError(f"the {operand.scale_format.name} scales cover {covered} of K = {operand.k}")
+        if tiles and tiles.values.shape != (wanted := tile_counts(self.shape, tiles.rows, tiles.k)):
+            raise InputError(
+                f"codes of shape {self.shape} in tiles of {tiles.rows} x {tiles.k} need tile scales of shape {wanted}, "
+                f"not {tiles.values.shape}"
+            )
+        if self.lut and self.lut.indices.shape != self.shape:
+            raise InputError(f"indices of shape {self.lut.indices.shape} cannot belong to codes of shape {self.shape}")
+
     @property
     def shape(self) -> tuple[int, ...]:
         return self.operand.codes.shape
@@ -53,16 +77,14 @@ class Quantised:
     def dequantise(self) -> NDArray[np.float64]:
         """The exact values."""
         values = np.empty(self.shape)
-        for rows in row_chunks(self.shape):
-            part = self.operand.select(rows)
-            values[rows] = decode(part.codes, part.format) * self.tensor_scale
+        for chunk in chunks(self.shape):
+            part = self.operand.select(chunk)
+            values[chunk] = decode(part.codes, part.format) * self.tensor_scale
             if part.scales is not None and part.scale_format is not None:
                 scales = decode(part.scales, part.scale_format).repeat(part.scale_format.elements_per_scale, axis=-1)
-                values[rows] *= scales[:, : part.k]
-        if tiles := self.tile_scales:
-            for tile, start in enumerate(range(0, self.operand.rows, tiles.rows)):
-                by_column = tiles.values[..., tile, None, np.arange(self.operand.k) // tiles.k]
-                values[..., start : start + tiles.rows, :] *= by_column
+                values[chunk] *= scales[..., : part.k]
+            if self.tile_scales:
+                values[chunk] *= self.tile_scales.for_each_element(chunk, part.k)
         return values
 
 

@@ -55,7 +55,7 @@ def test_every_argument_of_every_public_function_is_checked(function):
         (encode, "values", [None, "1.5", [1.0, None], 1j, [10**400]]),
         (encode, "fmt", ["bf16"]),
         (decode, "codes", [1.5, math.nan, [2**70]]),
-        (cast, "values", [[[1.0]], np.ones(4), np.ones((0, 4))]),
+        (cast, "values", [[[1.0]], np.ones(()), np.ones((0, 4))]),
     ],
 )
 def test_a_near_miss_is_refused_by_name(function, name, values):
