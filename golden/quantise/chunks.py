@@ -18,11 +18,12 @@ Chunk = tuple[slice, ...]
 Floats = NDArray[np.floating]
 
 
-def _is_tensor(value: object) -> bool:
+def _is_matrix(value: object) -> bool:
     return isinstance(value, np.ndarray) and value.ndim >= 1 and value.size > 0 and holds_numbers(value)
 
 
-Tensor = Annotated[np.ndarray, Accepts("a numpy array of numbers, [..., K] and not empty", _is_tensor)]
+Matrix = Annotated[np.ndarray, Accepts("a numpy array of numbers, [..., K] and not empty", _is_matrix)]
+"""Any number of leading dimensions will do. `np.atleast_2d` makes a vector one row."""
 
 
 def chunks(shape: tuple[int, ...]) -> Iterator[Chunk]:

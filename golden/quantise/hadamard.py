@@ -7,7 +7,7 @@ import numpy as np
 
 from ...common.arguments import checked
 from ..operands import pad_last_axis
-from .chunks import Tensor, as_fp32, chunks
+from .chunks import Matrix, as_fp32, chunks
 
 HADAMARD_POINTS = 16
 _SIGNS = np.array([1, 1, 1, -1, 1, -1, -1, -1, -1, -1, -1, 1, -1, 1, -1, -1])
@@ -17,7 +17,7 @@ _ORTHOGONAL = (_SIGNS[:, None] * _SYLVESTER / np.sqrt(HADAMARD_POINTS)).astype(n
 
 
 @checked
-def hadamard_transform(values: Tensor) -> np.ndarray:
+def hadamard_transform(values: Matrix) -> np.ndarray:
     """Each 16 elements x of the last axis become x diag(signs) H / 4. K is first filled up with zeros.
 
     The matrix is orthogonal, so transforming both operands keeps A x B transposed but for rounding.

@@ -10,7 +10,7 @@ from ...common.errors import InputError, look_up, require_range
 from ...common.formats import E2M1, E2M3, E3M2, E4M3, E5M2, FP4_SCALES, UE4M3, UE8M0, Format
 from ..numbers import code_dtype, encode
 from ..operands import Operand, pad_last_axis
-from .chunks import Chunk, Floats, Tensor, as_fp32, chunks, finite_magnitudes, for_each_row, largest_in_tiles
+from .chunks import Chunk, Floats, Matrix, as_fp32, chunks, finite_magnitudes, for_each_row, largest_in_tiles
 from .recipes import DEFAULT_MX_RECIPE, DEFAULT_RECIPE, MX_RECIPES, RECIPES, Rule, fp32_scale_for, largest_value
 from .stochastic import round_stochastically
 from .tensors import Quantised, TileScales
@@ -21,7 +21,7 @@ _NVFP4_SCALES = tuple(scale for scale in FP4_SCALES if scale != UE8M0)
 
 @checked
 def quantise_nvfp4(
-    values: Tensor, recipe: str = DEFAULT_RECIPE, *, scale: Format = UE4M3, tile_rows: int = 1, seed: int | None = None
+    values: Matrix, recipe: str = DEFAULT_RECIPE, *, scale: Format = UE4M3, tile_rows: int = 1, seed: int | None = None
 ) -> Quantised:
     """E2M1 elements under block scales of the format `scale`, and one FP32 scale for the whole array.
 
@@ -45,7 +45,7 @@ def quantise_nvfp4(
 
 
 @checked
-def quantise_mx(values: Tensor, element: Format, recipe: str = DEFAULT_MX_RECIPE) -> Quantised:
+def quantise_mx(values: Matrix, element: Format, recipe: str = DEFAULT_MX_RECIPE) -> Quantised:
     """A power of two scales each 32 elements. `ocp` rounds it down, and the libraries' recipes round it up."""
     rule = partial(look_up("MX recipe", recipe, MX_RECIPES), element)
     _require_format("element", element, _NARROW_ELEMENTS)
@@ -54,7 +54,7 @@ def quantise_mx(values: Tensor, element: Format, recipe: str = DEFAULT_MX_RECIPE
 
 
 @checked
-def quantise_per_tensor(values: Tensor, element: Format = E4M3, peak: float = np.inf) -> Quantised:
+def quantise_per_tensor(values: Matrix, element: Format = E4M3, peak: float = np.inf) -> Quantised:
     """One scale takes the largest magnitude to the element's largest value, or to `peak` if that is lower."""
     if peak <= 0:
         raise InputError(f"peak must be above 0, not {peak!r}")
@@ -66,13 +66,13 @@ def quantise_per_tensor(values: Tensor, element: Format = E4M3, peak: float = np
 
 
 @checked
-def quantise_per_channel(values: Tensor, element: Format = E4M3) -> Quantised:
+def quantise_per_channel(values: Matrix, element: Format = E4M3) -> Quantised:
     """An FP32 scale for each row takes its largest magnitude to the element's largest value."""
     return quantise_in_tiles(values, element, rows=1, k=values.shape[-1])
 
 
 @checked
-def quantise_in_tiles(values: Tensor, element: Format = E4M3, rows: int = 128, k: int = 128) -> Quantised:
+def quantise_in_tiles(values: Matrix, element: Format = E4M3, rows: int = 128, k: int = 128) -> Quantised:
     """An FP32 scale for each tile of `rows` x `k` takes its largest magnitude to the element's largest value."""
     _require_format("element", element, _NARROW_ELEMENTS)
     require_range("rows", rows, 1)
@@ -87,7 +87,7 @@ def quantise_in_tiles(values: Tensor, element: Format = E4M3, rows: int = 128, k
 
 
 @checked
-def cast(values: Tensor, element: Format) -> Quantised:
+def cast(values: Matrix, element: Format) -> Quantised:
     """No scale. Overflow gives infinity, or the largest value of a format that has none."""
     values = np.atleast_2d(values)
     return Quantised(_by_element(values.shape, element, lambda chunk: values[chunk].astype(np.float64), saturate=False))
