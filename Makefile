@@ -4,7 +4,7 @@ INSTALLED := .venv/.installed
 # The reference data; see docs/data.md.
 DATA ?= ../shared
 
-.PHONY: all setup test lint blocks benchmarks accuracy claims calibration signoff synth mutate coverage long-tests million-packets full-size variants your-rtl soak installs clean
+.PHONY: all setup test lint blocks benchmarks accuracy claims calibration signoff synth mutate coverage long-tests million-packets full-size variants your-rtl soak installs peers clean
 
 all: setup ## The main job: Verilog, verification, cycles, tokens per second
 	$(BIN)/bit2rack demo
@@ -84,7 +84,7 @@ if [ $$status -le 1 ] && [ -s $(SIGNOFF)/.$@.json ]; then \
 	mv $(SIGNOFF)/.$@.json $(SIGNOFF)/$@.json && $(SIGNOFF_REPORT) || exit; fi; exit $$status
 endef
 
-signoff: coverage synth mutate long-tests million-packets full-size variants your-rtl soak installs ## Slow evidence, kept out of CI
+signoff: coverage synth mutate long-tests million-packets full-size variants your-rtl soak installs peers ## Slow evidence, kept out of CI
 
 coverage: setup ## Planned bins, lines and port toggles; goes on where it stopped
 	$(call keep_and_report,coverage)
@@ -100,10 +100,11 @@ MILLION_PACKETS_TESTS := tests/tb/benches/test_counted_write.py
 YOUR_RTL_TESTS := tests/tb/user_rtl tests/test_examples.py
 FULL_SIZE_TESTS := tests/rtl/test_full_size.py
 INSTALL_TESTS := tests/test_install.py
+LIBRARY_TESTS := tests/peers
 
 long-tests: setup ## Every test marked signoff that no other target runs: proofs, large builds and all recorded vectors
 	$(PYTEST_ON_ALL_CORES) -m signoff \
-		$(addprefix --ignore=,$(MILLION_PACKETS_TESTS) $(YOUR_RTL_TESTS) $(FULL_SIZE_TESTS) $(INSTALL_TESTS))
+		$(addprefix --ignore=,$(MILLION_PACKETS_TESTS) $(YOUR_RTL_TESTS) $(FULL_SIZE_TESTS) $(INSTALL_TESTS) $(LIBRARY_TESTS))
 
 million-packets: setup ## From 71 senders through the counted-write receiver
 	$(BIN)/pytest -m signoff --capture=no $(MILLION_PACKETS_TESTS)
@@ -125,6 +126,21 @@ soak: setup ## 1,000 seeded runs; see docs/regressions.md
 
 installs: setup ## From a wheel and from a git URL, into fresh environments
 	$(BIN)/pytest -m signoff $(INSTALL_TESTS)
+
+# The libraries need torch, so they get an environment of their own.
+LIBRARY_VENV := build/peers-venv
+
+$(LIBRARY_VENV)/.installed: pyproject.toml constraints.txt $(LIBRARY_TESTS)/requirements.txt
+	$(PYTHON) -m venv $(LIBRARY_VENV)
+	$(LIBRARY_VENV)/bin/python -m pip install --quiet --constraint constraints.txt --editable . \
+		--requirement $(LIBRARY_TESTS)/requirements.txt
+	@# Transformer Engine cannot be imported without CUDA, so it goes where the other libraries won't find it.
+	$(LIBRARY_VENV)/bin/python -m pip install --quiet --no-deps --upgrade --target $(LIBRARY_VENV)/transformer-engine \
+		transformer-engine==2.21.0
+	touch $@
+
+peers: $(LIBRARY_VENV)/.installed ## The quantisers and checkpoints against torchao, ModelOpt and others
+	$(LIBRARY_VENV)/bin/pytest -m signoff $(LIBRARY_TESTS)
 
 clean:
 	rm -rf .venv build *.egg-info
