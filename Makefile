@@ -60,6 +60,8 @@ benchmarks: setup $(PEER_VENV)/.installed $(ESTIMATOR_VENV)/.installed
 	$(BIN)/python benchmarks/tile_scheduler.py
 	$(BIN)/python benchmarks/tma_experts.py
 	$(PEER_VENV)/bin/python benchmarks/golden_gemm.py
+	$(BIN)/python benchmarks/golden_attention.py
+	$(BIN)/python benchmarks/gemm_formats.py $(DATA)/tensors/activations.npy $(DATA)/tensors/weights.npy
 	$(BIN)/python benchmarks/read_trace.py
 	$(BIN)/python benchmarks/serve_trace.py $(DATA)/traces/azure_llm_2023_conv.csv
 	$(BIN)/python benchmarks/sweep.py $(ESTIMATOR_VENV)/bin/aiconfigurator

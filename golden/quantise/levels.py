@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ..numbers import Codes, Integers
-from .recipes import Floats
+from .chunks import Floats
 
 _STEPS_AFTER_SPLIT = 2
 _FREE_STEPS = 8

@@ -9,9 +9,9 @@ from ...common.errors import InputError
 from ...common.formats import E4M3, LUT_ENTRIES, LUT_TILE_K, LUT_TILE_ROWS, UE8M0
 from ..lut import LutOperand
 from ..numbers import Codes, Flags, Integers, decode, encode
+from .chunks import Floats, Matrix, as_fp32, largest_in_tiles
 from .levels import fit_levels, nearest_level
-from .quantisers import Matrix, quantise_per_tensor
-from .recipes import Floats
+from .recipes import fp32_scale_for, largest_value
 from .tensors import Quantised
 
 _BLOCK = UE8M0.elements_per_scale
@@ -29,8 +29,9 @@ def quantise_lut3(values: Matrix, *, mx: bool = True) -> Quantised:
 
     With `mx` every 32 weights of a row have a UE8M0 scale. Without it the tensor has one FP32 scale.
     """
+    values = np.atleast_2d(values)
     *jobs, rows, k = values.shape
-    tensor_scale = 1.0 if mx else quantise_per_tensor(values).tensor_scale
+    tensor_scale = 1.0 if mx else float(fp32_scale_for(largest_in_tiles(values, rows, k).max(), largest_value(E4M3)))
     down, across = ceil(rows / LUT_TILE_ROWS), ceil(k / LUT_TILE_K)
     indices = np.empty(values.shape, np.uint8)
     tables = np.empty((*jobs, down, across, LUT_ENTRIES), np.uint8)
@@ -39,8 +40,8 @@ def quantise_lut3(values: Matrix, *, mx: bool = True) -> Quantised:
     for job in np.ndindex(*jobs):
         for first in range(0, down, step):
             band = (*job, slice(first * LUT_TILE_ROWS, (first + step) * LUT_TILE_ROWS))
-            with np.errstate(over="ignore", invalid="ignore"):
-                part = values[band].astype(np.float32).astype(np.float64) / tensor_scale
+            with np.errstate(invalid="ignore"):  # signalling NaNs
+                part = as_fp32(values[band]).astype(np.float64) / tensor_scale
             indices[band], tables[job][first : first + step], scales[band] = _quantise_rows(part, mx)
     lut = LutOperand(indices, tables, scales if mx else None)
     return Quantised(lut.looked_up, tensor_scale, lut=lut)
