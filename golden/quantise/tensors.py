@@ -7,8 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...common.arguments import checked, checked_fields
-from ...common.errors import InputError
-from ...common.formats import E2M1, UE4M3
 from ..lut import LutOperand
 from ..numbers import Codes, Numbers, decode
 from ..operands import Operand, checked_codes, pad_last_axis
@@ -78,15 +76,3 @@ def pack_nibbles(codes: Numbers) -> Codes:
 def unpack_nibbles(packed: Numbers) -> Codes:
     packed = checked_codes("a packed FP4 tensor", np.atleast_1d(packed), 8).astype(np.uint8, copy=False)
     return np.stack([packed & 0xF, packed >> 4], axis=-1).reshape(*packed.shape[:-1], 2 * packed.shape[-1])
-
-
-def from_modelopt(weight: Codes, weight_scale: Codes, weight_scale_2: float) -> Quantised:
-    """A checkpoint's NVFP4 weight, unchanged: packed elements [N, K/2], E4M3 codes [N, K/16] and the tensor scale."""
-    if weight.ndim != 2:
-        raise InputError(f"a packed NVFP4 weight must be a matrix, not of shape {weight.shape}")
-    wanted = (len(weight), -(-2 * weight.shape[1] // UE4M3.elements_per_scale))
-    if weight_scale.shape != wanted:
-        raise InputError(
-            f"a packed NVFP4 weight of shape {weight.shape} needs scales of shape {wanted}, not {weight_scale.shape}"
-        )
-    return Quantised(Operand(unpack_nibbles(weight), E2M1, weight_scale, UE4M3), weight_scale_2)

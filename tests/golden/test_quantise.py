@@ -6,7 +6,7 @@ from bit2rack import InputError
 from bit2rack.common.formats import BF16, E2M1, E2M3, E3M2, E4M3, E5M2, FP16, TF32
 from bit2rack.golden.quantise.quantisers import cast, quantise_mx, quantise_nvfp4, quantise_per_tensor
 from bit2rack.golden.quantise.recipes import RECIPES
-from bit2rack.golden.quantise.tensors import from_modelopt, pack_nibbles, unpack_nibbles
+from bit2rack.golden.quantise.tensors import pack_nibbles, unpack_nibbles
 
 pytestmark = pytest.mark.filterwarnings("error")
 every_recipe = pytest.mark.parametrize("recipe", RECIPES)
@@ -20,7 +20,6 @@ def blocks(*starts, size=16):
 def test_the_even_element_is_the_low_nibble():
     assert pack_nibbles(np.array([[1, 2, 0xF]])).tolist() == [[0x21, 0x0F]]
     assert unpack_nibbles(np.array([[0x21, 0x0F]])).tolist() == [[1, 2, 0xF, 0]]
-    assert from_modelopt(np.array([[0xA7]]), np.array([[0x40]]), 0.25).dequantise().tolist() == [[3, -0.5]]
 
 
 @every_recipe
