@@ -9,7 +9,7 @@ from typing import Annotated
 from pydantic import BaseModel, BeforeValidator, ConfigDict, PositiveInt
 
 from ....common.errors import InputError
-from ....common.files import read_json_object
+from ....common.files import protect_input, read_json_object
 from ....common.schema import validate
 
 Tile = tuple[int, int]
@@ -103,6 +103,8 @@ class _Table(_Keys):
 
 def read_config(folder: Path) -> Config:
     files = [folder / name for name in _FILES if os.path.lexists(folder / name)]
+    for file in files:
+        protect_input(file)  # before the `try`, so that a clash with an output is not taken for damage
     try:
         tables = [table for file in files for table in validate(_Table, read_json_object(file), file).tables()]
     except InputError as error:

@@ -9,10 +9,11 @@ from ....common.errors import InputError
 from ....common.formats import E2M1, E2M3, E3M2, E4M3, E5M2, LUT_TILE_K, LUT_TILE_ROWS, UE8M0, Format
 from ....golden.lut import LUT_TILE_BYTES, LutOperand, unpack_indices
 from ....golden.operands import Operand
+from ....golden.quantise.chunks import tile_counts
 from ....golden.quantise.tensors import Quantised, TileScales, unpack_nibbles
 from .config import Config
 from .layouts import WIDE_DTYPES, Encoding, Packing
-from .scales import as_grid, e8m0_values, find_tile, float_scales, scale_codes, tile_counts, unswizzled
+from .scales import as_grid, e8m0_values, find_tile, float_scales, scale_codes, unswizzled
 
 ELEMENT_FORMATS = {"float8_e4m3fn": E4M3, "float8_e5m2": E5M2, "float6_e2m3fn": E2M3, "float6_e3m2fn": E3M2}
 _MX_BLOCK = UE8M0.elements_per_scale
@@ -67,7 +68,7 @@ def _unpacked(packing: Packing, elements: np.ndarray) -> Operand:
 
 def _with_block_scales(operand: Operand, scale_format: Format, stored: Stored) -> Operand:
     shape, block = operand.codes.shape, scale_format.elements_per_scale
-    counts = tile_counts(shape, (1, block))
+    counts = tile_counts(shape, 1, block)
     scales = unswizzled(stored.scales, counts) if stored.may_swizzle else stored.scales
     if scales.shape != counts:
         raise Misfit(
@@ -118,7 +119,7 @@ def _look_up_tables(stored: Stored, tables: np.ndarray) -> LutOperand:
             f"not {stored.elements.shape[-1]} and {tables.dtype}"
         )
     down, across, _ = stored.elements.shape
-    in_tile = tile_counts(_LUT_TILE, (1, _MX_BLOCK))
+    in_tile = tile_counts(_LUT_TILE, 1, _MX_BLOCK)
     by_row = (down * in_tile[0], across * in_tile[1])
     scales = scale_codes(stored.scale_name, stored.scales, UE8M0)
     # compressed-tensors keeps a tile's scales together, and may have only one. vLLM keeps them by row.

@@ -105,6 +105,7 @@ class Checkpoint:
 
     def _add_indexes_of_shard(self) -> None:
         for file in _files_in(self.path.parent, _SHARD + _INDEX):
+            protect_input(file)  # before the `try`, so that a clash with an output is not taken for damage
             try:
                 index = _read_index(file)
             except InputError as error:  # it may belong to another model

@@ -1,13 +1,12 @@
 """The values of a weight's scales, and the tiles that they cover."""
 
-from math import ceil
-
 import ml_dtypes
 import numpy as np
 
 from ....common.errors import InputError
 from ....common.formats import UE8M0, Format
 from ....golden.numbers import Codes, decode
+from ....golden.quantise.chunks import tile_counts
 from .config import Config, Tile
 from .layouts import WIDE_DTYPES
 
@@ -46,13 +45,9 @@ def wide_scales(name: str, array: np.ndarray, count: int) -> np.ndarray:
     return float_scales(name, array).reshape(count)
 
 
-def tile_counts(shape: tuple[int, ...], tile: Tile) -> tuple[int, int]:
-    return ceil(shape[0] / tile[0]), ceil(shape[1] / tile[1])
-
-
-def unswizzled(array: np.ndarray, counts: tuple[int, int]) -> np.ndarray:
+def unswizzled(array: np.ndarray, counts: tuple[int, ...]) -> np.ndarray:
     """The scales as [rows, blocks] if they have the shape that torchao gives cuBLAS's order, or else as they are."""
-    down, across = tile_counts(counts, (SWIZZLE_ROWS, _SWIZZLE_BLOCKS))
+    down, across = tile_counts(counts, SWIZZLE_ROWS, _SWIZZLE_BLOCKS)
     interleaved = SWIZZLE_ROWS // _SWIZZLE_STRIDE
     if array.shape != (down * _SWIZZLE_STRIDE, across * interleaved * _SWIZZLE_BLOCKS):
         return array
@@ -82,7 +77,7 @@ def find_tile(name: str, counts: tuple[int, ...], shape: tuple[int, ...], config
         return even, False
 
     def fitting(tiles: list[Tile]) -> list[Tile]:
-        return [tile for tile in tiles if tile_counts(shape, tile) == counts]
+        return [tile for tile in tiles if tile_counts(shape, *tile) == counts]
 
     if config.problem:
         raise InputError(f"{subject} needs the size of a tile, but {config.problem}")

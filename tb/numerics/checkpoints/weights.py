@@ -13,7 +13,7 @@ from .files import Checkpoint, Tensor
 from .matching import Match, match_layout, require_no_integers
 from .scales import SWIZZLE_ROWS, wide_scales
 
-_NARROW = ("float8", "float6", "float4")
+_NARROW = ("float8_", "float6_", "float4_")
 _NAMES_SHOWN = 12
 
 
