@@ -12,8 +12,8 @@ from ....golden.operands import Operand
 from ....golden.quantise.chunks import tile_counts
 from ....golden.quantise.tensors import Quantised, TileScales, unpack_nibbles
 from .config import Config
-from .layouts import WIDE_DTYPES, Encoding, Packing
-from .scales import as_grid, e8m0_values, find_tile, float_scales, scale_codes, unswizzled
+from .layouts import Encoding, Packing
+from .scales import as_grid, find_tile, float_scales, scale_codes, unswizzled
 
 ELEMENT_FORMATS = {"float8_e4m3fn": E4M3, "float8_e5m2": E5M2, "float6_e2m3fn": E2M3, "float6_e3m2fn": E3M2}
 _MX_BLOCK = UE8M0.elements_per_scale
@@ -82,8 +82,7 @@ def _with_block_scales(operand: Operand, scale_format: Format, stored: Stored) -
 
 
 def _with_float_scales(operand: Operand, name: str, stored: Stored) -> Decoded:
-    values = stored.scales if stored.scales.dtype.name in WIDE_DTYPES else e8m0_values(stored.scales)
-    grid = as_grid(float_scales(stored.scale_name, values), operand.rows)
+    grid = as_grid(float_scales(stored.scale_name, stored.scales), operand.rows)
     if grid.size == 1:
         return Decoded(with_tensor_scale(Quantised(operand), stored.scale_name, grid.item()), f"{name} by tensor")
     (rows, k), assumed = find_tile(stored.scale_name, grid.shape, operand.codes.shape, stored.config)

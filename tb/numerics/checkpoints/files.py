@@ -1,6 +1,7 @@
 """The files of a checkpoint as one set of tensors: a single file, the shards of an index, or a folder."""
 
 import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache, cached_property
@@ -60,7 +61,7 @@ class Checkpoint:
             self._open()
         except OSError as error:
             raise InputError(f"cannot read {path}: {error.strerror}") from error
-        self.names = Names(self._holders)
+        self._sorted = sorted(self._holders)
 
     def _open(self) -> None:
         if self.path.is_dir():
@@ -122,7 +123,14 @@ class Checkpoint:
 
     def weights(self) -> list[str]:
         """The names to offer. A shard offers its own, though it can reach the others through its index."""
-        return self.names.weights(self._own)
+        return Names(self._holders).weights(self._own)
+
+    def names_near(self, name: str) -> Names:
+        """Those of its module, where all of a weight's tensors are. Sorting out a whole model would take seconds."""
+        module = "".join(natural_name(name).rpartition(".")[:2])
+        start = bisect_left(self._sorted, module)
+        stop = bisect_right(self._sorted, module, key=lambda each: each[: len(module)])
+        return Names(self._sorted[start:stop])
 
     def __contains__(self, name: str) -> bool:
         return name in self._holders
@@ -164,8 +172,8 @@ class Checkpoint:
                 continue
             if file != weight.path and natural_name(weight.name) in map(natural_name, tensors):
                 continue  # another copy of the weight has scales of its own
-            if found := Names([weight.name, *tensors]).beside(weight.name).scales:
-                return f"{file}:{found[0]}"
+            if found := Names({weight.name, *tensors}).beside(weight.name).scales:
+                return f"{file}:{min(found)}"
         return None
 
 

@@ -35,7 +35,7 @@ class Encoding:
     element_dtypes: tuple[str, ...]
     scale_dtypes: tuple[str, ...]
     scale_format: Format | None
-    """None where the scales are ordinary floats."""
+    """None where the scales are not for the tensor core: those by tensor, channel or tile."""
 
 
 @dataclass(frozen=True)
@@ -51,16 +51,17 @@ class Layout:
     reciprocal: bool = False
     """The tensor scale divides."""
     transposed: bool = False
-    """Each matrix is stored as [K, rows]."""
+    """It is a stack of experts, each stored as [K, rows]."""
     may_swizzle: bool = False
     """Block scales may be in cuBLAS's order, which their shape then shows."""
 
 
 WIDE_DTYPES = ("float64", "float32", "float16", "bfloat16")
+BYTE_DTYPES = ("uint8", "int8")
 _FP8, _FP4 = ("float8_e4m3fn", "float8_e5m2"), ("uint8", "float4_e2m1fn")
 _E4M3, _E8M0 = ("float8_e4m3fn",), ("uint8", "float8_e8m0fnu")
 
-FP8 = Encoding("FP8", Packing.BYTES, _FP8, WIDE_DTYPES, None)
+FP8 = Encoding("FP8", Packing.BYTES, _FP8, (*WIDE_DTYPES, *_E4M3), None)
 MXFP8 = Encoding("MXFP8", Packing.BYTES, _FP8, _E8M0, UE8M0)
 FP8_E8M0 = Encoding("FP8", Packing.BYTES, _FP8, _E8M0, None)
 NVFP4 = Encoding("NVFP4", Packing.NIBBLES, _FP4, _E4M3, UE4M3)

@@ -4,11 +4,10 @@ from dataclasses import dataclass
 
 from ....common.errors import InputError
 from .files import Checkpoint, Tensor
-from .layouts import LAYOUTS, WIDE_DTYPES, Encoding, Layout
+from .layouts import BYTE_DTYPES, LAYOUTS, WIDE_DTYPES, Encoding, Layout
 from .names import natural_name, spelt
 
 _INTEGER_FORMATS = "integer formats, such as INT8, INT4, GPTQ, AWQ and bitsandbytes, are not supported"
-_BYTES = ("uint8", "int8")
 
 
 @dataclass(frozen=True)
@@ -32,6 +31,8 @@ def match_layout(checkpoint: Checkpoint, weight: Tensor, scales: list[str]) -> M
         scale = spelt(layout.scale, natural)
         if spelt(layout.elements, natural) != weight.name or scale is None or scale not in checkpoint:
             continue
+        if layout.transposed and len(weight.shape) != 3:
+            continue
         tensor = checkpoint[scale]
         encodings = [x for x in layout.encodings if weight.dtype in x.element_dtypes and tensor.dtype in x.scale_dtypes]
         others = [spelt(layout.tensor_scale, natural), spelt(layout.tables, natural)]
@@ -47,7 +48,7 @@ def match_layout(checkpoint: Checkpoint, weight: Tensor, scales: list[str]) -> M
     if scales:
         raise _not_understood(checkpoint, weight, scales)
     _require_no_scale_elsewhere(checkpoint, weight)
-    if weight.dtype in _BYTES:
+    if weight.dtype in BYTE_DTYPES:
         raise InputError(
             f"the dtype {weight.dtype} is read only as packed elements beside their scales, "
             f"such as {_usual_scales(weight.name)}; {_INTEGER_FORMATS}"
@@ -57,7 +58,7 @@ def match_layout(checkpoint: Checkpoint, weight: Tensor, scales: list[str]) -> M
 
 def require_no_integers(weight: Tensor) -> None:
     """Bytes may hold FP4, but words of a weight are GPTQ's, AWQ's or compressed-tensors' packed integers."""
-    if weight.dtype not in _BYTES and weight.dtype.lower().startswith(("i", "u")):
+    if weight.dtype not in BYTE_DTYPES and weight.dtype.lower().startswith(("i", "u")):
         raise InputError(f"it has the unsupported dtype {weight.dtype}; {_INTEGER_FORMATS}")
 
 
@@ -70,7 +71,7 @@ def _usual_scales(stored: str) -> str:
 def _not_understood(checkpoint: Checkpoint, weight: Tensor, scales: list[str]) -> InputError:
     tensors = [checkpoint[name] for name in scales]
     shown = ", ".join(f"{tensor.name} ({tensor.dtype})" for tensor in tensors)
-    integers = weight.dtype in _BYTES and any(tensor.dtype in WIDE_DTYPES for tensor in tensors)
+    integers = weight.dtype in BYTE_DTYPES and any(tensor.dtype in WIDE_DTYPES for tensor in tensors)
     advice = _INTEGER_FORMATS if integers else "dequantise it first"
     return InputError(f"no known layout has a weight of {weight.dtype} beside {shown}; {advice}")
 

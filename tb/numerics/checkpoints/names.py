@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from .layouts import INTEGER_ELEMENTS, LAYOUTS, PRE_QUANT_SCALES, UNUSED
 
@@ -11,7 +11,7 @@ _TRANSFORM = re.compile(
     r"rotat|hadamard|transform(?!er)|svdquant|smooth|pre_?(quant_)?scale|_(in|out)put\.weight", re.IGNORECASE
 )
 _SCALE = re.compile(
-    r"scal(e|ing)|zero|a(bs)?max|quant|codebook|bitmask|g_idx|offset|exponent"
+    r"scal(e|ing)|zero|a(bs)?max|(?<!de)quant|codebook|bitmask|g_idx|offset|exponent"
     r"|(?<![a-z])(s|sf|zp|inv|scb|lut|perm|meta|alpha|factors?|mins?|max)(?![a-z])",
     re.IGNORECASE,
 )
@@ -99,11 +99,11 @@ class Names:
         return self._stored.get(natural, [])
 
     def beside(self, stored: str) -> Beside:
-        return self._beside.get(natural_name(stored), Beside())
-
-    def ownerless_scales(self, stored: str) -> list[str]:
-        """Those in the weight's module, such as `scale` beside `w`."""
-        return [name for name in self._ownerless.get(natural_name(stored).rpartition(".")[0], []) if name != stored]
+        """A scale that bears no weight's name, such as `scale_b` beside `b`, may be that of any in its module."""
+        natural = natural_name(stored)
+        beside = self._beside.get(natural, Beside())
+        ownerless = [name for name in self._ownerless.get(natural.rpartition(".")[0], []) if name != stored]
+        return replace(beside, scales=beside.scales + ownerless)
 
 
 def _possible_owners(name: str) -> Iterator[tuple[str, str]]:

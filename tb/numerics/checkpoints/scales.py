@@ -5,7 +5,7 @@ import numpy as np
 
 from ....common.errors import InputError
 from ....common.formats import UE8M0, Format
-from ....golden.numbers import Codes, decode
+from ....golden.numbers import Codes
 from ....golden.quantise.chunks import tile_counts
 from .config import Config, Tile
 from .layouts import WIDE_DTYPES
@@ -17,16 +17,13 @@ SWIZZLE_ROWS, _SWIZZLE_BLOCKS, _SWIZZLE_STRIDE = 128, 4, 32
 
 
 def float_scales(name: str, array: np.ndarray) -> np.ndarray:
-    """The exact values, once they are known to be possible."""
+    """The exact values, once they are known to be possible. Bytes are E8M0."""
+    array = array.view(ml_dtypes.float8_e8m0fnu) if array.dtype == np.uint8 else array
     with np.errstate(invalid="ignore"):
         values = array.astype(np.float64)
     if (bad := ~((values >= 0) & (values <= np.finfo(np.float32).max))).any():
         raise InputError(f"{name} holds {values[bad][0]}, but a scale must be finite in FP32 and not negative")
     return values if array.dtype.itemsize > 4 else values.astype(np.float32)
-
-
-def e8m0_values(array: np.ndarray) -> np.ndarray:
-    return decode(array.view(np.uint8), UE8M0).astype(np.float32)
 
 
 def scale_codes(name: str, array: np.ndarray, scale_format: Format) -> Codes:

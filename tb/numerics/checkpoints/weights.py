@@ -10,6 +10,7 @@ from ....common.errors import InputError, unknown_name
 from ....golden.quantise.tensors import Quantised
 from .decoding import Decoded, Misfit, Stored, decode_matrix, with_tensor_scale
 from .files import Checkpoint, Tensor
+from .layouts import BYTE_DTYPES
 from .matching import Match, match_layout, require_no_integers
 from .scales import SWIZZLE_ROWS, wide_scales
 
@@ -47,7 +48,7 @@ def read_weight(checkpoint: Checkpoint, name: str | None = None) -> Weight:
 def _stored_name(checkpoint: Checkpoint, name: str | None) -> str:
     if name is not None and name in checkpoint:
         return name
-    if name is not None and (stored := checkpoint.names.stored(name)):
+    if name is not None and (stored := checkpoint.names_near(name).stored(name)):
         if len(stored) > 1:
             raise InputError(f"{checkpoint.path}: {name} could be {' or '.join(stored)}; name one")
         return stored[0]
@@ -66,11 +67,13 @@ def _stored_name(checkpoint: Checkpoint, name: str | None) -> str:
 
 def _read(checkpoint: Checkpoint, weight: Tensor, expert: int | None) -> Weight:
     require_no_integers(weight)
-    beside = checkpoint.names.beside(weight.name)
-    if unread := beside.transforms + beside.pre_quant_scales[1:]:
+    beside = checkpoint.names_near(weight.name).beside(weight.name)
+    needs_scale = is_narrow(weight.dtype) or weight.dtype in BYTE_DTYPES
+    # Outside a layer, `x_rotated` beside a wide `x` is just another of the user's arrays.
+    in_layer = needs_scale or weight.name.endswith("weight")
+    if unread := (beside.transforms if in_layer else []) + beside.pre_quant_scales[1:]:
         raise InputError(f"{unread[0]} looks like a rotation or another part of its product, and is not supported")
-    needs_scale = is_narrow(weight.dtype) or weight.dtype in ("uint8", "int8")
-    scales = beside.scales + checkpoint.names.ownerless_scales(weight.name) if needs_scale else []
+    scales = beside.scales if needs_scale else []
     # A symmetric weight may keep a zero point of 0.
     zeros = [name for name in scales if name.endswith("zero_point") and _is_zero(checkpoint[name])]
     scales = [name for name in scales if name not in zeros]
@@ -92,7 +95,7 @@ def _read(checkpoint: Checkpoint, weight: Tensor, expert: int | None) -> Weight:
             f"{weight.name} is {weight.dtype}, so it is taken to hold its real values, "
             f"without {', '.join(beside.scales)}."
         )
-    notes += [f"{name} is not used." for name in beside.unused + zeros]
+    notes += [f"{name} is not used." for name in beside.unused + beside.transforms + zeros]
     for name in beside.pre_quant_scales:
         factors, k = checkpoint[name], result.data.shape[-1] if result.data.shape else 1
         own = expert is not None and factors.shape == (weight.shape[0], k)
@@ -133,11 +136,10 @@ def _read_quantised(checkpoint: Checkpoint, weight: Tensor, match: Match, expert
         expert = 0
 
     def part(tensor: Tensor) -> np.ndarray:
-        if expert is None or prod(tensor.shape) == 1:  # experts may share one scale
-            array = tensor.read()
-        elif tensor.shape[0] == weight.shape[0]:
+        if expert is None or tensor.shape[:1] == weight.shape[:1]:
             array = tensor.read(expert)
-        elif weight.shape[0] == 1:  # ModelOpt drops the first axis of the scales of a stack of one
+        # Experts may share one scale, and ModelOpt drops the first axis of the scales of a stack of one.
+        elif prod(tensor.shape) == 1 or weight.shape[0] == 1:
             array = tensor.read()
         else:
             raise InputError(f"{tensor.name} of shape {tensor.shape} does not fit {weight.shape[0]} experts")

@@ -113,6 +113,7 @@ def fc(tensors, **more):
         ("DeepSeek MXFP4", {"weight": packed(FP4).view(np.int8), "scale": MX}, MXFP4),
         ("Mistral FP8 by tensor", {"weight": FP8, "qscale_weight": QUARTER.astype(bfloat16)}, BY_TENSOR),
         ("gpt-oss MXFP4", {"weight_blocks": BLOCKS[None], "weight_scales": MX_BYTES[None]}, MXFP4),
+        ("gpt-oss MXFP4", {"weight_blocks": BLOCKS[None, :1, :1], "weight_scales": MX[None, :1, :1]}, MXFP4[:1, :32]),
         ("gpt-oss MXFP4", {"weight.blocks": BLOCKS, "weight.scales": MX_BYTES}, MXFP4),
         ("torchao FP8 by channel", {"_weight_qdata": FP8, "_weight_scale": ROWS}, BY_ROW),
         ("torchao NVFP4", {"_weight_qdata": FP4, "_weight_scale": NV, "_weight_per_tensor_scale": QUARTER}, NVFP4),
@@ -184,6 +185,8 @@ def test_modelopts_stacked_experts_are_transposed(read):
     matrix = read({"up": packed(FP4).T[None], "up_weight_scale": NV.T, "up_weight_scale_2": QUARTER})
     np.testing.assert_array_equal(matrix.values, NVFP4)
     assert "transposed" in matrix.notes[0]
+    with refused("up_weight_scale"):
+        read({"up": FP8, "up_weight_scale": QUARTER})
 
 
 def test_only_one_experts_bytes_are_read(read, monkeypatch):
@@ -221,6 +224,11 @@ def test_plain_arrays_and_npz_are_read_as_before(tmp_path):
     assert "the scale 1" in load_matrix("A", FP8).notes[0] and load_matrix("A", NVFP4).notes == ()
     np.savez(tmp_path / "w.npz", w=packed(FP4), w_scale=NV.view(np.uint8), w_scale_2=0.25)
     np.testing.assert_array_equal(load_matrix("B", tmp_path / "w.npz").values, NVFP4)
+
+
+def test_a_users_arrays_may_have_any_names(read):
+    assert read({"x": NVFP4, "x_rotated": NVFP4}, "x").notes == ("x_rotated is not used.",)
+    assert read({"w": FP8, "w_scale": QUARTER, "w_dequantised": NVFP4}, "w").layout == "FP8 by tensor"
 
 
 def test_a_neighbours_scale_is_not_taken_for_the_weights(read):
