@@ -104,7 +104,7 @@ def _read(checkpoint: Checkpoint, weight: Tensor, expert: int | None) -> Weight:
 
 
 def _is_zero(tensor: Tensor) -> bool:
-    return tensor.dtype.startswith(("float", "bfloat", "int", "uint")) and not tensor.read().astype(float).any()
+    return not any(tensor.read().tobytes())
 
 
 def _notes_on_files(checkpoint: Checkpoint, weight: Tensor) -> list[str]:
