@@ -9,7 +9,7 @@ from ..common.formats import BF16, FORMATS, FP32
 from ..common.parameters.attention import AttentionParameters
 from ..common.profiles import Datapath
 from .fp32 import multiply, scale_down
-from .numbers import Codes
+from .numbers import Codes, Integers
 from .operands import Operand
 from .softmax import OnlineSoftmax
 from .sparse_compressor import compress
@@ -29,18 +29,27 @@ class Head:
     """If causal, query n sees the keys up to `position` + n."""
 
 
+def key_limits(head: Head, block_rows: int) -> tuple[Integers, Integers]:
+    """For each query, how many keys it sees, and its reach: it takes in the tiles that start before that key.
+
+    Queries go through in blocks. A block reads the first tile, and stops after the last that any of its rows could see.
+    """
+    queries, keys = np.arange(len(head.q)), len(head.k)
+    if head.position is None:
+        return np.full_like(queries, keys), np.full_like(queries, keys)
+    visible = np.minimum(keys, queries + head.position + 1)
+    return visible, np.clip(visible - queries % block_rows + block_rows - 1, 1, keys)
+
+
 def attend(
     head: Head, parameters: AttentionParameters, matmul: Callable[[Product, Datapath], Codes] = compute
 ) -> Codes:
     """The FP32 codes of the output [queries, head_dim]."""
     p, fmt, keys = parameters, FORMATS[parameters.format], len(head.k)
     k, v = (np.pad(x, ((0, -keys % p.tile_keys), (0, 0))) for x in (head.k, head.v))
-    queries = np.arange(len(head.q))
-    visible = np.minimum(keys, queries + (keys if head.position is None else head.position + 1))
-    # Queries go through in blocks, and a block stops after the last tile that any of its rows could see.
-    reach = np.minimum(keys, visible - queries % p.rows + p.rows - 1) if head.position is not None else visible
-    rows = OnlineSoftmax(p.own_softmax, queries.shape)
-    output = np.zeros((len(queries), head.v.shape[1]), np.uint32)
+    visible, reach = key_limits(head, p.rows)
+    rows = OnlineSoftmax(p.own_softmax, visible.shape)
+    output = np.zeros((len(head.q), head.v.shape[1]), np.uint32)
 
     for start in range(0, keys, p.tile_keys):
         tile = slice(start, start + p.tile_keys)
@@ -53,5 +62,5 @@ def attend(
         weights = rows.add_tile(scores, masked)
         product = Product.of(Operand(weights.p, BF16, metadata=metadata), Operand(v[tile].T, BF16))
         summed = matmul(replace(product, c=scale_down(output, weights.rescale[:, None])), p.value_core.datapath)
-        output = np.where(((start == 0) | (start < reach))[:, None], summed, output)
+        output = np.where((start < reach)[:, None], summed, output)
     return multiply(output, rows.reciprocal[:, None])

@@ -25,6 +25,11 @@ def _truncated(values: np.ndarray, fraction_bits: int) -> np.ndarray:
     return np.ldexp(np.floor(np.ldexp(values, fraction_bits)), -fraction_bits)
 
 
+def reciprocal_of(sums: np.ndarray) -> Codes:
+    """The FP32 codes of 1 / sum, and 0 for a sum of 0. Rounding to float64 first changes none of them."""
+    return encode(1 / np.where(sums == 0, np.inf, sums), FP32)
+
+
 class OnlineSoftmax:
     """The running state of some rows. `maximum` and `sum` are FP32 values, held exactly in float64."""
 
@@ -56,11 +61,11 @@ class OnlineSoftmax:
 
     @property
     def reciprocal(self) -> Codes:
-        # Here and in the subtraction, rounding to float64 first is harmless: it has over twice FP32's precision.
-        return encode(1 / np.where(self.sum == 0, np.inf, self.sum), FP32)
+        return reciprocal_of(self.sum)
 
     def _exponentials(self, values: np.ndarray, masked: Flags) -> Codes:
         live = ~masked & np.isfinite(values)
+        # Rounding to float64 first is harmless: it has over twice FP32's precision.
         x = decode(encode(np.where(live, values, 0) - np.where(live, self.maximum[..., None], 0), FP32), FP32)
         x = np.where(np.abs(x) < 2.0**self._exp_format.min_exponent, 0.0, x)
         p = decode(exp2(encode(x, self._exp_format), self._exp_format, self._table), self._exp_format)

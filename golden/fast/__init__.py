@@ -1,5 +1,6 @@
-"""The golden matrix product again, compiled and threaded. Tests hold it to the plain one, bit for bit."""
+"""The golden matrix product and attention again, compiled and threaded. Tests hold them to the plain ones' bits."""
 
+from .attention import attend_fast
 from .tiles import compute_fast
 
-__all__ = ["compute_fast"]
+__all__ = ["attend_fast", "compute_fast"]

@@ -1,14 +1,44 @@
-"""Compiling with numba, whose own cache would crash on a damaged entry or a full disk."""
+"""Compiling with numba, whose own cache would crash on a damaged entry or a full disk, and miss edits."""
 
 import pickle
 from collections.abc import Callable
 from contextlib import suppress
+from inspect import getfile
+from pathlib import Path
 from typing import Any
 from zlib import crc32
 
-from numba import njit
+import numba
+from numba import njit, types
+from numba.core import cgutils
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.serialize import dumps
+from numba.extending import intrinsic
+
+
+inlined = njit(inline="always")
+"""For a short part of a kernel, which numba copies into each caller."""
+
+subroutine = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+"""For a part that compiles sooner by itself. Only compiled code can call it."""
+
+
+carray: Any = numba.carray
+"""An array of a given shape at a pointer."""
+
+
+def _on_stack(_context: Any, dtype: Any, size: Any) -> Any:
+    """A pointer to room for `size` elements on the stack, where LLVM can see that they overlap no other array."""
+
+    def generate(context: Any, builder: Any, _signature: Any, _arguments: Any) -> Any:
+        room = cgutils.alloca_once(builder, context.get_data_type(dtype.dtype), size=size.literal_value)
+        room.align = 64
+        return room
+
+    return types.CPointer(dtype.dtype)(dtype, size), generate
+
+
+on_stack: Any = intrinsic(prefer_literal=True)(_on_stack)
 
 
 class _CheckedEntries:
@@ -37,7 +67,11 @@ class _CheckedEntries:
 class _Cache(FunctionCache):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
-        self._cache_file = _CheckedEntries(self._cache_file)  # pyright: ignore[reportArgumentType]
+        # numba watches only the kernel's own file, but a kernel takes in code from the files beside it.
+        sources = [crc32(path.read_bytes()) for path in sorted(Path(getfile(function)).parent.glob("[a-z]*.py"))]
+        files: Any = self._cache_file
+        files._source_stamp = (files._source_stamp, sources)
+        self._cache_file = _CheckedEntries(files)
 
     def save_overload(self, sig: object, data: object) -> None:
         with suppress(Exception):  # the kernel is compiled by now, and works whether or not it can be kept

@@ -1,22 +1,17 @@
-"""The compiled loops. Each innermost one runs along a row of D, so that LLVM turns it into SIMD.
+"""The compiled loops of a matrix product. Each innermost one runs along a row of D, so that LLVM makes it SIMD.
 
 Every term, aligned term and block sum is exact in float64, whose NaN and infinity follow the tensor core's rules.
 Only the exponents that alignment uses travel beside the values.
-
-All compiled code stays in this file, because numba's cache notices changes to no other.
 """
 
 from typing import Any
 
 import numpy as np
-from numba import njit, types
-from numba.core import cgutils
-from numba.extending import intrinsic
-from numba.np.numpy_support import carray
 
 from ...common.profiles import FP4_GROUP
-from .compiled import compiled
+from .compiled import carray, compiled, inlined, on_stack
 from .layout import ABSENT, Plan, Rows
+from .rounding import align_c, round_totals
 
 TILE_ROWS = 512
 TILE_COLUMNS = 256
@@ -25,63 +20,13 @@ _UNROLL = 4
 _PITCH = TILE_ROWS + 32
 """The row length of decoded blocks. A power of two would put all their rows in the same cache sets."""
 
-_inlined = njit(inline="always")
 
-
-@intrinsic
-def _stack_row(_context: Any, dtype: Any) -> Any:
-    """Room for a row on the stack, where LLVM can see that it overlaps no other array."""
-
-    def generate(context: Any, builder: Any, _signature: Any, _arguments: Any) -> Any:
-        room = cgutils.alloca_once(builder, context.get_data_type(dtype.dtype), size=TILE_COLUMNS)
-        room.align = 64
-        return room
-
-    return types.CPointer(dtype.dtype)(dtype), generate
-
-
-@_inlined
+@inlined
 def _row(dtype: Any) -> np.ndarray:
-    return carray(_stack_row(dtype), TILE_COLUMNS)  # pyright: ignore[reportCallIssue]
+    return carray(on_stack(dtype, TILE_COLUMNS), TILE_COLUMNS)
 
 
-@_inlined
-def _power_of_two(exponent: Any) -> Any:
-    return np.int64((exponent + 1023) << 52).view(np.float64)
-
-
-@_inlined
-def _exponent(value: Any, lowest: int) -> Any:
-    """That of NaN and infinity is cut to one whose powers are still finite."""
-    return min(max((np.float64(value).view(np.int64) >> 52 & 0x7FF) - 1023, lowest), 900)
-
-
-@_inlined
-def _align_c(c: np.ndarray, largest: np.ndarray, to_units: np.ndarray, total: np.ndarray, plan: Plan) -> None:
-    """Fix each block's unit from its terms' largest exponent and c's, and start its total with c."""
-    for j in range(len(c)):
-        value = np.float64(c[j])
-        exponent = _exponent(value, plan.min_exponent) if value != 0 else ABSENT
-        to_units[j] = _power_of_two(plan.alignment_bits - max(exponent, largest[j]))
-        total[j] = np.trunc(value * to_units[j])
-
-
-@_inlined
-def _round(d: np.ndarray, to_units: np.ndarray, total: np.ndarray, plan: Plan) -> None:
-    for j in range(len(d)):
-        value = total[j] * _reciprocal(to_units[j])
-        ulp = _power_of_two(_exponent(value, plan.min_exponent) - plan.kept_fraction_bits)
-        in_ulps = value * _reciprocal(ulp)
-        value = (np.rint(in_ulps) if plan.nearest_even else np.trunc(in_ulps)) * ulp
-        d[j] = value * np.inf if abs(value) >= plan.overflow else value + 0.0  # zero is always +0
-
-
-@_inlined
-def _reciprocal(power_of_two: Any) -> Any:
-    return np.int64((2046 << 52) - np.float64(power_of_two).view(np.int64)).view(np.float64)
-
-
-@_inlined
+@inlined
 def _find_partners(a: Rows, job: int, start: int, length: int, plan: Plan, partners: np.ndarray) -> None:
     """partners[row, k]: which of the block's elements of B the row's stored element k meets, if A is sparse."""
     stored = plan.kept_offsets.shape[1]
@@ -93,7 +38,7 @@ def _find_partners(a: Rows, job: int, start: int, length: int, plan: Plan, partn
                 partners[i, group * stored + k] = 2 * group * stored + plan.kept_offsets[nibble, k]
 
 
-@_inlined
+@inlined
 def _dense_partners(rows: int, length: int) -> np.ndarray:
     partners = np.empty((rows, length), np.uint16)
     for i in range(rows):
@@ -102,7 +47,7 @@ def _dense_partners(rows: int, length: int) -> np.ndarray:
     return partners
 
 
-@_inlined
+@inlined
 def _decode_elements(
     x: Rows, job: int, start: int, length: int, per_scale: int, values: np.ndarray, exponents: np.ndarray
 ) -> None:
@@ -139,7 +84,7 @@ def multiply_elements(a: Rows, b: Rows, d: np.ndarray, plan: Plan) -> None:
             _find_partners(a, job, start, length, plan, partners)
             for i in range(d.shape[1]):
                 for j in range(width):
-                    largest[j] = plan.zero_exponent
+                    largest[j] = plan.rounding.zero_exponent
                 for step in range(length // _UNROLL):
                     for j in range(width):
                         top = largest[j]
@@ -147,7 +92,7 @@ def multiply_elements(a: Rows, b: Rows, d: np.ndarray, plan: Plan) -> None:
                             k = step * _UNROLL + u
                             top = max(top, np.int16(a_exponents[k, i] + b_exponents[partners[i, k], j]))
                         largest[j] = top
-                _align_c(d[job, i], largest, to_units, total, plan)
+                align_c(d[job, i], largest, to_units, total, plan.rounding)
                 for step in range(length // _UNROLL):
                     for j in range(width):
                         units = total[j]
@@ -155,17 +100,17 @@ def multiply_elements(a: Rows, b: Rows, d: np.ndarray, plan: Plan) -> None:
                             k = step * _UNROLL + u
                             units += np.trunc(a_values[k, i] * b_values[partners[i, k], j] * to_units[j])
                         total[j] = units
-                _round(d[job, i], to_units, total, plan)
+                round_totals(d[job, i], to_units, total, plan.rounding)
 
 
-@_inlined
+@inlined
 def _group_buffers(length: int) -> tuple[np.ndarray, ...]:
     """Elements in halves [k, row]; then a mask of the non-zero ones, the scale and its exponent [group, row]."""
     shape = (length // FP4_GROUP, _PITCH)
     return np.empty((length, _PITCH), np.int16), np.empty(shape, np.uint32), np.empty(shape), np.empty(shape, np.int16)
 
 
-@_inlined
+@inlined
 def _decode_groups(x: Rows, job: int, first: int, groups: int, size: int, plan: Plan, buffers: Any) -> None:
     """`groups` groups of `size` elements, from the group `first` on."""
     halves, masks, scales, exponents = buffers
@@ -185,7 +130,7 @@ def _decode_groups(x: Rows, job: int, first: int, groups: int, size: int, plan: 
             exponents[group, i] = x.scale_table.exponents[code]
 
 
-@_inlined
+@inlined
 def _spread_masks(halves: np.ndarray, groups: int, partners: np.ndarray, masks: np.ndarray) -> None:
     """Move the bits of a sparse A's masks to where its partners' are in B's."""
     for i in range(len(partners)):
@@ -218,13 +163,13 @@ def multiply_groups(a: Rows, b: Rows, d: np.ndarray, plan: Plan) -> None:
                 _spread_masks(a_halves, groups, partners, a_masks)
             for i in range(d.shape[1]):
                 for j in range(width):
-                    largest[j] = plan.zero_exponent
+                    largest[j] = plan.rounding.zero_exponent
                 for group in range(groups):
                     for j in range(width):
                         exponent = np.int16(a_exponents[group, i] + b_exponents[group, j])
                         present = np.uint32(a_masks[group, i] & b_masks[group, j]) != 0
                         largest[j] = max(largest[j], exponent if present else np.int16(ABSENT))
-                _align_c(d[job, i], largest, to_units, total, plan)
+                align_c(d[job, i], largest, to_units, total, plan.rounding)
                 for group in range(groups):
                     for j in range(width):
                         quarters = 0
@@ -234,4 +179,4 @@ def multiply_groups(a: Rows, b: Rows, d: np.ndarray, plan: Plan) -> None:
                         sums[j] = quarters
                     for j in range(width):
                         total[j] += np.trunc(sums[j] * (a_scales[group, i] * b_scales[group, j] * to_units[j]))
-                _round(d[job, i], to_units, total, plan)
+                round_totals(d[job, i], to_units, total, plan.rounding)

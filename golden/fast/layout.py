@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...common.formats import Format
-from ...common.profiles import Datapath
+from ...common.profiles import Arithmetic, Datapath
 from ..numbers import decode, unpack
 from ..operands import Operand
 from ..sparsity import kept_positions
@@ -34,6 +34,17 @@ class Rows(NamedTuple):
     scale_table: Table
 
 
+class Rounding(NamedTuple):
+    """How a block aligns its terms and rounds their sum."""
+
+    alignment_bits: int
+    zero_exponent: int
+    min_exponent: int
+    overflow: float
+    kept_fraction_bits: int
+    nearest_even: bool
+
+
 class Plan(NamedTuple):
     """Where a product rounds, and how."""
 
@@ -44,16 +55,11 @@ class Plan(NamedTuple):
     kept_offsets: np.ndarray
     """[nibble, stored element]: its place among the elements of B that the nibble covers."""
     elements_per_scale: int
-    alignment_bits: int
-    zero_exponent: int
-    min_exponent: int
-    overflow: float
-    kept_fraction_bits: int
-    nearest_even: bool
+    rounding: Rounding
 
 
 @cache
-def _table(fmt: Format | None) -> Table:
+def table_of(fmt: Format | None) -> Table:
     if fmt is None:
         return Table(np.empty(0), np.empty(0, np.int16), 0)
     codes = np.arange(0, 1 << fmt.bits, 1 << fmt.ignored_low_bits)
@@ -75,13 +81,13 @@ def rows_of(operand: Operand, jobs: slice, rows: slice) -> Rows:
             else np.require(array[jobs, rows], requirements=["C", "W", "E"])
         )
 
-    tables = _table(operand.format), _table(operand.scale_format)
+    tables = table_of(operand.format), table_of(operand.scale_format)
     return Rows(part(operand.codes), part(operand.scales), part(operand.metadata), *tables)
 
 
 def plan_of(product: Product, datapath: Datapath) -> Plan:
     """For a product that is padded to whole instructions."""
-    a, result, arithmetic = product.a, product.mode.result, datapath.arithmetic
+    a = product.a
     starts = np.add.outer(np.arange(0, a.k, datapath.k), [block.start for block in datapath.blocks])
     stored_per_nibble = 2 if a.metadata is None else a.k // a.metadata.shape[-1]
     offsets = kept_positions(np.arange(16)[:, None], np.arange(stored_per_nibble), stored_per_nibble)
@@ -90,6 +96,12 @@ def plan_of(product: Product, datapath: Datapath) -> Plan:
         span=2 if product.sparse else 1,
         kept_offsets=np.ascontiguousarray(offsets),
         elements_per_scale=a.scale_format.elements_per_scale if a.scale_format else 0,
+        rounding=rounding_of(datapath.arithmetic, product.mode.result),
+    )
+
+
+def rounding_of(arithmetic: Arithmetic, result: Format) -> Rounding:
+    return Rounding(
         alignment_bits=arithmetic.alignment_bits,
         zero_exponent=arithmetic.zero_exponent(result),
         min_exponent=result.min_exponent,

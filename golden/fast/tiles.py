@@ -1,27 +1,23 @@
 """Cuts a product into tiles of D, which fit the cache and run side by side."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import product as combinations
 
 import numpy as np
 
 from ...common.arguments import checked
-from ...common.errors import InputError
-from ...common.jobs import usable_cores
 from ...common.profiles import Datapath
 from ..numbers import Codes
 from ..operands import Operand
 from ..tensor_core import Product
 from .kernels import TILE_COLUMNS, TILE_ROWS, multiply_elements, multiply_groups
 from .layout import by_job, plan_of, rows_of
+from .threads import run_on_threads
 
 
 @checked
 def compute_fast(product: Product, datapath: Datapath, *, threads: int | None = None) -> Codes:
     """The same bits as `golden.tensor_core.compute`. By default there is a thread for each usable core."""
-    if threads is not None and threads < 1:
-        raise InputError(f"threads must be at least 1, not {threads}")
     product = product.padded(datapath)
     plan, result = plan_of(product, datapath), product.mode.result
     kernel = multiply_groups if datapath.arithmetic.family == "fp4" else multiply_elements
@@ -36,16 +32,7 @@ def compute_fast(product: Product, datapath: Datapath, *, threads: int | None = 
         kernel(rows_of(a, jobs, rows), rows_of(b, jobs, columns), sums, plan)
         d[tile] = np.where(np.isnan(sums), result.nan_code, sums.astype(floats, copy=False).view(d.dtype))
 
-    tiles = _tiles(*c.shape)
-    workers = min(threads or usable_cores(), len(tiles))
-    if workers == 1:
-        for tile in tiles:
-            run(tile)
-    else:
-        # Unlike numba's own pool, this one is gone after the call, so the caller can still fork.
-        with ThreadPoolExecutor(workers) as pool:
-            list(pool.map(run, tiles))
-
+    run_on_threads(run, _tiles(*c.shape), threads)
     d = d.reshape(product.c.shape)
     d[product.rows_with_bad_metadata(datapath.arithmetic)] = result.nan_code
     return d
