@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..softmax import DISCARD
-from .attention_products import DROPPED, LANES, add_products, fp32_bits, lanes
+from .attention_products import DROPPED, LANES, add_products
 from .compiled import compiled, inlined, subroutine
+from .intrinsics import fp32_bits, stack_array
 from .layout import ABSENT, Rounding
 from .rounding import power_of_two
 from .softmax import SoftmaxPlan, add_tile
@@ -53,7 +54,7 @@ def _scale_and_mask(dots: np.ndarray, scale: float, first_key: int, visible: np.
 def _rank(score: Any) -> Any:
     """An integer that orders scores as the compressor does: -0 < +0, and every NaN above +Inf."""
     bits = fp32_bits(score)
-    return np.int32(bits ^ bits >> 31 & 0x7FFFFFFF if score == score else 0x7FFFFFFF)
+    return np.int32(bits ^ (bits >> 31 & 0x7FFFFFFF) if score == score else 0x7FFFFFFF)
 
 
 @subroutine
@@ -62,9 +63,9 @@ def _drop_two_of_four(scores: np.ndarray, dropped: np.ndarray) -> None:
     for k in range(len(scores)):
         for j in range(LANES):
             own, beaten_by = _rank(scores[k, j]), 0
-            for step in range(1, 4):
+            for step in range(1, 4):  # k ^ step goes through the other three of its group
                 other = _rank(scores[k ^ step, j])
-                beaten_by += (other > own) | (other == own) & (k ^ step < k)
+                beaten_by += (other > own) | ((other == own) & ((k ^ step) < k))
             dropped[k, j] = beaten_by >= 2
     for k in range(len(scores)):
         for j in range(LANES):
@@ -73,7 +74,8 @@ def _drop_two_of_four(scores: np.ndarray, dropped: np.ndarray) -> None:
 
 @subroutine
 def _scale_down(output: np.ndarray, rescale: np.ndarray, first_key: int, reach: np.ndarray) -> None:
-    factor, lowest = lanes(np.float64), lanes(np.float64)
+    """`golden.fp32.scale_down` in place, for the queries that reach this tile."""
+    factor, lowest = stack_array(np.float64, LANES), stack_array(np.float64, LANES)
     for j in range(LANES):
         reached = first_key < reach[j]
         factor[j] = power_of_two(-rescale[j]) if reached else 1.0
@@ -95,7 +97,7 @@ def attend_lanes(
     k, v, tile_keys = head.k, head.v, head.v.values.shape[1]
     scores, exponents = np.empty((tile_keys, LANES), np.float32), np.empty((tile_keys, LANES), np.int16)
     dropped = np.empty((tile_keys, LANES), np.bool_)
-    maximum, rescale = lanes(np.float32), lanes(np.int32)
+    maximum, rescale = stack_array(np.float32, LANES), stack_array(np.int32, LANES)
     farthest = 0
     for j in range(LANES):
         maximum[j], farthest = -np.inf, max(farthest, reach[j])

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from .compiled import carray, inlined, on_stack, subroutine
+from .compiled import inlined, subroutine
+from .intrinsics import fp32_bits, fp32_of, fp64_bits, fp64_of, stack_array
 from .layout import ABSENT, Rounding
 from .rounding import align_c, round_totals
 
@@ -20,31 +21,15 @@ DROPPED = ABSENT - 1
 _RUN = 16
 """Products summed in an int32. Each is under 4 x 2^25 units, so 16 fit. It divides every block's length."""
 _LONGEST_BLOCK = 32
-_BLOCK_ELEMENTS = _LONGEST_BLOCK * LANES
 _SAFE_EXPONENT = 100
 """With a block's largest exponent within this of 0, its unit and its sum are normal FP32 numbers or zero.
 A product that underflows is then less than a unit, and truncates to 0 however it was rounded."""
 
 
 @inlined
-def lanes(dtype: Any) -> np.ndarray:
-    return carray(on_stack(dtype, LANES), LANES)
-
-
-@inlined
-def fp32_bits(value: Any) -> Any:
-    return np.float32(value).view(np.int32)
-
-
-@inlined
-def fp32_of(bits: Any) -> Any:
-    return np.int32(bits).view(np.float32)
-
-
-@inlined
 def truncated(value: Any, fraction_bits: int) -> Any:
     """A float64 cut toward zero to an FP32 number. It must be zero, a quiet NaN or in FP32's normal range."""
-    return np.float32(np.int64(np.float64(value).view(np.int64) & -1 << 52 - fraction_bits).view(np.float64))
+    return np.float32(fp64_of(fp64_bits(value) & (-1 << (52 - fraction_bits))))
 
 
 @subroutine
@@ -58,11 +43,13 @@ def add_products(
 ) -> None:
     """d[row, lane] += the sum over k of a[k, row] x b[k, lane], as one rounding block with an FP32 result."""
     length = len(a_values)
-    values = carray(on_stack(np.float32, _BLOCK_ELEMENTS), (_LONGEST_BLOCK, LANES))
-    exponents = carray(on_stack(np.int16, _BLOCK_ELEMENTS), (_LONGEST_BLOCK, LANES))
-    largest, c, unit, to_units = lanes(np.int16), lanes(np.float32), lanes(np.float32), lanes(np.float32)
-    total, wide_to_units = lanes(np.float64), lanes(np.float64)
+    values = stack_array(np.float32, _LONGEST_BLOCK, LANES)
+    exponents = stack_array(np.int16, _LONGEST_BLOCK, LANES)
+    largest, c = stack_array(np.int16, LANES), stack_array(np.float32, LANES)
+    unit, to_units = stack_array(np.float32, LANES), stack_array(np.float32, LANES)
+    total, wide_to_units = stack_array(np.float64, LANES), stack_array(np.float64, LANES)
 
+    # Every row reads B, so it is copied to where its loads are aligned and their offsets constant.
     finite = True
     for k in range(length):
         for j in range(LANES):
@@ -82,14 +69,15 @@ def add_products(
                     top = max(top, np.int16(a_exponents[k, i] + exponents[k, j]))
                 largest[j] = top
 
+        # A c that is NaN or infinite has the exponent 128, so it is not safe either.
         safe = finite
         for j in range(LANES):
             c_exponent = np.int32((fp32_bits(c[j]) >> 23 & 0xFF) - 127 if c[j] != 0 else ABSENT)
             exponent = max(c_exponent, np.int32(largest[j]))
             bounded = min(max(exponent, np.int32(-_SAFE_EXPONENT)), np.int32(_SAFE_EXPONENT))
             safe &= (exponent == bounded) | (exponent < ABSENT // 2)  # zeros alone add up to 0 in any unit
-            unit[j] = fp32_of(127 + bounded - rounding.alignment_bits << 23)
-            to_units[j] = fp32_of(127 - bounded + rounding.alignment_bits << 23)
+            unit[j] = fp32_of((127 + bounded - rounding.alignment_bits) << 23)
+            to_units[j] = fp32_of((127 - bounded + rounding.alignment_bits) << 23)
             total[j] = np.trunc(c[j] * to_units[j])
 
         if safe:
@@ -99,9 +87,9 @@ def add_products(
                     for u in range(_RUN):
                         k = run * _RUN + u
                         units = np.int32(units + np.int32(a_values[k, i] * values[k, j] * to_units[j]))
-                    total[j] += units
+                    total[j] += units  # adding an integer also turns -0 into +0
             for j in range(LANES):
-                d[i, j] = truncated(total[j], rounding.kept_fraction_bits) * unit[j] + np.float32(0)  # never -0
+                d[i, j] = truncated(total[j], rounding.kept_fraction_bits) * unit[j]
         else:
             for j in range(LANES):
                 largest[j] = max(largest[j], rounding.zero_exponent)

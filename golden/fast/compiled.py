@@ -8,37 +8,15 @@ from pathlib import Path
 from typing import Any
 from zlib import crc32
 
-import numba
-from numba import njit, types
-from numba.core import cgutils
+from numba import njit
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.serialize import dumps
-from numba.extending import intrinsic
-
 
 inlined = njit(inline="always")
 """For a short part of a kernel, which numba copies into each caller."""
 
-subroutine = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+subroutine = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False)
 """For a part that compiles sooner by itself. Only compiled code can call it."""
-
-
-carray: Any = numba.carray
-"""An array of a given shape at a pointer."""
-
-
-def _on_stack(_context: Any, dtype: Any, size: Any) -> Any:
-    """A pointer to room for `size` elements on the stack, where LLVM can see that they overlap no other array."""
-
-    def generate(context: Any, builder: Any, _signature: Any, _arguments: Any) -> Any:
-        room = cgutils.alloca_once(builder, context.get_data_type(dtype.dtype), size=size.literal_value)
-        room.align = 64
-        return room
-
-    return types.CPointer(dtype.dtype)(dtype, size), generate
-
-
-on_stack: Any = intrinsic(prefer_literal=True)(_on_stack)
 
 
 class _CheckedEntries:
@@ -79,7 +57,7 @@ class _Cache(FunctionCache):
 
 
 def compiled(function: Callable[..., Any]) -> Any:
-    kernel: Any = njit(nogil=True, error_model="numpy")(function)
+    kernel: Any = njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
     with suppress(RuntimeError):  # numba found no folder that it can write to
         kernel._cache = _Cache(function)
     return kernel

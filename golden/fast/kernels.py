@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from ...common.profiles import FP4_GROUP
-from .compiled import carray, compiled, inlined, on_stack
+from .compiled import compiled, inlined
+from .intrinsics import stack_array
 from .layout import ABSENT, Plan, Rows
 from .rounding import align_c, round_totals
 
@@ -19,11 +20,6 @@ _UNROLL = 4
 """Products for each pass over a row. It divides every block's length."""
 _PITCH = TILE_ROWS + 32
 """The row length of decoded blocks. A power of two would put all their rows in the same cache sets."""
-
-
-@inlined
-def _row(dtype: Any) -> np.ndarray:
-    return carray(on_stack(dtype, TILE_COLUMNS), TILE_COLUMNS)
 
 
 @inlined
@@ -74,7 +70,8 @@ def multiply_elements(a: Rows, b: Rows, d: np.ndarray, plan: Plan) -> None:
     a_values, a_exponents = np.empty((longest, _PITCH)), np.empty((longest, _PITCH), np.int16)
     b_values, b_exponents = np.empty((span * longest, _PITCH)), np.empty((span * longest, _PITCH), np.int16)
     partners = _dense_partners(d.shape[1], longest)
-    largest, to_units, total = _row(np.int16), _row(np.float64), _row(np.float64)
+    largest = stack_array(np.int16, TILE_COLUMNS)
+    to_units, total = stack_array(np.float64, TILE_COLUMNS), stack_array(np.float64, TILE_COLUMNS)
 
     for job in range(len(d)):
         for block in range(len(edges) - 1):
@@ -150,7 +147,8 @@ def multiply_groups(a: Rows, b: Rows, d: np.ndarray, plan: Plan) -> None:
     a_halves, a_masks, a_scales, a_exponents = a_buffers
     b_halves, b_masks, b_scales, b_exponents = b_buffers
     partners = _dense_partners(d.shape[1], longest)
-    largest, sums, to_units, total = _row(np.int16), _row(np.int16), _row(np.float64), _row(np.float64)
+    largest, sums = stack_array(np.int16, TILE_COLUMNS), stack_array(np.int16, TILE_COLUMNS)
+    to_units, total = stack_array(np.float64, TILE_COLUMNS), stack_array(np.float64, TILE_COLUMNS)
 
     for job in range(len(d)):
         for block in range(len(edges) - 1):

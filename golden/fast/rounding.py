@@ -5,23 +5,24 @@ from typing import Any
 import numpy as np
 
 from .compiled import inlined
+from .intrinsics import fp64_bits, fp64_of
 from .layout import ABSENT, Rounding
 
 
 @inlined
 def power_of_two(exponent: Any) -> Any:
-    return np.int64((exponent + 1023) << 52).view(np.float64)
+    return fp64_of((exponent + 1023) << 52)
 
 
 @inlined
 def _reciprocal(power: Any) -> Any:
-    return np.int64((2046 << 52) - np.float64(power).view(np.int64)).view(np.float64)
+    return fp64_of((2046 << 52) - fp64_bits(power))
 
 
 @inlined
 def _exponent(value: Any, lowest: int) -> Any:
     """That of NaN and infinity is cut to one whose powers are still finite."""
-    return min(max((np.float64(value).view(np.int64) >> 52 & 0x7FF) - 1023, lowest), 900)
+    return min(max((fp64_bits(value) >> 52 & 0x7FF) - 1023, lowest), 900)
 
 
 @inlined

@@ -14,8 +14,9 @@ from ...common.parameters.attention import SoftmaxParameters
 from ..exp_unit import DROPPED_BITS, OFFSET_BITS, exp2, truncated_squares
 from ..numbers import decode, encode
 from ..softmax import DISCARD
-from .attention_products import LANES, fp32_bits, fp32_of, lanes, truncated
+from .attention_products import LANES, truncated
 from .compiled import inlined, subroutine
+from .intrinsics import fp32_bits, fp32_of, stack_array
 from .rounding import power_of_two
 
 _FP16_INFINITY = FP16.infinity_code
@@ -47,16 +48,17 @@ def _exp_tables(exp_format: str, table: ExpTable) -> tuple[np.ndarray, np.ndarra
 @inlined
 def _without_low_bits(bits: Any, count: int) -> Any:
     """Rounded to nearest even. A carry moves into the exponent field, as it should."""
-    return np.int32(bits + (1 << count - 1) - 1 + (bits >> count & 1)) >> count
+    return np.int32(bits + (1 << (count - 1)) - 1 + (bits >> count & 1)) >> count
 
 
 @subroutine
 def _fp16_exponentials(x: np.ndarray, probabilities: np.ndarray) -> None:
-    codes = lanes(np.int32)
+    """2^x in place, for x <= 0, looked up by the FP16 code of its size."""
+    codes = stack_array(np.int32, LANES)
     for k in range(len(x)):
         for j in range(LANES):
             size = abs(x[k, j])
-            code = np.int32(_without_low_bits(fp32_bits(size), 13) - (127 - 15 << 10))
+            code = np.int32(_without_low_bits(fp32_bits(size), 13) - ((127 - 15) << 10))
             codes[j] = min(code, np.int32(_FP16_INFINITY)) if size >= 2.0**-14 else 0
         for j in range(LANES):
             x[k, j] = probabilities[np.uint32(codes[j])]
@@ -64,19 +66,20 @@ def _fp16_exponentials(x: np.ndarray, probabilities: np.ndarray) -> None:
 
 @subroutine
 def _fp32_exponentials(x: np.ndarray, coefficients: np.ndarray, squares: np.ndarray) -> None:
-    arguments, significands = lanes(np.int32), lanes(np.int32)
+    """2^x in place, for x <= 0, rounded to BF16. It follows `golden.exp_unit`, as no table could hold every x."""
+    arguments, significands = stack_array(np.int32, LANES), stack_array(np.int32, LANES)
     for k in range(len(x)):
         for j in range(LANES):
             fixed = np.int32(min(abs(x[k, j]), np.float32(128)) * np.float32(1 << 23))
             arguments[j] = ~fixed if fixed & 0x7FFFFF else -fixed
         for j in range(LANES):
-            segment, u = arguments[j] >> OFFSET_BITS & 63, arguments[j] & (1 << OFFSET_BITS) - 1
+            segment, u = arguments[j] >> OFFSET_BITS & 63, arguments[j] & ((1 << OFFSET_BITS) - 1)
             c0, c1, c2 = coefficients[segment, 0], coefficients[segment, 1], coefficients[segment, 2]
-            significands[j] = (c0 << 13) + c1 * u + c2 * squares[u] + ROUNDING_BIAS >> DROPPED_BITS
+            significands[j] = ((c0 << 13) + c1 * u + c2 * squares[u] + ROUNDING_BIAS) >> DROPPED_BITS
         for j in range(LANES):
             # A table keeps its significands in [1, 2), so their leading bit adds the last 1 to the exponent field.
             whole = arguments[j] >> 23
-            bits = _without_low_bits((whole + 126 << 23) + significands[j], 16) << 16
+            bits = _without_low_bits(((whole + 126) << 23) + significands[j], 16) << 16
             x[k, j] = fp32_of(bits if whole >= -126 else 0)
 
 
@@ -86,7 +89,7 @@ def add_tile(scores: np.ndarray, maximum: np.ndarray, sums: np.ndarray, rescale:
 
     NaN or +Inf gives a probability of 0 here. It makes the sum NaN, and with that the row's whole output.
     """
-    top, tile_units = lanes(np.float32), lanes(np.float64)
+    top, tile_units = stack_array(np.float32, LANES), stack_array(np.float64, LANES)
     for j in range(LANES):
         top[j], tile_units[j] = maximum[j], 0
     for k in range(len(scores)):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
+from threadpoolctl import threadpool_limits
 
 from ...common.arguments import public_command
 from ...common.errors import InputError, require_choice
@@ -16,7 +17,7 @@ from ...common.formats import BF16, FP32
 from ...common.jobs import Progress, silent
 from ...common.parameters.attention import AttentionParameters
 from ...common.presets import DEFAULT_PRESET, Design, Overrides
-from ...golden.attention import Head, attend
+from ...golden.attention import Head
 from ...golden.numbers import encode, holds_numbers
 from ...golden.operands import pad_last_axis
 from ...golden.quantise.quantisers import cast, quantise_per_tensor
@@ -29,6 +30,8 @@ from .gemm_operands import require_floats
 from .products import ENGINES
 
 _FEWEST_KEYS = 512
+_REFERENCE_CHUNK_SCORES = 1 << 20
+"""Enough rows at once that BLAS does not spend its time reading K and V again."""
 
 
 class AttentionResult(BaseModel):
@@ -78,7 +81,9 @@ def attention(
     progress(f"running {len(heads)} heads on {on}")
     codes, cycles = _on_golden(p, heads) if on == "golden" else _on_rtl(p, heads, on)
     out = codes[..., : v.shape[-1]].view(np.float32)
-    errors = [relative_error(out[n], _reference(q[n], k[n], v[n], scale, position)) for n in range(len(q))]
+    # More BLAS threads would only spin while numpy works between the products.
+    with threadpool_limits(1, "blas"), np.errstate(all="ignore"):
+        errors = [relative_error(out[n], _reference(q[n], k[n], v[n], scale, position)) for n in range(len(q))]
     out = out.reshape(*np.shape(arrays["q"])[:-1], -1)
     if output is not None:
         save_array(output, out)
@@ -134,9 +139,9 @@ def _quantised(
 
 
 def _on_golden(p: AttentionParameters, heads: list[Head]) -> tuple[np.ndarray, None]:
-    from ...golden.fast import compute_fast
+    from ...golden.fast import attend_fast
 
-    return np.stack([attend(head, p, compute_fast) for head in heads]), None
+    return np.stack([attend_fast(head, p) for head in heads]), None
 
 
 def _on_rtl(p: AttentionParameters, heads: list[Head], simulator: str) -> tuple[np.ndarray, int]:
@@ -156,12 +161,12 @@ def _on_rtl(p: AttentionParameters, heads: list[Head], simulator: str) -> tuple[
 
 def _reference(q: np.ndarray, k: np.ndarray, v: np.ndarray, scale: float, position: int | None) -> np.ndarray:
     out = np.empty((len(q), v.shape[1]))
-    with np.errstate(all="ignore"):
-        for rows in row_chunks((len(q), len(k))):
-            scores = scale * q[rows] @ k.T
-            if position is not None:
-                scores[np.arange(len(k)) > position + np.arange(len(q))[rows, None]] = -np.inf
-            largest = scores.max(axis=1, keepdims=True)
-            weights = np.exp(scores - np.where(largest == -np.inf, 0, largest))
-            out[rows] = weights @ v / np.maximum(weights.sum(axis=1, keepdims=True), 1)
+    for rows in row_chunks((len(q), len(k)), _REFERENCE_CHUNK_SCORES):
+        scores = scale * q[rows] @ k.T
+        if position is not None:
+            scores[np.arange(len(k)) > position + np.arange(len(q))[rows, None]] = -np.inf
+        largest = scores.max(axis=1, keepdims=True)
+        scores -= np.where(largest == -np.inf, 0, largest)
+        weights = np.exp(scores, out=scores)
+        out[rows] = weights @ v / np.maximum(weights.sum(axis=1, keepdims=True), 1)
     return out

@@ -1,4 +1,6 @@
-"""numba's cache, damaged or with no room."""
+"""numba's cache: damaged, out of date or with no room."""
+
+import importlib
 
 import pytest
 from numba import config
@@ -10,8 +12,8 @@ def add_one(x):
     return x + 1
 
 
-def is_cached():
-    kernel = compiled(add_one)
+def is_cached(function=add_one):
+    kernel = compiled(function)
     assert kernel(2) == 3
     return bool(kernel.stats.cache_hits)
 
@@ -43,3 +45,12 @@ def test_a_kernel_that_cannot_be_kept_still_runs(tmp_path):
     path.unlink()
     path.mkdir()
     assert [is_cached(), is_cached()] == [False, False]
+
+
+def test_a_kernel_is_compiled_again_after_a_change_to_a_file_beside_it(tmp_path, monkeypatch):
+    (tmp_path / "own_kernel.py").write_text("def add_one(x):\n    return x + 1\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    function = importlib.import_module("own_kernel").add_one
+    assert [is_cached(function), is_cached(function)] == [False, True]
+    (tmp_path / "helper.py").write_text("STEP = 2\n")
+    assert [is_cached(function), is_cached(function)] == [False, True]
