@@ -47,6 +47,7 @@ def add_products(
     exponents = stack_array(np.int16, _LONGEST_BLOCK, LANES)
     largest, c = stack_array(np.int16, LANES), stack_array(np.float32, LANES)
     unit, to_units = stack_array(np.float32, LANES), stack_array(np.float32, LANES)
+    run_units = stack_array(np.int32, LANES)
     total, wide_to_units = stack_array(np.float64, LANES), stack_array(np.float64, LANES)
 
     # Every row reads B, so it is copied to where its loads are aligned and their offsets constant.
@@ -78,16 +79,19 @@ def add_products(
             safe &= (exponent == bounded) | (exponent < ABSENT // 2)  # zeros alone add up to 0 in any unit
             unit[j] = fp32_of((127 + bounded - rounding.alignment_bits) << 23)
             to_units[j] = fp32_of((127 - bounded + rounding.alignment_bits) << 23)
-            total[j] = np.trunc(c[j] * to_units[j])
 
         if safe:
+            for j in range(LANES):
+                total[j] = np.trunc(c[j] * to_units[j])
             for run in range(length // _RUN):
                 for j in range(LANES):
                     units = np.int32(0)
                     for u in range(_RUN):
                         k = run * _RUN + u
                         units = np.int32(units + np.int32(a_values[k, i] * values[k, j] * to_units[j]))
-                    total[j] += units  # adding an integer also turns -0 into +0
+                    run_units[j] = units
+                for j in range(LANES):  # in the loop above, float64 would halve the lanes of every instruction
+                    total[j] += run_units[j]  # adding an integer also turns -0 into +0
             for j in range(LANES):
                 d[i, j] = truncated(total[j], rounding.kept_fraction_bits) * unit[j]
         else:
