@@ -8,14 +8,16 @@ from pathlib import Path
 from typing import Any
 from zlib import crc32
 
-from numba import njit
+import numba
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.serialize import dumps
 
-inlined = njit(inline="always")
+_njit: Any = numba.njit  # its stubs leave out the options below
+
+inlined = _njit(inline="always")
 """For a short part of a kernel, which numba copies into each caller."""
 
-subroutine = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False)
+subroutine = _njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False)
 """For a part that compiles sooner by itself. Only compiled code can call it."""
 
 
@@ -57,7 +59,7 @@ class _Cache(FunctionCache):
 
 
 def compiled(function: Callable[..., Any]) -> Any:
-    kernel: Any = njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
+    kernel = _njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
     with suppress(RuntimeError):  # numba found no folder that it can write to
         kernel._cache = _Cache(function)
     return kernel

@@ -17,6 +17,7 @@ from bit2rack.golden.fast.attention_products import LANES
 from bit2rack.golden.numbers import encode
 
 SMALL = AttentionParameters(head_dim=32)
+FP32_EXP = replace(SMALL, softmax=SoftmaxParameters(exp_format="fp32"))
 SPECIALS = [np.nan, np.inf, -np.inf, 0.0, -0.0, 2.0**-133, -(2.0**-127), 2.0**-9, 3e38, -3e38]
 
 dense_and_sparse = pytest.mark.parametrize("sparse", [False, True], ids=["dense", "sparse"])
@@ -110,6 +111,24 @@ def test_a_score_that_is_not_finite(score, sparse):
     k = np.arange(8.0)[:, None]
     k[[0, 1, 3]] = score
     assert_same_bits(replace(SMALL, sparse=sparse), np.ones((8, 1)), k, np.eye(8), position=0)
+
+
+def test_the_nan_of_zero_times_infinity_wins_its_group_of_four():
+    out = assert_same_bits(replace(SMALL, sparse=True), [[0.0]], [[1], [1], [np.inf], [1]], np.eye(4))
+    assert np.isnan(out).all()
+
+
+def test_zero_terms_align_at_the_profile_s_exponent():
+    # The last product falls below the unit that the zeros set. It would otherwise take -2^-149 to +0.
+    out = assert_same_bits(FP32_EXP, [[1.0]], [[0], [-75], [-80]], [[0], [-(2.0**-74)], [2.0**-79]])
+    assert np.signbit(out).all()
+
+
+def test_each_probability_is_truncated_before_the_sum():
+    # The last four add up to 2^-24, but only with their bits below 2^-40.
+    just_under = np.log2(255 / 256)
+    k = [[-0.5, 0], [-24, just_under], [-32, just_under], [-41, 0], [-41, 0]]
+    assert_same_bits(FP32_EXP, [[1.0, 1.0]], k, np.eye(5))
 
 
 @each_exp_format
