@@ -24,7 +24,7 @@ def main() -> None:
         )
         if not np.array_equal(golden.d.view(np.uint32), rtl.d.view(np.uint32)):
             raise SystemExit(f"{name}: Verilator's bits are not the golden model's")
-        error = f"{100 * rtl.relative_error:#.3g}%"
+        error = np.format_float_positional(100 * rtl.relative_error, 3, unique=False, fractional=False) + "%"
         print(
             f"| `{name}` | {rtl.bits_per_weight:.4g} | {error} | {rtl.cycles:,} | {rtl.utilisation:.1%} |", flush=True
         )

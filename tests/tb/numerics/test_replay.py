@@ -30,6 +30,17 @@ def test_fp4_on_icarus(fp4_files, files, limit):
     assert result.total == result.matched == files * limit
 
 
+@pytest.mark.parametrize(
+    ("scale_format", "one", "blocks"), [("ue5m3", 0x78, 4), ("ue5m3", 0x78, 2), ("ue4m3", 0x38, 2)]
+)
+def test_a_file_may_hold_rubin_s_scales_and_its_shapes_give_their_block(tmp_path, scale_format, one, blocks):
+    ones, scales = np.full((1, 1, 64), 0x2, np.uint8), np.full((1, 1, blocks), one, np.uint8)
+    c, d = (np.full((1, 1, 1), value, np.float32).view(np.uint32) for value in (0, 64))
+    names = {"a_format": "e2m1", "b_format": "e2m1", "d_format": "fp32", "scale_format": scale_format}
+    np.savez(tmp_path / "v.npz", a=ones, b=ones, sa=scales, sb=scales, c=c, d=d, profile="rubin", **names)
+    assert replay(tmp_path / "v.npz").passed
+
+
 def test_golden_matches_every_gpu(shared):
     result = replay(shared / "vectors")
     assert (result.total, result.matched, result.skipped) == (315_600, 315_600, 0)
