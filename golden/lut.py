@@ -1,7 +1,6 @@
 """Rubin's look-up-table B: each weight is a 3-bit index into its tile's table of eight E4M3 values."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from math import ceil
 from typing import Any
 
@@ -38,8 +37,11 @@ class LutOperand:
         wanted = (*shape[:-2], ceil(shape[-2] / LUT_TILE_ROWS), ceil(shape[-1] / LUT_TILE_K), LUT_ENTRIES)
         if self.tables.shape != wanted:
             raise InputError(f"indices of shape {shape} need tables of shape {wanted}, not {self.tables.shape}")
+        wanted = (*shape[:-1], ceil(shape[-1] / UE8M0.elements_per_scale))
+        if self.scales is not None and self.scales.shape != wanted:
+            raise InputError(f"indices of shape {shape} need scales of shape {wanted}, not {self.scales.shape}")
 
-    @cached_property
+    @property
     def looked_up(self) -> Operand:
         """The E4M3 operand that the multipliers see."""
         rows, k = self.indices.shape[-2:]

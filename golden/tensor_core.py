@@ -68,9 +68,10 @@ class Product:
             raise InputError(f"this {datapath.arithmetic.family} datapath has no {self.mode}")
         stored_per_nibble = datapath.arithmetic.stored_per_nibble
         if self.a.metadata is not None and self.a.metadata.shape[-1] * stored_per_nibble != self.a.k:
+            hint = "; Rubin's FP4 has one for every 2, and Blackwell's for 4" if self.a.format.bits == 4 else ""
             raise InputError(
                 f"a sparse {self.a.format.name} row needs a metadata nibble for every {stored_per_nibble} "
-                f"kept elements, not {self.a.metadata.shape[-1]} for {self.a.k}"
+                f"kept elements, not {self.a.metadata.shape[-1]} for {self.a.k}{hint}"
             )
         k = ceil(self.a.k / datapath.k) * datapath.k
         scales = k // self.mode.scale.elements_per_scale if self.mode.scale else 0

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from ..errors import InputError, require_choice, require_range
-from ..formats import FP4_SCALES, LUT_TILE_K, UE4M3, UE8M0
+from ..formats import FP4_SCALES, UE4M3, UE8M0
 from ..profiles import FAMILIES, LUT_FAMILY, PROFILES, RUBIN, Arithmetic, Datapath
 from .generations import by_preset
 
@@ -49,8 +49,8 @@ class TensorCoreParameters:
     k_fp8_sparse: int = 128
     k_16bit_sparse: int = 32
     k_tf32_sparse: int = 16
-    k_lut3: int = 64
-    """It is 0 in a core that has no look-up-table decoder."""
+    lut_decoder: bool = True
+    """Whether the core has the family `lut3`: its dense FP8 build, behind a decoder of look-up tables."""
     fp4_sparsity: str = "elements"
     """Sparse FP4 keeps two of four `elements`, as Rubin does, or of four `pairs`, as Blackwell does."""
     fp4_scale: str = "both"
@@ -61,13 +61,10 @@ class TensorCoreParameters:
         require_range("tensor_core.cols", self.cols, 1, 32)
         require_choice("tensor_core.profile", self.profile, PROFILES)
         require_choice("tensor_core.family", self.family, (*FAMILIES, LUT_FAMILY))
-        require_choice("tensor_core.k_lut3", self.k_lut3, (0, LUT_TILE_K, 2 * LUT_TILE_K))
         require_choice("tensor_core.fp4_sparsity", self.fp4_sparsity, _FP4_STORED_PER_NIBBLE)
         require_choice("tensor_core.fp4_scale", self.fp4_scale, SCALE_CHOICES)
-        if self.family == LUT_FAMILY and not self.k_lut3:
-            raise InputError(
-                f"only Rubin has {LUT_FAMILY}; tensor_core.k_lut3={LUT_TILE_K} adds its decoder to this core"
-            )
+        if self.family == LUT_FAMILY and self.profile == "blackwell" and not self.lut_decoder:
+            raise InputError(f"only Rubin has {LUT_FAMILY}; tensor_core.lut_decoder=true adds its decoder to this core")
         if self.family == LUT_FAMILY and self.sparse:
             raise InputError(f"{LUT_FAMILY} has no sparse build; leave out tensor_core.sparse=true")
         if self.family not in self.families:
@@ -91,19 +88,24 @@ class TensorCoreParameters:
                 scale_formats=SCALE_CHOICES[self.fp4_scale],
                 stored_per_nibble=_FP4_STORED_PER_NIBBLE[self.fp4_sparsity],
             )
-            if self.k_lut3:
+            if self.lut_decoder:
                 families[LUT_FAMILY] = RUBIN[LUT_FAMILY]
         return families
 
     @property
     def variant(self) -> str:
-        """The name of this build in `blocks.json` and among the K parameters."""
+        """The name of this build in `blocks.json`."""
         return f"{self.family}_sparse" if self.sparse else self.family
+
+    @property
+    def k_name(self) -> str:
+        """The parameter that holds this build's K."""
+        return "k_fp8" if self.family == LUT_FAMILY else f"k_{self.variant}"
 
     @property
     def k(self) -> int:
         """Elements of B, and logical elements of A, that a cell takes each cycle."""
-        return getattr(self, f"k_{self.variant}")
+        return getattr(self, self.k_name)
 
     @property
     def datapath(self) -> Datapath:
@@ -119,7 +121,9 @@ class TensorCoreParameters:
 
     def variants(self) -> list["TensorCoreParameters"]:
         """Every build that this core's profile allows, dense and sparse."""
-        builds = [replace(self, family=f, sparse=s) for f in PROFILES[self.profile] for s in (False, True)]
+        builds: list[TensorCoreParameters] = [
+            replace(self, family=f, sparse=s) for f in PROFILES[self.profile] for s in (False, True)
+        ]
         if LUT_FAMILY in self.families:
             builds.append(replace(self, family=LUT_FAMILY, sparse=False))
         return builds
@@ -134,7 +138,7 @@ TENSOR_CORE = by_preset(
             "k_fp4_sparse": 128,
             "k_fp8": 32,
             "k_fp8_sparse": 64,
-            "k_lut3": 0,
+            "lut_decoder": False,
             "fp4_sparsity": "pairs",
         },
         "blackwell": {"k_fp4": 64},

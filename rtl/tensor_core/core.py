@@ -3,7 +3,7 @@
 from amaranth.hdl import Cat, Module, Mux, Value
 from amaranth.lib.data import View
 
-from ...common.formats import E4M3, LUT_ENTRIES, LUT_INDEX_BITS, LUT_TILE_K
+from ...common.formats import E4M3, LUT_ENTRIES, LUT_INDEX_BITS
 from ...common.parameters.matrix import TensorCoreParameters
 from ..arithmetic.chain import chain_latency, decode_row
 from ..arithmetic.terms import TERM_STAGES
@@ -11,7 +11,7 @@ from ..toolkit.part import Part
 from ..toolkit.pipeline import Pipeline, named, new_signal
 from ..toolkit.streams import array, optional, pipeline_into, sink, source, struct, transfers
 from .cell import accumulator_loop_cycles, accumulator_slots, control_layout
-from .lut_decoder import LutDecoder, columns_per_table
+from .lut_decoder import LutDecoder, columns_per_table, tables_along
 from .mesh import Mesh
 
 
@@ -42,7 +42,7 @@ class TensorCore(Part):
             scales_a=array(8, p.rows, datapath.scales),
             scales_b=array(8, p.cols, datapath.scales),
             metadata=array(4, p.rows, p.metadata_nibbles),
-            tables=array(E4M3.bits, tables, p.k // LUT_TILE_K, LUT_ENTRIES),
+            tables=array(E4M3.bits, tables, tables_along(p.k), LUT_ENTRIES),
             a_format=range(len(arithmetic.formats)),
             b_format=0 if lut else range(len(arithmetic.formats)),
             scale_format=range(len(arithmetic.scale_formats)),

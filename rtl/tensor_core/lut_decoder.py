@@ -1,6 +1,6 @@
 """The decoder that stands in front of the FP8 core's B inputs, and turns indices into weights."""
 
-from math import gcd
+from math import ceil, gcd
 
 from amaranth.hdl import Module
 from amaranth.lib.wiring import In, Out
@@ -15,6 +15,11 @@ def columns_per_table(cols: int) -> int:
     return gcd(cols, LUT_TILE_ROWS)
 
 
+def tables_along(k: int) -> int:
+    """A table serves 64 of K. A shorter beat brings the table that it lies under."""
+    return ceil(k / LUT_TILE_K)
+
+
 class LutDecoder(Part):
     """The E4M3 codes of one column of B: each index picks from the table for its 64 of K. Combinational.
 
@@ -24,7 +29,7 @@ class LutDecoder(Part):
     def __init__(self, k: int) -> None:
         members = {
             "indices": In(array(LUT_INDEX_BITS, k)),
-            "tables": In(array(E4M3.bits, k // LUT_TILE_K, LUT_ENTRIES)),
+            "tables": In(array(E4M3.bits, tables_along(k), LUT_ENTRIES)),
             "codes": Out(array(E4M3.bits, k)),
         }
         super().__init__(members, key=k)

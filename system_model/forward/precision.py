@@ -15,7 +15,7 @@ from ..models.quantisation.stored import main_dtype
 def choose_precision(
     model: Model, device: Device, dtype: str | None = None, moe_dtype: str | None = None, kv_dtype: str | None = None
 ) -> Precision:
-    """For each matrix a named dtype wins, then the checkpoint's own if the GPU computes it, then the GPU's narrowest.
+    """For each matrix a named dtype wins, then the checkpoint's own if the GPU computes it, then NVFP4 or FP8.
 
     Whichever it is, the matrices that the checkpoint leaves unquantised stay BF16.
     """
@@ -48,7 +48,9 @@ def require_computable(device: Device, precision: Precision) -> None:
     own = (*precision.own_weights.values(), *precision.own_experts.values())
     for needed in (precision.weights, precision.experts, precision.kv, BF16, *own):
         if needed.mode not in device.peak_flops:
-            hint = "; only Rubin's has, and a blocks file must have measured it" if needed == LUT3 else ""
+            hint = ""
+            if needed == LUT3:
+                hint = "; run `characterize` again" if device.architecture == "rubin" else "; only Rubin's has"
             raise InputError(
                 f"{device.name} cannot compute in {needed.name}: "
                 f"its tensor_core has no {needed.mode}_macs_per_cycle rate{hint}"

@@ -50,7 +50,7 @@ def figures_read(measured: MeasuredChip) -> dict[_Figure, str]:
     read |= {("tensor_core", f"{mode}_sparse_macs_per_cycle"): _PEAKS for mode in ("fp4", "fp8", "16bit")}
     core = measured.block("tensor_core")
     # A file that knows nothing of look-up tables takes nothing away from the answers that it was made for.
-    if "k_lut3" in core.parameters or "lut3_macs_per_cycle" in core.rates:
+    if "lut_decoder" in core.parameters or "lut3_macs_per_cycle" in core.rates:
         read["tensor_core", "lut3_macs_per_cycle"] = _LUT_WEIGHTS
     if measured.has("sparse_compressor"):
         read |= {("sparse_compressor", key): _SPARSE_ATTENTION for key in ("latency_cycles", "values_per_cycle")}

@@ -130,6 +130,10 @@ class Bench(ABC):
     def variant_words(self) -> list[str]:
         return [key if value is True else str(value) for key, value in self.variant_settings().items() if value]
 
+    def port_hint(self) -> str:
+        """What to tell a user whose design does not fit this build's ports."""
+        return ""
+
     def shrunk(self) -> Self:
         """The bench that `characterize` simulates, which is no larger than the everyday size."""
         sizes = {key: min(size, getattr(self.parameters, key)) for key, size in self.small.items()}

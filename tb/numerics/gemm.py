@@ -101,15 +101,15 @@ class _Problem:
             raise InputError(f"{name} needs tensor_core.family={core.family}, not {family}")
         k = self.a.shape[-1]
         summed_k = min(k, PROMOTION_K) if self.promote else k
-        a = self.quantiser.quantise("A", self.a, of_a, summed_k=summed_k)
-        b = self.quantiser.quantise("B", self.b, of_b, summed_k=summed_k)
+        a = self.quantiser.quantise("A", self.a, of_a, summed_k=summed_k, looks_up_b=of_b.lut)
+        b = self.quantiser.quantise("B", self.b, of_b, summed_k=summed_k, looks_up_b=of_b.lut)
         run = run_kernel(a, b, core, on, result=mode.result, promoted=self.promote)
 
-        notes = [*operand_notes("A", self.a, a, name), *operand_notes("B", self.b, b, name)]
+        notes = [*operand_notes("A", self.a, a, of_a, name), *operand_notes("B", self.b, b, of_b, name)]
         # Tables are fitted together with their scales, by no library's recipe.
         used_recipe = a is not self.a.stored or (b is not self.b.stored and not of_b.lut)
-        recipe, named = self.quantiser.recipe(of_a), self.quantiser.named_recipe
-        if named and (named != recipe or not used_recipe):
+        recipe = self.quantiser.recipe(of_a) if used_recipe else None
+        if (named := self.quantiser.named_recipe) not in (None, recipe):
             notes.append(f"--recipe {named} had no effect: it chose no block scale here.")
         if self.promote and not run.promotion_k:
             notes.append(f"--promote had no effect: K is no longer than {PROMOTION_K}.")

@@ -23,9 +23,10 @@ class KernelRun:
     cycles: int | None
 
 
-def can_run(x: Quantised) -> bool:
+def can_run(x: Quantised, *, looks_up_b: bool) -> bool:
     """K is cut wherever a tile's scale changes, and such a cut must miss every block scale and table."""
-    return _changes_every(x) % LUT_TILE_K == 0
+    block = x.operand.scale_format.elements_per_scale if x.operand.scale_format else 1
+    return _changes_every(x) % (LUT_TILE_K if looks_up_b else block) == 0
 
 
 def run_kernel(

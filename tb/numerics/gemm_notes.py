@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from ...common.parameters.matrix import FUSING_FAMILIES, TensorCoreParameters
 from ...common.presets import Design
 from ...golden.quantise.tensors import Quantised
-from .gemm_formats import format_that_takes
+from .gemm_formats import Scheme, format_that_takes
 from .gemm_operands import Matrix
 
 
-def operand_notes(side: str, matrix: Matrix, used: Quantised, format: str) -> Iterator[str]:
+def operand_notes(side: str, matrix: Matrix, used: Quantised, scheme: Scheme, format: str) -> Iterator[str]:
     yield from matrix.notes
     if matrix.pre_quant_scale is not None:
         yield f"{side}'s pre_quant_scale multiplies the other operand before that is quantised."
@@ -19,19 +19,25 @@ def operand_notes(side: str, matrix: Matrix, used: Quantised, format: str) -> It
     if used is stored:
         yield f"{what} goes in with its stored codes and scales, so the error leaves out what it lost earlier."
         return
+    if scheme.takes(stored):
+        yield f"{what} is already in this format, but the other options need other scales, so it is quantised again."
+        return
     own = format_that_takes(stored)
-    hint = f" Its own format is {own}." if own and own not in format.split(",") else ""
-    yield f"{what} is already quantised, and is quantised again for {format}.{hint}"
+    yield f"{what} is already quantised, and is quantised again for {format}." + (
+        f" Its own format is {own}." if own else ""
+    )
 
 
 def core_notes(design: Design, core: TensorCoreParameters, on: str, *, full_size: bool) -> Iterator[str]:
     given = design.overrides_of("tensor_core")
     sizes = ["rows", "cols"]
-    read = {"profile", "family", "sparse", f"k_{core.family}", *sizes}
+    read = {"profile", "family", "sparse", core.k_name, *sizes}
     if core.family in FUSING_FAMILIES:
         read.add("fused")
     if core.family == "fp4":
         read.add("fp4_scale")
+    if core.datapath.arithmetic.looks_up_b:
+        read.add("lut_decoder")
     if unread := [f"tensor_core.{key}" for key in given if key not in read]:
         yield f"These settings have no effect on the {core.family} core: {', '.join(unread)}."
     sizing = [f"tensor_core.{key}" for key in sizes if key in given] + ["--full-size"] * full_size

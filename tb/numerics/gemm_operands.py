@@ -68,7 +68,8 @@ def _split(text: str) -> tuple[str, str | None]:
 def _as_matrix(label: str, source: Quantised | Numbers) -> Matrix:
     if isinstance(source, Quantised):
         stored = _flattened(source)
-        return Matrix(_as_rows((stored or source).dequantise()), source.shape, stored)
+        notes = () if stored else (f"{label}'s tiles would span two of its matrices, so it is quantised again.",)
+        return Matrix(_as_rows((stored or source).dequantise()), source.shape, stored, notes=notes)
     try:
         array = np.asarray(source)
     except (ValueError, TypeError) as error:

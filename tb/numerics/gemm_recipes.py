@@ -31,10 +31,10 @@ _TRAINING_RECIPE = "transformer-engine"
 class _Treatment:
     hadamard: bool = False
     stochastic: bool = False
-    tile_rows: int = 1
+    square_tiles: bool = False
 
 
-_WEIGHTS = _Treatment(tile_rows=16)
+_WEIGHTS = _Treatment(square_tiles=True)
 _TRAINING = {
     "fprop": {"A": _Treatment(), "B": _WEIGHTS},
     "dgrad": {"A": _Treatment(stochastic=True), "B": _WEIGHTS},
@@ -85,11 +85,12 @@ class Quantiser:
         known, default = (RECIPES, DEFAULT_RECIPE) if _is_nvfp4(scheme) else (MX_RECIPES, DEFAULT_MX_RECIPE)
         return self.named_recipe if self.named_recipe in known else default
 
-    def quantise(self, side: str, matrix: Matrix, scheme: Scheme, *, summed_k: int) -> Quantised:
+    def quantise(self, side: str, matrix: Matrix, scheme: Scheme, *, summed_k: int, looks_up_b: bool) -> Quantised:
         """Operand A or B, of which the tensor core sums `summed_k` elements at a time."""
         values, stored = matrix.values, matrix.stored
         needs_room = self.result == FP16 and scheme.scale is None and scheme.element.bits <= 8
-        if stored and scheme.takes(stored) and can_run(stored) and not (self.training or needs_room):
+        needs_own_scales = self.training is not None or needs_room
+        if stored and scheme.takes(stored) and can_run(stored, looks_up_b=looks_up_b) and not needs_own_scales:
             return stored
         if needs_room and (scheme.lut or scheme.fp32_scales != "tensor"):
             raise InputError("these scales fill FP8's range, so their products overflow --result fp16; use fp32")
@@ -113,8 +114,9 @@ class Quantiser:
         treatment = _TRAINING[self.training][side] if self.training else _Treatment()
         if treatment.hadamard:
             values = hadamard_transform(values)
+        tile_rows = scale.elements_per_scale if treatment.square_tiles else 1
         seed = self.seed if treatment.stochastic else None
-        return quantise_nvfp4(values, recipe, scale=scale, tile_rows=treatment.tile_rows, seed=seed)
+        return quantise_nvfp4(values, recipe, scale=scale, tile_rows=tile_rows, seed=seed)
 
 
 def _is_nvfp4(scheme: Scheme) -> bool:

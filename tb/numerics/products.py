@@ -42,8 +42,8 @@ def core_for(
     own = PRESETS[design.preset]["tensor_core"]
     profile = profile or str(overrides.get("profile", own.profile))
     # Rubin sums as Blackwell does. What it adds are build options, which a user may also ask of an older preset.
-    asked_for_additions = not overrides.keys().isdisjoint(("k_lut3", "fp4_scale"))
-    is_rubin = profile == "rubin" or (profile == "blackwell" and (design.preset == "rubin" or asked_for_additions))
+    asked_for_it = ("lut_decoder" if mode.lut else "fp4_scale") in overrides
+    is_rubin = profile == "rubin" or (profile == "blackwell" and (design.preset == "rubin" or asked_for_it))
     family = arithmetic_for("rubin" if is_rubin else profile, mode).family
     profile = "blackwell" if is_rubin else profile
 

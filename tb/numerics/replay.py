@@ -7,10 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from ...common.arguments import public_command
-from ...common.errors import require_choice, require_range
+from ...common.errors import InputError, require_choice, require_range
 from ...common.files import PathLike
 from ...common.jobs import Progress, run_jobs, silent
 from ...common.presets import DEFAULT_PRESET, Design, Overrides
+from ...common.profiles import arithmetic_for
 from ...golden.mma_sync import mma_sync_fp8
 from ...golden.tensor_core import Product, compute
 from ..benches.nvfp4_mac.bench import Nvfp4MacBench
@@ -110,10 +111,12 @@ def _covering(product: Product, outputs: int) -> Iterator[Product]:
 def _compute(job: _Job, product: Product) -> np.ndarray:
     if job.vectors.through_mma_sync:
         return mma_sync_fp8(product, job.vectors.profile)
-    core = core_for(job.design, product.mode, job.vectors.profile)
-    if core.family == "fp4" and job.design.overrides_of("nvfp4_mac"):
+    if arithmetic_for(job.vectors.profile, product.mode).family == "fp4" and job.design.overrides_of("nvfp4_mac"):
         bench = Nvfp4MacBench(job.design.parameters("nvfp4_mac"))
+        if not bench.parameters.datapath.arithmetic.supports(product.mode):
+            raise InputError(f"{job.path}: a cell with nvfp4_mac.scale={bench.parameters.scale} has no {product.mode}")
         if job.on != "golden":
             return on_mac(product, bench, job.on)
         return compute(product, bench.parameters.datapath)
+    core = core_for(job.design, product.mode, job.vectors.profile)
     return compute(product, core.datapath) if job.on == "golden" else on_tensor_core(product, core, job.on).d

@@ -79,7 +79,10 @@ def _fitted(sources: Sources, top: str, port_map: PortMap, bench: Bench, simulat
     for simulator in simulators:
         require_choice("--sim", simulator, SIMULATORS)
         ports = module_ports(simulator, sources, top, port_map.parameter_literals)
-        wrapper = wrapper_for(top, ports, port_map, streams.values())
+        try:
+            wrapper = wrapper_for(top, ports, port_map, streams.values())
+        except InputError as error:
+            raise InputError("; ".join(filter(None, (str(error), bench.port_hint())))) from error
     if wrapper is None:
         return Verilog(top, sources.files, streams, origins=sources.origins)
     return Verilog(WRAPPER_TOP, sources.files | {WRAPPER_FILE: wrapper}, streams, origins=sources.origins)

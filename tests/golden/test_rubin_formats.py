@@ -90,6 +90,17 @@ def test_each_weight_comes_from_its_own_tile_s_table_and_then_multiplies_as_fp8(
         mma(plain, lut)
 
 
+def test_an_edited_index_is_looked_up_again():
+    lut = LutOperand([[0]], [[list(range(10, 18))]])
+    assert lut.looked_up.codes == 10
+    lut.indices[:] = 7
+    assert lut.looked_up.codes == 17
+
+
+def test_the_decoder_stands_before_the_fp8_core_whatever_its_k():
+    assert Design.of("rubin", ["tensor_core.family=lut3", "tensor_core.k_fp8=32"]).parameters("tensor_core").k == 32
+
+
 def test_indices_pack_from_the_lowest_bit_and_row_by_row_within_a_tile():
     indices = np.zeros((8, 128), int)
     indices[0, :8], indices[1, 0], indices[7, 127] = range(8), 5, 7
@@ -106,6 +117,8 @@ def test_indices_pack_from_the_lowest_bit_and_row_by_row_within_a_tile():
     [
         (lambda: LutOperand([[8]], [[[0] * 8]]), "no 3-bit code"),
         (lambda: LutOperand(np.zeros((9, 64), int), [[[0] * 8]]), r"tables of shape \(2, 1, 8\)"),
+        (lambda: LutOperand([[0]], [[[0] * 8]], [[127, 127]]), r"scales of shape \(1, 1\)"),
+        (lambda: Design.of("hopper", ["tensor_core.family=lut3"]), "hopper profile has no lut3"),
         (lambda: pack_indices(np.zeros((8, 60), int)), "whole tiles"),
         (lambda: unpack_indices(np.zeros((1, 1, 24), int)), "192"),
         (lambda: quantise_lut3(np.array([[1, np.nan]]), mx=False), "NaN or infinity"),

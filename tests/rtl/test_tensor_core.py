@@ -73,7 +73,8 @@ BUILDS = [
     replace(SMALL, fp4_scale="all"),
     replace(SMALL, fp4_scale="all", sparse=True),
     replace(SMALL, fp4_scale="ue5m3x32", k_fp4=96),
-    replace(SMALL, family="lut3", k_lut3=128, fused=True),
+    replace(SMALL, family="lut3", k_fp8=128, fused=True),
+    replace(SMALL, family="lut3", k_fp8=32),
     replace(SMALL, profile="hopper", family="fp8", k_fp8=32, k_fp8_sparse=64),
 ]
 
@@ -100,16 +101,16 @@ def test_every_mode_and_flavour_equals_golden(core):
 
 
 @pytest.mark.parametrize(
-    ("cols", "shape", "simulator"),
+    ("cols", "k", "shape", "simulator"),
     [
-        (2, (1, 11, 70), "icarus"),
-        pytest.param(3, (2, 20, 130), "verilator", marks=pytest.mark.signoff),
-        pytest.param(16, (2, 41, 200), "verilator", marks=pytest.mark.signoff),
+        (2, 32, (1, 11, 70), "icarus"),
+        pytest.param(3, 128, (2, 20, 130), "verilator", marks=pytest.mark.signoff),
+        pytest.param(16, 64, (2, 41, 200), "verilator", marks=pytest.mark.signoff),
     ],
 )
-def test_look_up_tables_serve_any_shape_on_any_width_of_array(cols, shape, simulator):
+def test_look_up_tables_serve_any_shape_on_any_width_of_array(cols, k, shape, simulator):
     """No row uses entry 0, which is a NaN, so it shows if the padding of K does."""
-    core = replace(SMALL, rows=1, cols=cols, family="lut3")
+    core = replace(SMALL, rows=1, cols=cols, family="lut3", k_fp8=k)
     mode = modes(core.datapath.arithmetic)[0]
     drawn = random_product(np.random.default_rng(3), core.datapath, shape, mode=mode, flavour="typical")
     drawn.lut.tables[..., 0] = 0x7F

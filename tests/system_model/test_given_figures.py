@@ -29,7 +29,7 @@ def every_edit(preset):
         for key, cycles in entry.cycles.items():
             yield f"{block}.{key}", edited(block, "cycles", preset, **{key: cycles + 1})
         for key, value in entry.parameters.items():
-            other = {bool: not value, int: 2 * value or 64, str: "fp32" if value == "fp16" else "fp16"}[type(value)]
+            other = {bool: not value, int: 2 * value, str: "fp32" if value == "fp16" else "fp16"}[type(value)]
             yield f"{block}.{key}", edited(block, "parameters", preset, **{key: other})
 
 
@@ -94,9 +94,13 @@ def test_a_figure_changed_without_its_rates_is_named(blocks, figure, words):
 
 def test_a_parameter_that_was_measured_acts_through_its_rates():
     entry = RUBIN["tensor_core"]
-    update = {"parameters": entry.parameters | {"k_fp8": 32}, "rates": entry.rates | {"fp8_macs_per_cycle": 2048}}
+    halved = {"fp8_macs_per_cycle": 2048, "lut3_macs_per_cycle": 2048}
+    update = {"parameters": entry.parameters | {"k_fp8": 32}, "rates": entry.rates | halved}
     blocks = BlocksFile(overrides={"tensor_core.k_fp8": 32}, blocks={"tensor_core": entry.model_copy(update=update)})
-    assert notes_of(blocks) == "The given blocks file replaces the shipped tensor_core."
+    assert notes_of(blocks) == (
+        "The given blocks file replaces the shipped tensor_core. "
+        "The blocks file changes tensor_core.lut3_macs_per_cycle, only for lut3 weights."
+    )
 
 
 def test_an_override_that_nothing_was_measured_with_is_unused():

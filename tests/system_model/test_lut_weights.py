@@ -47,7 +47,7 @@ def test_it_is_no_format_for_training():
 
 def test_a_blocks_file_from_before_it_loses_nothing_and_cannot_run_it():
     assert not any("lut3" in note for note in estimate(blocks=RELEASED_BLOCKS, **LOAD).notes)
-    with pytest.raises(InputError, match="a blocks file must have measured it"):
+    with pytest.raises(InputError, match="run `characterize` again"):
         estimate(blocks=RELEASED_BLOCKS, dtype="lut3", **LOAD)
 
 

@@ -46,8 +46,9 @@ from .tiling import Tiling, mode_of
 _ONE_CELL = {"rows": 1, "cols": 1}
 
 
-def _looked_up(indices: np.ndarray, tables: np.ndarray) -> np.ndarray:
+def _looked_up(beat: Beat) -> np.ndarray:
     """The codes of B [cols, K]. Each run of columns that shares its tables is one job of the golden model."""
+    indices, tables = beat["b"], beat["tables"]
     runs = LutOperand(indices.reshape(len(tables), -1, indices.shape[-1]), tables[:, None])
     return runs.looked_up.codes.reshape(indices.shape)
 
@@ -84,6 +85,11 @@ class TensorCoreBench(Bench):
 
     def variant_settings(self) -> dict[str, Setting]:
         return {"family": self.parameters.family, "sparse": self.parameters.sparse}
+
+    def port_hint(self) -> str:
+        p = self.parameters
+        moved = p.variant == "fp4_sparse" and p.fp4_sparsity == "elements"
+        return "for a design that keeps pairs of FP4 elements, set tensor_core.fp4_sparsity=pairs" if moved else ""
 
     def variant_figures(self) -> list[str]:
         return [f"{self.parameters.variant}_{figure}" for figure in ("macs_per_cycle", "latency", "accumulator_loop")]
@@ -149,7 +155,7 @@ class TensorCoreBench(Bench):
         def operand(side: str, metadata: Any = None) -> Operand:
             fmt = getattr(mode, side)
             scales = joined(f"scales_{side}", datapath.k // mode.scale.elements_per_scale) if mode.scale else None
-            codes = _looked_up(joined(side), joined("tables")) if mode.lut and side == "b" else joined(side)
+            codes = np.hstack([_looked_up(beat) for beat in tile]) if mode.lut and side == "b" else joined(side)
             return Operand(codes & (1 << fmt.bits) - 1, fmt, scales, mode.scale, metadata)
 
         c = tile[0]["c"] & (1 << mode.result.bits) - 1

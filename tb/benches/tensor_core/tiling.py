@@ -15,7 +15,7 @@ from ....golden.lut import LutOperand
 from ....golden.operands import pad_last_axis
 from ....golden.tensor_core import Product
 from ....rtl.tensor_core.cell import accumulator_slots
-from ....rtl.tensor_core.lut_decoder import columns_per_table
+from ....rtl.tensor_core.lut_decoder import columns_per_table, tables_along
 from ...sim.payload import Beats
 
 _BEATS_PER_CHUNK = 4096
@@ -93,11 +93,12 @@ class Tiling:
         k, cols, tiles = self.product.b.k, self.core.cols, self.grid[2]
         # A table may have no zero, and may have a NaN. Repeating a row's last weight adds nothing beside A's zeros.
         indices = np.pad(lut.indices, ((0, 0), (0, 0), (0, k - lut.indices.shape[-1])), mode="edge")
-        tables = np.pad(lut.tables, ((0, 0), (0, 0), (0, k // LUT_TILE_K - lut.tables.shape[2]), (0, 0)))
+        tables = np.pad(lut.tables, ((0, 0), (0, 0), (0, tables_along(k) - lut.tables.shape[2]), (0, 0)))
+        tables = tables[:, :, np.arange(0, k, min(self.core.k, LUT_TILE_K)) // LUT_TILE_K]
         sharing = columns_per_table(cols)
         tables = tables[:, np.arange(0, self.product.b.rows, sharing) // LUT_TILE_ROWS]
         tables = self._cut("tables", tables.reshape(*tables.shape[:2], -1), tiles, cols // sharing)
-        by_table = (*tables.shape[:-1], self.core.k // LUT_TILE_K, -1)
+        by_table = (*tables.shape[:-1], tables_along(self.core.k), -1)
         return {"b": self._cut("b", indices, tiles, cols), "tables": tables.reshape(by_table)}
 
     def _schedule(self) -> Iterator[np.ndarray]:

@@ -30,6 +30,8 @@ class Config:
     """The tile of a table, and that of a scale."""
     rotates: bool = False
     """Some layers rotate their inputs or outputs at run time."""
+    methods: frozenset[str] = frozenset()
+    """Each `quant_method` that it names."""
     problem: str | None = None
     """Why a file could not be read. Only a weight that needs the file is refused for it."""
 
@@ -67,6 +69,7 @@ class _Table(_Keys):
     transform_config: "_Table | None" = None
     quantized_layers: "dict[str, _Table] | None" = None
     # DeepSeek and transformers
+    quant_method: str | None = None
     weight_block_size: _Tile | None = None
     # Mistral
     block_size_out: PositiveInt | None = None
@@ -117,5 +120,6 @@ def read_config(folder: Path) -> Config:
             for group in groups
             if (weights := group.weights) and weights.type.lower() == "codebook" and weights.block_structure
         ),
+        methods=frozenset(table.quant_method.lower() for table in tables if table.quant_method),
         rotates=any(not each.location.lower().startswith("weight_") for group in groups for each in group.apply),
     )

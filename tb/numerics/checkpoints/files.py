@@ -14,7 +14,7 @@ from ....common.errors import InputError
 from ....common.files import PathLike, protect_input, read_json_object
 from ..arrays import load_arrays
 from .config import Config, read_config
-from .names import Names, natural_name
+from .names import Beside, Names, natural_name
 from .safetensors_file import FileTensor, read_header
 
 _SHARD, _INDEX = ".safetensors", ".index.json"
@@ -132,6 +132,10 @@ class Checkpoint:
         stop = bisect_right(self._sorted, module, key=lambda each: each[: len(module)])
         return Names(self._sorted[start:stop])
 
+    def stray_scales(self, name: str) -> list[str]:
+        """The scales that belong to no weight, so that any of them could be this one's."""
+        return [each for each in Names(self._holders).stray_scales() if each != name]
+
     def __contains__(self, name: str) -> bool:
         return name in self._holders
 
@@ -165,6 +169,13 @@ class Checkpoint:
 
     def scale_outside(self, weight: Tensor) -> str | None:
         """`FILE:NAME` of what may be the weight's scale, in a file nearby or left out of the index."""
+        return self._outside(weight, lambda beside: beside.scales + beside.ownerless)
+
+    def pre_quant_scale_outside(self, weight: Tensor) -> str | None:
+        """Likewise. An index is trusted to list it, which spares a look into every shard for every weight."""
+        return None if weight.path in self._indexed else self._outside(weight, lambda beside: beside.pre_quant_scales)
+
+    def _outside(self, weight: Tensor, wanted: Callable[[Beside], list[str]]) -> str | None:
         for file in _files_in(weight.path.parent, _SHARD) if self._folder else ():
             try:
                 tensors = self._tensors_of(file)
@@ -172,7 +183,7 @@ class Checkpoint:
                 continue
             if file != weight.path and natural_name(weight.name) in map(natural_name, tensors):
                 continue  # another copy of the weight has scales of its own
-            if found := Names({weight.name, *tensors}).beside(weight.name).scales:
+            if found := wanted(Names({weight.name, *tensors}).beside(weight.name)):
                 return f"{file}:{min(found)}"
         return None
 

@@ -39,7 +39,7 @@ def match_layout(checkpoint: Checkpoint, weight: Tensor, scales: list[str]) -> M
         missing = [name for name in others if name and name not in checkpoint]
         if encodings and not missing:
             tensor_scale, tables = (checkpoint[name] if name else None for name in others)
-            _require_plain_order(layout, encodings[0], weight)
+            _require_plain_order(checkpoint, layout, encodings[0], weight)
             return Match(layout, encodings, tensor, tensor_scale, tables)
         if encodings:
             lacking.append(f"as {layout.library} {encodings[0].name} it needs {missing[0]}, which is not there")
@@ -82,10 +82,18 @@ def _require_no_scale_elsewhere(checkpoint: Checkpoint, weight: Tensor) -> None:
         raise InputError(f"it has no scale here, but {found} may be its scale; {advice}")
     if checkpoint.lacks_shards(weight.path):
         raise InputError(f"it has no scale here, but another shard may hold one; {advice}")
+    if weight.dtype in BYTE_DTYPES:
+        return
+    if stray := checkpoint.stray_scales(weight.name):
+        raise InputError(f"it has no scale by a known name, but {min(stray)} may be its scale; dequantise it first")
+    if checkpoint.config.fp8_tiles:
+        raise InputError("it has no scale here, though the checkpoint's config gives FP8 weights scales by tile")
 
 
-def _require_plain_order(layout: Layout, encoding: Encoding, weight: Tensor) -> None:
-    """Two kinds of file have the names and shapes of a known layout, and only their metadata shows otherwise."""
+def _require_plain_order(checkpoint: Checkpoint, layout: Layout, encoding: Encoding, weight: Tensor) -> None:
+    """Some files have the names and shapes of a known layout, and only their metadata or config shows otherwise."""
+    if len(weight.shape) == 3 and "fbgemm_fp8" in checkpoint.config.methods:
+        raise InputError("fbgemm_fp8 stores its experts as [K, N], under scales that are not supported")
     if layout.library == "ModelOpt" and encoding.scale_format and "_quantization_metadata" in weight.metadata:
         raise InputError("its file has ComfyUI's _quantization_metadata, so its scales may be swizzled or not")
     if layout.library == "torchao" and '"fp6_e' in weight.metadata.get(natural_name(weight.name), ""):

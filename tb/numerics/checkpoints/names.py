@@ -16,6 +16,10 @@ _SCALE = re.compile(
     re.IGNORECASE,
 )
 
+_LONE_SCALE = re.compile(r"(?<!up|wn)scal(e|ing)|zero_?point|a(bs)?max|(?<![a-z])(s|sf)(?![a-z])", re.IGNORECASE)
+"""Narrower than `_SCALE`, because it is tried on whole names that belong to no weight."""
+_OF_ACTIVATIONS = ("input_", "output_", "activation_", "k_", "v_", "kv_")
+
 
 def _pattern(template: str) -> re.Pattern[str]:
     pattern = template.replace(".", r"\.").format(m=r"(?P<m>(?:.*\.)?)", p=r"(?P<p>[^.]+)")
@@ -51,6 +55,8 @@ class Beside:
     transforms: list[str] = field(default_factory=list)
     """Rotations and the like, which change the product even of a weight that is not quantised."""
     unused: list[str] = field(default_factory=list)
+    ownerless: list[str] = field(default_factory=list)
+    """Scales in its module that bear no weight's name, such as `scale_b` beside `b`."""
 
 
 class Names:
@@ -78,6 +84,8 @@ class Names:
                 beside.unused += self._stored[name]
             elif _TRANSFORM.search(rest):
                 beside.transforms += self._stored[name]
+            elif rest.startswith(_OF_ACTIVATIONS):
+                beside.unused += self._stored[name]
             elif _SCALE.search(rest):
                 beside.scales += self._stored[name]
             else:  # such as `w_2` beside `w`, which may be a weight itself
@@ -99,11 +107,15 @@ class Names:
         return self._stored.get(natural, [])
 
     def beside(self, stored: str) -> Beside:
-        """A scale that bears no weight's name, such as `scale_b` beside `b`, may be that of any in its module."""
         natural = natural_name(stored)
         beside = self._beside.get(natural, Beside())
         ownerless = [name for name in self._ownerless.get(natural.rpartition(".")[0], []) if name != stored]
-        return replace(beside, scales=beside.scales + ownerless)
+        return replace(beside, ownerless=ownerless)
+
+    def stray_scales(self) -> list[str]:
+        """What looks like a scale anywhere, and belongs to no weight. A norm's own parameter may be called `scale`."""
+        names = (name for name in self._stored if name not in self._parts and "norm" not in name.lower())
+        return [name for name in names if _LONE_SCALE.search(name) and name.rpartition(".")[2] not in UNUSED]
 
 
 def _possible_owners(name: str) -> Iterator[tuple[str, str]]:

@@ -10,7 +10,7 @@ from ....golden.quantise.chunks import tile_counts
 from .config import Config, Tile
 from .layouts import WIDE_DTYPES
 
-_USUAL_SIDE = 128
+_USUAL_SIDE, _LEAST_SIDE = 128, 8
 _CUSTOMARY_TILES = [tile for side in (_USUAL_SIDE, 64, 32, 16, 256) for tile in ((side, side), (1, side))]
 # cuBLAS stores scales in panels of 128 rows by 4 blocks, whose rows it interleaves 32 apart.
 SWIZZLE_ROWS, _SWIZZLE_BLOCKS, _SWIZZLE_STRIDE = 128, 4, 32
@@ -70,7 +70,7 @@ def find_tile(name: str, counts: tuple[int, ...], shape: tuple[int, ...], config
     if len(counts) != 2 or not all(1 <= count <= length for count, length in zip(counts, shape, strict=True)):
         raise InputError(f"{subject} is no scale by tensor, channel or tile")
     even = (shape[0] // counts[0], shape[1] // counts[1])
-    if all(count in (1, length) for count, length in zip(counts, shape, strict=True)):
+    if counts == (shape[0], 1):
         return even, False
 
     def fitting(tiles: list[Tile]) -> list[Tile]:
@@ -89,7 +89,10 @@ def find_tile(name: str, counts: tuple[int, ...], shape: tuple[int, ...], config
     in_powers = divides and all(count == 1 or side.bit_count() == 1 for count, side in zip(counts, even, strict=True))
     if (fits := fitting(_CUSTOMARY_TILES)) and (in_powers or not divides or fits[0][1] == _USUAL_SIDE):
         return fits[0], not in_powers
-    if in_powers and counts != (1, shape[0]):  # which could be a row of scales by channel
+    # A sliver of a tile is more likely a scale by channel on a weight that is stored as [K, N].
+    if min(even[0] if even[0] > 1 else _LEAST_SIDE, even[1]) < _LEAST_SIDE:
+        raise InputError(f"{subject} is no scale by tensor, channel or tile; the weight may be stored as [K, N]")
+    if in_powers:
         return even, False
     raise InputError(
         f"{subject} leaves the size of a tile open; "

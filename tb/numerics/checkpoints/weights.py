@@ -16,6 +16,10 @@ from .scales import SWIZZLE_ROWS, wide_scales
 
 _NARROW = ("float8_", "float6_", "float4_")
 _NAMES_SHOWN = 12
+_EXPERT_ORDER = (
+    "An expert of {} is read as [N, K]. transformers keeps some models' experts, such as gpt-oss's and Llama 4's, "
+    "as [K, N]; those must be transposed first."
+)
 
 
 @dataclass(frozen=True)
@@ -69,19 +73,22 @@ def _read(checkpoint: Checkpoint, weight: Tensor, expert: int | None) -> Weight:
     require_no_integers(weight)
     beside = checkpoint.names_near(weight.name).beside(weight.name)
     needs_scale = is_narrow(weight.dtype) or weight.dtype in BYTE_DTYPES
-    # Outside a layer, `x_rotated` beside a wide `x` is just another of the user's arrays.
-    in_layer = needs_scale or weight.name.endswith("weight")
-    if unread := (beside.transforms if in_layer else []) + beside.pre_quant_scales[1:]:
+    if unread := (beside.transforms if needs_scale else []) + beside.pre_quant_scales[1:]:
         raise InputError(f"{unread[0]} looks like a rotation or another part of its product, and is not supported")
     scales = beside.scales if needs_scale else []
     # A symmetric weight may keep a zero point of 0.
-    zeros = [name for name in scales if name.endswith("zero_point") and _is_zero(checkpoint[name])]
-    scales = [name for name in scales if name not in zeros]
-    match = match_layout(checkpoint, weight, scales) if needs_scale else None
+    idle = [name for name in scales if name.endswith("zero_point") and _is_zero(checkpoint[name])]
+    scales = [name for name in scales if name not in idle]
+    match = match_layout(checkpoint, weight, scales + beside.ownerless) if needs_scale else None
+    if match:
+        # A scale is worked out from the largest magnitude, so beside a scale that adds nothing.
+        idle += [name for name in scales + beside.ownerless if name.endswith("_amax") or name in beside.ownerless]
+        if not beside.pre_quant_scales and (found := checkpoint.pre_quant_scale_outside(weight)):
+            raise InputError(f"{found} belongs to it; name a folder with all its shards, or an index that lists them")
     if match is None:
         _require_expert(weight, expert, 2)
-        result = Weight(weight.read(expert))
-    elif unknown := [name for name in scales if name not in match.names]:
+        result = Weight(weight.read(expert), notes=() if expert is None else (_EXPERT_ORDER.format(weight.name),))
+    elif unknown := [name for name in scales if name not in (*match.names, *idle)]:
         raise InputError(
             f"{unknown[0]} looks like a scale, zero point or order of its elements, "
             f"and is not understood beside {match.scale.name}; dequantise it first"
@@ -95,7 +102,7 @@ def _read(checkpoint: Checkpoint, weight: Tensor, expert: int | None) -> Weight:
             f"{weight.name} is {weight.dtype}, so it is taken to hold its real values, "
             f"without {', '.join(beside.scales)}."
         )
-    notes += [f"{name} is not used." for name in beside.unused + beside.transforms + zeros]
+    notes += [f"{name} is not used." for name in beside.unused + beside.transforms + idle]
     for name in beside.pre_quant_scales:
         factors, k = checkpoint[name], result.data.shape[-1] if result.data.shape else 1
         own = expert is not None and factors.shape == (weight.shape[0], k)

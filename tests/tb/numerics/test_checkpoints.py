@@ -212,6 +212,10 @@ def test_a_pre_quant_scale_stays_apart(read, name):
         (fc(PER_TENSOR, weight_zero_point=np.zeros(1, float8_e4m3fn)), "weight_zero_point is not used"),
         (fc(PER_TENSOR, weight=FP8.astype(bfloat16)), "real values, without layers.0.fc.weight_scale"),
         (fc({"weight": FP8}), "the scale 1"),
+        (fc({"weight": NVFP4, "R4_input.weight": ROWS}), "R4_input.weight is not used"),
+        (fc(PER_TENSOR, weight_amax=QUARTER), "weight_amax is not used"),
+        (fc(PER_TENSOR, input_scale_inv=QUARTER), "input_scale_inv is not used"),
+        (fc(PER_TENSOR, k_zero_point=QUARTER), "k_zero_point is not used"),
         (fc({"weight": BIG, "weight_scale": GRID}), "customary 128 x 128"),
     ],
 )
@@ -257,7 +261,7 @@ INT4 = {"weight": packed(FP4), "weight_scale": scales(12, 2)}
             for name in ("weight_scale_2", "scale", "weight_zero_point", "weight_g_idx", "svdquant_lora_a")
         ),
         ({"layers.0.fc.weight": FP8, "layers.0.fc.weight_quantizer._amax": QUARTER}, ["_amax"]),
-        (fc({"weight": NVFP4, "R4_input.weight": ROWS}), ["R4_input.weight", "rotation"]),
+        (fc(PER_TENSOR | {"R4_input.weight": ROWS}), ["R4_input.weight", "rotation"]),
         (fc(INT4), ["weight_scale (float32)", "integer formats"]),
         (fc(INT4, weight_scale_2=QUARTER), ["integer formats"]),
         (fc(INT4, weight=packed(FP4).view(np.int8)), ["integer formats"]),
@@ -291,9 +295,47 @@ def test_what_is_not_understood_is_refused_by_name(read, tensors, causes):
         read(tensors, "layers.0.fc.weight")
 
 
-def test_a_scale_that_bears_no_weights_name_is_refused(read):
-    with refused("scale_b"):
-        read({"b": FP8, "scale_b": QUARTER}, "b")
+@pytest.mark.parametrize(
+    ("weight", "scale"),
+    [
+        ("b", "scale_b"), ("w_q", "w_s"), ("fc.weight_fp8", "fc.weight_amax"),
+        ("fc.base_layer.weight", "fc.weight_scale"),
+        *(("fc.weight", scale) for scale in ("fc_scale", "fc_weight_scale", "scale", "scales.fc.weight")),
+    ],
+)  # fmt: skip
+def test_a_scale_that_bears_no_weights_name_is_refused(read, weight, scale):
+    with refused(scale):
+        read({weight: FP8, scale: QUARTER}, weight)
+
+
+def test_a_weight_that_has_its_scale_only_notes_one_that_has_no_owner(read):
+    matrix = read({"k": FP8, "k_scale": QUARTER, "softmax_scale": QUARTER}, "k")
+    assert (matrix.layout, matrix.notes) == ("FP8 by tensor", ("softmax_scale is not used.",))
+
+
+def test_a_config_with_tiles_rules_out_the_scale_1(read, tmp_path):
+    write_config(tmp_path, {"quantization_config": {"weight_block_size": [128, 128]}})
+    with refused("no scale", "config"):
+        read({"w": FP8})
+
+
+def test_a_pre_quant_scale_in_a_file_nearby_is_not_lost(read, tmp_path):
+    save(tmp_path / "other.safetensors", fc({"pre_quant_scale": scales(64)}))
+    with refused("other.safetensors:layers.0.fc.pre_quant_scale"):
+        read(fc(MODELOPT))
+    assert load_matrix("B", tmp_path).pre_quant_scale is not None
+
+
+def test_a_weight_that_may_be_stored_as_k_by_n_is_refused_or_noted(read, tmp_path):
+    square = BIG[:128, :128]
+    for grid in (scales(1, 128), scales(64, 1)):
+        with refused("[K, N]"):
+            read({"w": square, "w_scale": grid})
+    assert "[K, N]" in read({"w": square.astype(bfloat16)[None]}, "w[0]").notes[0]
+    write_config(tmp_path, {"quantization_config": {"quant_method": "fbgemm_fp8"}})
+    assert read({"w": square, "w_scale": scales(128, 1)}).layout == "FP8 by channel"
+    with refused("fbgemm_fp8"):
+        read({"w": square[None], "w_scale": scales(1, 128, 1)})
 
 
 def test_metadata_that_changes_a_layout_is_refused(read):
@@ -455,7 +497,7 @@ def test_leading_axes_are_flattened_where_tiles_allow(rows, flattens):
     matrix = load_matrix("A", Quantised(Operand(fp8.view(np.uint8), E4M3), tile_scales=TileScales(grid, rows, 32)))
     expected = np.concatenate([scaled(*each, rows, 32) for each in zip(fp8, grid, strict=True)])
     np.testing.assert_array_equal(matrix.values, expected)
-    assert matrix.shape == fp8.shape and (matrix.stored is not None) == flattens
+    assert matrix.shape == fp8.shape and (matrix.stored is not None) == flattens != bool(matrix.notes)
 
 
 @pytest.mark.parametrize("rows", [8, 5])

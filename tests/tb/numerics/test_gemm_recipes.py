@@ -6,7 +6,7 @@ import pytest
 from safetensors.numpy import save_file
 
 from bit2rack import InputError, gemm
-from bit2rack.common.formats import E4M3, FP32
+from bit2rack.common.formats import E4M3, FP32, UE4M3X32
 from bit2rack.golden.numbers import decode
 from bit2rack.golden.quantise.hadamard import hadamard_transform
 from bit2rack.golden.quantise.lut import quantise_lut3
@@ -99,6 +99,7 @@ def test_bits_a_weight(name, bits):
     [
         (quantise_in_tiles(B), "fp8"),
         (quantise_in_tiles(B, rows=1, k=64), "fp8-block"),
+        (quantise_in_tiles(B, rows=1, k=16), "fp8"),
         (quantise_per_channel(B), "fp8"),
         (quantise_lut3(B), "lut3"),
         (quantise_lut3(B), "mxfp8"),
@@ -112,6 +113,35 @@ def test_a_stored_weight_keeps_its_own_scales_and_says_if_it_is_quantised_again(
     assert again.relative_error > 0.01 and "quantised again for nvfp4. Its own format is" in again.notes[0]
 
 
+@pytest.mark.parametrize(
+    ("a", "b", "options"),
+    [
+        (A, quantise_nvfp4(B), {"training": "fprop"}),
+        (A, quantise_in_tiles(B), {"format": "fp8", "result": "fp16"}),
+        (quantise_in_tiles(A, rows=1, k=32), B, {"format": "fp8,lut3"}),
+    ],
+)
+def test_a_stored_operand_that_cannot_keep_its_scales_says_so(a, b, options):
+    result = gemm(a, b, **options)
+    assert "other options need other scales" in result.notes[0] and result.relative_error < 0.25
+
+
+def test_no_recipe_is_named_where_both_operands_are_stored():
+    result = gemm(quantise_nvfp4(A), quantise_nvfp4(B), recipe="torchao")
+    assert result.recipe is None and "--recipe torchao had no effect" in result.notes[-1]
+
+
+def test_square_tiles_follow_the_scale_s_block():
+    a, b = (quantise_nvfp4(x, "transformer-engine", scale=UE4M3X32, tile_rows=rows) for x, rows in ((A, 1), (B, 32)))
+    assert_product_of(gemm(A, B, format="nvfp4-x32", training="fprop").d, a, b)
+
+
+def test_promoted_fp16_sums_need_room_for_128_products_only():
+    """Under the peak for 128 products, 16, all of these are E4M3 numbers. Under that for 300 they are not."""
+    x = np.resize(np.float32([16, 1, 5, 3]), (1, 300))
+    assert gemm(x, x, format="fp8", result="fp16", promote=True).relative_error < 1e-3
+
+
 def test_awq_s_factors_multiply_the_activations_on_either_side(tmp_path):
     factors = 2.0 ** np.random.default_rng(1).integers(-3, 4, 300).astype(np.float32)
     weight = (B / factors).astype(ml_dtypes.float8_e4m3fn)
@@ -122,6 +152,7 @@ def test_awq_s_factors_multiply_the_activations_on_either_side(tmp_path):
     assert np.allclose(result.d, wanted, atol=0.05) and result.relative_error < 1e-3
     assert np.allclose(gemm(path, A, format="tf32").d.T, wanted, atol=0.05)
     assert any("pre_quant_scale" in note for note in result.notes)
+    assert gemm(A.astype(ml_dtypes.float8_e4m3fn), path, format="fp8").relative_error < 0.05
 
 
 @pytest.mark.parametrize(
@@ -143,6 +174,7 @@ def test_awq_s_factors_multiply_the_activations_on_either_side(tmp_path):
         ({"format": "bf16,lut3"}, "has no bf16 x lut3"),
         ({"format": "lut3", "preset": "blackwell-ultra"}, "only rubin"),
         ({"format": "nvfp4-ue5m3", "preset": "blackwell"}, "only rubin"),
+        ({"format": "nvfp4-ue5m3", "preset": "blackwell", "overrides": ["tensor_core.lut_decoder=true"]}, "only rubin"),
         ({"format": "nvfp4-x32", "overrides": ["tensor_core.fp4_scale=both"]}, "fp4_scale=both has no"),
         ({"format": "fp8-channel", "result": "fp16"}, "overflow"),
     ],
@@ -168,7 +200,7 @@ def test_an_option_that_had_no_effect_is_named(options, words):
 
 
 def test_an_older_preset_can_be_given_rubin_s_additions():
-    for name, setting in (("lut3", "tensor_core.k_lut3=64"), ("nvfp4-ue5m3", "tensor_core.fp4_scale=all")):
+    for name, setting in (("lut3", "tensor_core.lut_decoder=true"), ("nvfp4-ue5m3", "tensor_core.fp4_scale=all")):
         assert np.array_equal(
             gemm(A, B, format=name, preset="blackwell", overrides=[setting]).d, gemm(A, B, format=name).d
         )

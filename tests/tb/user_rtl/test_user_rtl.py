@@ -290,3 +290,10 @@ def test_our_own_verilog_measures_the_same_as_a_users(block):
     ours = characterize(block, overrides=small).blocks[block]
     assert timing.user_rtl.top == top
     assert timing.model_copy(update={"user_rtl": None}) == ours
+
+
+def test_a_sparse_fp4_core_with_the_first_release_s_ports_is_told_the_setting_for_them():
+    sparse = ["tensor_core.rows=1", "tensor_core.cols=1", "tensor_core.sparse=true"]
+    top, files = verilog_of("tensor_core", [*sparse, "tensor_core.fp4_sparsity=pairs"])
+    with pytest.raises(InputError, match=r"has 1384 bits.*fp4_sparsity=pairs"):
+        verify("tensor_core", rtl=files, top=top, sim="icarus", overrides=sparse)
