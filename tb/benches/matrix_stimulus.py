@@ -215,6 +215,8 @@ def directed_products(datapath: Datapath, m: int, n: int, *, sparse: bool = Fals
             (largest | sign, largest_code(mode.b), -1.0),
             (1 << fmt.ignored_low_bits, 1, 0.0),
         ]
+        if fmt.specials == "ieee":
+            cases += [(fmt.infinity_code | each, largest_code(mode.b), 1.0) for each in (0, sign)]
         if index < len(arithmetic.result_formats):
             tiniest = 2.0 ** (result.min_exponent - result.fraction_bits)
             cases += [(sign, 0, c) for c in (-0.0, -tiniest, tiniest * 2**12, np.inf, -np.inf, np.nan)]

@@ -221,15 +221,14 @@ def test_compressed_tensors(torch, tmp_path, preset, changes, layout):
 
 
 @pytest.mark.parametrize("location", ["input", "output"])
-def test_compressed_tensors_rotations_are_refused(torch, tmp_path, location):
+def test_compressed_tensors_rotations_beside_a_wide_weight_are_named(torch, tmp_path, location):
     from compressed_tensors.transform import TransformArgs, TransformConfig, TransformScheme, apply_transform_config
 
     model = tiny_llama(torch, intermediate=256)
     scheme = TransformScheme(type="random-matrix", apply=[TransformArgs(targets=[LAYER], location=location)])
     apply_transform_config(model, TransformConfig(config_groups={"R4": scheme}))
     model.save_pretrained(tmp_path)
-    with pytest.raises(InputError, match=f"R4_{location}.weight looks like a rotation"):
-        read(tmp_path)
+    assert f"{LAYER}.R4_{location}.weight is not used." in read(tmp_path).notes
 
 
 def save_torchao(tensor, file):
