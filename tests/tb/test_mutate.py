@@ -171,8 +171,12 @@ def test_a_proof_through_the_pipeline_follows_each_beat(trial_parts, cell, port,
 
 
 def test_builds_follow_the_preset_and_the_user():
-    assert {b.parameters.family for b in builds_of(Design.of(), TensorCoreBench)} == {"fp4", "fp8", "16bit", "tf32"}
-    assert "fp4" not in {b.parameters.family for b in builds_of(Design.of("hopper"), TensorCoreBench)}
+    def families(preset):
+        return {b.parameters.family for b in builds_of(Design.of(preset), TensorCoreBench)}
+
+    assert families("rubin") == {"fp4", "fp8", "16bit", "tf32", "lut3"}
+    assert families("blackwell") == {"fp4", "fp8", "16bit", "tf32"}
+    assert families("hopper") == {"fp8", "16bit", "tf32"}
     chosen = builds_of(Design.of(overrides=["tensor_core.family=fp8", "tensor_core.rows=3"]), TensorCoreBench)
     assert {(b.parameters.family, b.parameters.rows) for b in chosen} == {("fp8", 3)}
     assert all(builds_of(Design.of(), block) for block in BENCHES.values())
