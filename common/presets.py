@@ -27,6 +27,7 @@ _BUILT_IN = {
     "counted_write": "counted_write:COUNTED_WRITE",
     "tma": "tma:TMA",
     "tile_scheduler": "tile_scheduler:TILE_SCHEDULER",
+    "sm": "sm:SM",
 }
 
 BUILT_IN_BLOCKS: dict[str, Presets] = {
@@ -68,14 +69,17 @@ class Design:
         return [block for block, presets in self._all_blocks.items() if self.preset in presets]
 
     def overrides_of(self, block: str) -> dict[str, Setting]:
-        prefix = f"{block}."
-        return {name.removeprefix(prefix): v for name, v in self.overrides.items() if name.startswith(prefix)}
+        return _settings_under(block, self.overrides)
 
     def parameters(self, block: str, **defaults: Setting) -> Any:
-        """`defaults` take the place of the preset's values, but never of the user's."""
+        """`defaults` take the place of the preset's values, but never of the user's.
+
+        One that is named `block.key` is for a block inside this one.
+        """
         own = self._preset_parameters(block)
-        inner = {name: self.parameters(name) for name in inner_blocks(own)}
-        return replace(own, **inner | defaults | self.overrides_of(block))
+        inner = {name: self.parameters(name, **_settings_under(name, defaults)) for name in inner_blocks(own)}
+        own_defaults = {key: value for key, value in defaults.items() if "." not in key}
+        return replace(own, **inner | own_defaults | self.overrides_of(block))
 
     @property
     def _all_blocks(self) -> dict[str, Presets]:
@@ -122,6 +126,11 @@ def settings_of(parameters: Parameters) -> dict[str, Setting]:
 def overrides_for(block: str, settings: Mapping[str, Setting]) -> dict[str, Setting]:
     """Name each of a block's own settings `block.key`. Those of a block inside it already have such a name."""
     return {key if "." in key else f"{block}.{key}": value for key, value in settings.items()}
+
+
+def _settings_under(block: str, settings: Mapping[str, Setting]) -> dict[str, Setting]:
+    prefix = f"{block}."
+    return {name.removeprefix(prefix): value for name, value in settings.items() if name.startswith(prefix)}
 
 
 def _values(parameters: Any) -> dict[str, Any]:

@@ -1,0 +1,1 @@
+"""The streaming multiprocessor: engines that take commands and meet at barriers."""

@@ -1,0 +1,1 @@
+"""The SM's bench, its kernels, and the runs that time them."""
