@@ -1,0 +1,61 @@
+"""What the golden model says about a wrong program, and how it names a command."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ...common.errors import InputError
+from ...common.sm_interface import QUEUES, SmError
+from .commands import Queues
+
+
+class Place(NamedTuple):
+    """Where a command stands."""
+
+    sm: int
+    queue: str
+    position: int
+
+
+class Status(NamedTuple):
+    """The SM's `status` without its cycles. `position` is the port's `index`."""
+
+    error: SmError = SmError.NONE
+    sm: int = 0
+    queue: int = 0
+    position: int = 0
+
+
+class ProgramError(InputError):
+    """A program is wrong. `status` is what the RTL sends for it, or None if the RTL cannot tell."""
+
+    def __init__(self, message: str, places: Sequence[Place] = (), status: Status | None = None) -> None:
+        super().__init__(message)
+        self.places, self.status = tuple(places), status
+
+
+class Listing:
+    """A program's commands and the names of its barriers, from which messages are made."""
+
+    def __init__(self, queues: Sequence[Queues], barrier_names: Sequence[str]) -> None:
+        self._queues, self._barrier_names = queues, barrier_names
+
+    def barrier(self, index: int) -> str:
+        named = 0 <= index < len(self._barrier_names)
+        return f"barrier {index} ({self._barrier_names[index]})" if named else f"barrier {index}"
+
+    def command(self, place: Place) -> str:
+        command = self._queues[place.sm][place.queue][place.position]
+        text = f"SM {place.sm} {place.queue}[{place.position}] {command}"
+        if mode := getattr(command, "mode", None):
+            text = text.replace(repr(mode), str(mode))
+        barrier = getattr(command, "barrier", None)
+        return text if barrier is None else f"{text} on {self.barrier(barrier)}"
+
+    def error(self, problem: str, *places: Place, status: Status | None = None) -> ProgramError:
+        """The problem, and under it each command that it speaks of."""
+        return ProgramError("\n  ".join([f"{problem}:", *map(self.command, places)]), places, status)
+
+    def fault(self, error: SmError, problem: str, place: Place) -> ProgramError:
+        """An error for which the RTL's status names the command."""
+        status = Status(error, place.sm, QUEUES.index(place.queue), place.position)
+        return self.error(f"{error.name}, because {problem}", place, status=status)

@@ -1,0 +1,122 @@
+"""The rules whose breach is a `BAD_COMMAND`."""
+
+from collections.abc import Iterator
+
+from ...common.parameters.sm import SmParameters
+from ...common.sm_interface import CHUNK_BYTES, GROUP_ROWS, LINE_BYTES, PITCHES, TMEM_WORD_COLUMNS
+from .commands import Arrive, Command, Commit, Load, Mma, Move, Nop, Scales, Store, Tile, Wait
+
+COLUMN_BYTES = 4
+"""What a column of tensor memory holds in each lane."""
+CHUNK_COLUMNS = CHUNK_BYTES // COLUMN_BYTES
+"""The columns of tensor memory that make a chunk."""
+MAX_ARRIVALS = 255
+"""The most that one phase can need."""
+_OWN_COMMANDS = {"load": (Load,), "matrix": (Mma, Scales, Commit), "vector": (Move,), "store": (Store,)}
+
+
+class Rules:
+    """Judges one SM's commands. Those of the matrix queue must come in order, as some depend on those before."""
+
+    def __init__(self, parameters: SmParameters) -> None:
+        self._parameters = parameters
+        self._datapath, self._k_bytes = parameters.datapath, parameters.k_bytes
+        self._mma: Mma | None = None
+        self._scales: Scales | None = None
+
+    def breach(self, queue: str, command: Command) -> str | None:
+        """The first rule that the command breaks."""
+        if not isinstance(command, (Nop, Wait, Arrive, *_OWN_COMMANDS[queue])):
+            return f"the {queue} queue has no such command"
+        breach = next(self._breaches(command), None)
+        if isinstance(command, Mma):
+            self._mma = command
+        elif isinstance(command, Scales):
+            self._scales = command
+        return breach
+
+    def _breaches(self, command: Command) -> Iterator[str]:
+        parameters = self._parameters
+        if isinstance(command, Wait | Arrive | Commit | Load | Store):
+            yield from _within("the barrier", command.barrier, 0, parameters.barriers - 1)
+        match command:
+            case Wait():
+                yield from _within("the parity", command.parity, 0, 1)
+            case Arrive():
+                yield from _within("arrivals", command.arrivals, 1, MAX_ARRIVALS)
+                if command.bytes < 0:
+                    yield "bytes must not be negative"
+            case Commit():
+                yield from _within("arrivals", command.arrivals, 1, MAX_ARRIVALS)
+                if command.early and not parameters.early_release:
+                    yield "this SM has no early_release"
+            case Load() | Store():
+                for name, address in (("smem", command.smem), ("the descriptor", command.copy.descriptor_address)):
+                    if address < 0 or address % LINE_BYTES:
+                        yield f"{name} must be at a multiple of {LINE_BYTES}, not {address}"
+            case Mma():
+                yield from self._of_mma(command)
+            case Scales():
+                yield from self._of_scales(command)
+            case Move():
+                yield from _within("rows", command.rows, GROUP_ROWS, parameters.lanes, GROUP_ROWS)
+                yield from _within("columns", command.columns, CHUNK_COLUMNS, parameters.tmem_columns, CHUNK_COLUMNS)
+                yield from self._of_columns("column", command.column, command.columns, CHUNK_COLUMNS)
+                yield from self._of_tile("the tile", command.tile, command.rows, command.columns * COLUMN_BYTES)
+
+    def _of_mma(self, mma: Mma) -> Iterator[str]:
+        parameters = self._parameters
+        halves = 2 if mma.pair else 1
+        if mma.pair and not parameters.pair:
+            yield "this SM is not one of a pair"
+        yield from _within("m", mma.m, GROUP_ROWS, parameters.lanes, GROUP_ROWS)
+        yield from _within("n", mma.n, GROUP_ROWS * halves, parameters.max_n, GROUP_ROWS * halves)
+        yield from self._of_columns("d", mma.d, mma.n, TMEM_WORD_COLUMNS)
+        if isinstance(mma.a, Tile):
+            yield from self._of_tile("A", mma.a, mma.m, self._k_bytes)
+        else:
+            yield from self._of_columns("A's column", mma.a, self._k_bytes // COLUMN_BYTES, TMEM_WORD_COLUMNS)
+        if mma.b is not None:
+            yield from self._of_tile("B", mma.b, mma.n // halves, self._k_bytes)
+        elif not parameters.reuses_b:
+            yield "this SM cannot reuse B"
+        elif self._mma is None or (self._mma.n, self._mma.pair) != (mma.n, mma.pair):
+            yield "to reuse B, the Mma before must have the same n and pair"
+        if not self._datapath.arithmetic.supports(mma.mode):
+            yield f"this SM has no {mma.mode}"
+        elif mma.mode.scale:
+            scales = self._datapath.k // mma.mode.scale.elements_per_scale
+            yield from _within("scale_offset", mma.scale_offset, 0, CHUNK_BYTES - scales)
+            yield from _within("scale_block", mma.scale_block, 0, 1)
+            rows_a = mma.scale_block * parameters.lanes + mma.m
+            if self._scales is None or self._scales.m < rows_a or self._scales.n < mma.n:
+                yield f"the latest Scales must have loaded {rows_a} rows of A and {mma.n} of B"
+
+    def _of_scales(self, scales: Scales) -> Iterator[str]:
+        parameters = self._parameters
+        if not self._datapath.scales:
+            yield "this SM has no scaled formats"
+        yield from _within("m", scales.m, GROUP_ROWS, 2 * parameters.lanes, GROUP_ROWS)
+        yield from _within("n", scales.n, GROUP_ROWS, parameters.max_n, GROUP_ROWS)
+        for name, address, rows in (("a", scales.a, scales.m), ("b", scales.b, scales.n)):
+            yield from _within(name, address, 0, parameters.smem_bytes - rows * CHUNK_BYTES, LINE_BYTES)
+
+    def _of_columns(self, name: str, first: int, columns: int, unit: int) -> Iterator[str]:
+        yield from _within(name, first, 0, self._parameters.tmem_columns - columns, unit)
+
+    def _of_tile(self, name: str, tile: Tile, rows: int, row_bytes: int) -> Iterator[str]:
+        address, pitch = tile
+        if pitch not in PITCHES:
+            yield f"{name} has the pitch {pitch}, which is none of {PITCHES}"
+        elif address < 0 or address % CHUNK_BYTES or address % (GROUP_ROWS * pitch) >= pitch:
+            yield f"{name} must be at a multiple of {CHUNK_BYTES}, in a row at a multiple of {GROUP_ROWS} pitches"
+        else:
+            last_block = tile.at(row_bytes - 1, rows).address // pitch * pitch
+            if last_block + rows * pitch > self._parameters.smem_bytes:
+                yield f"{name} ends beyond SMEM"
+
+
+def _within(name: str, value: int, lowest: int, highest: int, unit: int = 1) -> Iterator[str]:
+    if value % unit or not lowest <= value <= highest:
+        multiple = f"a multiple of {unit} " if unit > 1 else ""
+        yield f"{name} must be {multiple}from {lowest} to {highest}, not {value}"
