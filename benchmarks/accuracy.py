@@ -13,10 +13,11 @@ from functools import partial
 import numpy as np
 
 from bit2rack.common.jobs import run_jobs
+from bit2rack.common.table import Row
 from bit2rack.system_model.calibration.fit import Sample, cross_validate, fit_stage, stages
 from bit2rack.system_model.calibration.predict import context_for
 from bit2rack.system_model.calibration.stages import read_samples, without
-from bit2rack.system_model.calibration.tables.kind import Context, Row
+from bit2rack.system_model.calibration.tables.kind import Context
 from bit2rack.system_model.constants.calibration_file import Calibration, CalibrationFile
 
 Errors = dict[tuple[str, str], list[float]]

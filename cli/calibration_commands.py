@@ -10,9 +10,9 @@ from .flags import command
 from .output import finish, print_table, progress, say
 
 if TYPE_CHECKING:
+    from ..common.table_errors import Errors
     from ..system_model.commands.calibrate import CalibrateResult
     from ..system_model.commands.predict import Prediction
-    from ..system_model.constants.calibration_file import Errors
 
 app = typer.Typer()
 

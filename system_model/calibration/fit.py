@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.optimize import least_squares
 
+from ...common.table import Row
 from ..constants.calibration_file import Calibration, CalibrationFile, Slot
 from ..constants.fitted import Fitted
 from ..constants.fitting import PRIOR_WEIGHT, ROBUST_SCALE
-from .tables.kind import Context, Row, TableKind
+from .tables.kind import Context, TableKind
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,10 @@ import numpy as np
 from ...common.blocks_file import BlocksFile, given_blocks
 from ...common.errors import InputError
 from ...common.files import PathLike
+from ...common.table import Row
 from ..constants.calibration_file import CalibrationFile, load_calibration
 from ..costs.settings import DEFAULT_SETTINGS, DeviceSettings, MemorySettings
-from .tables.kind import Context, Row, TableKind
+from .tables.kind import Context, TableKind
 
 
 def context_for(

@@ -8,12 +8,13 @@ import numpy as np
 from ...common.errors import InputError
 from ...common.files import PathLike
 from ...common.jobs import Progress
+from ...common.table import score
 from ..constants.calibration_file import Calibration, CalibrationFile, Evidence
 from .fit import Sample, cross_validate, fit_stage, stages
 from .predict import answer
 from .tables.catalog import KINDS
 from .tables.kind import Context
-from .tables.table import read_table, score
+from .tables.table import read_table
 
 
 def fit_samples(samples: Sequence[Sample], context: Context, folds: int, progress: Progress) -> CalibrationFile:

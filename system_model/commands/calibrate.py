@@ -6,9 +6,10 @@ from pathlib import Path
 from ...common.errors import require_range
 from ...common.files import require_writable
 from ...common.options import keyword_front
+from ...common.table_errors import Errors
 from ..calibration.predict import context_for
 from ..calibration.stages import fit_samples, read_samples
-from ..constants.calibration_file import CalibrationFile, Errors
+from ..constants.calibration_file import CalibrationFile
 from .options import CalibrateOptions
 from .refusals import noting_refusals
 from .table_notes import table_notes

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from ..constants.calibration_file import CalibrationFile, Errors
+from ...common.table_errors import Errors
+from ..constants.calibration_file import CalibrationFile
 from ..hardware.schema import System
 from ..models.model import Model
 

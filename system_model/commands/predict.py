@@ -3,14 +3,12 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
-from ...common.csv_file import write_csv
 from ...common.errors import InputError
 from ...common.options import keyword_front
+from ...common.table import score, write_predictions
+from ...common.table_errors import Errors
 from ..calibration.predict import answer, context_for
-from ..calibration.tables.table import read_table, score
-from ..constants.calibration_file import Errors
+from ..calibration.tables.table import read_table
 from .options import PredictOptions
 from .refusals import noting_refusals
 from .table_notes import table_notes
@@ -44,14 +42,7 @@ def predict(options: PredictOptions) -> Prediction:
         with noting_refusals(context.model_notes):
             raise InputError(f"{table}, line {line}: {why}")
     if output is not None:
-        added = [f"predicted_{name}" for name in kind.measured]
-        kept = [index for index, name in enumerate(file.columns) if name not in added]
-        mark, delimiter = (",", ";") if file.decimal_comma else (".", ",")
-        rows = (
-            [cells[index] for index in kept] + ["" if np.isnan(x) else f"{x:.6g}".replace(".", mark) for x in values]
-            for (_, cells), values in zip(file.rows, predicted, strict=True)
-        )
-        write_csv(output, [file.header[index] for index in kept] + added, rows, delimiter)
+        write_predictions(output, read, predicted)
     return Prediction(
         kind=kind.name,
         rows=len(read.rows),

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from ..calibration.tables.kind import Context, Row, TableKind
+from ...common.table import Row
+from ..calibration.tables.kind import Context, TableKind
 from ..costs.settings import MemorySettings
 from ..hardware.notes import hardware_notes
 from .options import TableOptions

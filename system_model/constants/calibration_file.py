@@ -10,6 +10,7 @@ from pydantic import Field
 from ...common.errors import InputError, unknown_name
 from ...common.files import PathLike, read_json_object, write_text
 from ...common.schema import Document, require_version, validate
+from ...common.table_errors import Errors
 from .fitted import Fitted
 
 VERSION = 1
@@ -17,14 +18,6 @@ SHIPPED_PATH = Path(__file__).with_name("shipped.json")
 LINEAGE = ("hopper", "blackwell", "blackwell-ultra", "rubin")
 
 FittedT = TypeVar("FittedT", bound=Fitted)
-
-
-class Errors(Document):
-    """Absolute errors, as shares of the measured value."""
-
-    rows: int
-    median: float
-    p90: float
 
 
 class Evidence(Document):

@@ -5,8 +5,9 @@ from random import Random
 
 import numpy as np
 
+from ....common.table import score
 from ....system_model.calibration.predict import answer, context_for
-from ....system_model.calibration.tables.table import read_table, score
+from ....system_model.calibration.tables.table import read_table
 from ..charts import Series, parity, system_colour
 from ..content import Section, Table, does_not_apply, without_folders
 from ..study import Study

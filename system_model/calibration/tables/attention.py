@@ -3,11 +3,12 @@
 from typing import Any
 
 from ....common.errors import look_up
+from ....common.table import Count, Row
 from ...constants.fitted_kernels import DecodeKernel, DecodeLoop, HeadByHead, PrefillKernel, ScoreLoop, WindowMask
 from ...costs.attention import grouped_attention, latent_attention
 from ...costs.device import Device
 from ...models.dtypes import KV_DTYPES, Dtype
-from .kind import Count, CountOrZero, KernelKind, Row
+from .kind import CountOrZero, KernelKind
 
 
 class _AttentionRow(Row):

@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 from ....common.errors import InputError, look_up
+from ....common.table import Count, Row
 from ...constants.fitted_collectives import (
     ExchangeKernel,
     ExchangeRouting,
@@ -22,7 +23,7 @@ from ...costs.expert_exchange import (
 )
 from ...costs.links import fastest
 from ...models.dtypes import BF16, DTYPES, NVFP4
-from .kind import Count, KernelKind, Row
+from .kind import KernelKind
 
 _KERNELS = {"nvlinkonesided": ONE_SIDED, "nvlinktwosided": TWO_SIDED}
 

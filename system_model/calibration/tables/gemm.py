@@ -4,12 +4,13 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ....common.errors import InputError, look_up
+from ....common.table import Count, Row
 from ...constants.fitted_kernels import GemmKernel, Quantiser, Stream
 from ...costs.device import Device
 from ...costs.gemm import gemm
 from ...costs.kernel_names import borrowed_kernel_notes
 from ...models.dtypes import DTYPES, Dtype
-from .kind import Count, KernelKind, Row
+from .kind import KernelKind
 
 
 def dtype_on(device: Device, name: str) -> Dtype:

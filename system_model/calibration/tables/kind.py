@@ -10,9 +10,10 @@ from types import SimpleNamespace
 from typing import Annotated, Any, ClassVar, Generic, TypeVar
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from ....common.blocks_file import BlocksFile
+from ....common.table import Kind, Row
 from ...constants.calibration_file import Calibration, FittedT, Slot
 from ...constants.fitted import Fitted
 from ...costs.device import Device
@@ -23,26 +24,9 @@ from ...hardware.schema import System
 from ...models.catalog import load_model
 from ...models.model import Model, context_notes
 
-Count = Annotated[int, Field(ge=1, le=10**13)]
 CountOrZero = Annotated[int, Field(ge=0, le=10**13)]
 
 _SYSTEM_OF_GPU = {"rubin": "vr-nvl72-revised", "gb300": "gb300-nvl72", "gb200": "gb200-nvl72"}
-
-
-class Row(BaseModel):
-    """A row's inputs. A field with a default is an optional column, and a blank cell takes that default.
-
-    The measured columns are never among them, so no prediction can read its own answer.
-    """
-
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False, protected_namespaces=())
-
-    gpu: str
-
-    @property
-    def undefined(self) -> tuple[str, ...]:
-        """The measured columns that have no meaning in this row."""
-        return ()
 
 
 RowT = TypeVar("RowT", bound=Row)
@@ -106,9 +90,7 @@ class Context:
         return sorted([*self._notes, *too_long], key=lambda note: note.partition(": ")[0])
 
 
-class TableKind(ABC, Generic[RowT]):
-    name: ClassVar[str]
-    row: ClassVar[type[Row]]
+class TableKind(Kind, ABC, Generic[RowT]):
     measured: ClassVar[tuple[str, ...]] = ("latency_us",)
     fits: ClassVar[tuple[type[Fitted], ...]] = ()
     """The constants that this table decides. Kinds that name the same ones are fitted together."""

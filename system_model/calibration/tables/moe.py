@@ -6,12 +6,13 @@ from typing import Any, Self
 from pydantic import model_validator
 
 from ....common.errors import InputError
+from ....common.table import Count, Row
 from ...constants.fitted_kernels import ExpertKernel
 from ...costs.device import Device
 from ...costs.experts import experts
 from ...costs.kernel_names import borrowed_kernel_notes
 from .gemm import dtype_on, named_dtypes
-from .kind import Count, KernelKind, Row
+from .kind import KernelKind
 
 
 class MoeRow(Row):

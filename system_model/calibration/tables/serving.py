@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import Field
 
 from ....common.errors import InputError
+from ....common.table import Count, Row
 from ...constants.calibration_file import Calibration
 from ...constants.fitted_engines import Arrivals, Engine, Handover
 from ...constants.fitting import TTFT_WEIGHT
@@ -24,7 +25,7 @@ from ...inference.stacking import stack
 from ...models.dtypes import BF16, FP8
 from ...workloads.batch import Batch
 from ...workloads.workload import Workload
-from .kind import Context, Count, CountOrZero, Predictor, Row, TableKind
+from .kind import Context, CountOrZero, Predictor, TableKind
 
 Degree = Annotated[int, Field(ge=1, le=1024)]
 

@@ -7,13 +7,14 @@ from math import gcd
 
 import numpy as np
 
+from ....common.table import Count, Row
 from ...constants.calibration_file import Calibration
 from ...constants.fitted_engines import TrainingEngine
 from ...constants.fitting import FUSED_EXPERTS_RELEASE, OLD_RELEASE_WEIGHT
 from ...training.job import Job, Layout, training_dtype
 from ...training.memory import fits
 from ...training.schedule import price_job, schedule
-from .kind import Context, Count, CountOrZero, Predictor, Row, TableKind
+from .kind import Context, CountOrZero, Predictor, TableKind
 
 
 class TrainingRow(Row):
