@@ -22,7 +22,7 @@ from .options import (
     Top,
     Ulps,
 )
-from .output import AsJson, finish, print_table, progress, say
+from .output import AsJson, finish, print_table, progress, say, say_left_out
 from .verify_output import show_verification
 
 if TYPE_CHECKING:
@@ -68,7 +68,13 @@ def generate(
         "vectors": result.vectors,
     }
     rows = [(kind, path) for kind, paths in written.items() for path in paths if path]
-    finish(result, as_json, lambda _: print_table(f"Top module {result.top}", ["what", "file"], rows, text_columns=2))
+
+    def show(_: object) -> None:
+        print_table(f"Top module {result.top}", ["what", "file"], rows, text_columns=2)
+        for note in result.notes:
+            say(note)
+
+    finish(result, as_json, show)
 
 
 @app.command()
@@ -159,6 +165,7 @@ def show_timings(result: "BlocksFile") -> None:
             labels = (name, basis) if n == 0 else ("", "")
             rows.append((*labels, figure, f"{value:g}"))
     print_table(f"Cycles, {result.preset} preset", ["block", "basis", "figure", "value"], rows, text_columns=3)
+    say_left_out(result.left_out)
 
 
 @app.command()

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ..common.presets import PRESETS
+from ..common.presets import PRESETS, overrides_for
 from .block_commands import show_timings
 from .output import AsJson, finish, progress, say
 from .rack_commands import show_comparison
@@ -38,7 +38,7 @@ def demo(
 
     progress(f"[1/4] Generating Verilog into {output / 'verilog'}, with arrays at their everyday size")
     for block, bench in BENCHES.items():
-        generate(block, output / "verilog", overrides={f"{block}.{key}": size for key, size in bench.small.items()})
+        generate(block, output / "verilog", overrides=overrides_for(block, bench.small))
 
     progress("[2/4] Verifying with cocotb and pyuvm on Icarus")
     verified = verify(BENCHES, sim="icarus", test="directed,reset_in_mid_stream", progress=progress)

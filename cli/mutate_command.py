@@ -6,7 +6,7 @@ import typer
 
 from ..common.presets import DEFAULT_PRESET
 from .options import Blocks, Preset, Resume, Scheduler, Settings
-from .output import AsJson, finish, print_table, progress, say
+from .output import AsJson, finish, print_table, progress, say, say_left_out
 
 if TYPE_CHECKING:
     from ..tb.mutation.results import MutateResult
@@ -53,4 +53,5 @@ def _show(result: "MutateResult", every_mutant: bool) -> None:
             for mutant in mutants:
                 say(f"{name} {mutant.number}, in {mutant.module}, {mutant.net}: {mutant.mutation}")
                 say(f"  {outcome}: {mutant.evidence}\n  Rerun: {mutant.rerun}")
+    say_left_out(result.left_out)
     say(f"Killed: {result.killed}. Survived: {result.survived}. Proved equivalent: {result.equivalent}.")

@@ -1,6 +1,6 @@
 """What every command prints: a table for people, or one JSON object for scripts."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Annotated, TypeVar
 
 import typer
@@ -45,6 +45,11 @@ def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[objec
     with console.capture() as capture:
         console.print(table)
     print("\n".join(line.rstrip() for line in capture.get().splitlines()))
+
+
+def say_left_out(reasons: Mapping[str, str]) -> None:
+    for block, reason in reasons.items():
+        say(f"Left out {block}: {reason}.")
 
 
 def finish(result: T, as_json: bool, show: Callable[[T], None], *, passed: bool = True) -> None:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import TYPE_CHECKING
 
-from .output import print_table, say
+from .output import print_table, say, say_left_out
 
 if TYPE_CHECKING:
     from ..tb.regression.results import Cause, Run, VerifyResult
@@ -30,6 +30,7 @@ def show_verification(result: "VerifyResult") -> None:
         say(f"Waves: {place}")
     if ulps := [run.worst_ulps for run in result.runs if run.worst_ulps is not None]:
         say(f"Worst error accepted, in ulps: {max(ulps)}.")
+    say_left_out(result.left_out)
     repeats = f" Runs made twice: {result.repeated}." if result.repeated else ""
     say(f"Runs passed: {result.passed}. Runs failed: {result.failed}. Results compared: {result.compared}.{repeats}")
 

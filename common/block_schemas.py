@@ -73,7 +73,16 @@ SCHEMAS = {
         ["tile_launch"],
         old_way=("tile_launch", "tile_latency", "grid_latency"),
     ),
+    "sm": BlockSchema(
+        ["macs_per_cycle", "dot_products_per_cycle", "smem_bytes_per_cycle", "copy_rows_per_cycle"],
+        ["accumulator_loop", "load_round_trip", "stage_issue", "barrier_handover"],
+    ),
 }
+
+
+def is_built_in(block: str, parameters: Mapping[str, Setting]) -> bool:
+    """A user's own block may be named `sm`, and its entry lacks the parameters of ours."""
+    return block in SCHEMAS and (block != "sm" or {"smem_kib", "tmem_columns"} <= parameters.keys())
 
 
 def check_entry(block: str, entry: Mapping[str, Any], preset: str | None) -> None:

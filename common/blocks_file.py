@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, SerializerFunctionWrapHandler, model_serializer
 
-from .block_schemas import SCHEMAS, check_entry
+from .block_schemas import check_entry, is_built_in
 from .errors import InputError, unknown_name
 from .files import PathLike, read_json_object, write_text
 from .presets import PRESETS, Setting
@@ -60,6 +60,12 @@ class BlocksFile(Document):
     preset: str | None = None
     overrides: dict[str, Setting] = Field(default_factory=dict)
     blocks: dict[str, BlockTiming]
+    left_out: dict[str, str] = Field(default_factory=dict)
+    """The blocks that were not named and that the overrides rule out, each with the reason."""
+
+    @model_serializer(mode="wrap")
+    def _without_unused_key(self, serialise: SerializerFunctionWrapHandler) -> Any:
+        return {key: value for key, value in serialise(self).items() if key != "left_out" or value}
 
     def save(self, path: PathLike) -> None:
         write_text(path, self.model_dump_json(indent=2) + "\n")
@@ -80,7 +86,7 @@ def _checked(blocks: BlocksFile, source: object) -> BlocksFile:
     if blocks.preset is not None and blocks.preset not in PRESETS:
         raise InputError(f"{source}: {unknown_name('preset', blocks.preset[:60], PRESETS)}")
     for name, entry in blocks.blocks.items():
-        if name in SCHEMAS:
+        if is_built_in(name, entry.parameters):
             try:
                 check_entry(name, vars(entry), blocks.preset)
             except InputError as error:

@@ -123,6 +123,16 @@ def settings_of(parameters: Parameters) -> dict[str, Setting]:
     return settings
 
 
+def with_settings(parameters: Any, settings: Mapping[str, Setting]) -> Any:
+    """The parameters with some changed, which are named as `settings_of` names them."""
+    dotted = {key: value for key, value in settings.items() if "." in key}
+    inner = {
+        name: with_settings(getattr(parameters, name), dotted | _settings_under(name, settings))
+        for name in inner_blocks(parameters)
+    }
+    return replace(parameters, **inner, **{key: value for key, value in settings.items() if "." not in key})
+
+
 def overrides_for(block: str, settings: Mapping[str, Setting]) -> dict[str, Setting]:
     """Name each of a block's own settings `block.key`. Those of a block inside it already have such a name."""
     return {key if "." in key else f"{block}.{key}": value for key, value in settings.items()}

@@ -31,6 +31,8 @@ BlockArguments = _BlockArgument | Iterable[_BlockArgument]
 BENCHES: dict[str, type[Bench]] = {
     name: bench_in(import_module(f".benches.{name}.bench", __package__)) for name in BUILT_IN_BLOCKS
 }
+_RESERVED = [STREAM_TOOLKIT, *(name for name in BENCHES if name != "sm")]
+"""Users could name a block `sm` before ours existed, so theirs takes its place."""
 PROOFS: dict[str, Sequence[Proof]] = {
     STREAM_TOOLKIT: stream_proofs.PROOFS,
     **{name: bench.proofs for name, bench in BENCHES.items() if bench.proofs},
@@ -56,7 +58,24 @@ class Selection:
 
     def benches_of(self, design: Design) -> list[type[Bench]]:
         """A block that was named stays even if the preset lacks it, so that it is refused by name."""
-        return [bench for name, bench in self.benches.items() if self.arguments or name in design.blocks]
+        if self.arguments:
+            return list(self.benches.values())
+        left_out = self.left_out(design)
+        return [bench for name, bench in self.benches.items() if name in design.blocks and name not in left_out]
+
+    def left_out(self, design: Design) -> dict[str, str]:
+        """Why each block that the design rules out cannot be built. One that was named is refused instead."""
+        unnamed = [name for name in self.benches if not self.arguments and name in design.blocks]
+        return {name: reason for name in unnamed if (reason := self.benches[name].why_not_built(design))}
+
+    def setting_notes(self, design: Design, *, with_peer: bool = True) -> list[str]:
+        """Name the overrides that do nothing for a block. Some do only `with_peer`, where a bench runs."""
+        notes = []
+        for bench in self.benches_of(design):
+            idle = [*bench.unfollowed_settings, *(() if with_peer else bench.peer_settings)]
+            if names := [name for name in idle if name in design.overrides]:
+                notes.append(f"These settings have no effect on the RTL of {bench.name}: {', '.join(names)}.")
+        return notes
 
     def argument(self, block: str) -> str:
         return self.arguments.get(block, block)
@@ -89,11 +108,11 @@ def selected(blocks: BlockArguments, *, also: Sequence[str] = ()) -> Iterator[Se
     benches: dict[str, type[Bench]] = {}
     named: dict[str, str] = {}
     with UserCode() as code:
-        for argument in arguments or [*BENCHES, *installed]:
+        for argument in arguments or dict.fromkeys([*BENCHES, *installed]):
             if argument in also:
                 continue
             if argument.endswith(".py") or os.sep in argument:
-                bench = _from_file(code, argument, taken=[*BENCHES, STREAM_TOOLKIT, *installed])
+                bench = _from_file(code, argument, taken=[*_RESERVED, *installed])
             elif argument in installed:
                 bench = _from_entry_point(code, installed[argument])
             elif argument in BENCHES:
@@ -116,7 +135,7 @@ def _installed(asked: Sequence[str]) -> dict[str, EntryPoint]:
     """Nothing is imported yet, so a broken package stops only the commands that ask for its name or for all blocks."""
     found: dict[str, EntryPoint] = {}
     for entry in sorted(entry_points(group=ENTRY_POINT_GROUP), key=lambda entry: entry.name):
-        if entry.name in (*BENCHES, STREAM_TOOLKIT):
+        if entry.name in _RESERVED:
             owner = "a built-in block"
         elif found.setdefault(entry.name, entry) != entry:
             owner = _origin(found[entry.name])
@@ -136,7 +155,7 @@ def _from_file(code: UserCode, path: str, taken: Sequence[str]) -> type[Bench]:
     with _naming(path):
         bench = bench_in(module)
         if bench.name in taken:
-            kind = "a built-in" if bench.name in (*BENCHES, STREAM_TOOLKIT) else "an installed"
+            kind = "a built-in" if bench.name in _RESERVED else "an installed"
             raise InputError(f"the name {bench.name} is taken by {kind} block")
         return require_whole_block(bench)
 

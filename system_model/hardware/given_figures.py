@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 from math import isclose
 
-from ...common.block_schemas import SCHEMAS, parameters_of
+from ...common.block_schemas import SCHEMAS, is_built_in, parameters_of
 from ...common.blocks_file import BlocksFile, BlockTiming, shipped_blocks
 from ...common.presets import Setting, overrides_for
 from .measured import MeasuredChip
@@ -94,7 +94,9 @@ def replacement_notes(system: System, blocks: BlocksFile | None) -> list[str]:
     elif not changed:
         notes.append("The blocks file's figures are the shipped ones, so it changes nothing.")
     for name, entry in blocks.blocks.items():
-        if name in chip_with:
+        if name in chip_with and not is_built_in(name, entry.parameters):
+            notes.append(f"Its {name} is a block of your own, and the entry is unused.")
+        elif name in chip_with:
             notes += _entry_notes(name, entry, blocks, chip_with[name])
         else:
             close = [] if name in SCHEMAS else get_close_matches(name, SCHEMAS, n=1)

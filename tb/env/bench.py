@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import ceil
 from pathlib import Path
 from random import Random
@@ -11,9 +11,10 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from ...common.blocks_file import BlockTiming
+from ...common.errors import InputError
 from ...common.identity import defined_in
 from ...common.parameters.generations import Presets
-from ...common.presets import Design, Setting
+from ...common.presets import Design, Setting, settings_of, with_settings
 from ...rtl.toolkit.part import Part
 from ..sim.payload import Beat
 from ..sim.verilog import Verilog, to_verilog
@@ -73,7 +74,11 @@ class Bench(ABC):
     plan: ClassVar[Path]
     """The test plan."""
     small: ClassVar[Settings] = {}
-    """The size for everyday simulation, where the preset's would be slow."""
+    """The size for everyday simulation, where the preset's would be slow. `block.key` is for a block inside it."""
+    unfollowed_settings: ClassVar[tuple[str, ...]] = ()
+    """The settings of a block inside it, as `--set` names them, for which it chooses its own value."""
+    peer_settings: ClassVar[tuple[str, ...]] = ()
+    """Its settings, as `--set` names them, that only the bench reads. They are no part of the RTL."""
     mutation: ClassVar[MutationSizes] = MutationSizes()
     synthesis: ClassVar[SynthesisSizes] = SynthesisSizes()
     proofs: ClassVar[Sequence[Proof]] = ()
@@ -92,7 +97,14 @@ class Bench(ABC):
     @classmethod
     def of(cls, design: Design, *, full_size: bool = False) -> Self:
         """The bench has the everyday size unless `full_size`. A size that the user set holds either way."""
+        if reason := cls.why_not_built(design):
+            raise InputError(reason)
         return cls(design.parameters(cls.name, **({} if full_size else cls.small)))
+
+    @classmethod
+    def why_not_built(cls, design: Design) -> str | None:
+        """Why this block cannot be built around the blocks inside it, though each is valid by itself."""
+        return None
 
     @classmethod
     def is_built_in(cls) -> bool:
@@ -136,8 +148,9 @@ class Bench(ABC):
 
     def shrunk(self) -> Self:
         """The bench that `characterize` simulates, which is no larger than the everyday size."""
-        sizes = {key: min(size, getattr(self.parameters, key)) for key, size in self.small.items()}
-        return type(self)(replace(self.parameters, **sizes))
+        own = settings_of(self.parameters)
+        sizes = {key: min(size, own[key]) for key, size in self.small.items()}
+        return type(self)(with_settings(self.parameters, sizes))
 
     @abstractmethod
     def directed(self) -> Stimulus: ...

@@ -2,7 +2,7 @@
 
 import re
 import textwrap
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -31,6 +31,8 @@ class GenerateResult:
     waivers: Path
     testbench: Path | None
     vectors: list[Path]
+    notes: list[str] = field(default_factory=list)
+    """The settings that had no effect."""
 
 
 @public_command
@@ -53,19 +55,21 @@ def generate(
     require_counts(MAX_VECTORS, vectors=vectors)
     require_range("--seed", seed, 0)
     with selected([block]) as selection:
-        bench = selection.only.of(selection.design(preset, overrides), full_size=True)
+        chosen = selection.design(preset, overrides)
+        bench, notes = selection.only.of(chosen, full_size=True), selection.setting_notes(chosen, with_peer=False)
         streams = [] if vectors is None else golden_vectors(selection.argument(bench.name), bench, int(vectors), seed)
         design, patience_cycles = bench.verilog(), bench.patience_cycles
     top = f"{prefix}_{bench.name}"
     (verilog,) = design.files.values()
-    settings = ", ".join(f"{key}={value}" for key, value in settings_of(bench.parameters).items())
+    idle = [name.removeprefix(f"{bench.name}.") for name in (*bench.unfollowed_settings, *bench.peer_settings)]
+    settings = ", ".join(f"{key}={value}" for key, value in settings_of(bench.parameters).items() if key not in idle)
     vector_files = {f"{top}_{stream.word.port.prefix}.hex": stream for stream in streams}
     templates = Environment(
         loader=FileSystemLoader(Path(__file__).parent / "templates"),
         undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True,
     )  # fmt: skip
     shared = {"top": top, "block": bench.name, "built_in": bench.is_built_in(), "vectors": vector_files}
-    shared["version"] = version("bit2rack")
+    shared |= {"version": version("bit2rack"), "has_axi4": any(port.is_axi_channel for port in design.streams.values())}
 
     def write(name: str, template: str, **values: Any) -> Path:
         write_text(Path(output) / name, templates.get_template(f"{template}.jinja").render(shared | values))
@@ -91,4 +95,5 @@ def generate(
             write(name, "vectors.hex", stream=stream, transactions=vectors, seed=seed)
             for name, stream in vector_files.items()
         ],
+        notes=notes,
     )

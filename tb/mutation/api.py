@@ -52,7 +52,9 @@ def mutate(
     with selected(blocks) as selection:
         selection.check_job_options(scheduler, resume, progress)
         design = selection.design(preset, overrides)
-        jobs = []
+        for note in selection.setting_notes(design):
+            progress(note)
+        jobs, left_out = [], selection.left_out(design)
         for block in selection.benches_of(design):
             builds = builds_of(design, block)
             for index, bench in enumerate(builds):
@@ -87,6 +89,7 @@ def mutate(
         passed=all(block.passed for block in summaries.values()),
         seed=seed,
         blocks=summaries,
+        left_out=left_out,
     )
 
 

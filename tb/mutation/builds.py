@@ -14,7 +14,7 @@ from ..env.bench import Bench
 
 def modules_of_other_blocks(bench: Bench) -> list[str]:
     """What belongs to another block is mutated under that block's bench, which alone can reach all of it."""
-    others = [other for other in BENCHES.values() if not isinstance(bench, other)]
+    others = [other for other in BENCHES.values() if not isinstance(bench, other) and other.name != bench.name]
     names = [name for other in others for name in (other.name, *other.mutation.shared_modules)]
     if bench.is_built_in():
         return names

@@ -1,6 +1,6 @@
 """What `mutate` returns. Its JSON has the same keys, and the report reads it back."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from pydantic import NonNegativeInt, StrictBool
 
@@ -47,3 +47,5 @@ class MutateResult:
     """Every block reached `REQUIRED_KILL_RATE`."""
     seed: int
     blocks: dict[str, BlockMutation]
+    left_out: dict[str, str] = field(default_factory=dict)
+    """The blocks that were not named and that the settings rule out, each with the reason."""

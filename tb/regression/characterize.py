@@ -65,7 +65,9 @@ def characterize(
     require_timeout(timeout)
     with selected(blocks) as selection:
         design = selection.design(preset, overrides)
-        benches = selection.benches_of(design)
+        benches, left_out = selection.benches_of(design), selection.left_out(design)
+        for note in selection.setting_notes(design):
+            progress(note)
         user_rtl = UserRtl.of(rtl, top, design, benches, [sim], port_map=port_map, ulps=ulps, max_latency=max_latency)
         targets = [bench.of(design, full_size=True) for bench in benches]
         if user_rtl is None:
@@ -74,7 +76,7 @@ def characterize(
             (target,) = targets
             job = _Job(target, user_rtl, sim, timeout)
             timings = {target.name: _user_timing(job, user_rtl, preset, full_size, progress)}
-    result = BlocksFile(preset=preset, overrides=dict(design.overrides), blocks=timings)
+    result = BlocksFile(preset=preset, overrides=dict(design.overrides), blocks=timings, left_out=left_out)
     if output is not None:
         result.save(output)
     return result

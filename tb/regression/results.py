@@ -1,6 +1,6 @@
 """What `verify` returns. Its JSON has the same keys, and the report reads it back."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from pydantic import NonNegativeInt, StrictBool
@@ -63,3 +63,5 @@ class VerifyResult:
     """Runs that were made twice and compared. A repeat counts nowhere else."""
     causes: list[Cause]
     runs: list[Run]
+    left_out: dict[str, str] = field(default_factory=dict)
+    """The blocks that were not named and that the settings rule out, each with the reason."""

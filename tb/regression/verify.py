@@ -75,8 +75,11 @@ def verify(
 
     with selected(blocks) as selection:
         selection.check_job_options(scheduler, resume, progress)
-        jobs = []
+        jobs, left_out = [], {}
         for design, benches in _benches_by_design(selection, presets, overrides):
+            left_out |= selection.left_out(design)
+            for note in selection.setting_notes(design):
+                progress(note)
             user_rtl = UserRtl.of(
                 rtl, top, design, benches, simulators, port_map=port_map, ulps=ulps, max_latency=max_latency
             )
@@ -111,7 +114,7 @@ def verify(
     if junit is not None:
         write_junit(junit, [_case(run, name_preset) for run in runs])
     passed, compared = sum(run.passed for run in runs), sum(run.compared for run in runs)
-    return VerifyResult(passed, len(runs) - passed, compared, len(twice), causes_of(runs), runs)
+    return VerifyResult(passed, len(runs) - passed, compared, len(twice), causes_of(runs), runs, left_out)
 
 
 def _distinct(names: str | Iterable[str]) -> list[str]:

@@ -27,6 +27,8 @@ def synth(
         chosen, sizes = selection.design(preset, overrides), selection.only.synthesis
         full = selection.only.of(chosen, full_size=True)
         bench = selection.only.of(chosen) if sizes.everyday_size and not full_size else full
+        for note in selection.setting_notes(chosen, with_peer=False):
+            progress(note)
         if place:
             nextpnr()  # missed now, and not after minutes of work
         name, design, parameters = bench.name, bench.verilog(), settings_of(bench.parameters)

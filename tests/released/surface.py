@@ -20,7 +20,7 @@ from typer.main import get_command
 
 import bit2rack
 from bit2rack.cli.main import app, run
-from bit2rack.common.presets import PRESETS, Design
+from bit2rack.common.presets import PRESETS, Design, overrides_for
 from bit2rack.rtl.toolkit.ports import stream_ports
 from bit2rack.tb.catalog import BENCHES, bench_for
 
@@ -207,7 +207,7 @@ def layout_facts(overrides=()):
 
 def verilog_facts(block):
     """The ports that the generated Verilog declares, at the everyday size."""
-    sizes = {f"{block}.{key}": size for key, size in BENCHES[block].small.items()}
+    sizes = overrides_for(block, BENCHES[block].small)
     with tempfile.TemporaryDirectory() as folder:
         result = bit2rack.generate(block, folder, overrides=sizes)
         text = "".join(Path(path).read_text() for path in result.files)

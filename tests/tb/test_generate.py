@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from bit2rack import generate
+from bit2rack.common.presets import overrides_for
 from bit2rack.tb.catalog import BENCHES
 from bit2rack.tb.env.bench import Bench
 from bit2rack.tb.sim.tools import find_tool
@@ -15,7 +16,7 @@ NEED_A_PEER = [name for name, bench in BENCHES.items() if bench.peer is not Benc
 
 def everyday(block, folder, **options):
     """The size that the benches build, so the Verilog comes from the cache."""
-    return generate(block, folder, overrides={f"{block}.{k}": v for k, v in BENCHES[block].small.items()}, **options)
+    return generate(block, folder, overrides=overrides_for(block, BENCHES[block].small), **options)
 
 
 def run(tool, program, *arguments, folder):

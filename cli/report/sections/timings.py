@@ -1,5 +1,6 @@
 """The cycle counts that the rack model took from the RTL."""
 
+from ....common.block_schemas import is_built_in
 from ....common.blocks_file import BlockTiming, shipped_blocks
 from ....common.presets import BUILT_IN_BLOCKS
 from ....system_model.hardware.given_figures import replacement_notes
@@ -9,7 +10,8 @@ from ..study import Study
 
 def build(study: Study) -> Section:
     preset = study.hardware.parts.gpu.preset
-    given = study.blocks.blocks if study.blocks else {}
+    entries = study.blocks.blocks if study.blocks else {}
+    given = {name: timing for name, timing in entries.items() if is_built_in(name, timing.parameters)}
     used = {name: given.get(name, timing) for name, timing in shipped_blocks(preset).blocks.items()}
     rows = [
         (name, f"{each.latency_cycles:,}", f"{each.initiation_interval_cycles:g}", _rates(each), _basis(each))

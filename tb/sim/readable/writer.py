@@ -130,7 +130,7 @@ def _better_names(module: Module, modules: Mapping[str, Module]) -> dict[str, st
 
 
 def _in_order(ports: Iterable[str]) -> list[str]:
-    return sorted(ports, key=lambda port: (port not in ("clk", "rst"), port.startswith("m_axis"), _natural(port)))
+    return sorted(ports, key=lambda port: (port not in ("clk", "rst"), port.startswith("m_axi"), _natural(port)))
 
 
 def _natural(name: str) -> list[int | str]:

@@ -271,6 +271,19 @@ class AmaxBench(Bench):
     assert [(proof.name, proof.passed) for proof in bit2rack.prove(FILE).proofs] == [("no_sign", True)]
 
 
+def test_a_block_that_was_named_sm_before_ours_keeps_the_name_and_its_cycles_load(cli, install):
+    edit("bench.py", 'name = "amax"', 'name = "sm"')
+    assert cli("characterize", FILE, "--set", "sm.lanes=2", "-o", "blocks.json").status == 0
+    notes = bit2rack.estimate(model="llama-3.1-8b", blocks="blocks.json").notes
+    assert any("sm" in note and "entry is unused" in note for note in notes)
+    with selected(FILE) as selection:
+        assert "sm" not in modules_of_other_blocks(selection.only(None))
+    install("sm = amax.bench:AmaxBench")
+    for blocks in ("sm", ()):
+        with selected(blocks) as selection:
+            assert selection.benches["sm"].__name__ == "AmaxBench"
+
+
 def test_an_installed_block_goes_by_its_name_and_joins_the_others(cli, install):
     install("amax = amax.bench:AmaxBench")
     (run,) = cli("verify", "amax", *QUICK_OPTIONS).json["runs"]

@@ -9,7 +9,7 @@ import pytest
 from bit2rack import InputError, characterize, generate, verify
 from bit2rack.common.blocks_file import shipped_blocks
 from bit2rack.common.formats import BF16, FP16, FP32
-from bit2rack.common.presets import Design
+from bit2rack.common.presets import Design, overrides_for
 from bit2rack.rtl.toolkit.ports import stream_ports
 from bit2rack.tb.catalog import BENCHES, bench_for
 from bit2rack.tb.env.checker import Observed
@@ -284,7 +284,7 @@ def test_the_other_blocks_count_ulps(block, field):
 @pytest.mark.signoff
 @pytest.mark.parametrize("block", ["counted_write", "tma", "tile_scheduler", "softmax", "attention"])
 def test_our_own_verilog_measures_the_same_as_a_users(block):
-    small = [f"{block}.{key}={value}" for key, value in BENCHES[block].small.items()]
+    small = overrides_for(block, BENCHES[block].small)
     top, files = verilog_of(block, small)
     timing = characterize(block, rtl=files, top=top, overrides=small).blocks[block]
     ours = characterize(block, overrides=small).blocks[block]
