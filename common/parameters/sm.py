@@ -11,8 +11,8 @@ from .tma import TMA, TmaParameters
 
 SM_FAMILIES = ("fp4", "fp8", "16bit")
 """The families of the tensor core that an SM can be built for."""
-WAIT_LOGIC_CYCLES = 4
-"""The least that `barrier_cycles` can exceed `smem_cycles` by: the registers between an arrival and a wait."""
+ARRIVAL_CYCLES = 1
+"""The time that a barrier takes to count an arrival."""
 _ARRAY_SIDES = (1, 2, 4, 8)
 _LONGEST_CYCLES = 4096
 
@@ -46,7 +46,7 @@ class SmParameters:
     """From issuing a move to its first data."""
     barrier_cycles: int = 78
     """From one queue's arrival to the end of another's wait."""
-    commit_cycles: int = 14
+    commit_cycles: int = 15
     """From an instruction's last result to its commit's arrival."""
     link_cycles: int = 34
     """The time that B takes from one SM of a pair to the other."""
@@ -74,10 +74,10 @@ class SmParameters:
         require_range("sm.l2_mib", self.l2_mib, 0)
         for name in ("smem", "tmem", "commit", "link", "mma_issue", "copy_issue", "copy", "l2", "hbm"):
             require_range(f"sm.{name}_cycles", getattr(self, f"{name}_cycles"), 1, _LONGEST_CYCLES)
-        if not self.smem_cycles + WAIT_LOGIC_CYCLES <= self.barrier_cycles <= _LONGEST_CYCLES:
+        if not self.smem_cycles + ARRIVAL_CYCLES < self.barrier_cycles <= _LONGEST_CYCLES:
             raise InputError(
                 f"sm.barrier_cycles includes sm.smem_cycles, so it must be from "
-                f"{self.smem_cycles + WAIT_LOGIC_CYCLES} to {_LONGEST_CYCLES}, not {self.barrier_cycles}"
+                f"{self.smem_cycles + ARRIVAL_CYCLES + 1} to {_LONGEST_CYCLES}, not {self.barrier_cycles}"
             )
         if self.tmem_columns % (2 * TMEM_WORD_COLUMNS):
             raise InputError(f"sm.tmem_columns must be a multiple of {2 * TMEM_WORD_COLUMNS}, not {self.tmem_columns}")

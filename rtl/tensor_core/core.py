@@ -32,6 +32,7 @@ class TensorCore(Part):
         self.parameters = p = parameters
         self.datapath = datapath = p.datapath
         self.slots = accumulator_slots(datapath)
+        self.latency_cycles = p.rows + p.cols - 1 + chain_latency(datapath)
         arithmetic = datapath.arithmetic
         lut = arithmetic.looks_up_b
         tables = p.cols // columns_per_table(p.cols) if lut else 0
@@ -54,14 +55,21 @@ class TensorCore(Part):
         super().__init__({"i": sink(step), "o": source(tile)}, key=(datapath, p.sparse, p.rows, p.cols))
 
     def build(self, m: Module) -> None:
-        p, beat = self.parameters, self.i.payload
-        widest_skew = p.rows + p.cols - 2
-        latency = widest_skew + 1 + chain_latency(self.datapath)
+        beat, latency = self.i.payload, self.latency_cycles
         issued = named(m, transfers(self.i), "issued")
         pipe, tile = pipeline_into(m, self.o, start=issued & beat.last, latency=latency)
-        m.submodules.mesh = mesh = Mesh(self.datapath, p.sparse, p.rows, p.cols)
-
         control = self._issue(pipe, issued)
+        bad_metadata = self._multiply(pipe, control, tile.d)
+        m.d.comb += tile.id.eq(pipe.delay(beat.id, latency, "id"))
+        if self.parameters.sparse:
+            errors = self._sticky_errors(m, bad_metadata, control.first, issued)
+            m.d.comb += tile.error.eq(pipe.delay(errors, latency, "error"))
+
+    def _multiply(self, pipe: Pipeline, control: View, d: View) -> Value:
+        """The cells, with their decoders and skew. Returns the rows whose metadata is bad."""
+        m, p, beat = pipe.m, self.parameters, self.i.payload
+        widest_skew = p.rows + p.cols - 2
+        m.submodules.mesh = mesh = Mesh(self.datapath, p.sparse, p.rows, p.cols)
         skewed = pipe.taps(control, p.rows - 1, "control", reset=True)
         m.d.comb += [
             mesh.advance.eq(pipe.advance),
@@ -77,12 +85,9 @@ class TensorCore(Part):
                 skew, where = row + col, f"{row}_{col}"
                 m.d.comb += [
                     mesh.c[row][col].eq(pipe.delay(beat.c[row][col], skew + 1 + TERM_STAGES, f"c_{where}")),
-                    tile.d[row][col].eq(pipe.delay(mesh.d[row][col], widest_skew - skew, f"d_{where}")),
+                    d[row][col].eq(pipe.delay(mesh.d[row][col], widest_skew - skew, f"d_{where}")),
                 ]
-        m.d.comb += tile.id.eq(pipe.delay(beat.id, latency, "id"))
-        if p.sparse:
-            errors = self._sticky_errors(m, Cat(bad_metadata), control.first, issued)
-            m.d.comb += tile.error.eq(pipe.delay(errors, latency, "error"))
+        return Cat(bad_metadata)
 
     def _issue(self, pipe: Pipeline, issued: Value) -> View:
         """Hold a beat back while its accumulator is in flight, and tell a tile's first beat from the rest."""

@@ -1,0 +1,105 @@
+"""Tensor memory."""
+
+from amaranth.hdl import Cat, Module, Mux, Value
+from amaranth.lib import stream
+from amaranth.lib.data import View
+from amaranth.lib.wiring import In, Out
+
+from ...common.parameters.sm import SmParameters
+from ...common.sm_interface import GROUP_ROWS, TMEM_WORD_COLUMNS
+from ..toolkit.part import Part
+from ..toolkit.pipeline import Pipeline, named
+from ..toolkit.routing import merge
+from ..toolkit.sram import Sram
+from ..toolkit.streams import array, sink, struct
+from .layouts import LINE
+
+WORD = array(32, GROUP_ROWS, TMEM_WORD_COLUMNS)
+"""Eight columns of a group of lanes. Groups are dealt to the arrays in turn, and one round is a band."""
+PLACE = struct(band=4, column_word=9)
+"""One word of each array."""
+SIDE_WRITE = struct(place=PLACE, array=4, half=1, data=LINE)
+"""Four columns of one group."""
+CHUNK_COLUMNS = TMEM_WORD_COLUMNS // 2
+
+
+def bands_of(parameters: SmParameters) -> int:
+    return parameters.lanes // (GROUP_ROWS * parameters.arrays)
+
+
+def columns_per_enable(parameters: SmParameters) -> int:
+    """The narrowest write is a row of an array's result, or a chunk."""
+    return min(parameters.tensor_core.cols, CHUNK_COLUMNS)
+
+
+def enables_per_word(parameters: SmParameters) -> int:
+    return GROUP_ROWS * TMEM_WORD_COLUMNS // columns_per_enable(parameters)
+
+
+def half_of(word: View, half: int) -> Value:
+    """One chunk from each lane of a word."""
+    return Cat(lane[half * CHUNK_COLUMNS : (half + 1) * CHUNK_COLUMNS] for lane in word)
+
+
+class TensorMemory(Part):
+    """Two banks for each array, which hold the even and the odd words of columns.
+
+    The arrays read and write their accumulators without waiting. Operand reads and moves use the side ports,
+    which get whichever bank the arrays leave free. Data follows a read by one cycle.
+    """
+
+    def __init__(self, parameters: SmParameters, *, side_readers: int) -> None:
+        self.parameters = p = parameters
+        members = {
+            "read": In(1),
+            "read_place": In(PLACE),
+            "accumulators": Out(WORD).array(p.arrays),
+            "write": In(1),
+            "write_place": In(PLACE),
+            "write_enables": In(enables_per_word(p)).array(p.arrays),
+            "results": In(WORD).array(p.arrays),
+            "side_reads": sink(PLACE).array(side_readers),
+            "side_data": Out(WORD).array(p.arrays),
+            "side_write": sink(SIDE_WRITE),
+        }
+        super().__init__(members, key=(p.arrays, p.lanes, p.tmem_columns, columns_per_enable(p), side_readers))
+
+    def build(self, m: Module) -> None:
+        p, moved = self.parameters, self.side_write.payload
+        side_read = stream.Signature(PLACE).create(path=("side_read",))
+        merge(m, self.side_reads, side_read)
+        read_bank, side_bank = self.read_place.column_word[0], side_read.payload.column_word[0]
+        write_bank, moved_bank = self.write_place.column_word[0], moved.place.column_word[0]
+        m.d.comb += [
+            side_read.ready.eq(~self.read | (read_bank != side_bank)),
+            self.side_write.ready.eq(~self.write | (write_bank != moved_bank)),
+        ]
+        pipe = Pipeline(m, 1)
+        read_from, side_from = pipe.reg(read_bank, "read_from"), pipe.reg(side_bank, "side_from")
+        moved_word = named(m, Cat(chunk.replicate(2) for chunk in moved.data), "moved_word")
+        per_chunk = CHUNK_COLUMNS // columns_per_enable(p)
+        moved_enables = Cat((~moved.half).replicate(per_chunk), moved.half.replicate(per_chunk)).replicate(GROUP_ROWS)
+
+        bands = bands_of(p)
+        band_bits, depth = bands.bit_length() - 1, bands * p.tmem_columns // (2 * TMEM_WORD_COLUMNS)
+        banks = [[Sram(WORD.size, depth, enables_per_word(p)) for _ in range(2)] for _ in range(p.arrays)]
+        for odd in range(2):
+            reads = named(m, self.read & (read_bank == odd), f"reads{odd}")
+            writes = named(m, self.write & (write_bank == odd), f"writes{odd}")
+            read_at = named(m, Mux(reads, self.read_place, side_read.payload), f"read_at{odd}", PLACE)
+            write_at = named(m, Mux(writes, self.write_place, moved.place), f"write_at{odd}", PLACE)
+            for number in range(p.arrays):
+                m.submodules[f"array{number}_bank{odd}"] = bank = banks[number][odd]
+                moves = self.side_write.valid & (moved_bank == odd) & (moved.array == number)
+                m.d.comb += [
+                    bank.read_enable.eq(reads | (side_read.valid & (side_bank == odd))),
+                    bank.read_address.eq(Cat(read_at.band[:band_bits], read_at.column_word[1:])),
+                    bank.write_enable.eq(Mux(writes, self.write_enables[number], Mux(moves, moved_enables, 0))),
+                    bank.write_address.eq(Cat(write_at.band[:band_bits], write_at.column_word[1:])),
+                    bank.write_data.eq(Mux(writes, self.results[number], moved_word)),
+                ]
+        for number, (even, odd) in enumerate(banks):
+            m.d.comb += [
+                self.accumulators[number].eq(Mux(read_from, odd.read_data, even.read_data)),
+                self.side_data[number].eq(Mux(side_from, odd.read_data, even.read_data)),
+            ]
