@@ -1,12 +1,11 @@
 """The files that a simulation can leave: its requests, its power, and a timeline."""
 
-import json
 from collections.abc import Iterator
 from math import isnan
-from typing import Any
 
 from ...common.csv_file import write_csv
-from ...common.files import PathLike, replacing
+from ...common.files import PathLike
+from ...common.timeline import Event, process_name, thread_name, write_events
 from ..power.facility import PowerTrace
 from .cluster import Cluster
 from .results import bursts_of
@@ -38,22 +37,15 @@ def write_power(path: PathLike, trace: PowerTrace) -> None:
 
 
 def write_timeline(path: PathLike, cluster: Cluster, trace: PowerTrace) -> None:
-    """The file is in Chrome's trace event format, which Perfetto opens."""
-    with replacing(path) as file:
-        file.write(b'{"displayTimeUnit": "ms", "traceEvents": [\n')
-        for index, event in enumerate(_events(cluster, trace.thinned(_TIMELINE_POWER_SAMPLES))):
-            if index:
-                file.write(b",\n")
-            file.write(json.dumps(event, separators=(",", ":")).encode())
-        file.write(b"\n]}\n")
+    write_events(path, _events(cluster, trace.thinned(_TIMELINE_POWER_SAMPLES)))
 
 
-def _events(cluster: Cluster, trace: PowerTrace) -> Iterator[dict[str, Any]]:
+def _events(cluster: Cluster, trace: PowerTrace) -> Iterator[Event]:
     """Times are whole microseconds, so that neighbouring slices never overlap by a rounding error."""
     for process, name in enumerate(("workers", "requests", "power"), 1):
-        yield {"ph": "M", "name": "process_name", "pid": process, "args": {"name": name}}
+        yield process_name(process, name)
     for thread, server in enumerate(cluster.servers, 10):
-        yield {"ph": "M", "name": "thread_name", "pid": 1, "tid": thread, "args": {"name": server.name}}
+        yield thread_name(1, thread, server.name)
         end_us = 0
         for start_s, seconds, watts, steps, prompt_tokens, sequences, clock_share in bursts_of(server).tolist():
             start_us, end_us = max(_us(start_s), end_us), _us(start_s + seconds)
