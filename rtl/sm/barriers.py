@@ -13,7 +13,8 @@ from .layouts import ADDRESS_BITS
 
 EVENT = struct(barrier=8, arrivals=8, bytes=signed(ADDRESS_BITS + 1))
 """An arrival says how many its phase needs, and adds bytes. A copy has `arrivals` 0, and takes its bytes away."""
-_STATE = struct(arrived=8, all_arrived=1, bytes=signed(ADDRESS_BITS + 9))
+STATE = struct(arrived=8, all_arrived=1, bytes=signed(ADDRESS_BITS + 9))
+"""A phase so far. Its `bytes` are those that arrivals expect, less those that copies have counted."""
 
 
 class Barriers(Part):
@@ -31,15 +32,15 @@ class Barriers(Part):
         chosen = stream.Signature(EVENT).create(path=("event",))
         merge(m, self.i, chosen)
         event = chosen.payload
-        m.submodules.states = states = Memory(shape=_STATE.size, depth=self.count, init=[])
-        read, write = states.read_port(domain="comb"), states.write_port()
+        m.submodules.states = self.states = Memory(shape=STATE.size, depth=self.count, init=[])
+        read, write = self.states.read_port(domain="comb"), self.states.write_port()
         # A memory has no reset, so one bit for each barrier says whether its entry means anything.
-        begun = new_signal(self.count, "begun")
+        self.begun = begun = new_signal(self.count, "begun")
         selected = named(m, 1 << event.barrier[: len(read.addr)], "selected", self.count)
-        old = named(m, Mux((begun & selected).any(), read.data, 0), "old", _STATE)
+        old = named(m, Mux((begun & selected).any(), read.data, 0), "old", STATE)
 
         arrives = named(m, event.arrivals != 0, "arrives")
-        new = new_signal(_STATE, "new")
+        new = new_signal(STATE, "new")
         m.d.comb += [
             new.arrived.eq(old.arrived + arrives),
             new.all_arrived.eq(old.all_arrived | (arrives & (old.arrived + 1 == event.arrivals))),

@@ -8,9 +8,11 @@ import numpy as np
 from ....common.blocks_file import BlockTiming
 from ....common.presets import Design
 from ...env.bench import Bench, Stimulus, Trace
+from .proofs import PROOFS
 
 
 class SmTiming(Bench):
+    proofs = PROOFS
     unfollowed_settings = ("tma.request_bytes",)
     peer_settings = ("sm.l2_cycles", "sm.hbm_cycles", "sm.l2_mib")
 
