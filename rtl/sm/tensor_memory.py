@@ -21,10 +21,17 @@ PLACE = struct(band=4, column_word=9)
 SIDE_WRITE = struct(place=PLACE, array=4, half=1, data=LINE)
 """Four columns of one group."""
 CHUNK_COLUMNS = TMEM_WORD_COLUMNS // 2
+WORD_COLUMNS_LOG2 = TMEM_WORD_COLUMNS.bit_length() - 1
 
 
 def bands_of(parameters: SmParameters) -> int:
     return parameters.lanes // (GROUP_ROWS * parameters.arrays)
+
+
+def bands_for(parameters: SmParameters, rows: Value) -> Value:
+    """The bands that these many rows reach into."""
+    band_rows = GROUP_ROWS * parameters.arrays
+    return (rows + band_rows - 1).shift_right(band_rows.bit_length() - 1)
 
 
 def columns_per_enable(parameters: SmParameters) -> int:

@@ -48,6 +48,14 @@ def join(m: Module, sender: Stream, receiver: Stream) -> None:
     m.d.comb += [receiver.valid.eq(sender.valid), receiver.payload.eq(sender.payload), sender.ready.eq(receiver.ready)]
 
 
+def wire(m: Module, sender: Part, receiver: Part, *ports: str) -> None:
+    """Drive each of the receiver's ports, or arrays of ports, from the sender's of the same name."""
+    for port in ports:
+        driver, driven = getattr(sender, port), getattr(receiver, port)
+        pairs = zip(driver, driven, strict=True) if isinstance(driver, list) else [(driver, driven)]
+        m.d.comb += [end.eq(start) for start, end in pairs]
+
+
 def merge(m: Module, senders: Sequence[Stream], receiver: Stream) -> None:
     """The first sender with a beat has the turn, even if another was already waiting."""
     others: Value = Const(0)

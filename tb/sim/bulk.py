@@ -2,13 +2,14 @@
 
 import math
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from ...common.errors import CheckFailed
+from ...rtl.toolkit.ports import StreamPort
 from .builds import build_verilator, random_start
 from .cocotb_run import run_cocotb
 from .heartbeat import run_watched
@@ -19,6 +20,7 @@ from .verilog import Verilog
 
 # Unoptimised C++ compiles in half the time and runs 13 times slower, so optimising pays from about here on.
 _LONG_RUN_CYCLES = 30_000
+_BULK_MAIN = Path(__file__).with_name("bulk_driver.cpp")
 
 
 @dataclass(frozen=True)
@@ -62,40 +64,52 @@ def run_bulk(
     """
     with tempfile.TemporaryDirectory(prefix="bit2rack-") as temporary:
         folder = Path(temporary)
-        counts = dict(expected)
-        for name, port in design.streams.items():
-            if port.is_input:
-                counts[name] = 0
-                with (folder / f"{name}.beats").open("wb") as file:
-                    for chunk in inputs.get(name, ()):
-                        count = len(next(iter(chunk.values())))
-                        file.write(pack(port, chunk, count).data)
-                        counts[name] += count
+        ports = list(design.streams.values())
+        counts = {**expected, **write_beats(folder, ports, inputs)}
         if simulator == "verilator" and not through_cocotb:
-            fault = _run_compiled(design, traffic, folder, "-O1" if about_cycles >= _LONG_RUN_CYCLES else "-O0")
+            driver = build_driver(design, "-O1" if about_cycles >= _LONG_RUN_CYCLES else "-O0")
+            fault = run_driver(driver, design, traffic, folder)
         else:
-            request, module = (list(design.streams.values()), traffic), f"{__package__}.bulk_cocotb"
-            fault = run_cocotb(simulator, design, module, request, folder, seed=traffic.seed).fault_of("stream_files")
+            module = f"{__package__}.bulk_cocotb"
+            outcome = run_cocotb(simulator, design, module, (ports, traffic), folder, seed=traffic.seed)
+            fault = outcome.fault_of("stream_files")
         if fault:
             raise CheckFailed(f"simulating {design.top} on {simulator} failed: {fault}")
 
-        handshakes = {name: np.fromfile(folder / f"{name}.cycles", "<i8") for name in design.streams}
-        for name, count in counts.items():
-            if len(handshakes[name]) != count:
-                prefix = design.streams[name].prefix
-                raise CheckFailed(f"{design.top} moved {len(handshakes[name])} beats on {prefix}, not {count}")
-        outputs = {}
-        for name, port in design.streams.items():
-            if not port.is_input:
-                records = np.fromfile(folder / f"{name}.beats", np.uint8).reshape(-1, port.record_bytes)
-                require_zero_padding(port, records)
-                outputs[name] = unpack(port, records)
-    return BulkResult(outputs, handshakes)
+        result = read_beats(folder, ports)
+    for name, count in counts.items():
+        if (moved := len(result.handshakes[name])) != count:
+            raise CheckFailed(f"{design.top} moved {moved} beats on {design.streams[name].prefix}, not {count}")
+    return result
 
 
-def _run_compiled(design: Verilog, traffic: Traffic, folder: Path, optimise: str) -> str | None:
+def write_beats(folder: Path, ports: Sequence[StreamPort], inputs: Mapping[str, Iterable[Beats]]) -> dict[str, int]:
+    """Write the file of each input stream, and return how many beats it holds."""
+    counts = {}
+    for port in ports:
+        if port.is_input:
+            counts[port.name] = 0
+            with (folder / f"{port.name}.beats").open("wb") as file:
+                for chunk in inputs.get(port.name, ()):
+                    count = len(next(iter(chunk.values())))
+                    file.write(pack(port, chunk, count).data)
+                    counts[port.name] += count
+    return counts
+
+
+def read_beats(folder: Path, ports: Sequence[StreamPort]) -> BulkResult:
+    outputs = {}
+    for port in ports:
+        if not port.is_input:
+            records = np.fromfile(folder / f"{port.name}.beats", np.uint8).reshape(-1, port.record_bytes)
+            require_zero_padding(port, records)
+            outputs[port.name] = unpack(port, records)
+    return BulkResult(outputs, {port.name: np.fromfile(folder / f"{port.name}.cycles", "<i8") for port in ports})
+
+
+def run_driver(driver: Path, design: Verilog, traffic: Traffic, folder: Path, *arguments: int) -> str | None:
     """Return why the run failed, if it did."""
-    command = [build_driver(design, optimise), traffic.idle, traffic.stall, traffic.seed, traffic.quiet_cycles]
+    command = [driver, traffic.idle, traffic.stall, traffic.seed, traffic.quiet_cycles, *arguments]
     crash = run_watched([*command, *random_start(traffic.seed)], folder, find_tool("verilator").environment())
     log = read_log(folder, design, crash)
     if logged := first_error(log):
@@ -103,13 +117,14 @@ def _run_compiled(design: Verilog, traffic: Traffic, folder: Path, optimise: str
     return crash and "; ".join([crash, *log.splitlines()[-1:]])
 
 
-def build_driver(design: Verilog, optimise: str) -> Path:
+def build_driver(design: Verilog, optimise: str, main: Path = _BULK_MAIN) -> Path:
     rows = []
     for port in design.streams.values():
         signals = ", ".join(f"{{&top.{signal.name}, {signal.port_bits}}}" for signal in port.signals)
         rows.append(f'{{"{port.name}", {int(port.is_input)}, &top.{port.valid}, &top.{port.ready}, {{{signals}}}}}')
     files = {
-        "main.cpp": Path(__file__).with_name("bulk_driver.cpp").read_text(),
+        "main.cpp": main.read_text(),
+        "stream_driver.h": Path(__file__).with_name("stream_driver.h").read_text(),
         "streams.h": f"static std::vector<Stream> streams_of(Vtop& top) {{ return {{{', '.join(rows)}}}; }}\n",
     }
     # Wide operations stay calls, which halves the C++.

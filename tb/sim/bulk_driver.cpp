@@ -1,125 +1,16 @@
-// Streams files of beats through a Verilated design. `streams.h`, written for each design, names its ports.
+// Runs every stream of a design from its files, until QUIET_CYCLES pass without a handshake.
 //
 //   sim IDLE STALL SEED QUIET_CYCLES
-//
-// Input stream NAME is read from NAME.beats, and output stream NAME is written to it. NAME.cycles gets the
-// cycle of each handshake. The run ends after QUIET_CYCLES without one; the caller checks the counts.
-// The file `heartbeat` always holds the current cycle, by which the caller sees that the run advances.
-#include <sys/mman.h>
-
-#include <cstdint>
-#include <cstdio>
-#include <cstdlib>
-#include <cstring>
-#include <random>
-#include <string>
-#include <vector>
-
-#include "Vtop.h"
-#include "verilated.h"
-
-struct Signal {
-    void* storage;  // Verilator keeps a port as little-endian words, so its bytes are those of the file
-    int bits;
-    size_t bytes() const { return (bits + 7) / 8; }
-};
-
-struct Stream {
-    std::string name;
-    bool is_input;
-    CData* valid;
-    CData* ready;
-    std::vector<Signal> signals;
-    FILE* beats = nullptr;
-    FILE* cycles = nullptr;
-    bool taken = false;
-};
-
-#include "streams.h"
-
-static void require(bool holds, const std::string& what) {
-    if (holds) return;
-    std::perror(what.c_str());
-    std::exit(1);
-}
-
-static FILE* open_file(const std::string& name, const char* mode) {
-    FILE* file = std::fopen(name.c_str(), mode);
-    require(file, name);
-    return file;
-}
-
-static volatile uint64_t& map_heartbeat() {
-    void* shared = mmap(nullptr, sizeof(uint64_t), PROT_WRITE, MAP_SHARED, fileno(open_file("heartbeat", "r+b")), 0);
-    require(shared != MAP_FAILED, "heartbeat");
-    return *static_cast<uint64_t*>(shared);
-}
-
-static bool load_beat(Stream& stream) {
-    for (Signal& signal : stream.signals)
-        if (std::fread(signal.storage, signal.bytes(), 1, stream.beats) != 1) return false;
-    return true;
-}
-
-static void drive_junk(Stream& stream, std::mt19937_64& random) {
-    for (Signal& signal : stream.signals) {
-        auto* bytes = static_cast<uint8_t*>(signal.storage);
-        for (size_t n = 0; n < signal.bytes(); n++) bytes[n] = random();
-        if (signal.bits % 8) bytes[signal.bytes() - 1] &= (1 << signal.bits % 8) - 1;
-    }
-}
+#include "stream_driver.h"
 
 int main(int argc, char** argv) {
     if (argc < 5) return 2;
-    std::bernoulli_distribution idle(std::atof(argv[1])), stall(std::atof(argv[2]));
-    std::mt19937_64 random(std::strtoull(argv[3], nullptr, 10));
-    const uint64_t quiet_cycles = std::strtoull(argv[4], nullptr, 10);
-
-    VerilatedContext context;
-    context.commandArgs(argc, argv);
-    Vtop top(&context);
-    std::vector<Stream> streams = streams_of(top);
-    for (Stream& stream : streams) {
-        stream.beats = open_file(stream.name + ".beats", stream.is_input ? "rb" : "wb");
-        stream.cycles = open_file(stream.name + ".cycles", "wb");
-        *(stream.is_input ? stream.valid : stream.ready) = 0;
+    Driver driver(argc, argv);
+    driver.start([](const Stream&) { return true; });
+    while (!driver.is_quiet()) {
+        driver.settle();
+        driver.tick();
     }
-
-    auto set_clock = [&](int level) {
-        top.clk = level;
-        top.eval();
-    };
-    volatile uint64_t& heartbeat = map_heartbeat();
-    heartbeat = 0;
-    top.rst = 1;
-    set_clock(0);
-    set_clock(1);
-    top.rst = 0;
-
-    for (uint64_t cycle = 0, last_handshake = 0; cycle - last_handshake <= quiet_cycles; cycle++) {
-        heartbeat = cycle;
-        for (Stream& stream : streams) {
-            if (!stream.is_input) {
-                *stream.ready = !stall(random);
-            } else if (stream.taken || !*stream.valid) {
-                *stream.valid = !idle(random) && load_beat(stream);
-                if (!*stream.valid) drive_junk(stream, random);
-            }
-        }
-        set_clock(0);
-        for (Stream& stream : streams) {
-            stream.taken = *stream.valid && *stream.ready;
-            if (!stream.taken) continue;
-            last_handshake = cycle;
-            std::fwrite(&cycle, sizeof cycle, 1, stream.cycles);
-            if (stream.is_input) continue;
-            for (Signal& signal : stream.signals) std::fwrite(signal.storage, signal.bytes(), 1, stream.beats);
-        }
-        set_clock(1);
-    }
-
-    top.final();
-    for (Stream& stream : streams)
-        for (FILE* file : {stream.beats, stream.cycles}) require(!std::ferror(file) && !std::fclose(file), stream.name);
+    driver.finish();
     return 0;
 }

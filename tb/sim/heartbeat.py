@@ -17,7 +17,7 @@ LOG_FILE = "sim.log"
 TIMEOUT_S = 20.0
 """The default time that one cycle may take."""
 
-_FILE = "heartbeat"  # `bulk_driver.cpp` writes it too
+_FILE = "heartbeat"  # `stream_driver.h` writes it too
 _BYTES = 8
 _PREPARING = -1
 _PREPARING_LIMIT_S = 3600

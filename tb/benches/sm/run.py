@@ -1,0 +1,127 @@
+"""Running a program on the SM's RTL. The bench only feeds the commands and plays memory."""
+
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ....common.errors import CheckFailed, require_choice
+from ....common.parameters.sm import SmParameters
+from ....common.sm_interface import GROUP_ROWS, QUEUES, TMEM_WORD_COLUMNS, Activity, SmError
+from ....golden.sm.program import Program
+from ....rtl.sm.core import Sm
+from ....rtl.toolkit.ports import StreamPort
+from ...sim.builds import SIMULATORS
+from ...sim.bulk import Traffic, build_driver, read_beats, run_driver, write_beats
+from ...sim.cocotb_run import run_cocotb
+from ...sim.payload import Beat, Beats
+from ...sim.verilog import Verilog, to_verilog
+from .beats import program_beats
+
+MEMORY_FILE = "memory"
+"""Where a driver finds global memory, and leaves it."""
+_NO_STALLS = Traffic()
+_HELD_INSTRUCTIONS = 32
+"""More matrix instructions than an SM can hold, and so work on with no handshake."""
+
+
+class Status(NamedTuple):
+    error: SmError
+    sm: int
+    queue: str
+    index: int  # pyright: ignore[reportIncompatibleMethodOverride]
+
+
+@dataclass(frozen=True)
+class SmRun:
+    memory: np.ndarray
+    """Global memory at the end."""
+    status: Status
+    cycles: int
+    handshakes: dict[str, np.ndarray]
+    """For each queue's stream, the cycle in which each command entered it."""
+    activity: Beats
+    """The `cycle` [n] of each change, and from then on each engine's `state` and `barrier` [n, SMs, queues]."""
+
+
+def verilog_of(parameters: SmParameters) -> Verilog:
+    return to_verilog(Sm(parameters), "sm")
+
+
+def build_for(parameters: SmParameters) -> Path:
+    """The compiled simulator, which is kept between runs."""
+    return build_driver(verilog_of(parameters), "-O1", Path(__file__).with_name("driver.cpp"))
+
+
+def run_on_rtl(
+    program: Program,
+    *,
+    simulator: str = "verilator",
+    cold: bool = False,
+    traffic: Traffic = _NO_STALLS,
+    check: bool = True,
+) -> SmRun:
+    """Memory answers in `l2_cycles`, or if it is `cold`, in `hbm_cycles` the first time that a line is read.
+
+    An error in the status raises `CheckFailed`, unless `check` is false. So does a program that never ends.
+    """
+    require_choice("the simulator", simulator, SIMULATORS)
+    p = program.parameters
+    design = verilog_of(p)
+    ports = [port for port in design.streams.values() if not port.is_axi_channel]
+    traffic = replace(traffic, quiet_cycles=max(traffic.quiet_cycles, _longest_silence_cycles(p)))
+    memory_cycles = (p.l2_cycles, p.hbm_cycles if cold else p.l2_cycles)
+    with tempfile.TemporaryDirectory(prefix="bit2rack-") as temporary:
+        folder = Path(temporary)
+        program.memory.tofile(folder / MEMORY_FILE)
+        streams = program_beats(p, program.queues)
+        write_beats(folder, ports, {name: [_stacked(design.streams[name], beats)] for name, beats in streams.items()})
+        if simulator == "verilator":
+            fault = run_driver(build_for(p), design, traffic, folder, *memory_cycles)
+        else:
+            request = (list(design.streams.values()), traffic, p.sms, memory_cycles)
+            outcome = run_cocotb(simulator, design, f"{__package__}.driver_cocotb", request, folder, seed=traffic.seed)
+            fault = outcome.fault_of("run_program")
+        if fault:
+            raise CheckFailed(f"simulating the SM on {simulator} failed: {fault}")
+        result, memory = read_beats(folder, ports), np.fromfile(folder / MEMORY_FILE, np.uint8)
+
+    activity = result.outputs["activity"]
+    if not len(result.handshakes["status"]):
+        raise CheckFailed(f"the program never ended: {_last_states(program, activity)}")
+    fields = {name: int(values[0]) for name, values in result.outputs["status"].items()}
+    status = Status(SmError(fields["error"]), fields["sm"], QUEUES[fields["queue"]], fields["index"])
+    if check and status.error:
+        place = f"command {status.index} of the {status.queue} queue"
+        place = f"barrier {status.index}" if status.error == SmError.BARRIER_OVERRUN else place
+        raise CheckFailed(f"the SM reported {status.error.name} at {place} of SM {status.sm}")
+    return SmRun(memory, status, fields["cycles"], {name: result.handshakes[name] for name in streams}, activity)
+
+
+def _stacked(port: StreamPort, beats: list[Beat]) -> Beats:
+    fields = {}
+    for field in port.fields:
+        fields[field.name] = values = np.empty((len(beats), *field.shape), np.uint64)
+        for number, beat in enumerate(beats):
+            values[number] = beat[field.name]
+    return fields
+
+
+def _longest_silence_cycles(p: SmParameters) -> int:
+    """A working SM can go this long with no handshake: its queued instructions, its largest move, every latency."""
+    instruction = p.lanes * p.max_n // p.dot_products_per_cycle
+    move = 4 * p.lanes * p.tmem_columns // (GROUP_ROWS * TMEM_WORD_COLUMNS)
+    latencies = sum(value for name, value in vars(p).items() if name.endswith("_cycles"))
+    return _HELD_INSTRUCTIONS * instruction + move + p.smem_bytes + 4 * latencies
+
+
+def _last_states(program: Program, activity: Beats) -> str:
+    waits = []
+    for sm, number in np.argwhere(activity["state"][-1]) if len(activity["cycle"]) else ():
+        state, barrier = Activity(activity["state"][-1, sm, number]), int(activity["barrier"][-1, sm, number])
+        name = dict(enumerate(program.barrier_names)).get(barrier, barrier)
+        what = f"barrier {name}" if state == Activity.BARRIER else state.name.lower()
+        waits.append(f"the {QUEUES[number]} queue of SM {sm} waits for {what}")
+    return ", and ".join(waits) or "no engine is at work"
