@@ -15,6 +15,7 @@ from .tb.formal.api import prove as prove
 from .tb.ip.api import generate as generate
 from .tb.mutation.api import mutate as mutate
 from .tb.numerics.attention import attention as attention
+from .tb.numerics.cycles import cycles as cycles
 from .tb.numerics.exp import exp as exp
 from .tb.numerics.gemm import gemm as gemm
 from .tb.numerics.replay import replay as replay

@@ -8,6 +8,8 @@ from ...golden.quantise.tensors import Quantised
 from .gemm_formats import Scheme, format_that_takes
 from .gemm_operands import Matrix
 
+_SIZES = ("rows", "cols")
+
 
 def operand_notes(side: str, matrix: Matrix, used: Quantised, scheme: Scheme, format: str) -> Iterator[str]:
     yield from matrix.notes
@@ -28,18 +30,22 @@ def operand_notes(side: str, matrix: Matrix, used: Quantised, scheme: Scheme, fo
     )
 
 
-def core_notes(design: Design, core: TensorCoreParameters, on: str, *, full_size: bool) -> Iterator[str]:
-    given = design.overrides_of("tensor_core")
-    sizes = ["rows", "cols"]
-    read = {"profile", "family", "sparse", core.k_name, *sizes}
+def core_keys_read(core: TensorCoreParameters) -> set[str]:
+    """The parameters that decide this dense build."""
+    read = {"profile", "family", "sparse", core.k_name, *_SIZES}
     if core.family in FUSING_FAMILIES:
         read.add("fused")
     if core.family == "fp4":
         read.add("fp4_scale")
     if core.datapath.arithmetic.looks_up_b:
         read.add("lut_decoder")
+    return read
+
+
+def core_notes(design: Design, core: TensorCoreParameters, on: str, *, full_size: bool) -> Iterator[str]:
+    given, read = design.overrides_of("tensor_core"), core_keys_read(core)
     if unread := [f"tensor_core.{key}" for key in given if key not in read]:
         yield f"These settings have no effect on the {core.family} core: {', '.join(unread)}."
-    sizing = [f"tensor_core.{key}" for key in sizes if key in given] + ["--full-size"] * full_size
+    sizing = [f"tensor_core.{key}" for key in _SIZES if key in given] + ["--full-size"] * full_size
     if on == "golden" and sizing:
         yield f"The golden model has no array, so these have no effect: {', '.join(sizing)}."

@@ -1,0 +1,161 @@
+"""Programs that time the SM as microbenchmarks time a GPU: by the period of a loop in its steady state."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from math import lcm
+
+import numpy as np
+
+from ....common.errors import CheckFailed, InputError
+from ....common.parameters.sm import SmParameters
+from ....common.profiles import Mode
+from ....common.sm_interface import CHUNK_BYTES, GROUP_ROWS, LINE_BYTES, TMEM_WORD_COLUMNS
+from ....golden.sm.commands import Command, Load, Mma, Move, Scales, Tile
+from ....golden.sm.gemm import GemmPlan, main_loop
+from ....golden.sm.program import Program, round_up
+from ....golden.sm.rules import COLUMN_BYTES
+from .run import run_on_rtl
+
+MOST_ACCUMULATORS = 4
+"""A burst takes turns among this many if they fit, so that no instruction waits for the one before."""
+_BURST_WINDOW = 24
+_CHAIN_WINDOW = 2
+_SETTLED_SHARE = 0.002
+_MOST_DOUBLINGS = 4
+
+Loop = Callable[[int], tuple[Program, Sequence[int]]]
+"""Gives a program of that many turns, and the place of each turn's first command in the matrix queue."""
+
+
+def period_cycles(loop: Loop, *, warm_up: int, window: int, drain: int, cold: bool = False) -> float:
+    """The mean cycles of a turn, once two windows in a row agree. Until they do, the run is made twice as long."""
+    for _ in range(_MOST_DOUBLINGS + 1):
+        program, starts = loop(warm_up + 2 * window + 1 + drain)
+        cycles = run_on_rtl(program, cold=cold).handshakes["matrix"][list(starts)]
+        first, second = np.diff(cycles[warm_up::window][:3]) / window
+        if abs(first - second) <= _SETTLED_SHARE * second:
+            return float(second)
+        warm_up, window = 2 * warm_up, 2 * window
+    raise CheckFailed(f"the loop does not settle: a turn takes {first:.1f} cycles, and later {second:.1f}")
+
+
+def k_tile_cycles(plan: GemmPlan, *, cold: bool = False) -> float:
+    """The period of the GEMM kernel's main loop."""
+
+    def loop(k_tiles: int) -> tuple[Program, Sequence[int]]:
+        built = main_loop(plan, k_tiles)
+        return built.program, built.k_tile_starts
+
+    # The stages repeat, and so do the K tiles that are the first to read a line.
+    window = lcm(plan.stages, 4, LINE_BYTES // plan.pitch)
+    return period_cycles(loop, warm_up=2 * plan.stages, window=window, drain=plan.stages, cold=cold)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MmaProbe:
+    """A matrix instruction on operands that are loaded once beforehand, scales included."""
+
+    parameters: SmParameters
+    mode: Mode
+    m: int
+    """In a pair, the total over both SMs. More rows than an SM has lanes make several instructions on one B."""
+    n: int
+    a_in_tmem: bool = False
+
+    def __post_init__(self) -> None:
+        self._plan.require_runnable()
+        if not self._accumulators:
+            raise InputError(f"A and D do not fit this SM's {self.parameters.tmem_columns} columns of tensor memory")
+
+    def latency_cycles(self) -> float:
+        """From issuing the instruction to the end of the wait for its commit."""
+        return period_cycles(self.chain, warm_up=2, window=_CHAIN_WINDOW, drain=0)
+
+    def interval_cycles(self) -> float:
+        """The period of a long burst."""
+        return period_cycles(self.burst, warm_up=_BURST_WINDOW, window=_BURST_WINDOW, drain=0)
+
+    def chain(self, turns: int) -> tuple[Program, list[int]]:
+        program, by_accumulator = self._prepared()
+        done = program.barrier("done")
+        commands = ([*by_accumulator(0, False), done.commit(), done.wait(turn)] for turn in range(turns))
+        return program, [_add_matrix_commands(program, each) for each in commands]
+
+    def burst(self, turns: int) -> tuple[Program, list[int]]:
+        program, by_accumulator = self._prepared()
+        count = self._accumulators
+        commands = (by_accumulator(turn % count, turn >= count) for turn in range(turns))
+        return program, [_add_matrix_commands(program, each) for each in commands]
+
+    @property
+    def _plan(self) -> GemmPlan:
+        sm = self.parameters
+        return GemmPlan(
+            parameters=sm, mode=self.mode, tile_m=self.m, tile_n=self.n, tile_k=sm.datapath.k, stages=1, stores_d=False
+        )
+
+    @property
+    def _a_columns(self) -> int:
+        return self.parameters.k_bytes // COLUMN_BYTES if self.a_in_tmem else 0
+
+    @property
+    def _accumulators(self) -> int:
+        free = self.parameters.tmem_columns // self._plan.bands - round_up(self._a_columns, TMEM_WORD_COLUMNS)
+        return min(MOST_ACCUMULATORS, free // self.n)
+
+    def _prepared(self) -> tuple[Program, Callable[[int, bool], list[Mma]]]:
+        """A program that loads the operands, and the instructions on one of its accumulators, accumulating or not."""
+        sm, plan, program = self.parameters, self._plan, Program(self.parameters)
+        loaded, moved = program.barrier("loaded"), program.barrier("moved")
+        loads: list[Load] = []
+        sizes_bytes: list[int] = []
+
+        def zeros(rows: int, row_bytes: int, pitch: int) -> Tile:
+            tile, shape = program.tile(rows, row_bytes, pitch), (rows * row_bytes // LINE_BYTES, LINE_BYTES)
+            tensor = program.tensor(np.zeros(shape, np.uint8), shape)
+            loads.append(Load(tensor.box_at(0, 0), tile.address, loaded.index))
+            sizes_bytes.append(tensor.box_bytes)
+            return tile
+
+        a_tiles = [zeros(plan.instruction_m, sm.k_bytes, plan.pitch) for _ in range(plan.bands)]
+        b = zeros(plan.b_rows, sm.k_bytes, plan.pitch)
+        scales = []
+        if self.mode.scale:
+            of_a, of_b = (zeros(rows, CHUNK_BYTES, CHUNK_BYTES).address for rows in (plan.a_rows, self.n))
+            scales.append(Scales(m=plan.a_rows, n=self.n, a=of_a, b=of_b))
+        moves = [
+            Move(to_tmem=True, column=program.columns(columns), tile=tile, rows=plan.instruction_m, columns=columns)
+            for tile in a_tiles
+            if (columns := self._a_columns)
+        ]
+        for each in range(sm.sms):
+            program.add("load", loaded.arrive(sum(sizes_bytes)), *loads, sm=each)
+            program.add("vector", loaded.wait(0), *moves, moved.arrive(), sm=each)
+        _add_matrix_commands(program, [moved.wait(0), *scales])
+        accumulators = [program.columns(plan.bands * self.n) for _ in range(self._accumulators)]
+
+        def by_accumulator(index: int, accumulate: bool) -> list[Mma]:
+            return [
+                Mma(
+                    m=plan.instruction_m,
+                    n=self.n,
+                    a=a,
+                    b=None if band and sm.reuses_b else b,
+                    d=accumulators[index] + band * self.n,
+                    mode=self.mode,
+                    accumulate=accumulate,
+                    pair=sm.pair,
+                    scale_block=band if scales else 0,
+                )
+                for band, a in enumerate([move.column for move in moves] or a_tiles)
+            ]
+
+        return program, by_accumulator
+
+
+def _add_matrix_commands(program: Program, commands: Sequence[Command]) -> int:
+    """To every SM. Returns the place of the first."""
+    place = len(program.queues[0]["matrix"])
+    for sm in range(program.parameters.sms):
+        program.add("matrix", *commands, sm=sm)
+    return place

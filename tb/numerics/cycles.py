@@ -1,0 +1,139 @@
+"""`cycles`: each row of a table of microbenchmarks, run on the SM's timing build."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from time import monotonic
+from typing import cast
+
+import numpy as np
+
+from ...common.arguments import public_command
+from ...common.errors import CheckFailed, InputError, require_choice
+from ...common.files import PathLike, require_writable
+from ...common.jobs import Progress, run_jobs, silent
+from ...common.presets import Design, Overrides, Setting
+from ...common.table import Table, read_table_of, score, write_predictions
+from ...common.table_errors import Errors
+from ..benches.sm.run import build_for
+from .cycle_tables import KINDS, PRESET_OF_GPU, CycleTable, Measurement, SmRow
+from .sm_settings import require_sm_settings, unread_notes
+
+_PROGRESS_EVERY_S = 5
+
+
+@dataclass(frozen=True)
+class CyclesResult:
+    kind: str
+    on: str
+    rows: int
+    answered: int
+    errors: dict[str, Errors]
+    """The errors of each measured column that the table has."""
+    unanswered: dict[int, str]
+    """Why each of these lines has no answer."""
+    predicted: dict[str, list[float | None]]
+    """The answers, for each measured column and in the order of the rows."""
+    output: Path | None
+    notes: list[str]
+    unused: list[str]
+    """The settings that can change no answer."""
+
+
+@public_command
+def cycles(
+    table: PathLike,
+    *,
+    on: str = "verilator",
+    overrides: Overrides = (),
+    output: PathLike | None = None,
+    progress: Progress = silent,
+) -> CyclesResult:
+    """Copy `table` to `output` with a `predicted_` column for each measured one. Measured values are only scored.
+
+    A row is one matrix instruction, or a K tile of the GEMM kernel. Its `gpu` picks the preset.
+    """
+    require_writable(output)
+    if on == "model":
+        raise InputError("there is no closed-form model of the SM's cycles; --on verilator measures them on the RTL")
+    require_choice("--on", on, ("verilator",))
+    read = read_table_of(table, KINDS)
+    rows = cast("list[SmRow]", read.rows)
+    settings = _settings(read, overrides)
+
+    measurements: dict[int, Measurement] = {}
+    reasons: dict[int, str] = {}
+    for index, row in enumerate(rows):
+        try:
+            measurements[index] = row.measurement(settings)
+        except InputError as refusal:
+            reasons[index] = str(refusal)
+    if not measurements:
+        raise InputError(f"{table}, line {read.file.rows[0][0]}: {reasons[0]}")
+    predicted = np.full(read.measured.shape, np.nan)
+    for index, answer in zip(measurements, _measure_all(list(measurements.values()), progress), strict=True):
+        if isinstance(answer, str):
+            reasons[index] = answer
+        else:
+            predicted[index] = answer
+
+    if output is not None:
+        write_predictions(output, read, predicted)
+    unused = [name for name in settings if all(name in each.unread for each in measurements.values())]
+    columns = [[None if np.isnan(x) else x for x in column] for column in predicted.T.tolist()]
+    return CyclesResult(
+        kind=read.kind.name,
+        on=on,
+        rows=len(rows),
+        answered=len(rows) - len(reasons),
+        errors=score(read.kind.measured, predicted, read.measured),
+        unanswered={read.file.rows[index][0]: reasons[index] for index in sorted(reasons)},
+        predicted=dict(zip(read.kind.measured, columns, strict=True)),
+        output=None if output is None else Path(output),
+        notes=[*unread_notes(settings, unused, "on this table"), *_notes(read, [rows[n] for n in measurements])],
+        unused=unused,
+    )
+
+
+def _settings(table: Table[CycleTable], overrides: Overrides) -> Mapping[str, Setting]:
+    """A setting that is wrong for the first known GPU is bad input, and not the fault of a row."""
+    presets = (PRESET_OF_GPU[row.gpu] for row in table.rows if row.gpu in PRESET_OF_GPU)
+    design = Design.of(next(presets, "rubin"), overrides)
+    require_sm_settings(design)
+    for name, column in table.kind.decides.items():
+        if name in design.overrides:
+            raise InputError(f"the table's {column} column decides {name}; leave the setting out")
+    return design.overrides
+
+
+def _measure_all(measurements: list[Measurement], progress: Progress) -> list[list[float] | str]:
+    builds = list(dict.fromkeys(each.parameters for each in measurements))
+    progress(f"building {len(builds)} SM{'s' * (len(builds) > 1)} for Verilator, unless the cache has them")
+    run_jobs(build_for, builds)
+    done, reported_at_s = 0, monotonic()
+
+    def count(_: object) -> None:
+        nonlocal done, reported_at_s
+        done += 1
+        if done == len(measurements) or monotonic() - reported_at_s > _PROGRESS_EVERY_S:
+            progress(f"{done:,} of {len(measurements):,} rows")
+            reported_at_s = monotonic()
+
+    return run_jobs(_measure, measurements, count)
+
+
+def _measure(measurement: Measurement) -> list[float] | str:
+    """The row's answers, or why it has none."""
+    try:
+        return [probe() for probe in measurement.probes]
+    except CheckFailed as failure:
+        return str(failure)
+
+
+def _notes(table: Table[CycleTable], runnable: list[SmRow]) -> Iterator[str]:
+    kind = table.kind
+    known = {*kind.row.model_fields, *kind.measured, *(f"predicted_{name}" for name in kind.measured)}
+    if others := [name for name in table.file.columns if name and name not in known]:
+        yield f"These columns are not read: {', '.join(others)}."
+    if unchecked := sorted({row.gpu for row in runnable if row.preset != "blackwell"}):
+        yield f"The SM's latencies are set from a B200's, so its cycles for {', '.join(unchecked)} are unchecked."

@@ -1,0 +1,65 @@
+"""From a user's `--set` to the SM that runs a format, and the settings that cannot change what it does."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import fields, replace
+
+from ...common.errors import InputError
+from ...common.parameters.sm import SmParameters
+from ...common.parameters.tma import TmaParameters
+from ...common.presets import Design
+from ...common.profiles import Mode
+from .gemm_notes import core_keys_read
+from .products import core_for
+
+BLOCKS = ("sm", "tensor_core", "tma")
+"""The blocks that an SM is made of."""
+MEMORY_SETTINGS = frozenset(
+    {f"tma.{each.name}" for each in fields(TmaParameters)}
+    | {f"sm.{key}" for key in ("copies_in_flight", "copy_issue_cycles", "copy_cycles", "l2_cycles", "hbm_cycles")}
+    | {"sm.l2_mib"}
+)
+"""Those that only time copies."""
+TIMING_SETTINGS = MEMORY_SETTINGS | {
+    *(f"sm.{each.name}" for each in fields(SmParameters) if each.name.endswith("_cycles")),
+    *("sm.exact", "sm.arrays", "tensor_core.rows", "tensor_core.cols"),
+}
+"""Those that the golden model does not read."""
+
+
+def require_sm_settings(design: Design) -> None:
+    for name in design.overrides:
+        if name.partition(".")[0] not in BLOCKS:
+            raise InputError(f"the SM is made of {', '.join(BLOCKS)}, so {name} would change nothing")
+    if design.parameters("tensor_core").sparse:
+        raise InputError("the SM multiplies dense matrices; leave out tensor_core.sparse=true")
+
+
+def sm_for(design: Design, mode: Mode, *, full_size: bool, **defaults: bool) -> SmParameters:
+    """The build of the design's SM that computes `mode`. A narrow one has one small array unless the user says more."""
+    core = core_for(design, mode, full_size=full_size)
+    sm = replace(design.parameters("sm", **defaults, **{} if full_size else {"arrays": 1}), tensor_core=core)
+    sm.require_buildable()
+    return sm
+
+
+def starts_in_hbm(sm: SmParameters, operand_bytes: int) -> bool:
+    return operand_bytes >= sm.l2_mib * 2**20
+
+
+def unread_settings(sm: SmParameters, *, cold: bool = False, shares_b: bool = False) -> set[str]:
+    """`shares_b` says whether the program gives several instructions on one B."""
+    read = core_keys_read(sm.tensor_core)
+    unread = {f"tensor_core.{each.name}" for each in fields(sm.tensor_core) if each.name not in read}
+    applies = {
+        "tma.request_bytes": False,
+        "tma.override": False,
+        "sm.link_cycles": sm.pair,
+        "sm.hbm_cycles": cold,
+        "sm.b_collector": shares_b and replace(sm, b_collector=True).reuses_b,
+    }
+    return unread | {name for name, is_read in applies.items() if not is_read}
+
+
+def unread_notes(given: Collection[str], unread: Collection[str], where: str) -> Iterator[str]:
+    if names := [name for name in given if name in unread]:
+        yield f"These settings have no effect {where}: {', '.join(names)}."
