@@ -2,6 +2,7 @@
 
 import tempfile
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -46,6 +47,7 @@ class SmRun:
     """The `cycle` [n] of each change, and from then on each engine's `state` and `barrier` [n, SMs, queues]."""
 
 
+@lru_cache(maxsize=8)
 def verilog_of(parameters: SmParameters) -> Verilog:
     return to_verilog(Sm(parameters), "sm")
 
