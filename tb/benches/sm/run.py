@@ -49,7 +49,10 @@ class SmRun:
 
 @lru_cache(maxsize=8)
 def verilog_of(parameters: SmParameters) -> Verilog:
-    return to_verilog(Sm(parameters), "sm")
+    # The memory's figures are no part of the RTL, so a change to one must not make it again.
+    plain = SmParameters()
+    built = replace(parameters, l2_cycles=plain.l2_cycles, hbm_cycles=plain.hbm_cycles, l2_mib=plain.l2_mib)
+    return to_verilog(Sm(built), "sm")
 
 
 def build_for(parameters: SmParameters) -> Path:
