@@ -46,6 +46,14 @@ def gemm(
     preset: Preset = DEFAULT_PRESET,
     settings: Settings = None,
     full_size: FullSize = False,
+    block: Annotated[str, typer.Option(help="tensor_core, or sm to run as a kernel on the SM.")] = "tensor_core",
+    tile: Annotated[
+        str | None, typer.Option(metavar="MxNxK", help="The kernel's tile. Default: the largest that fits.")
+    ] = None,
+    stages: Annotated[int | None, typer.Option(help="The K tiles in flight. Default: as many as fit, up to 8.")] = None,
+    timeline: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write what the SM's engines did, as JSON that Perfetto opens.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Quantise A and B, compute A x B transposed as the tensor core does, and report the error."""
@@ -53,7 +61,8 @@ def gemm(
 
     done = gemm(
         a, b, format=format, on=on, output=output, max_error=max_error, recipe=recipe, training=training, seed=seed,
-        promote=promote, result=result, preset=preset, overrides=settings or (), full_size=full_size, progress=progress,
+        promote=promote, result=result, preset=preset, overrides=settings or (), full_size=full_size, block=block,
+        tile=tile, stages=stages, timeline=timeline, progress=progress,
     )  # fmt: skip
     finish(done, as_json, _show, passed=done.passed)
 
@@ -68,7 +77,7 @@ def _show(result: "GemmResult") -> None:
     if result.tried:
         attempts = [(t.format, t.note or "", _percent(t.relative_error)) for t in result.tried]
         print_table("Formats tried", ["format", "skipped because", "relative error"], attempts, text_columns=2)
-    rows = [
+    rows: list[tuple[str, object]] = [
         ("M x N x K", f"{result.m} x {result.n} x {result.k}"),
         ("format", result.format + (f" ({result.recipe})" if result.recipe else "")),
         ("instruction", result.mode),
@@ -81,13 +90,28 @@ def _show(result: "GemmResult") -> None:
         rows.append(("promoted to FP32", f"every {result.promotion_k} of K"))
     if result.non_finite:
         rows.append(("NaN or infinite outputs", f"{result.non_finite:,}"))
+    if sm := result.sm:
+        rows += [("tile", " x ".join(map(str, sm.tile))), ("stages", sm.stages), ("SMs", sm.sms)]
+        rows.append(("shared memory", f"{sm.smem_bytes / 1024:.4g} KiB"))
+        if sm.arrays:
+            rows += [("build", "exact" if sm.exact else "timing"), ("arrays", sm.arrays)]
     if result.cells:
         rows.append(("cells", " x ".join(map(str, result.cells))))
         rows += [("cycles", f"{result.cycles:,}"), ("utilisation", _percent(result.utilisation))]
     print_table(f"GEMM on {result.on}", ["quantity", "value"], rows)
+    if sm and sm.matrix_cycles:
+        _show_matrix_engine(sm.matrix_cycles, sm.barrier_cycles or {})
     for note in result.notes:
         say(note)
-    if result.output:
-        say(f"Wrote {result.output}")
+    for path in filter(None, (result.output, result.timeline)):
+        say(f"Wrote {path}")
     if not result.passed:
         say(f"{'No format is' if result.tried else 'The error is not'} within {_percent(result.max_error)}.")
+
+
+def _show_matrix_engine(by_state: dict[str, int], by_barrier: dict[str, int]) -> None:
+    parts = {state: cycles for state, cycles in by_state.items() if cycles and state != "barrier"}
+    parts |= {f"barrier {name}": cycles for name, cycles in by_barrier.items()}
+    total = sum(by_state.values())
+    rows = [(name, f"{n:,}", f"{n / total:.1%}") for name, n in sorted(parts.items(), key=lambda part: -part[1])]
+    print_table("What the matrix engine did or waited for", ["state", "cycles", "share"], rows)

@@ -115,4 +115,4 @@ class GemmTable(CycleTable):
     measured = ("cycles_per_k_tile",)
 
 
-KINDS = (MmaTable(), GemmTable())
+KINDS: list[CycleTable] = [MmaTable(), GemmTable()]

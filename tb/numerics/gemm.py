@@ -1,8 +1,9 @@
 """`gemm`: quantise two real matrices, multiply them as the tensor core does, and measure what that lost."""
 
 import itertools
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -18,16 +19,20 @@ from ...common.presets import DEFAULT_PRESET, Design, Overrides
 from ...common.profiles import Mode
 from ...golden.epilogue import PROMOTION_K
 from ...golden.quantise.tensors import row_chunks
+from ..benches.sm.activity import write_timeline_of_runs
 from .arrays import save_array
 from .gemm_formats import AUTO_FORMATS, bits_per_element, schemes_of
-from .gemm_kernel import KernelRun, run_kernel
+from .gemm_kernel import KernelRun, multiply_on_core, run_kernel
 from .gemm_notes import core_notes, operand_notes
 from .gemm_operands import Matrix, Source, load_matrix
 from .gemm_recipes import Quantiser
+from .gemm_sm import SmGemm, SmReport, kernel_sizes
 from .products import ENGINES, core_for, utilisation
 from .relative_error import relative_error
+from .sm_settings import require_sm_settings
 
 _REFERENCE_CHUNK_ELEMENTS = 1 << 22
+_NAME_OF_BLOCK = {"tensor_core": "tensor core", "sm": "SM"}
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,7 @@ class GemmResult(BaseModel):
     bits_per_weight: float
     """What an element of B takes, with its share of the tables and of all scales but the tensor's."""
     on: str
+    block: str
     m: int
     n: int
     k: int
@@ -68,7 +74,9 @@ class GemmResult(BaseModel):
     utilisation: float | None
     cells: tuple[int, int] | None
     """The rows and columns of the simulated array."""
+    sm: SmReport | None
     output: Path | None
+    timeline: Path | None
     notes: list[str]
 
 
@@ -77,6 +85,7 @@ class _Outcome:
     format: str
     mode: Mode
     core: TensorCoreParameters
+    sm: SmGemm | None
     run: KernelRun
     error: float
     recipe: str | None
@@ -92,18 +101,23 @@ class _Problem:
     quantiser: Quantiser
     promote: bool
     full_size: bool
+    sm_sizes: dict[str, int] | None
+    """The arguments of the SM's kernel, or None to run on the tensor core alone."""
 
     def solve(self, name: str, on: str) -> _Outcome:
         of_a, of_b = schemes_of(name)
         mode = Mode(of_a.element, of_b.element, of_a.scale, self.quantiser.result, of_b.lut)
-        core = core_for(self.design, mode, full_size=self.full_size)
+        sm = None
+        if self.sm_sizes is not None:
+            sm = SmGemm.of(self.design, mode, on, self.sm_sizes, full_size=self.full_size)
+        core = sm.parameters.tensor_core if sm else core_for(self.design, mode, full_size=self.full_size)
         if (family := self.design.overrides_of("tensor_core").get("family", core.family)) != core.family:
             raise InputError(f"{name} needs tensor_core.family={core.family}, not {family}")
         k = self.a.shape[-1]
         summed_k = min(k, PROMOTION_K) if self.promote else k
         a = self.quantiser.quantise("A", self.a, of_a, summed_k=summed_k, looks_up_b=of_b.lut)
         b = self.quantiser.quantise("B", self.b, of_b, summed_k=summed_k, looks_up_b=of_b.lut)
-        run = run_kernel(a, b, core, on, result=mode.result, promoted=self.promote)
+        run = run_kernel(a, b, sm.multiply if sm else partial(multiply_on_core, core, on), mode, promoted=self.promote)
 
         notes = [*operand_notes("A", self.a, a, of_a, name), *operand_notes("B", self.b, b, of_b, name)]
         # Tables are fitted together with their scales, by no library's recipe.
@@ -113,9 +127,12 @@ class _Problem:
             notes.append(f"--recipe {named} had no effect: it chose no block scale here.")
         if self.promote and not run.promotion_k:
             notes.append(f"--promote had no effect: K is no longer than {PROMOTION_K}.")
-        notes += core_notes(self.design, core, on, full_size=self.full_size)
+        if sm:
+            notes += sm.notes(self.design, full_size=self.full_size)
+        else:
+            notes += core_notes(self.design, core, on, full_size=self.full_size)
         error = relative_error(run.d, self.reference)
-        return _Outcome(name, mode, core, run, error, recipe, bits_per_element(b, lut=of_b.lut), notes)
+        return _Outcome(name, mode, core, sm, run, error, recipe, bits_per_element(b, lut=of_b.lut), notes)
 
     @cached_property
     def reference(self) -> np.ndarray:
@@ -144,6 +161,10 @@ def gemm(
     preset: str = DEFAULT_PRESET,
     overrides: Overrides = (),
     full_size: bool = False,
+    block: str = "tensor_core",
+    tile: str | Iterable[int] | None = None,
+    stages: int | None = None,
+    timeline: PathLike | None = None,
     progress: Progress = silent,
 ) -> GemmResult:
     """D [..., N] = A [..., K] x B [N, K] transposed. An operand is an array, `FILE` or `FILE:NAME`.
@@ -151,9 +172,14 @@ def gemm(
     `format="auto"` takes the narrowest format within `max_error`, or else the most accurate, with `passed` false.
     `recipe` sets block scales: by default `modelopt` for NVFP4 and `ocp` for MX. `training` names a pass of Transformer
     Engine's NVFP4 recipe, whose stochastic rounding takes `seed`. `promote` adds up sums in FP32 every 128 of K.
+
+    `block="sm"` runs a kernel on the SM, with a `tile` such as `"128x256x64"` or `(128, 256, 64)` in so many `stages`.
+    On RTL, `timeline` takes what each of its engines did.
     """
-    require_writable(output)
+    require_writable(output, timeline)
     require_choice("--on", on, ENGINES)
+    _require_block(block, on, output, tile=tile, stages=stages, timeline=timeline)
+    sm_sizes = kernel_sizes(tile, stages) if block == "sm" else None
     accumulator = look_up("result format", result, {"fp32": FP32, "fp16": FP16})
     format = format.lower().replace("_", "-")
     if max_error is not None:
@@ -163,38 +189,55 @@ def gemm(
     elif max_error is None:
         raise InputError("--format auto needs --max-error, such as 0.05 for 5%")
     quantiser = Quantiser.of(format, recipe, training, seed, accumulator)
-    design = _dense_design(preset, overrides)
-    problem = _Problem(*_matching(load_matrix("A", a), load_matrix("B", b)), design, quantiser, promote, full_size)
+    design = _dense_design(preset, overrides, block)
+    operands = _matching(load_matrix("A", a), load_matrix("B", b))
+    problem = _Problem(*operands, design, quantiser, promote, full_size, sm_sizes)
 
     outcome, tried = None, []
     if format == "auto" and max_error is not None:
         outcome, tried = _search(problem, max_error, progress)
         format = outcome.format
     if on != "golden":
-        progress(f"{format}: building and running the tensor core on {on}")
+        progress(f"{format}: building and running the {_NAME_OF_BLOCK[block]} on {on}")
     if outcome is None or on != "golden":
         outcome = problem.solve(format, on)
-    run, core = outcome.run, outcome.core
+    run, core, sm = outcome.run, outcome.core, outcome.sm
     (m, n), k = run.d.shape, problem.a.shape[-1]
     d = run.d.reshape(problem.a.shape[:-1] + problem.b.shape[:-1])
     if output is not None:
         save_array(output, d)
+    if sm and timeline is not None:
+        write_timeline_of_runs(timeline, sm.runs)
+    arrays = sm.parameters.sms * sm.parameters.arrays if sm else 1
     return GemmResult(
         d=d, format=format, mode=str(outcome.mode), recipe=outcome.recipe, training=training, seed=quantiser.seed,
-        promotion_k=run.promotion_k, bits_per_weight=outcome.bits_per_weight, on=on, m=m, n=n, k=k,
+        promotion_k=run.promotion_k, bits_per_weight=outcome.bits_per_weight, on=on, block=block, m=m, n=n, k=k,
         relative_error=outcome.error, non_finite=d.size - int(np.isfinite(d).sum()),
         max_error=max_error, passed=max_error is None or outcome.error <= max_error, tried=tried,
-        cycles=run.cycles, utilisation=utilisation(m * n * k, core, run.cycles) if run.cycles else None,
+        cycles=run.cycles, utilisation=utilisation(m * n * k, core, run.cycles) / arrays if run.cycles else None,
         cells=(core.rows, core.cols) if run.cycles else None, output=None if output is None else Path(output),
-        notes=outcome.notes,
+        sm=sm.report() if sm else None, timeline=None if timeline is None else Path(timeline), notes=outcome.notes,
     )  # fmt: skip
 
 
-def _dense_design(preset: str, overrides: Overrides) -> Design:
+def _require_block(block: str, on: str, output: PathLike | None, *, timeline: PathLike | None, **sizes: object) -> None:
+    require_choice("--block", block, _NAME_OF_BLOCK)
+    for name, value in (*sizes.items(), ("timeline", timeline)):
+        if value is not None and block != "sm":
+            raise InputError(f"--{name} belongs to the SM's kernel; add --block sm")
+    if timeline is not None and on == "golden":
+        raise InputError("the golden model counts no cycles, so --timeline needs --on verilator or --on icarus")
+    if timeline is not None and output is not None and Path(timeline).resolve() == Path(output).resolve():
+        raise InputError(f"D and the timeline cannot both be written to {output}")
+
+
+def _dense_design(preset: str, overrides: Overrides, block: str) -> Design:
     design = Design.of(preset, overrides)
-    for name in design.overrides:
-        if not name.startswith("tensor_core."):
-            raise InputError(f"gemm runs on tensor_core, so {name} would change nothing")
+    if block == "sm":
+        require_sm_settings(design)
+    elif others := [name for name in design.overrides if not name.startswith("tensor_core.")]:
+        hint = " without --block sm" if others[0].startswith(("sm.", "tma.")) else ""
+        raise InputError(f"gemm runs on tensor_core, so {others[0]} would change nothing{hint}")
     if design.parameters("tensor_core").sparse:
         raise InputError("gemm multiplies dense matrices and prunes nothing; leave out tensor_core.sparse=true")
     if "tensor_core.fp4_sparsity" in design.overrides:

@@ -1,18 +1,24 @@
 """Two quantised matrices through the tensor core and the FP32 steps around it, as a GPU's kernel takes them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from math import ceil, gcd
 
 import numpy as np
 
-from ...common.formats import LUT_TILE_K, Format
+from ...common.formats import LUT_TILE_K
 from ...common.parameters.matrix import TensorCoreParameters
+from ...common.profiles import Mode
 from ...golden.epilogue import PROMOTION_K, promote, scale_sums
 from ...golden.lut import LutOperand
+from ...golden.numbers import Codes
 from ...golden.operands import Operand
 from ...golden.quantise.tensors import Quantised, row_chunks
 from ...golden.tensor_core import Product
 from .products import on_tensor_core
+
+Multiply = Callable[[Product], tuple[Codes, int]]
+"""Gives D [1, M, N] of a product with one job, and its cycles, which are 0 on a golden model."""
 
 
 @dataclass(frozen=True)
@@ -29,18 +35,25 @@ def can_run(x: Quantised, *, looks_up_b: bool) -> bool:
     return _changes_every(x) % (LUT_TILE_K if looks_up_b else block) == 0
 
 
-def run_kernel(
-    a: Quantised, b: Quantised, core: TensorCoreParameters, on: str, *, result: Format, promoted: bool
-) -> KernelRun:
+def multiply_on_core(core: TensorCoreParameters, on: str, product: Product) -> tuple[Codes, int]:
+    if on == "golden":
+        from ...golden.fast import compute_fast
+
+        return compute_fast(product, core.datapath), 0
+    run = on_tensor_core(product, core, on)
+    return run.d, run.cycles
+
+
+def run_kernel(a: Quantised, b: Quantised, multiply: Multiply, mode: Mode, *, promoted: bool) -> KernelRun:
     """A [M, K] x B [N, K] transposed. Scales that change along K go in with the partial sums, and the rest last."""
     k, shape = a.operand.k, (a.operand.rows, b.operand.rows)
     step = gcd(_changes_every(a), _changes_every(b), PROMOTION_K if promoted and k > PROMOTION_K else 0)
     if not step:
-        total, cycles = _multiply(a, b, range(k), core, on, result)
+        total, cycles = _multiply(a, b, range(k), multiply, mode)
     else:
         total, cycles = np.zeros(shape, np.float32), 0
         for start in range(0, k, step):
-            partial, more_cycles = _multiply(a, b, range(start, start + step), core, on, result)
+            partial, more_cycles = _multiply(a, b, range(start, start + step), multiply, mode)
             cycles += more_cycles
             of_a, of_b = (_changing_scales(x, start) for x in (a, b))
             for rows in row_chunks(shape):
@@ -49,26 +62,18 @@ def run_kernel(
     d, of_a, of_b = np.empty(shape, np.float32), _steady_scales(a), _steady_scales(b)
     for rows in row_chunks(shape):
         d[rows] = scale_sums(total[rows], np.outer(of_a[rows], of_b))
-    return KernelRun(d, step or None, None if on == "golden" else cycles)
+    return KernelRun(d, step or None, cycles or None)
 
 
-def _multiply(
-    a: Quantised, b: Quantised, stretch: range, core: TensorCoreParameters, on: str, result: Format
-) -> tuple[np.ndarray, int]:
+def _multiply(a: Quantised, b: Quantised, stretch: range, multiply: Multiply, mode: Mode) -> tuple[np.ndarray, int]:
     """The sums over a stretch of K, from a C of zero, and their cycles."""
     weights = _cut(b.operand, stretch)
-    if b.lut and core.datapath.arithmetic.looks_up_b:
+    if b.lut and mode.lut:
         indices, tables = b.lut.indices[:, _part(stretch, 1)], b.lut.tables[:, _part(stretch, LUT_TILE_K)]
         weights = LutOperand(indices, tables, weights.scales)
-    product = Product.of(_cut(a.operand, stretch).select(np.newaxis), weights.select(np.newaxis), result=result)
-    if on == "golden":
-        from ...golden.fast import compute_fast
-
-        codes, cycles = compute_fast(product, core.datapath), 0
-    else:
-        run = on_tensor_core(product, core, on)
-        codes, cycles = run.d, run.cycles
-    return codes[0].view(f"f{result.bits // 8}"), cycles
+    product = Product.of(_cut(a.operand, stretch).select(np.newaxis), weights.select(np.newaxis), result=mode.result)
+    codes, cycles = multiply(product)
+    return codes[0].view(f"f{mode.result.bits // 8}"), cycles
 
 
 def _part(stretch: range, elements_each: int) -> slice:

@@ -9,7 +9,7 @@ import numpy as np
 from ....common.errors import CheckFailed, InputError
 from ....common.parameters.sm import SmParameters
 from ....common.profiles import Mode
-from ....common.sm_interface import CHUNK_BYTES, GROUP_ROWS, LINE_BYTES, TMEM_WORD_COLUMNS
+from ....common.sm_interface import CHUNK_BYTES, LINE_BYTES, TMEM_WORD_COLUMNS
 from ....golden.sm.commands import Command, Load, Mma, Move, Scales, Tile
 from ....golden.sm.gemm import GemmPlan, main_loop
 from ....golden.sm.program import Program, round_up
@@ -29,6 +29,7 @@ Loop = Callable[[int], tuple[Program, Sequence[int]]]
 
 def period_cycles(loop: Loop, *, warm_up: int, window: int, drain: int, cold: bool = False) -> float:
     """The mean cycles of a turn, once two windows in a row agree. Until they do, the run is made twice as long."""
+    first = second = 0.0
     for _ in range(_MOST_DOUBLINGS + 1):
         program, starts = loop(warm_up + 2 * window + 1 + drain)
         cycles = run_on_rtl(program, cold=cold).handshakes["matrix"][list(starts)]

@@ -1,0 +1,45 @@
+"""All that a program of your own for the SM needs. docs/sm-programs.md describes the commands."""
+
+from .common.arguments import checked, public_command
+from .common.parameters.sm import SmParameters
+from .common.presets import DEFAULT_PRESET, Design, Overrides
+from .common.profiles import Mode
+from .golden.sm import machine
+from .golden.sm.commands import Arrive, Commit, Load, Mma, Move, Nop, Scales, Store, Tile, Wait
+from .golden.sm.errors import ProgramError
+from .golden.sm.program import Program
+from .tb.benches.sm import activity, run
+from .tb.numerics.sm_settings import require_sm_settings
+
+run_program = checked(machine.run_program)
+run_on_rtl = checked(run.run_on_rtl)
+write_timeline = public_command(activity.write_timeline)
+
+
+@checked
+def parameters(preset: str = DEFAULT_PRESET, overrides: Overrides = ()) -> SmParameters:
+    """The SM of a preset, at its real width. `tensor_core.family` picks the formats that it is built for."""
+    design = Design.of(preset, overrides)
+    require_sm_settings(design)
+    return design.parameters("sm")
+
+
+__all__ = [
+    "Arrive",
+    "Commit",
+    "Load",
+    "Mma",
+    "Mode",
+    "Move",
+    "Nop",
+    "Program",
+    "ProgramError",
+    "Scales",
+    "Store",
+    "Tile",
+    "Wait",
+    "parameters",
+    "run_on_rtl",
+    "run_program",
+    "write_timeline",
+]
