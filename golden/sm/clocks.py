@@ -7,10 +7,12 @@ of that queue's commands have had their event. The two SMs of a pair share no ba
 from enum import IntEnum
 from operator import le
 
+from ...common.sm_interface import QUEUES
+
 
 class Track(IntEnum):
     LOAD_QUEUE = 0
-    """A queue has passed a command. For a wait, an arrival and a move, that is all there is to it."""
+    """A queue has passed a command. For a wait and a move, that is all there is to it."""
     MATRIX_QUEUE = 1
     VECTOR_QUEUE = 2
     STORE_QUEUE = 3
@@ -18,9 +20,16 @@ class Track(IntEnum):
     STORED = 5
     A_READ = 6
     MATRIX_DONE = 7
+    RELEASED = 8
+    """An early commit has reached its barrier."""
+    LOAD_ARRIVED = 9
+    """An `Arrive` has reached its barrier. A later copy or commit of its queue may get to a barrier before it."""
+    MATRIX_ARRIVED = 10
+    VECTOR_ARRIVED = 11
+    STORE_ARRIVED = 12
 
 
-QUEUE_OF = ("load", "matrix", "vector", "store", "load", "store", "matrix", "matrix")
+QUEUE_OF = (*QUEUES, "load", "store", "matrix", "matrix", "matrix", *QUEUES)
 """The queue whose commands each track counts."""
 
 Clock = tuple[int, ...]

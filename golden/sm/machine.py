@@ -98,7 +98,7 @@ class _Machine:
                     # If the bytes that a full phase lacks come later, this is a race and not a sure overrun.
                     while sm.barriers[command.barrier].full:
                         yield place
-                    sm.barriers[command.barrier].arrive(place, _landing(clock, position, command), command)
+                    sm.barriers[command.barrier].arrive(place, _landing(place, clock, command), command)
                 case Load() | Store():
                     self._copy(sm, place, clock, command)
                 case Scales():
@@ -148,10 +148,10 @@ class _Machine:
         return ProgramError("\n  ".join(lines), stuck)
 
 
-def _landing(clock: Clock, position: int, command: Arrive | Commit) -> Clock:
+def _landing(place: Place, clock: Clock, command: Arrive | Commit) -> Clock:
     if isinstance(command, Arrive):
-        return clock
-    return through(clock, position, Track.A_READ, *([] if command.early else [Track.MATRIX_DONE]))
+        return through(clock, place.position, Track.LOAD_ARRIVED + QUEUES.index(place.queue))
+    return through(clock, place.position, Track.A_READ, Track.RELEASED if command.early else Track.MATRIX_DONE)
 
 
 def _move(sm: _Sm, access: Access, move: Move) -> None:

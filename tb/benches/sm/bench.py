@@ -1,9 +1,83 @@
 """The bench of `sm`."""
 
-from ....common.parameters.sm import SM
-from ...env.bench import Bench
+from functools import partial
+from pathlib import Path
+from random import Random
+from typing import ClassVar
+
+import numpy as np
+
+from ....common.parameters.sm import SM, SM_FAMILIES
+from ....common.presets import Setting
+from ....rtl.sm.core import Sm
+from ...env.bench import Bench, Covers, Stimulus
+from ...env.checker import Checker, Peer
+from ...env.sizes import MutationSizes, Settings
+from .checker import SmChecker
+from .covers import covers_of
+from .memory_peer import Image, MemoryPeer
+from .stimulus.image import line_at
+from .stimulus.packets import stimulus_of
+from .stimulus.suites import directed_programs, random_programs
+from .timing import SmTiming
+
+_LATENCIES_CYCLES = (1, 1, 1, 2, 3, 5, 12)
 
 
-class SmBench(Bench):
+class SmBench(SmTiming):
     name = "sm"
     presets = SM
+    rtl = Sm
+    plan = Path(__file__).with_name("plan.toml")
+    small: ClassVar[Settings] = {
+        "tensor_core.rows": 1,
+        "tensor_core.cols": 2,
+        "tma.cache_entries": 4,
+        "tma.lookahead": 2,
+        "arrays": 1,
+        "lanes": 16,
+        "smem_kib": 5,
+        "tmem_columns": 48,
+        "barriers": 6,
+        "copies_in_flight": 4,
+        "smem_cycles": 2,
+        "tmem_cycles": 2,
+        "barrier_cycles": 5,
+        "commit_cycles": 2,
+        "link_cycles": 3,
+        "mma_issue_cycles": 3,
+        "copy_issue_cycles": 2,
+        "copy_cycles": 2,
+    }
+    mutation = MutationSizes(too_large_to_flatten=True)
+    transactions = 3
+
+    @property
+    def _image(self) -> Image:
+        return partial(line_at, self.parameters.tensor_core.family)
+
+    def variants(self) -> list[Bench]:
+        families = [family for family in SM_FAMILIES if family in self.parameters.tensor_core.families]
+        return [type(self)(self.parameters.in_family(family)) for family in families]
+
+    def variant_settings(self) -> dict[str, Setting]:
+        return {"tensor_core.family": self.parameters.tensor_core.family}
+
+    def directed(self) -> Stimulus:
+        return stimulus_of(list(directed_programs(self.parameters)))
+
+    def random(self, rng: np.random.Generator, transactions: int) -> Stimulus:
+        return stimulus_of(list(random_programs(self.parameters, Random(int(rng.integers(2**63))), transactions)))
+
+    def checker(self) -> Checker:
+        return SmChecker(self.parameters, self._image)
+
+    def peer(self, random: Random, probe: str | None) -> Peer:
+        if probe:
+            return self.probe_peer(random, probe)
+        if probe:
+            return super().peer(random, probe)
+        return MemoryPeer(self._image, partial(random.choice, _LATENCIES_CYCLES), random)
+
+    def covers(self) -> Covers:
+        return covers_of(self.parameters)

@@ -1,0 +1,1 @@
+"""The programs that the bench sends, and the memory that they run on."""

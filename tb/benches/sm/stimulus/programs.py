@@ -1,0 +1,155 @@
+"""Random programs, which are free of races by construction. A job loads, works, and stores all that it has made."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from random import Random
+
+from .....common.parameters.sm import SmParameters
+from .....common.profiles import Mode
+from .....common.sm_interface import CHUNK_BYTES, GROUP_ROWS, LINE_BYTES, TMEM_WORD_COLUMNS
+from .....golden.sm.commands import Mma, Queues, Tile
+from .....golden.sm.program import Program, round_up
+from .....golden.sm.rules import CHUNK_COLUMNS, COLUMN_BYTES
+from ...matrix_stimulus import modes
+from .author import Author, place
+from .tensors import Boxes, Content, PlacedTensors, Tensor, Tensors
+
+_USUAL_STEPS = 64
+"""Most instructions keep the arrays busy for no more cycles than this."""
+_ODD_BOXES = ((48, 2), (48, 1), (80, 1), (112, 1), (144, 1), (208, 1), (272, 1))
+"""Rows and counts of them that pass, although their lengths don't divide a line."""
+
+Job = Callable[[list[Author]], None]
+
+
+def random_program(parameters: SmParameters, seed: int, jobs: int = 4) -> Program:
+    """A program with its own memory, which uses any command and has no fault."""
+    program = Program(parameters)
+    writer = Writer(parameters, Random(seed), PlacedTensors(program))
+    program.queues = writer.program(writer.jobs(jobs))
+    return program
+
+
+class Writer:
+    """Writes one program after another, for one SM or for a pair."""
+
+    def __init__(self, parameters: SmParameters, random: Random, tensors: Tensors) -> None:
+        self._parameters, self._random, self._tensors = parameters, random, tensors
+        self._known: list[dict[Boxes, Tensor]] = [{} for _ in range(parameters.sms)]
+        self._modes = modes(parameters.datapath.arithmetic)
+        self._a_columns = parameters.k_bytes // COLUMN_BYTES
+
+    def program(self, jobs: Iterable[Job]) -> list[Queues]:
+        authors = [Author(self._parameters, self._random, self._tensors, known) for known in self._known]
+        for job in jobs:
+            job(authors)
+        return [author.schedule.finish() for author in authors]
+
+    def jobs(self, count: int) -> list[Job]:
+        """In a pair, some are for one SM alone."""
+
+        def job(authors: list[Author]) -> None:
+            work = self._random.choice([self.copies, self.moves, self.products, self.products])
+            work(authors if self._random.random() < 0.7 else [self._random.choice(authors)])
+
+        return [job] * count
+
+    def copies(self, authors: list[Author]) -> None:
+        random = self._random
+        for author in authors * random.randint(1, 3):
+            usual = random.choice([16, 32, 64, 128, 128, 256, 384]), random.choice([1, 2, 3, 4, 5])
+            boxes = Boxes(*random.choice([usual, usual, random.choice(_ODD_BOXES)]), Content.NOISE)
+            last = self._parameters.smem_bytes - boxes.rows * boxes.row_bytes
+            address = place(random, last, LINE_BYTES)
+            author.load(address, boxes._replace(ragged=random.random() < 0.6))
+            stored = author.store(address, boxes._replace(ragged=random.random() < 0.5))
+            if random.random() < 0.3:
+                author.load(address := place(random, last, LINE_BYTES), boxes, stored)
+                author.store(address, boxes)
+
+    def moves(self, authors: list[Author]) -> None:
+        random, parameters = self._random, self._parameters
+        for author in authors:
+            rows = self._size(parameters.lanes, GROUP_ROWS)
+            columns = self._size(parameters.tmem_columns, CHUNK_COLUMNS, usual=16)
+            column = place(random, parameters.tmem_columns - columns, CHUNK_COLUMNS)
+            author.to_tmem(column, rows, columns, Content.NOISE)
+            if random.random() < 0.5:
+                inner = self._size(columns, CHUNK_COLUMNS)
+                first = column + place(random, columns - inner, CHUNK_COLUMNS)
+                author.to_tmem(first, self._size(rows, GROUP_ROWS), inner, Content.NOISE)
+            author.show(column, rows, columns)
+
+    def products(self, authors: list[Author], mode: Mode | None = None) -> None:
+        """A few instructions back to back, whose accumulators are the same, overlap or lie apart."""
+        random, mode = self._random, mode or self._random.choice(self._modes)
+        shapes = self._shapes(pair=len(authors) > 1, mode=mode)
+        for author in authors:
+            instructions: list[Mma] = []
+            for shape in shapes:
+                instructions.append(self._instruction(author, shape, instructions[-1] if instructions else None))
+            for mma in instructions:
+                self._prepare(author, mma, add_to_data=random.random() < 0.15)
+            scales_loaded = False
+            for mma in instructions:
+                if mode.scale and (not scales_loaded or random.random() < 0.2):
+                    rows_a = max(each.scale_block * self._parameters.lanes + each.m for each in instructions)
+                    author.scales(rows_a, max(each.n for each in instructions), mode.scale)
+                    scales_loaded = True
+                accumulate = author.written_rows(mma.d, mma.n) >= mma.m and random.random() < 0.9
+                author.mma(replace(mma, accumulate=accumulate))
+                if random.random() < 0.15 and isinstance(mma.a, Tile):  # This load must wait for A, and only for A.
+                    author.load(mma.a.address // LINE_BYTES * LINE_BYTES, Boxes(LINE_BYTES, 1, Content.OPERANDS))
+            for d, n in dict.fromkeys((mma.d, mma.n) for mma in instructions):
+                author.show(d, author.written_rows(d, n), n)
+
+    def _shapes(self, *, pair: bool, mode: Mode) -> list[Mma]:
+        """What the two SMs of a pair must agree on: `n`, `pair`, and whether `b` is None."""
+        random, parameters, shapes = self._random, self._parameters, []
+        for _ in range(random.randint(1, 4)):
+            if shapes and random.random() < 0.6:
+                reuse = parameters.reuses_b and random.random() < 0.4
+                shapes.append(replace(shapes[-1], b=None if reuse else Tile(0, 0)))
+                continue
+            paired = pair and self._most_rows(parameters.max_n) > GROUP_ROWS and random.random() < 0.8
+            usual_n = _USUAL_STEPS * parameters.dot_products_per_cycle // parameters.lanes
+            n = self._size(self._most_rows(parameters.max_n), GROUP_ROWS * (1 + paired), usual_n)
+            shapes.append(Mma(m=0, n=n, a=0, b=Tile(0, 0), d=0, mode=mode, pair=paired))
+        return shapes
+
+    def _instruction(self, author: Author, shape: Mma, before: Mma | None) -> Mma:
+        random, parameters, n = self._random, self._parameters, shape.n
+        k_bytes, b_rows = parameters.k_bytes, n // (1 + shape.pair)
+        m = self._size(self._most_rows(parameters.lanes), GROUP_ROWS)
+        d = place(random, parameters.tmem_columns - n, TMEM_WORD_COLUMNS)
+        if before and random.random() < 0.7:
+            m, shift = random.choice([m, before.m]), TMEM_WORD_COLUMNS * random.choice([0, 0, 0, -1, 1])
+            d = min(max(before.d + shift, 0), parameters.tmem_columns - n)
+        columns = range(0, parameters.tmem_columns - self._a_columns + 1, TMEM_WORD_COLUMNS)
+        apart = [column for column in columns if column >= d + n or column + self._a_columns <= d]
+        a = random.choice(apart) if apart and random.random() < 0.25 else author.tile(m, k_bytes, Content.OPERANDS)
+        b = shape.b and author.tile(b_rows, k_bytes, Content.OPERANDS)
+        formats = random.choice([shape.mode, random.choice(self._modes)])
+        mma = replace(shape, m=m, a=a, b=b, d=d, mode=replace(shape.mode, a=formats.a, b=formats.b))
+        if scale := mma.mode.scale:
+            offset = place(random, CHUNK_BYTES - parameters.datapath.k // scale.elements_per_scale, 1)
+            second_block_fits = 2 * parameters.lanes * CHUNK_BYTES <= parameters.smem_bytes
+            mma = replace(mma, scale_offset=offset, scale_block=random.randint(0, second_block_fits))
+        author.fill_operands(mma)
+        return mma
+
+    def _prepare(self, author: Author, mma: Mma, *, add_to_data: bool) -> None:
+        if add_to_data:
+            author.to_tmem(mma.d, self._random.choice([mma.m, self._parameters.lanes]), mma.n, Content.OPERANDS)
+        if not isinstance(mma.a, Tile):
+            author.to_tmem(mma.a, mma.m, round_up(self._a_columns, CHUNK_COLUMNS), Content.OPERANDS)
+
+    def _most_rows(self, limit: int) -> int:
+        """Of an operand that must fit SMEM."""
+        return min(limit, self._parameters.smem_bytes // self._parameters.k_bytes)
+
+    def _size(self, most: int, unit: int, usual: int | None = None) -> int:
+        """A multiple of `unit` up to `most`, and mostly up to `usual`."""
+        if usual is not None and self._random.random() < 0.9:
+            most = min(most, max(usual, unit))
+        return unit * self._random.randint(1, most // unit)
