@@ -54,7 +54,7 @@ class SmParameters:
     """The least time between two matrix instructions."""
     copy_issue_cycles: int = 45
     """The time for which a copy holds its queue."""
-    copy_cycles: int = 48
+    copy_cycles: int = 94
     """From a copy's last bytes to their arrival at its barrier."""
 
     l2_cycles: int = 290
