@@ -138,11 +138,9 @@ def test_the_main_loop_alone_may_fill_shared_memory():
     sm = sm_of("blackwell", "16bit", smem_kib=24)
     plan = plan_gemm(sm, BF16_MODE, (64, 32, 64), tile_m=64, tile_n=32, tile_k=64, stages=1)
     assert "shared memory" in replace(plan, stages=2).refusal
-    loop = main_loop(replace(plan, stages=2), 5)
-    run_program(loop.program)
-    assert [loop.program.queues[0]["matrix"][place] for place in loop.k_tile_starts] == [
-        Wait(turn % 2, turn // 2 % 2) for turn in range(5)
-    ]
+    program = main_loop(replace(plan, stages=2), 5)
+    run_program(program)
+    assert commands(program, Wait, "matrix") == [Wait(turn % 2, turn // 2 % 2) for turn in range(5)]
 
 
 @pytest.mark.parametrize(

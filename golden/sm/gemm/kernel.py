@@ -30,13 +30,6 @@ class GemmKernel:
         return self.d.read(memory).astype(code_dtype(self.plan.mode.result)).reshape(self.shape)
 
 
-@dataclass(frozen=True)
-class MainLoop:
-    program: Program
-    k_tile_starts: list[int]
-    """The place of each K tile's first command in the matrix queue."""
-
-
 def gemm_kernel(
     parameters: SmParameters,
     product: Product,
@@ -88,7 +81,7 @@ def gemm_kernel(
     return GemmKernel(program, plan, d.tensor, shape)
 
 
-def main_loop(plan: GemmPlan, k_tiles: int) -> MainLoop:
+def main_loop(plan: GemmPlan, k_tiles: int) -> Program:
     """The kernel's main loop over one output tile of zeros, which stores nothing. It is for timing."""
     plan = replace(plan, stores_d=False, loads_c=False)
     plan.require_runnable()
@@ -102,4 +95,4 @@ def main_loop(plan: GemmPlan, k_tiles: int) -> MainLoop:
     program = Program(plan.parameters)
     pipeline = Pipeline(program, plan, zeros(plan.tile_m, mode.a), zeros(plan.tile_n, mode.b))
     pipeline.add_tile(0, 0, program.columns(plan.bands * plan.tile_n))
-    return MainLoop(program, pipeline.turn_starts)
+    return program

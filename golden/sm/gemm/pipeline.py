@@ -19,8 +19,6 @@ class Pipeline:
         self.total_steps = a.k // plan.parameters.datapath.k
         self.k_tiles = ceil(self.total_steps / plan.steps)
         self.turn = 0
-        self.turn_starts: list[int] = []
-        """The place of each turn's first command in the matrix queue."""
 
         bits, stages = plan.parameters.datapath.arithmetic.element_bits, range(plan.stages)
         self.a = program.tensor(element_bytes(a.codes, bits), (plan.instruction_m, plan.pitch))
@@ -43,7 +41,6 @@ class Pipeline:
         for k_tile in range(self.k_tiles):
             steps = min(self.plan.steps, self.total_steps - k_tile * self.plan.steps)
             multiplies = self._multiplies(steps, accumulator, accumulate=onto_c or k_tile > 0)
-            self.turn_starts.append(len(self.program.queues[0]["matrix"]))
             for sm in range(self.plan.parameters.sms):
                 self.program.add("load", *self._loads(sm, row, column, k_tile, steps), sm=sm)
                 self.program.add("matrix", *multiplies, sm=sm)

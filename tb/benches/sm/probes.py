@@ -1,7 +1,8 @@
 """Programs that time the SM as microbenchmarks time a GPU: by the period of a loop in its steady state."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from math import lcm
 
 import numpy as np
@@ -9,12 +10,12 @@ import numpy as np
 from ....common.errors import CheckFailed, InputError
 from ....common.parameters.sm import SmParameters
 from ....common.profiles import Mode
-from ....common.sm_interface import CHUNK_BYTES, LINE_BYTES, TMEM_WORD_COLUMNS
+from ....common.sm_interface import CHUNK_BYTES, LINE_BYTES, QUEUES, TMEM_WORD_COLUMNS, Activity
 from ....golden.sm.commands import Command, Load, Mma, Move, Scales, Tile
 from ....golden.sm.gemm import GemmPlan, main_loop
 from ....golden.sm.program import Program, round_up
 from ....golden.sm.rules import COLUMN_BYTES
-from .run import run_on_rtl
+from .run import SmRun, run_on_rtl
 
 MOST_ACCUMULATORS = 4
 """A burst takes turns among this many if they fit, so that no instruction waits for the one before."""
@@ -23,17 +24,33 @@ _CHAIN_WINDOW = 2
 _SETTLED_SHARE = 0.002
 _MOST_DOUBLINGS = 4
 
-Loop = Callable[[int], tuple[Program, Sequence[int]]]
-"""Gives a program of that many turns, and the place of each turn's first command in the matrix queue."""
+Loop = Callable[[int], Program]
+"""Gives a program of that many turns, each of which keeps the arrays busy for equally long."""
 
 
-def period_cycles(loop: Loop, *, warm_up: int, window: int, drain: int, cold: bool = False) -> float:
+def turn_end_cycles(run: SmRun, turns: int) -> np.ndarray:
+    """The cycle in which the arrays finish each turn.
+
+    Handshakes would not do: commands enter faster than they are done for as long as the engine's queues still fill.
+    """
+    cycles = run.activity["cycle"].astype(np.int64)
+    busy = run.activity["state"][:-1, 0, QUEUES.index("matrix")] == Activity.BUSY
+    ends, steps_done = cycles[1:][busy], np.cumsum(np.diff(cycles)[busy])
+    steps_per_turn, left_over = divmod(steps_done[-1], turns)
+    if left_over:
+        raise CheckFailed(f"the arrays took {steps_done[-1]} steps, which are not {turns} equal turns")
+    last_steps = steps_per_turn * np.arange(1, turns + 1)
+    stretches = np.searchsorted(steps_done, last_steps)
+    return ends[stretches] - (steps_done[stretches] - last_steps)
+
+
+def period_cycles(loop: Loop, *, warm_up: int, window: int, drain: int = 0, cold: bool = False) -> float:
     """The mean cycles of a turn, once two windows in a row agree. Until they do, the run is made twice as long."""
     first = second = 0.0
     for _ in range(_MOST_DOUBLINGS + 1):
-        program, starts = loop(warm_up + 2 * window + 1 + drain)
-        cycles = run_on_rtl(program, cold=cold).handshakes["matrix"][list(starts)]
-        first, second = np.diff(cycles[warm_up::window][:3]) / window
+        turns = warm_up + 2 * window + 1 + drain
+        ends = turn_end_cycles(run_on_rtl(loop(turns), cold=cold), turns)
+        first, second = np.diff(ends[warm_up::window][:3]) / window
         if abs(first - second) <= _SETTLED_SHARE * second:
             return float(second)
         warm_up, window = 2 * warm_up, 2 * window
@@ -42,14 +59,9 @@ def period_cycles(loop: Loop, *, warm_up: int, window: int, drain: int, cold: bo
 
 def k_tile_cycles(plan: GemmPlan, *, cold: bool = False) -> float:
     """The period of the GEMM kernel's main loop."""
-
-    def loop(k_tiles: int) -> tuple[Program, Sequence[int]]:
-        built = main_loop(plan, k_tiles)
-        return built.program, built.k_tile_starts
-
     # The stages repeat, and so do the K tiles that are the first to read a line.
     window = lcm(plan.stages, 4, LINE_BYTES // plan.pitch)
-    return period_cycles(loop, warm_up=2 * plan.stages, window=window, drain=plan.stages, cold=cold)
+    return period_cycles(partial(main_loop, plan), warm_up=2 * plan.stages, window=window, drain=plan.stages, cold=cold)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,23 +82,25 @@ class MmaProbe:
 
     def latency_cycles(self) -> float:
         """From issuing the instruction to the end of the wait for its commit."""
-        return period_cycles(self.chain, warm_up=2, window=_CHAIN_WINDOW, drain=0)
+        return period_cycles(self.chain, warm_up=2, window=_CHAIN_WINDOW)
 
     def interval_cycles(self) -> float:
         """The period of a long burst."""
-        return period_cycles(self.burst, warm_up=_BURST_WINDOW, window=_BURST_WINDOW, drain=0)
+        return period_cycles(self.burst, warm_up=_BURST_WINDOW, window=_BURST_WINDOW)
 
-    def chain(self, turns: int) -> tuple[Program, list[int]]:
+    def chain(self, turns: int) -> Program:
         program, by_accumulator = self._prepared()
         done = program.barrier("done")
-        commands = ([*by_accumulator(0, False), done.commit(), done.wait(turn)] for turn in range(turns))
-        return program, [_add_matrix_commands(program, each) for each in commands]
+        for turn in range(turns):
+            _add_to_every_sm(program, *by_accumulator(0, False), done.commit(), done.wait(turn))
+        return program
 
-    def burst(self, turns: int) -> tuple[Program, list[int]]:
+    def burst(self, turns: int) -> Program:
         program, by_accumulator = self._prepared()
         count = self._accumulators
-        commands = (by_accumulator(turn % count, turn >= count) for turn in range(turns))
-        return program, [_add_matrix_commands(program, each) for each in commands]
+        for turn in range(turns):
+            _add_to_every_sm(program, *by_accumulator(turn % count, turn >= count))
+        return program
 
     @property
     def _plan(self) -> GemmPlan:
@@ -132,7 +146,7 @@ class MmaProbe:
         for each in range(sm.sms):
             program.add("load", loaded.arrive(sum(sizes_bytes)), *loads, sm=each)
             program.add("vector", loaded.wait(0), *moves, moved.arrive(), sm=each)
-        _add_matrix_commands(program, [moved.wait(0), *scales])
+        _add_to_every_sm(program, moved.wait(0), *scales)
         accumulators = [program.columns(plan.bands * self.n) for _ in range(self._accumulators)]
 
         def by_accumulator(index: int, accumulate: bool) -> list[Mma]:
@@ -154,9 +168,6 @@ class MmaProbe:
         return program, by_accumulator
 
 
-def _add_matrix_commands(program: Program, commands: Sequence[Command]) -> int:
-    """To every SM. Returns the place of the first."""
-    place = len(program.queues[0]["matrix"])
+def _add_to_every_sm(program: Program, *commands: Command) -> None:
     for sm in range(program.parameters.sms):
         program.add("matrix", *commands, sm=sm)
-    return place

@@ -164,28 +164,30 @@ def test_bad_input_is_refused(cli, table, lines, options, cause):
 def test_the_probes_are_programs_without_a_race(dtype, pair, m, a_in_tmem):
     sm = timing_sm(dtype, "rubin", pair=pair)
     probe = MmaProbe(parameters=sm, mode=MODE_OF_DTYPE[dtype], m=m, n=16, a_in_tmem=a_in_tmem)
-    for loop, turns in ((probe.chain, 2), (probe.burst, 5)):
-        program, starts = loop(turns)
+    for program in (probe.chain(2), probe.burst(5)):
         run_program(program, multiply=lambda product, _: product.c)
-        assert len(starts) == turns
 
 
-def test_a_short_window_gives_the_period_of_a_long_run():
-    plan = GemmPlan(parameters=timing_sm(), mode=MODE_OF_DTYPE["bf16"], tile_m=64, tile_n=192, tile_k=16, stages=3)
-    loop = main_loop(plan, 200)
-    cycles = run_on_rtl(loop.program, cold=True).handshakes["matrix"][loop.k_tile_starts]
-    assert k_tile_cycles(plan, cold=True) == pytest.approx((cycles[190] - cycles[70]) / 120, rel=0.002)
+def test_a_burst_that_is_issued_only_a_little_faster_than_it_runs_gives_the_arrays_interval():
+    sm = timing_sm()
+    probe = MmaProbe(parameters=sm, mode=MODE_OF_DTYPE["bf16"], m=128, n=40, a_in_tmem=True)
+    assert 15 < sm.mma_issue_cycles < probe.interval_cycles() == 40 / 2
+
+
+@pytest.mark.parametrize(("tile", "stages", "cold"), [((64, 192, 16), 3, True), ((64, 184, 64), 7, False)])
+def test_a_short_window_gives_the_period_of_a_long_run(tile, stages, cold):
+    sizes = dict(zip(("tile_m", "tile_n", "tile_k"), tile, strict=True))
+    plan = GemmPlan(parameters=timing_sm(), mode=MODE_OF_DTYPE["bf16"], stages=stages, **sizes)
+    short, long = (run_on_rtl(main_loop(plan, k_tiles), cold=cold).cycles for k_tiles in (84, 168))
+    assert k_tile_cycles(plan, cold=cold) == pytest.approx((long - short) / 84, rel=0.002)
 
 
 def test_a_loop_is_run_longer_until_it_settles_and_fails_if_it_never_does(monkeypatch):
-    class Played:
-        def __init__(self, turn_cycles, cold):
-            self.handshakes = {"matrix": np.cumsum(turn_cycles)}
-
     def period(cycles_of_turn):
-        return period_cycles(lambda n: ([*map(cycles_of_turn, range(n))], range(n)), warm_up=2, window=4, drain=0)
+        monkeypatch.setattr(probes, "turn_end_cycles", lambda _, n: np.cumsum([*map(cycles_of_turn, range(n))]))
+        return period_cycles(lambda _: None, warm_up=2, window=4)
 
-    monkeypatch.setattr(probes, "run_on_rtl", Played)
+    monkeypatch.setattr(probes, "run_on_rtl", lambda *_, **__: None)
     assert period(lambda turn: max(100 - 5 * turn, 50)) == 50
     with pytest.raises(bit2rack.CheckFailed, match="does not settle"):
         period(lambda turn: 100 + turn)
