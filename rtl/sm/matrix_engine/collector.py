@@ -36,6 +36,7 @@ class Collector(Part):
             "smem_data": In(LINE),
             "tmem_read": source(PLACE),
             "tmem_data": In(WORD).array(p.arrays),
+            "steps": In(1),
         }
         for name, shape in ring_shapes(p).items():
             members |= {f"{name}_request": In(REQUEST), f"{name}_present": Out(1), name: Out(LINE).array(shape.parts)}
@@ -49,6 +50,7 @@ class Collector(Part):
             m.submodules[f"{name}_ring"] = ring
             m.d.comb += [
                 ring.request.eq(getattr(self, f"{name}_request")),
+                ring.read.eq(self.steps),
                 getattr(self, f"{name}_present").eq(ring.present),
                 *(port.eq(data) for port, data in zip(getattr(self, name), ring.data, strict=True)),
                 *(data.eq(self.smem_data) for data in ring.fill_data if name != "partner_b"),

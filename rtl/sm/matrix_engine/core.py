@@ -75,7 +75,7 @@ class MatrixEngine(Part):
         rings = list(ring_shapes(p))
         wire(m, self, collector, "smem_data", "tmem_data")
         wire(m, self, stepper, "is_second")
-        wire(m, stepper, collector, *(f"{name}_request" for name in rings))
+        wire(m, stepper, collector, "steps", *(f"{name}_request" for name in rings))
         wire(m, collector, stepper, *(f"{name}_present" for name in rings))
         wire(m, collector, arrays, *rings)
         wire(m, stepper, arrays, "step", "steps")

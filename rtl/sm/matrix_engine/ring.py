@@ -14,7 +14,7 @@ from ...toolkit.streams import struct
 from ..layouts import LINE
 from ..tensor_memory import bands_of
 
-REQUEST = struct(replace=1, words=6, index=6, read=1)
+REQUEST = struct(replace=1, words=6, index=6)
 """`replace` lets go of the operand in use, and goes on to the next, which has `words` words."""
 _A_SLOTS = 4
 """A pair's short instructions need this many operands in hand to cover the link's latency."""
@@ -60,6 +60,7 @@ class OperandRing(Part):
             "room": Out(1),
             "request": In(REQUEST),
             "present": Out(1),
+            "read": In(1),
             "data": Out(LINE).array(shape.parts),
         }
         super().__init__(members, key=shape)
@@ -85,7 +86,7 @@ class OperandRing(Part):
                 sram.write_enable.eq(filling[part]),
                 sram.write_address.eq(filled_at),
                 sram.write_data.eq(self.fill_data[part]),
-                sram.read_enable.eq(request.read),
+                sram.read_enable.eq(self.read),
                 sram.read_address.eq(start + request.index),
                 self.data[part].eq(sram.read_data),
             ]

@@ -65,7 +65,6 @@ class Stepper(Part):
         for name in ring_shapes(p):
             request, (replace, words, index, needed) = getattr(self, f"{name}_request"), uses[name]
             m.d.comb += [request.replace.eq(replace), request.words.eq(words), request.index.eq(index)]
-            m.d.comb += request.read.eq(self.steps)
             missing[name] = named(m, needed & ~getattr(self, f"{name}_present"), f"no_{name}")
 
         no_partner = missing.pop("partner_b")
