@@ -1,6 +1,8 @@
 """The SM's golden model: the values that programs leave in memory."""
 
+import re
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,7 +14,7 @@ from bit2rack.golden.fast import compute_fast
 from bit2rack.golden.operands import Operand
 from bit2rack.golden.sm.commands import Load, Mma, Move, Scales, Store
 from bit2rack.golden.sm.descriptors import descriptor_bytes
-from bit2rack.golden.sm.machine import GlobalMemory, run_program, run_queues
+from bit2rack.golden.sm.machine import GlobalMemory, ProgramError, run_program, run_queues
 from bit2rack.golden.sm.program import Program
 from bit2rack.golden.tensor_core import Product, compute
 from bit2rack.golden.tma import Copy, Descriptor, Shape
@@ -146,3 +148,13 @@ def test_memory_may_lie_at_any_addresses_and_records_what_was_touched():
     assert memory.lines[2, :21].tolist() == [*range(240, 256), 0, 1, 2, 3, 0]
     assert memory.fetched[0] == {0, 128, high}
     assert np.flatnonzero(memory.stored).tolist() == list(range(256, 276))
+
+
+def test_the_manuals_example_runs_and_reports_what_the_manual_shows():
+    page = (Path(__file__).parents[2] / "docs/sm-programs.md").read_text()
+    example, shown = (re.search(rf"```{kind}\n(.*?)```", page, re.DOTALL)[1] for kind in ("python", "text"))
+    exec(example, {})
+    with pytest.raises(ProgramError) as caught:
+        exec(example.replace("full.wait(0), ", ""), {})
+    for line, start in zip(str(caught.value).splitlines(), shown.splitlines(), strict=True):
+        assert line.startswith(start.removesuffix("..."))

@@ -1,5 +1,6 @@
 import resource
 import time
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,11 +8,16 @@ import pytest
 from bit2rack.common.blocks_file import shipped_blocks
 from bit2rack.common.formats import BF16, E2M1, E4M3, UE4M3
 from bit2rack.common.parameters.matrix import TensorCoreParameters
+from bit2rack.common.parameters.sm import SM
 from bit2rack.common.profiles import Mode
+from bit2rack.golden.sm.machine import run_program
 from bit2rack.golden.tensor_core import compute
 from bit2rack.tb.benches.matrix_stimulus import random_product
+from bit2rack.tb.benches.sm.run import run_on_rtl
+from bit2rack.tb.benches.sm.stimulus.programs import random_program
 from bit2rack.tb.benches.tensor_core.tiling import Tiling
 from bit2rack.tb.numerics.products import on_tensor_core
+from bit2rack.tb.sim.bulk import Traffic
 
 
 @pytest.mark.signoff
@@ -41,3 +47,22 @@ def test_the_full_size_core_is_exact_and_follows_the_scaled_figures(family, mode
     assert result.utilisation >= 0.95
     peak_gb = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 2**20
     print(f"\n{time.monotonic() - start:.0f} s; the largest process so far took {peak_gb:.1f} GB")
+
+
+def assert_both_builds_keep_the_same_time(parameters, seeds):
+    for seed in seeds:
+        traffic, runs = Traffic(idle=0.2, stall=0.2, seed=seed) if seed % 2 else Traffic(), []
+        for exact in (True, False):
+            program = random_program(replace(parameters, exact=exact), seed, jobs=8)
+            runs.append(run_on_rtl(program, traffic=traffic))
+            assert np.array_equal(runs[-1].memory, run_program(program))
+        real, timed = runs
+        assert real.cycles == timed.cycles
+        for ours, theirs in ((real.handshakes, timed.handshakes), (real.activity, timed.activity)):
+            assert [name for name in ours if not np.array_equal(ours[name], theirs[name])] == []
+        print(f"\nprogram {seed}: exact, and {real.cycles} cycles on both builds", end="")
+
+
+@pytest.mark.signoff
+def test_the_full_width_sm_is_exact_and_keeps_the_time_of_its_timing_build():
+    assert_both_builds_keep_the_same_time(SM["blackwell"].in_family("16bit"), range(8))

@@ -51,7 +51,7 @@ def check_activity(
         for number, queue in enumerate(QUEUES):
             beats = zip(map(tuple, states[:, :, sm, number].tolist()), lengths, strict=True)
             runs = groupby(beats, key=lambda beat: beat[0])
-            spans = [Span(*state, sum(cycles for _, cycles in run)) for state, run in runs]
+            spans = [Span(state, barrier, sum(cycles for _, cycles in run)) for (state, barrier), run in runs]
             problem = _impossible(commands[queue], spans)
             if not problem and whole:
                 problem = _mistimed(parameters, queue, commands[queue], spans)
@@ -62,7 +62,7 @@ def check_activity(
 def _impossible(commands: Sequence[Command], spans: Sequence[Span]) -> str | None:
     """This holds even where changes were missed."""
     mmas = [command for command in commands if isinstance(command, Mma)]
-    possible = {
+    possible: dict[int, bool] = {
         Activity.IDLE: True,
         Activity.BUSY: any(isinstance(command, Load | Store | Move | Mma) for command in commands),
         Activity.BARRIER: True,

@@ -18,10 +18,15 @@ from .covers import covers_of
 from .memory_peer import Image, MemoryPeer
 from .stimulus.image import line_at
 from .stimulus.packets import stimulus_of
-from .stimulus.suites import directed_programs, random_programs
+from .stimulus.suites import directed_programs, flooding_programs, random_programs
 from .timing import SmTiming
 
-_LATENCIES_CYCLES = (1, 1, 1, 2, 3, 5, 12)
+_LATENCIES_CYCLES = (1, 1, 1, 1, 1, 1, 2, 2, 3, 4, 14)
+_HELD_INSTRUCTIONS = 8
+
+
+def _random_of(rng: np.random.Generator) -> Random:
+    return Random(int(rng.integers(2**63)))
 
 
 class SmBench(SmTiming):
@@ -39,7 +44,7 @@ class SmBench(SmTiming):
         "smem_kib": 5,
         "tmem_columns": 48,
         "barriers": 6,
-        "copies_in_flight": 4,
+        "copies_in_flight": 8,
         "smem_cycles": 2,
         "tmem_cycles": 2,
         "barrier_cycles": 5,
@@ -49,8 +54,19 @@ class SmBench(SmTiming):
         "copy_issue_cycles": 2,
         "copy_cycles": 2,
     }
-    mutation = MutationSizes(too_large_to_flatten=True)
-    transactions = 3
+    mutation = MutationSizes(
+        builds=[{"tensor_core.rows": 2, "smem_kib": 600, "tmem_columns": 2048, "barriers": 200}],
+        too_large_to_flatten=True,
+    )
+    transactions = 2
+    never_back_to_back = ("status",)
+
+    @property
+    def patience_cycles(self) -> int:
+        """The arrays are silent while they work through the instructions that the SM holds."""
+        p = self.parameters
+        latencies = sum(cycles for name, cycles in vars(p).items() if name.endswith("_cycles"))
+        return super().patience_cycles + latencies + _HELD_INSTRUCTIONS * p.lanes * p.max_n // p.dot_products_per_cycle
 
     @property
     def _image(self) -> Image:
@@ -67,7 +83,10 @@ class SmBench(SmTiming):
         return stimulus_of(list(directed_programs(self.parameters)))
 
     def random(self, rng: np.random.Generator, transactions: int) -> Stimulus:
-        return stimulus_of(list(random_programs(self.parameters, Random(int(rng.integers(2**63))), transactions)))
+        return stimulus_of(list(random_programs(self.parameters, _random_of(rng), transactions)))
+
+    def flood(self, rng: np.random.Generator, transactions: int) -> Stimulus:
+        return stimulus_of(list(flooding_programs(self.parameters, _random_of(rng), transactions)))
 
     def checker(self) -> Checker:
         return SmChecker(self.parameters, self._image)
@@ -76,7 +95,7 @@ class SmBench(SmTiming):
         if probe:
             return self.probe_peer(random, probe)
         if probe:
-            return super().peer(random, probe)
+            return self.probe_peer(random, probe)
         return MemoryPeer(self._image, partial(random.choice, _LATENCIES_CYCLES), random)
 
     def covers(self) -> Covers:

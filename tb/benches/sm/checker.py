@@ -13,10 +13,10 @@ from ....golden.sm.errors import ProgramError, Status
 from ....golden.sm.machine import GlobalMemory, run_queues
 from ....golden.tma import requests
 from ...env.checker import Checker, Mismatch, Observed
+from .activity_checks import check_activity, check_clock, start_cycle
 from .bus_record import BusRecord
 from .decoding import command_of
 from .memory_peer import AXI_CHANNELS, Image
-from .activity_checks import check_activity, check_clock, start_cycle
 
 
 class SmChecker(Checker):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import TypeVar, cast
 
-from ....common.formats import TF32
+from ....common.formats import TF32, Format
 from ....common.profiles import Arithmetic, Mode
 from ....common.sm_interface import PITCHES, Op
 from ....golden.sm.commands import Arrive, Command, Commit, Load, Mma, Move, Nop, Scales, Store, Tile, Wait
@@ -57,7 +57,7 @@ def command_of(arithmetic: Arithmetic, queue: str, beat: Beat) -> Command:
 
 
 def _mma_of(arithmetic: Arithmetic, beat: Beat) -> Mma:
-    def chosen(formats: tuple[T, ...], field: str):
+    def chosen(formats: tuple[T, ...], field: str) -> T | Format:
         # No SM has TF32, so it stands for a number that names no format.
         return formats[beat[field]] if beat[field] < len(formats) else TF32
 

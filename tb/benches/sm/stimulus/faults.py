@@ -37,8 +37,8 @@ def faulty_copy(parameters: SmParameters, random: Random, fault: str, queue: str
         size, end = round_up(boxes.rows * boxes.row_bytes, LINE_BYTES), parameters.smem_bytes
         address = place(random, end - size, LINE_BYTES)
         if fault == "ends_beyond":
-            far = 1 << random.randrange((end - 1).bit_length(), field_bits(queue, "smem"))
-            address = random.choice([end - size + LINE_BYTES, address | far])
+            far = address | 1 << random.randrange(end.bit_length() - 1, field_bits(queue, "smem"))
+            address = far if far >= end and random.random() < 0.5 else end - size + LINE_BYTES
         copy = _spoilt_copy(random, boxes, fault)
         if queue == "load":
             authors[sm].load(address, boxes, (copy, -1))

@@ -5,17 +5,21 @@ from dataclasses import replace
 from random import Random
 
 from .....common.parameters.sm import SmParameters
+from .....common.parameters.tma import MAX_BOX
 from .....common.profiles import Mode
-from .....common.sm_interface import CHUNK_BYTES, GROUP_ROWS, LINE_BYTES, TMEM_WORD_COLUMNS
+from .....common.sm_interface import CHUNK_BYTES, GROUP_ROWS, LINE_BYTES, QUEUES, TMEM_WORD_COLUMNS
 from .....golden.sm.commands import Mma, Queues, Tile
 from .....golden.sm.program import Program, round_up
 from .....golden.sm.rules import CHUNK_COLUMNS, COLUMN_BYTES
+from .....golden.tma import Copy
 from ...matrix_stimulus import modes
 from .author import Author, place
 from .tensors import Boxes, Content, PlacedTensors, Tensor, Tensors
 
 _USUAL_STEPS = 64
 """Most instructions keep the arrays busy for no more cycles than this."""
+_CROWD_COMMANDS = 20
+_CROWD_INSTRUCTIONS = 10
 _ODD_BOXES = ((48, 2), (48, 1), (80, 1), (112, 1), (144, 1), (208, 1), (272, 1))
 """Rows and counts of them that pass, although their lengths don't divide a line."""
 
@@ -50,6 +54,8 @@ class Writer:
 
         def job(authors: list[Author]) -> None:
             work = self._random.choice([self.copies, self.moves, self.products, self.products])
+            if self._random.random() < 0.03:
+                work = self._random.choice([self.crowd, self.long_products])
             work(authors if self._random.random() < 0.7 else [self._random.choice(authors)])
 
         return [job] * count
@@ -67,6 +73,24 @@ class Writer:
                 author.load(address := place(random, last, LINE_BYTES), boxes, stored)
                 author.store(address, boxes)
 
+    def crowd(self, authors: list[Author]) -> None:
+        """More small copies than the copy engine holds. Some lie outside their tensors, and need no bus."""
+        random, lines = self._random, self._parameters.smem_bytes // LINE_BYTES
+        for author in authors:
+            addresses = [LINE_BYTES * random.randrange(lines) for _ in range(_CROWD_COMMANDS)]
+            boxes = Boxes(*random.choice([(32, 4), (16, 4), (32, 3)]), Content.NOISE)
+            for address in addresses:
+                author.load(address, boxes, self._in_or_outside(author, boxes))
+            for address in addresses:
+                author.store(address, boxes, self._in_or_outside(author, boxes))
+            author.schedule.add_burst(random.choice(QUEUES), random.randint(9, 40))
+
+    def _in_or_outside(self, author: Author, boxes: Boxes) -> tuple[Copy, int]:
+        copy, base = author.copy(boxes)
+        if copy.shape is None and self._random.random() < 0.5:
+            copy = replace(copy, start=(-MAX_BOX, *copy.start[1:]))
+        return copy, base
+
     def moves(self, authors: list[Author]) -> None:
         random, parameters = self._random, self._parameters
         for author in authors:
@@ -80,10 +104,13 @@ class Writer:
                 author.to_tmem(first, self._size(rows, GROUP_ROWS), inner, Content.NOISE)
             author.show(column, rows, columns)
 
-    def products(self, authors: list[Author], mode: Mode | None = None) -> None:
-        """A few instructions back to back, whose accumulators are the same, overlap or lie apart."""
+    def products(self, authors: list[Author], mode: Mode | None = None, count: int = 0) -> None:
+        """A few instructions back to back, whose accumulators are the same, overlap or lie apart.
+
+        A given `count` of them is followed by more commits than the matrix engine holds.
+        """
         random, mode = self._random, mode or self._random.choice(self._modes)
-        shapes = self._shapes(pair=len(authors) > 1, mode=mode)
+        shapes = self._shapes(count or random.randint(1, 4), mode, pair=len(authors) > 1)
         for author in authors:
             instructions: list[Mma] = []
             for shape in shapes:
@@ -100,13 +127,19 @@ class Writer:
                 author.mma(replace(mma, accumulate=accumulate))
                 if random.random() < 0.15 and isinstance(mma.a, Tile):  # This load must wait for A, and only for A.
                     author.load(mma.a.address // LINE_BYTES * LINE_BYTES, Boxes(LINE_BYTES, 1, Content.OPERANDS))
+            if count:
+                author.schedule.add_burst("matrix", _CROWD_COMMANDS)
             for d, n in dict.fromkeys((mma.d, mma.n) for mma in instructions):
                 author.show(d, author.written_rows(d, n), n)
 
-    def _shapes(self, *, pair: bool, mode: Mode) -> list[Mma]:
+    def long_products(self, authors: list[Author]) -> None:
+        """More instructions than the collector has room for."""
+        self.products(authors, count=_CROWD_INSTRUCTIONS)
+
+    def _shapes(self, count: int, mode: Mode, *, pair: bool) -> list[Mma]:
         """What the two SMs of a pair must agree on: `n`, `pair`, and whether `b` is None."""
         random, parameters, shapes = self._random, self._parameters, []
-        for _ in range(random.randint(1, 4)):
+        for _ in range(count):
             if shapes and random.random() < 0.6:
                 reuse = parameters.reuses_b and random.random() < 0.4
                 shapes.append(replace(shapes[-1], b=None if reuse else Tile(0, 0)))
@@ -150,6 +183,7 @@ class Writer:
 
     def _size(self, most: int, unit: int, usual: int | None = None) -> int:
         """A multiple of `unit` up to `most`, and mostly up to `usual`."""
-        if usual is not None and self._random.random() < 0.9:
-            most = min(most, max(usual, unit))
+        if usual is not None:
+            doublings = self._random.randint(1, (most // unit).bit_length()) if self._random.random() < 0.1 else 0
+            most = min(most, max(usual, unit) << doublings)
         return unit * self._random.randint(1, most // unit)

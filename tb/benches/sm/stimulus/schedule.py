@@ -77,6 +77,14 @@ class Schedule:
         self.queues[queue].append(replace(command, barrier=phase.barrier))
         self._work.append(_Work(queue, list(uses), phase))
 
+    def add_burst(self, queue: str, count: int) -> None:
+        """Many arrivals in a row, which nothing needs. In the matrix queue they are commits."""
+        phase, early = self._open_phase(queue), self._parameters.early_release and self._random.random() < 0.3
+        for _ in range(min(count, MAX_ARRIVALS // 3)):
+            command = Commit(phase.barrier, early=early) if queue == "matrix" else Arrive(phase.barrier)
+            self._add_arrival(phase, queue, command)
+        self._wait(phase, self._random.choice(QUEUES))
+
     def finish(self) -> Queues:
         """Some phases stay open, which the next program must not notice."""
         for phase in self._phases:

@@ -65,3 +65,11 @@ def random_programs(parameters: SmParameters, random: Random, jobs: int) -> Iter
         yield with_bad_command(parameters, random, packets, alone=False) if fault == "command" else packets
         for _ in range(random.randint(0, 2 * len(own))):
             yield with_bad_command(parameters, random, packets, alone=True)
+
+
+def flooding_programs(parameters: SmParameters, random: Random, jobs: int) -> Iterator[Packets]:
+    """The empty program's status tells a test that the work which fills every queue has begun."""
+    writer = Writer(parameters, random, ImageTensors())
+    crowded = [writer.crowd, writer.long_products]
+    yield noisy_packets(parameters, empty_program(parameters), random)
+    yield noisy_packets(parameters, writer.program([*random.sample(crowded, 2), *writer.jobs(jobs // 2)]), random)

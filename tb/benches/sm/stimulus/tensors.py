@@ -67,7 +67,7 @@ def random_tensor(random: Random, boxes: Boxes, *, vast: bool) -> Tensor:
         start = unit * (random.getrandbits(30) // unit if vast and random.random() < 0.5 else random.randrange(2))
         size = start + extent + (random.getrandbits(31) if vast and random.random() < 0.5 else random.randrange(2))
         if boxes.ragged and random.random() < 1.5 / len(box):
-            start = random.choice([start, -unit * random.randrange(extent // unit)])
+            start = random.choice([start, -unit * ((extent // unit) // random.randint(2, 4))])
             size = random.randint(max(start, 0) + 1, start + extent)
         sizes.append(size)
         home.append(start)
