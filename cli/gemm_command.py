@@ -64,7 +64,7 @@ def gemm(
         promote=promote, result=result, preset=preset, overrides=settings or (), full_size=full_size, block=block,
         tile=tile, stages=stages, timeline=timeline, progress=progress,
     )  # fmt: skip
-    finish(done, as_json, _show, passed=done.passed)
+    finish(done, as_json, show_gemm, passed=done.passed)
 
 
 def _percent(error: float | None) -> str:
@@ -73,7 +73,7 @@ def _percent(error: float | None) -> str:
     return f"{100 * error:.4g}%" if isfinite(error) else str(error)
 
 
-def _show(result: "GemmResult") -> None:
+def show_gemm(result: "GemmResult") -> None:
     if result.tried:
         attempts = [(t.format, t.note or "", _percent(t.relative_error)) for t in result.tried]
         print_table("Formats tried", ["format", "skipped because", "relative error"], attempts, text_columns=2)

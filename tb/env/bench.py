@@ -88,6 +88,8 @@ class Bench(ABC):
     """Input streams that never make a beat wait, and so have no cover bin for it."""
     read_in_place: ClassVar[tuple[str, ...]] = ()
     """Input streams whose beat is worked on before it is taken, so none can pass at once or back to back."""
+    never_back_to_back: ClassVar[tuple[str, ...]] = ()
+    """Streams whose beats always have a gap between them."""
     rounds_floats: ClassVar[bool] = False
     """Whether `--ulps` has a meaning. If so, the model's beats name their rounded fields under `FLOATS`."""
 
@@ -128,8 +130,12 @@ class Bench(ABC):
         return to_verilog(self.block(), self.name, from_user=not self.is_built_in())
 
     def variants(self) -> Sequence["Bench"]:
-        """The builds that make up the whole block; `characterize` measures each."""
+        """The builds that make up the whole block."""
         return [self]
+
+    def timed_variants(self) -> Sequence["Bench"]:
+        """The builds that `characterize` measures."""
+        return self.variants()
 
     def variant_settings(self) -> dict[str, Setting]:
         """The parameters that pick this build from among `variants`."""
@@ -179,7 +185,7 @@ class Bench(ABC):
 
     @abstractmethod
     def timing(self, target: Any, traces: list[dict[str, Trace]]) -> BlockTiming:
-        """The `blocks.json` entry for the parameters `target`, from the probes of each of `variants`."""
+        """The `blocks.json` entry for the parameters `target`, from the probes of each of `timed_variants`."""
 
 
 def shuffled_together(rng: np.random.Generator, queues: dict[int, list[Beat]]) -> list[Beat]:

@@ -87,7 +87,7 @@ def _generated_timings(
 ) -> dict[str, BlockTiming]:
     """Measure the Verilog that the benches themselves generate."""
     benches = [target if full_size else target.shrunk() for target in targets]
-    jobs = [_Job(variant, None, sim, timeout_s) for bench in benches for variant in bench.variants()]
+    jobs = [_Job(variant, None, sim, timeout_s) for bench in benches for variant in bench.timed_variants()]
     measured = run_jobs(_measure, jobs, lambda result: progress(f"measured {result.label}"))
     timings = {}
     for target, bench in zip(targets, benches, strict=True):
@@ -100,7 +100,7 @@ def _generated_timings(
 
 def _user_timing(job: _Job, user_rtl: UserRtl, preset: str, full_size: bool, progress: Progress) -> BlockTiming:
     """The user's design is the one build that the parameters choose. Any others keep our figures."""
-    bench, builds = job.bench, len(job.bench.variants())
+    bench, builds = job.bench, len(job.bench.timed_variants())
     measured = _measure(job)
     # A burst that fits inside a deep pipeline says nothing of the rate that it sustains.
     bursts = {name: trace for name, trace in measured.probes.items() if len(trace.get("o", ())) >= _BURST_BEATS}

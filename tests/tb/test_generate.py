@@ -12,6 +12,8 @@ from bit2rack.tb.env.bench import Bench
 from bit2rack.tb.sim.tools import find_tool
 
 NEED_A_PEER = [name for name, bench in BENCHES.items() if bench.peer is not Bench.peer]
+AXI4_STREAM = r"[sm]_axis(_\w+)?_t(valid|ready|data|id|last)"
+AXI4 = r"m_axi_((ar|r|aw|w|b)(valid|ready)|a[rw](addr|len|size|burst|id)|[rw](data|last)|wstrb|[rb](resp|id))"
 
 
 def everyday(block, folder, **options):
@@ -54,7 +56,7 @@ def test_a_block_lints_and_has_axi_ports_commented_modules_plain_names_and_no_in
     assert all(above.startswith("// ") and name.startswith(result.top) for above, name in modules)
     ports = re.findall(r"(\w+),?\n", re.search(rf"module {result.top} \((.*?)\);", text, re.DOTALL)[1])
     assert ports[:2] == ["clk", "rst"]
-    assert all(re.fullmatch(r"[sm]_axis(_\w+)?_t(valid|ready|data|id|last)", port) for port in ports[2:])
+    assert all(re.fullmatch(f"{AXI4_STREAM}|{AXI4}" if block == "sm" else AXI4_STREAM, port) for port in ports[2:])
     code = re.sub("//.*", "", text)
     assert not re.search(r"\binitial\b|\breg\b.*=|\$readmem|\(\*", code)
     assert not re.search(r"\\|\b_\d+_\b|lint_off", code)
