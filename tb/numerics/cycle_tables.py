@@ -76,7 +76,7 @@ class MmaRow(SmRow):
         if self.m > sm.lanes * sm.sms:
             raise InputError(f"one instruction has at most {sm.lanes} rows on each SM, so m cannot be {self.m}")
         probe = MmaProbe(parameters=sm, mode=self.mode, m=self.m, n=self.n, a_in_tmem=self.a_from == "tmem")
-        unread = unread_settings(sm) | MEMORY_SETTINGS | {"sm.tmem_cycles", "sm.early_release"}
+        unread = unread_settings(sm) | MEMORY_SETTINGS | {"sm.tmem_cycles"}
         return Measurement(sm, [probe.latency_cycles, probe.interval_cycles], unread)
 
 
@@ -93,7 +93,7 @@ class GemmRow(SmRow):
         plan.require_runnable()
         element_bits = sm.datapath.arithmetic.element_bits
         cold = starts_in_hbm(sm, (self.tile_m + self.tile_n) * MEASURED_K * element_bits // 8)
-        unread = unread_settings(sm, cold=cold, shares_b=plan.bands > 1) | {"sm.tmem_cycles"}
+        unread = unread_settings(sm, plan, cold=cold) | {"sm.tmem_cycles"}
         return Measurement(sm, [partial(k_tile_cycles, plan, cold=cold)], unread)
 
 

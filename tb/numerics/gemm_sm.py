@@ -99,7 +99,7 @@ class SmGemm:
 
     def notes(self, design: Design, *, full_size: bool) -> Iterator[str]:
         sm, given = self.parameters, [*design.overrides, *["--full-size"] * full_size]
-        unread = unread_settings(sm, cold=self.cold, shares_b=self.plans[0].bands > 1)
+        unread = unread_settings(sm, self.plans[0], cold=self.cold)
         if self.on == "golden":
             yield from unread_notes(given, {*unread, *TIMING_SETTINGS, "--full-size"}, "on the golden model")
             return

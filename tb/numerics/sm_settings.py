@@ -8,6 +8,7 @@ from ...common.parameters.sm import SmParameters
 from ...common.parameters.tma import TmaParameters
 from ...common.presets import Design
 from ...common.profiles import Mode
+from ...golden.sm.gemm import GemmPlan
 from .gemm_notes import core_keys_read
 from .products import core_for
 
@@ -46,8 +47,8 @@ def starts_in_hbm(sm: SmParameters, operand_bytes: int) -> bool:
     return operand_bytes >= sm.l2_mib * 2**20
 
 
-def unread_settings(sm: SmParameters, *, cold: bool = False, shares_b: bool = False) -> set[str]:
-    """`shares_b` says whether the program gives several instructions on one B."""
+def unread_settings(sm: SmParameters, plan: GemmPlan | None = None, *, cold: bool = False) -> set[str]:
+    """`plan` is that of the kernel, if the program is one."""
     read = core_keys_read(sm.tensor_core)
     unread = {f"tensor_core.{each.name}" for each in fields(sm.tensor_core) if each.name not in read}
     applies = {
@@ -55,7 +56,8 @@ def unread_settings(sm: SmParameters, *, cold: bool = False, shares_b: bool = Fa
         "tma.override": False,
         "sm.link_cycles": sm.pair,
         "sm.hbm_cycles": cold,
-        "sm.b_collector": shares_b and replace(sm, b_collector=True).reuses_b,
+        "sm.b_collector": plan and plan.bands > 1 and replace(sm, b_collector=True).reuses_b,
+        "sm.early_release": plan and replace(plan, parameters=replace(sm, early_release=True)).releases_a_early,
     }
     return unread | {name for name, is_read in applies.items() if not is_read}
 

@@ -108,9 +108,17 @@ def test_no_instruction_or_load_lies_beyond_k():
 @pytest.mark.parametrize("present", [False, True])
 def test_rubin_s_features_follow_the_parameters(present):
     sm = sm_of("rubin", "fp8", b_collector=present, early_release=present)
-    program = gemm_kernel(sm, drawn(sm, (256, 8, 128)), tile_m=256).program
+    program = gemm_kernel(sm, drawn(sm, (256, 8, 128)), tile_m=256, stages=2).program
     assert [mma.b is None for mma in commands(program, Mma, "matrix")] == [False, present] * 2
     assert any(commit.early for commit in commands(program, Commit, "matrix")) == present
+
+
+def test_a_is_released_early_only_by_a_short_pipeline_that_has_the_barriers():
+    def early(stages, barriers=64):
+        sm = sm_of("rubin", "fp8", barriers=barriers)
+        return plan_gemm(sm, FP8_MODE, (64, 64, 128), stages=stages).releases_a_early
+
+    assert (early(3), early(8), early(3, barriers=16)) == (True, False, False)
 
 
 @pytest.mark.parametrize(("tile_n", "columns"), [(256, {0, 256}), (8, {0, 8})])

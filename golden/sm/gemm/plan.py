@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import product
 from math import ceil, gcd, prod
 
@@ -91,9 +92,20 @@ class GemmPlan:
         """With two, a tile is stored while the next one is computed."""
         return 2 if self.stores_d and 2 * self.bands * self.tile_n <= self.parameters.tmem_columns else 1
 
-    @property
+    @cached_property
     def releases_a_early(self) -> bool:
-        return self.parameters.early_release
+        """It costs the load queue a second wait, so it pays only if the stages are too few to hide a round trip."""
+        sm = self.parameters
+        if not sm.early_release or self._barriers_with(early=True) > sm.barriers:
+            return False
+        blocks, sets = self.row_bytes // self.pitch, self.scale_sets(self.steps)
+        copying = blocks * (self.a_rows + self.b_rows) + sets * (self.a_rows + self.tile_n) // GROUP_ROWS
+        issuing = (blocks * (self.bands + 1) + 2 * sets) * sm.copy_issue_cycles + 2 * sm.smem_cycles
+        rows_read = self.a_rows + self.b_rows * (1 if sm.reuses_b else self.bands)
+        dot_products = self.steps * self.a_rows * self.tile_n
+        multiplying = max(dot_products / sm.dot_products_per_cycle, rows_read * self.row_bytes / LINE_BYTES)
+        latencies = sm.l2_cycles + sm.copy_cycles + 2 * sm.barrier_cycles + sm.smem_cycles + sm.commit_cycles
+        return latencies + copying + multiplying > self.stages * max(copying, issuing, multiplying)
 
     @property
     def stage_bytes(self) -> int:
@@ -112,8 +124,7 @@ class GemmPlan:
 
     @property
     def barriers(self) -> int:
-        rings = self.stores_d * self.accumulators + self._staging_buffers
-        return self.stages * (2 + self.releases_a_early) + 2 * rings
+        return self._barriers_with(early=self.releases_a_early)
 
     @property
     def refusal(self) -> str | None:
@@ -130,6 +141,9 @@ class GemmPlan:
     @property
     def _staging_buffers(self) -> int:
         return (self.stores_d + self.loads_c) * STAGING_BUFFERS
+
+    def _barriers_with(self, *, early: bool) -> int:
+        return self.stages * (2 + early) + 2 * (self.stores_d * self.accumulators + self._staging_buffers)
 
     def _smem_bytes_with(self, slice_pitch: int) -> int:
         staging = self._staging_buffers * self.instruction_m * slice_pitch

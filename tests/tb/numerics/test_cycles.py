@@ -220,6 +220,17 @@ def test_k_tiles_take_a_real_b200_s_cycles(shared):
 
 
 @pytest.mark.signoff
+def test_releasing_a_early_is_never_slower(table):
+    tiles = ("64,16,64", "64,64,128", "128,128,128", "128,256,128", "256,256,128", "64,64,192")
+    rows = table(GEMM, *(f"rubin,fp8,{tile},{stages}" for tile in tiles for stages in (2, 3, 4, 5)))
+    early, late = (
+        np.array(bit2rack.cycles(rows, overrides={"sm.early_release": on}).predicted["cycles_per_k_tile"])
+        for on in (True, False)
+    )
+    assert (early <= late).all() and (early / late).min() < 0.92
+
+
+@pytest.mark.signoff
 def test_the_other_gpus_follow_their_presets(table):
     rows = ["h800,fp16,smem,1,64,128", "b300,nvfp4,smem,1,128,256", "rubin,fp8,smem,1,128,256"]
     result = bit2rack.cycles(table(MMA, *rows))
