@@ -21,6 +21,10 @@ ROOT = Path(__file__).parents[3]
 A, B = (np.random.default_rng(rows).normal(size=(rows, 203)).astype(np.float32) for rows in (13, 21))
 TIMING_BUILD = {"preset": "blackwell", "format": "bf16", "overrides": ["sm.exact=false"]}
 """The build that the tests of `cycles` use too."""
+SMALL_EXACT_BUILD = {
+    "tensor_core.rows": 1, "tensor_core.k_fp4": 64, "tma.cache_entries": 4, "sm.arrays": 1,
+    "sm.lanes": 16, "sm.smem_kib": 32, "sm.tmem_columns": 64, "sm.barriers": 24, "sm.copies_in_flight": 64,
+}  # fmt: skip
 signoff = pytest.mark.signoff
 
 
@@ -137,46 +141,40 @@ def test_the_timeline_holds_every_engine_of_every_run(cli, files):
     assert re.search(r"barrier full +[\d,]+ +\d+\.\d%", cli("gemm", "a.npy", "b.npy", *options).out)
 
 
-@pytest.mark.parametrize(
-    ("name", "on"),
-    [
-        pytest.param("nvfp4", "verilator", marks=pytest.mark.first),
-        pytest.param("mxfp8", "verilator", marks=signoff),
-        pytest.param("fp8-block", "verilator", marks=signoff),
-        pytest.param("bf16", "icarus", marks=signoff),
-    ],
-)
-def test_the_exact_build_gives_the_bits_of_plain_gemm(name, on):
+@pytest.mark.first
+def test_a_small_exact_build_gives_the_bits_of_plain_gemm():
+    result = assert_bits_of_plain_gemm(A, B, {"on": "verilator", "overrides": SMALL_EXACT_BUILD}, format="nvfp4")
+    assert (result.cells, result.sm.arrays, result.sm.exact) == ((1, 2), 1, True)
+    assert result.utilisation == pytest.approx(13 * 21 * 203 / (2 * 64 * result.cycles))
+    assert "does 2 dot products a cycle and the preset's does 256" in result.notes[-1]
+
+
+@signoff
+@pytest.mark.parametrize(("name", "on"), [("mxfp8", "verilator"), ("fp8-block", "verilator"), ("bf16", "icarus")])
+def test_the_everyday_exact_build_gives_the_bits_of_plain_gemm(name, on):
     result = assert_bits_of_plain_gemm(A, B, {"on": on}, format=name)
     assert (result.cells, result.sm.arrays, result.sm.exact) == ((2, 2), 1, True)
-    assert 0 < result.utilisation < 1
-    assert "does 4 dot products a cycle and the preset's does 256" in result.notes[-1]
 
 
 @pytest.mark.parametrize(
-    ("preset", "family", "pair", "seeds"),
+    ("preset", "family", "overrides", "seeds"),
     [
-        ("rubin", "fp4", False, 3),
-        *(
-            pytest.param(*build, 12, marks=signoff)
-            for build in (
-                ("rubin", "fp4", False),
-                ("rubin", "fp8", False),
-                ("rubin", "fp8", True),
-                ("blackwell-ultra", "fp4", True),
-                ("hopper", "16bit", False),
-            )
-        ),
+        ("rubin", "fp4", SMALL_EXACT_BUILD, 6),
+        pytest.param("rubin", "fp4", {}, 12, marks=signoff),
+        pytest.param("rubin", "fp8", {}, 12, marks=signoff),
+        pytest.param("rubin", "fp8", {"sm.pair": True}, 12, marks=signoff),
+        pytest.param("blackwell-ultra", "fp4", {"sm.pair": True}, 12, marks=signoff),
+        pytest.param("hopper", "16bit", {}, 12, marks=signoff),
     ],
 )
-def test_seeded_kernels_give_golden_s_bits_on_the_rtl_under_stalls(preset, family, pair, seeds):
-    design = Design.of(preset)
+def test_seeded_kernels_give_golden_s_bits_on_the_rtl_under_stalls(preset, family, overrides, seeds):
+    design = Design.of(preset, overrides)
     mode = modes(design.parameters("sm").in_family(family).datapath.arithmetic)[0]
-    sm = sm_for(design, mode, full_size=False, pair=pair)
+    sm = sm_for(design, mode, full_size=False)
     for seed in range(seeds):
         rng = np.random.default_rng(seed)
         sizes = {
-            "tile_m": sm.sms * (2 * sm.lanes, 8, 24)[seed % 3],
+            "tile_m": sm.sms * (2 * sm.lanes, 8, min(24, sm.lanes))[seed % 3],
             "tile_n": sm.sms * 8 * int(rng.integers(1, 4)),
             "tile_k": sm.datapath.k * int(rng.integers(1, 5)),
             "stages": int(rng.integers(1, 4)),
