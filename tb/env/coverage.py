@@ -25,7 +25,8 @@ def _handshake_bins(seen: Observed) -> list[str]:
 
 def _reachable(bench: Bench, stream: str) -> list[str]:
     may_wait, may_hurry = stream not in bench.always_ready, stream not in bench.read_in_place
-    reachable = {"at_once": may_hurry, "waited": may_wait, "back_to_back": may_hurry, "after_a_gap": True}
+    may_follow = may_hurry and stream not in bench.never_back_to_back
+    reachable = {"at_once": may_hurry, "waited": may_wait, "back_to_back": may_follow, "after_a_gap": True}
     return [name for name, possible in reachable.items() if possible]
 
 

@@ -13,6 +13,7 @@ from ....golden.sm.program import round_up
 from ...env.checker import Mismatch, Observed
 
 _WORK = (Load, Store, Move, Mma, Scales, Commit)
+_CHANGES_PER_COMMAND = 8
 
 
 class Span(NamedTuple):
@@ -24,6 +25,11 @@ class Span(NamedTuple):
 def start_cycle(first_command_cycle: int, last_status_cycle: int | None) -> int:
     """The program's cycle 0: one after its first command was taken, and two after the status before."""
     return max(first_command_cycle + 1, 0 if last_status_cycle is None else last_status_cycle + 2)
+
+
+def most_changes(parameters: SmParameters, command: Command) -> int:
+    """More than one command can cause. The arrays may stop and go again at every step."""
+    return _CHANGES_PER_COMMAND + (2 * _steps(parameters, command) if isinstance(command, Mma) else 0)
 
 
 def check_clock(start: int, activity: Sequence[Observed], status: Observed) -> None:
@@ -52,7 +58,9 @@ def check_activity(
             beats = zip(map(tuple, states[:, :, sm, number].tolist()), lengths, strict=True)
             runs = groupby(beats, key=lambda beat: beat[0])
             spans = [Span(state, barrier, sum(cycles for _, cycles in run)) for (state, barrier), run in runs]
-            problem = _impossible(commands[queue], spans)
+            # The descriptors of stores come the way of loads.
+            fetches = [each for each in commands["store"] if isinstance(each, Store) and queue == "load"]
+            problem = _impossible([*commands[queue], *fetches], spans)
             if not problem and whole:
                 problem = _mistimed(parameters, queue, commands[queue], spans)
             if problem:

@@ -23,6 +23,8 @@ from .timing import SmTiming
 
 _LATENCIES_CYCLES = (1, 1, 1, 1, 1, 1, 2, 2, 3, 4, 14)
 _HELD_INSTRUCTIONS = 8
+_LARGE_MEMORIES = {"smem_kib": 600, "tmem_columns": 1040, "barriers": 12}
+"""They cost a simulator nothing, and put every bit of an address to use."""
 
 
 def _random_of(rng: np.random.Generator) -> Random:
@@ -55,7 +57,10 @@ class SmBench(SmTiming):
         "copy_cycles": 2,
     }
     mutation = MutationSizes(
-        builds=[{"tensor_core.rows": 2, "smem_kib": 600, "tmem_columns": 2048, "barriers": 200}],
+        builds=[
+            {**_LARGE_MEMORIES, "tensor_core.rows": 2, "tensor_core.cols": 4},
+            {**_LARGE_MEMORIES, "pair": True, "arrays": 2, "tensor_core.family": "fp8", "tensor_core.k_fp8": 32},
+        ],
         too_large_to_flatten=True,
     )
     transactions = 2

@@ -3,13 +3,15 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from ....common.parameters.sm import SmParameters
-from ....common.sm_interface import LINE_BYTES, PITCHES, QUEUES, Activity, Op, SmError
+from ....common.sm_interface import CHUNK_BYTES, GROUP_ROWS, LINE_BYTES, PITCHES, QUEUES, Activity, Op, SmError
 from ....golden.sm.commands import Load, Mma, Store, Tile
 from ...env.bench import Cover, PairCover, either
 from ...sim.payload import Beat
 from .decoding import OWN_OPS, SHARED_OPS, command_of
 from .memory_peer import OKAY
 from .stimulus.image import is_descriptor, tensor_at
+
+_SHORT_INSTRUCTION_CYCLES = 8
 
 
 def covers_of(parameters: SmParameters) -> list[Cover | PairCover]:
@@ -56,7 +58,7 @@ def _of_copies(parameters: SmParameters) -> Iterator[Cover]:
         "strobes",
         "m_axi_w",
         strobes,
-        lambda beat: [strobes[0 if beat["strb"].all() else 1 + bool(beat["strb"].sum() % 16)]],
+        lambda beat: [strobes[0 if beat["strb"].all() else 1 + bool(beat["strb"].sum() % CHUNK_BYTES)]],
     )
 
 
@@ -116,7 +118,7 @@ def _of_outputs(parameters: SmParameters) -> Iterator[Cover]:
 
 def _matrix_states(parameters: SmParameters) -> list[Activity]:
     """A narrow array is so slow that a result is always back before the next instruction needs it."""
-    core, left_out = parameters.tensor_core, [] if parameters.pair else [Activity.PARTNER]
-    if parameters.lanes * 8 // parameters.dot_products_per_cycle > 16 or parameters.mma_issue_cycles > core.k:
+    left_out = [] if parameters.pair else [Activity.PARTNER]
+    if parameters.lanes * GROUP_ROWS // parameters.dot_products_per_cycle > _SHORT_INSTRUCTION_CYCLES:
         left_out.append(Activity.ACCUMULATOR)
     return [state for state in Activity if state not in left_out]

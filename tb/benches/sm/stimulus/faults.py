@@ -8,7 +8,7 @@ from random import Random
 from .....common.parameters.sm import SmParameters
 from .....common.sm_interface import CHUNK_BYTES, LINE_BYTES, QUEUES, Op, stream_name
 from .....golden.sm.barriers import MAX_PHASE_BYTES
-from .....golden.sm.commands import Arrive, Commit, Queues
+from .....golden.sm.commands import Arrive, Commit, Nop, Queues
 from .....golden.sm.program import round_up
 from .....golden.sm.rules import Rules
 from .....golden.tma import Copy, Shape
@@ -40,6 +40,7 @@ def faulty_copy(parameters: SmParameters, random: Random, fault: str, queue: str
             far = address | 1 << random.randrange(end.bit_length() - 1, field_bits(queue, "smem"))
             address = far if far >= end and random.random() < 0.5 else end - size + LINE_BYTES
         copy = _spoilt_copy(random, boxes, fault)
+        authors[sm].schedule.queues[queue] += [Nop()] * _padding_commands(random)
         if queue == "load":
             authors[sm].load(address, boxes, (copy, -1))
         else:
@@ -47,6 +48,11 @@ def faulty_copy(parameters: SmParameters, random: Random, fault: str, queue: str
             authors[sm].store(address, boxes, (copy, -1))
 
     return job
+
+
+def _padding_commands(random: Random) -> int:
+    """Now and then a fault comes late in its queue, so that the status needs more bits to name it."""
+    return random.getrandbits(random.randint(3, 7)) if random.random() < 0.15 else 0
 
 
 def _spoilt_copy(random: Random, boxes: Boxes, fault: str) -> Copy:
@@ -100,6 +106,7 @@ def with_bad_command(parameters: SmParameters, random: Random, packets: Packets,
         before, after = beats[:position], beats[position + 1 :]
         if alone:
             before, after = [beat for beat in before if beat["op"] == Op.SCALES][-1:], []
+            before += [beats[0] | {"op": Op.NOP, "last": 0}] * _padding_commands(random)
         if bad := _spoilt_beat(parameters, random, queue, before, beats[position]):
             others = {name: [each[-1] | {"op": Op.NOP}] for name, each in packets.items()} if alone else packets
             return others | {stream: [*before, bad | {"last": not after}, *after]}

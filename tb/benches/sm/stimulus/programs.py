@@ -18,7 +18,7 @@ from .tensors import Boxes, Content, PlacedTensors, Tensor, Tensors
 
 _USUAL_STEPS = 64
 """Most instructions keep the arrays busy for no more cycles than this."""
-_CROWD_COMMANDS = 20
+_CROWD_COMMANDS = 24
 _CROWD_INSTRUCTIONS = 10
 _ODD_BOXES = ((48, 2), (48, 1), (80, 1), (112, 1), (144, 1), (208, 1), (272, 1))
 """Rows and counts of them that pass, although their lengths don't divide a line."""
@@ -68,7 +68,7 @@ class Writer:
             last = self._parameters.smem_bytes - boxes.rows * boxes.row_bytes
             address = place(random, last, LINE_BYTES)
             author.load(address, boxes._replace(ragged=random.random() < 0.6))
-            stored = author.store(address, boxes._replace(ragged=random.random() < 0.5))
+            stored = author.store(address, boxes._replace(ragged=random.random() < 0.7))
             if random.random() < 0.3:
                 author.load(address := place(random, last, LINE_BYTES), boxes, stored)
                 author.store(address, boxes)
@@ -78,11 +78,13 @@ class Writer:
         random, lines = self._random, self._parameters.smem_bytes // LINE_BYTES
         for author in authors:
             addresses = [LINE_BYTES * random.randrange(lines) for _ in range(_CROWD_COMMANDS)]
-            boxes = Boxes(*random.choice([(32, 4), (16, 4), (32, 3)]), Content.NOISE)
-            for address in addresses:
-                author.load(address, boxes, self._in_or_outside(author, boxes))
-            for address in addresses:
-                author.store(address, boxes, self._in_or_outside(author, boxes))
+            boxes = Boxes(*random.choice([(32, 4), (16, 4), (32, 3)]), Content.NOISE, ragged=random.random() < 0.5)
+            # The second half of the loads runs beside the stores of the first.
+            for half in (addresses[: len(addresses) // 2], addresses[len(addresses) // 2 :]):
+                for address in half:
+                    author.load(address, boxes, self._in_or_outside(author, boxes))
+                for address in half:
+                    author.store(address, boxes, self._in_or_outside(author, boxes))
             author.schedule.add_burst(random.choice(QUEUES), random.randint(9, 40))
 
     def _in_or_outside(self, author: Author, boxes: Boxes) -> tuple[Copy, int]:
@@ -127,6 +129,8 @@ class Writer:
                 author.mma(replace(mma, accumulate=accumulate))
                 if random.random() < 0.15 and isinstance(mma.a, Tile):  # This load must wait for A, and only for A.
                     author.load(mma.a.address // LINE_BYTES * LINE_BYTES, Boxes(LINE_BYTES, 1, Content.OPERANDS))
+                if random.random() < (0.2 if count else 0.04):  # These meet the arrays at the banks of TMEM.
+                    self.moves([author])
             if count:
                 author.schedule.add_burst("matrix", _CROWD_COMMANDS)
             for d, n in dict.fromkeys((mma.d, mma.n) for mma in instructions):
