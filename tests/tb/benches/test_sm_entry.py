@@ -9,8 +9,9 @@ from bit2rack.common.sm_interface import LINE_BYTES
 
 
 def assert_follows_its_parameters(entry, sm):
-    assert entry.rates["dot_products_per_cycle"] == sm.dot_products_per_cycle
-    assert entry.rates["macs_per_cycle"] == sm.dot_products_per_cycle * sm.datapath.k
+    """Arrays that are narrower than a preset's get few columns, and wait a little for each A."""
+    assert 0.9 < entry.rates["dot_products_per_cycle"] / sm.dot_products_per_cycle <= 1
+    assert entry.rates["macs_per_cycle"] == entry.rates["dot_products_per_cycle"] * sm.datapath.k
     assert entry.rates["copy_rows_per_cycle"] == 1
     assert entry.cycles["barrier_handover"] == sm.barrier_cycles
     assert entry.cycles["stage_issue"] == sm.smem_cycles + 1 + 2 * sm.copy_issue_cycles
@@ -19,8 +20,9 @@ def assert_follows_its_parameters(entry, sm):
 
 @pytest.mark.parametrize("preset", PRESETS)
 def test_the_shipped_figures_are_those_that_the_parameters_promise(preset):
-    entry = shipped_blocks(preset).blocks["sm"]
-    assert_follows_its_parameters(entry, Design.of(preset).parameters("sm"))
+    entry, sm = shipped_blocks(preset).blocks["sm"], Design.of(preset).parameters("sm")
+    assert_follows_its_parameters(entry, sm)
+    assert entry.rates["dot_products_per_cycle"] == sm.dot_products_per_cycle
     assert entry.rates["smem_bytes_per_cycle"] == LINE_BYTES
 
 
