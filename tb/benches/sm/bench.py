@@ -1,5 +1,6 @@
 """The bench of `sm`."""
 
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from random import Random
@@ -21,7 +22,6 @@ from .stimulus.packets import stimulus_of
 from .stimulus.suites import directed_programs, flooding_programs, random_programs
 from .timing import SmTiming
 
-_LATENCIES_CYCLES = (1, 1, 1, 1, 1, 1, 2, 2, 3, 4, 14)
 _HELD_INSTRUCTIONS = 8
 _LARGE_MEMORIES = {"smem_kib": 600, "tmem_columns": 1040, "barriers": 12}
 """They cost a simulator nothing, and put every bit of an address to use."""
@@ -29,6 +29,12 @@ _LARGE_MEMORIES = {"smem_kib": 600, "tmem_columns": 1040, "barriers": 12}
 
 def _random_of(rng: np.random.Generator) -> Random:
     return Random(int(rng.integers(2**63)))
+
+
+def _latencies_cycles(random: Random) -> Iterator[int]:
+    """Mostly short. Now and then memory falls behind, and then gives many answers back to back."""
+    while True:
+        yield from (16, 12, 8, 4) if random.random() < 0.12 else [random.choice([1, 1, 1, 2, 3])]
 
 
 class SmBench(SmTiming):
@@ -101,7 +107,7 @@ class SmBench(SmTiming):
             return self.probe_peer(random, probe)
         if probe:
             return self.probe_peer(random, probe)
-        return MemoryPeer(self._image, partial(random.choice, _LATENCIES_CYCLES), random)
+        return MemoryPeer(self._image, partial(next, _latencies_cycles(random)), random)
 
     def covers(self) -> Covers:
         return covers_of(self.parameters)

@@ -27,7 +27,7 @@ def signoff_if(slow, value):
 
 
 @pytest.mark.first
-@pytest.mark.parametrize("block", [signoff_if(block in SLOW_ON_ICARUS, block) for block in BENCHES])
+@pytest.mark.parametrize("block", [signoff_if(block in (*SLOW_ON_ICARUS, "sm"), block) for block in BENCHES])
 def test_each_block_passes_in_equal_cycles_with_every_bin_hit(block):
     result = verify(block)
     assert_passed(result)
@@ -48,6 +48,17 @@ def test_a_large_block_passes_every_test_on_verilator_and_some_in_equal_cycles_o
     assert_passed(whole)
     assert_every_bin_hit(whole.runs[0])
     assert_endured(whole.runs[0])
+
+
+@pytest.mark.first
+def test_the_sm_passes_its_short_tests_on_verilator_and_one_in_equal_cycles_on_icarus():
+    both = verify("sm", test="directed")
+    assert_passed(both)
+    icarus, verilator = both.runs
+    assert (icarus.cycles, icarus.coverage) == (verilator.cycles, verilator.coverage)
+    short = verify("sm", sim="verilator", test="directed,random*,reset*")
+    assert_passed(short)
+    assert_every_bin_hit(short.runs[0])
 
 
 @pytest.mark.parametrize(

@@ -78,7 +78,7 @@ class Writer:
         random, lines = self._random, self._parameters.smem_bytes // LINE_BYTES
         for author in authors:
             addresses = [LINE_BYTES * random.randrange(lines) for _ in range(_CROWD_COMMANDS)]
-            boxes = Boxes(*random.choice([(32, 4), (16, 4), (32, 3)]), Content.NOISE, ragged=random.random() < 0.5)
+            boxes = Boxes(*random.choice([(16, 3), (32, 3)]), Content.NOISE, ragged=random.random() < 0.5)
             # The second half of the loads runs beside the stores of the first.
             for half in (addresses[: len(addresses) // 2], addresses[len(addresses) // 2 :]):
                 for address in half:
@@ -89,7 +89,7 @@ class Writer:
 
     def _in_or_outside(self, author: Author, boxes: Boxes) -> tuple[Copy, int]:
         copy, base = author.copy(boxes)
-        if copy.shape is None and self._random.random() < 0.5:
+        if copy.shape is None and self._random.random() < 0.45:
             copy = replace(copy, start=(-MAX_BOX, *copy.start[1:]))
         return copy, base
 
