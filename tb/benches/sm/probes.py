@@ -60,7 +60,9 @@ def period_cycles(loop: Loop, *, warm_up: int, window: int, drain: int = 0, cold
 def k_tile_cycles(plan: GemmPlan, *, cold: bool = False) -> float:
     """The period of the GEMM kernel's main loop."""
     # The stages repeat, and so do the K tiles that are the first to read a line.
-    window = lcm(plan.stages, 4, LINE_BYTES // plan.pitch)
+    # If those wait for HBM, a round of the stages can stretch to the next of them.
+    per_line = LINE_BYTES // plan.pitch
+    window = lcm(plan.stages, 4, per_line, round_up(plan.stages, per_line) if cold else 1)
     return period_cycles(partial(main_loop, plan), warm_up=2 * plan.stages, window=window, drain=plan.stages, cold=cold)
 
 

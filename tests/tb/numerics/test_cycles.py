@@ -182,6 +182,12 @@ def test_a_short_window_gives_the_period_of_a_long_run(tile, stages, cold):
     assert k_tile_cycles(plan, cold=cold) == pytest.approx((long - short) / 84, rel=0.002)
 
 
+def test_a_loop_from_hbm_may_repeat_after_more_k_tiles_than_it_has_stages():
+    plan = GemmPlan(parameters=timing_sm(), mode=MODE_OF_DTYPE["bf16"], tile_m=64, tile_n=16, tile_k=32, stages=5)
+    short, long = (run_on_rtl(main_loop(plan, k_tiles), cold=True).cycles for k_tiles in (30, 36))
+    assert k_tile_cycles(plan, cold=True) == pytest.approx((long - short) / 6)
+
+
 def test_a_loop_is_run_longer_until_it_settles_and_fails_if_it_never_does(monkeypatch):
     def period(cycles_of_turn):
         monkeypatch.setattr(probes, "turn_end_cycles", lambda _, n: np.cumsum([*map(cycles_of_turn, range(n))]))
@@ -220,14 +226,18 @@ def test_k_tiles_take_a_real_b200_s_cycles(shared):
 
 
 @pytest.mark.signoff
-def test_releasing_a_early_is_never_slower(table):
+def test_releasing_a_early_pays_where_the_kernel_does_it(table):
     tiles = ("64,16,64", "64,64,128", "128,128,128", "128,256,128", "256,256,128", "64,64,192")
     rows = table(GEMM, *(f"rubin,fp8,{tile},{stages}" for tile in tiles for stages in (2, 3, 4, 5)))
-    early, late = (
-        np.array(bit2rack.cycles(rows, overrides={"sm.early_release": on}).predicted["cycles_per_k_tile"])
-        for on in (True, False)
-    )
-    assert (early <= late).all() and (early / late).min() < 0.92
+
+    def cycles(early, l2_mib):
+        result = bit2rack.cycles(rows, overrides={"sm.early_release": early, "sm.l2_mib": l2_mib})
+        return np.array(result.predicted["cycles_per_k_tile"])
+
+    from_l2, from_hbm = (cycles(True, l2_mib) / cycles(False, l2_mib) for l2_mib in (1024, 0))
+    assert from_l2.max() <= 1 and from_l2.min() < 0.92
+    # The kernel decides by L2's latency, so from HBM the second wait can cost a cycle now and then.
+    assert from_hbm.max() < 1.002
 
 
 @pytest.mark.signoff
