@@ -221,6 +221,16 @@ def test_instructions_take_a_real_b200_s_cycles(shared, table, sms, targets):
 
 
 @pytest.mark.signoff
+def test_instructions_follow_each_other_as_on_a_real_h800(shared, table):
+    lines = [
+        f"h800,fp16,{a_from},1,64,{row['n']},{row[column]}"
+        for row in rows_of(shared / "measured/cycles/h800_wgmma.csv")
+        for a_from, column in (("smem", "ss_cycles"), ("tmem", "rs_cycles"))
+    ]
+    assert_within(bit2rack.cycles(table(f"{MMA},interval_cycles", *lines)), "interval_cycles", 0.01, 0.03)
+
+
+@pytest.mark.signoff
 def test_k_tiles_take_a_real_b200_s_cycles(shared):
     assert_within(bit2rack.cycles(shared / "measured/cycles/one_sm_gemm.csv"), "cycles_per_k_tile", 0.04, 0.12)
 
