@@ -5,6 +5,7 @@ from amaranth.lib import stream
 from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import Out
 
+from ..arithmetic.adders import add
 from ..toolkit.part import Part
 from ..toolkit.pipeline import named, new_signal
 from ..toolkit.routing import merge
@@ -41,10 +42,13 @@ class Barriers(Part):
 
         arrives = named(m, event.arrivals != 0, "arrives")
         new = new_signal(STATE, "new")
+        owed, change = old.bytes.as_unsigned(), named(m, event.bytes, "change", len(old.bytes))
+        # A sum is zero exactly if each bit gets the carry that the bits below would give, so no adder is waited for.
+        settled = named(m, (owed ^ change) == (owed | change).shift_left(1)[: len(owed)], "settled")
         m.d.comb += [
             new.arrived.eq(old.arrived + arrives),
             new.all_arrived.eq(old.all_arrived | (arrives & (old.arrived + 1 == event.arrivals))),
-            new.bytes.eq(old.bytes + event.bytes),
+            new.bytes.eq(add(m, owed, change, "owed", len(owed))),
             chosen.ready.eq(1),
             self.overrun.eq(chosen.valid & arrives & old.all_arrived),
             self.overrun_barrier.eq(event.barrier),
@@ -53,7 +57,7 @@ class Barriers(Part):
             write.data.eq(new),
             write.en.eq(chosen.valid & ~self.overrun),
         ]
-        with m.If(write.en & new.all_arrived & (new.bytes == 0)):
+        with m.If(write.en & new.all_arrived & settled):
             m.d.sync += [self.phases.eq(self.phases ^ selected), begun.eq(begun & ~selected)]
         with m.Elif(write.en):
             m.d.sync += begun.eq(begun | selected)

@@ -59,16 +59,17 @@ class Sequencer(Part):
         ended = new_signal(1, "ended")
         pause = new_signal(range(p.copy_issue_cycles + 1), "pause")
         is_work = named(m, is_op(*_ENGINE_OPS[self.queue]), "is_work")
-        bad = named(
+        malformed = named(
             m,
             ~(is_work | is_op(Op.NOP, Op.WAIT, Op.ARRIVE))
             | (is_op(Op.WAIT, Op.ARRIVE, Op.COMMIT, Op.LOAD, Op.STORE) & (command.barrier >= p.barriers))
-            | (is_op(Op.ARRIVE, Op.COMMIT) & (command.arrivals == 0))
-            | (is_work & self.refused),
-            "bad",
+            | (is_op(Op.ARRIVE, Op.COMMIT) & (command.arrivals == 0)),
+            "malformed",
         )
+        # The engine's answer comes late, so only its own commands wait for it.
+        bad = named(m, malformed | (is_work & self.refused), "bad")
         due = named(m, self.i.valid & ~ended & ~self.abort & ~self.held & (pause == 0), "due")
-        runs = named(m, due & ~bad, "runs")
+        runs = named(m, due & ~malformed, "runs")
 
         tested = new_signal(range(p.smem_cycles + 1), "tested")
         passed = (self.phases.bit_select(command.barrier, 1) != command.parity) | (tested != 0)
@@ -79,7 +80,7 @@ class Sequencer(Part):
         done = (runs & is_op(Op.NOP)) | wait_ends | transfers(arrivals.i) | transfers(self.work)
         m.d.comb += [
             self.waiting.eq(runs & is_op(Op.WAIT)),
-            self.work.valid.eq(runs & is_work),
+            self.work.valid.eq(runs & is_work & ~self.refused),
             self.work.payload.eq(command),
             arrivals.i.valid.eq(runs & is_op(Op.ARRIVE)),
             *(arrivals.i.payload[name].eq(command[name]) for name in EVENT.members),

@@ -1,6 +1,8 @@
 """Shared memory."""
 
-from amaranth.hdl import Module, Mux, Value
+from collections.abc import Sequence
+
+from amaranth.hdl import Module, Mux, Value, ValueLike
 from amaranth.lib import stream
 from amaranth.lib.data import View
 from amaranth.lib.wiring import Out
@@ -47,11 +49,10 @@ class SharedMemory(Part):
         banks = [Sram(CHUNK_BITS, self.lines) for _ in range(GROUP_ROWS)]
         for number, bank in enumerate(banks):
             m.submodules[f"bank{number}"] = bank
-            reader = named(m, _position_of(number, read_banks), f"reader{number}", GROUP_LOG2)
-            writer = named(m, _position_of(number, write_banks), f"writer{number}", GROUP_LOG2)
+            writer = named(m, _at_bank(number, write_banks, range(GROUP_ROWS)), f"writer{number}", GROUP_LOG2)
             m.d.comb += [
                 bank.read_enable.eq(read.valid),
-                bank.read_address.eq(pick(reader, read_lines)),
+                bank.read_address.eq(_at_bank(number, read_banks, read_lines)),
                 bank.write_enable.eq(write.valid & write.payload.enables.bit_select(writer, 1)),
                 bank.write_address.eq(pick(writer, write_lines)),
                 bank.write_data.eq(pick(writer, list(write.payload.data))),
@@ -71,5 +72,6 @@ def _places(m: Module, access: View, name: str) -> tuple[list[Value], list[Value
     return lines, banks
 
 
-def _position_of(bank: int, banks: list[Value]) -> Value:
-    return tree(lambda x, y: x | y, [Mux(each == bank, position, 0) for position, each in enumerate(banks)])
+def _at_bank(bank: int, banks: list[Value], values: Sequence[ValueLike]) -> Value:
+    """The value of the one chunk that lies in this bank."""
+    return tree(lambda x, y: x | y, [Mux(each == bank, value, 0) for each, value in zip(banks, values, strict=True)])

@@ -27,7 +27,10 @@ class TileMap:
     def is_bad(self, row_chunks: ValueLike, smem_bytes: int) -> Value:
         misaligned = self._address_bytes[:CHUNK_LOG2].any() | (self._base >> self._pitch)[:GROUP_LOG2].any()
         blocks = (self._within + row_chunks + self._mask) >> self._pitch
-        return misaligned | (self._block_start(blocks * self._groups) > smem_bytes // CHUNK_BYTES)
+        # The room is found beside the product, so that only one comparison follows it.
+        chunks = smem_bytes // CHUNK_BYTES
+        room_groups = (chunks - self._base[: chunks.bit_length()])[GROUP_LOG2 : chunks.bit_length()] >> self._pitch
+        return misaligned | (self._base > chunks) | (blocks * self._groups > room_groups)
 
     def _block_start(self, groups_before: Value) -> Value:
         return self._base + (groups_before.shift_left(GROUP_LOG2) << self._pitch)

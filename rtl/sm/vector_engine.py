@@ -91,11 +91,14 @@ class VectorEngine(Part):
 
     def _check(self, m: Module) -> None:
         p, move = self.parameters, self.i.payload
-        tile = TileMap(m, move.smem, move.pitch, move.rows[GROUP_LOG2:], "offered")
+        # Sizes with higher bits are refused by themselves, so the tile's product need not wait for those bits.
+        groups = move.rows[GROUP_LOG2 : p.lanes.bit_length()]
+        chunks = move.columns[_COLUMN_LOG2 : p.tmem_columns.bit_length()]
+        tile = TileMap(m, move.smem, move.pitch, groups, "offered")
         m.d.comb += self.refused.eq(
             rows_are_bad(move.rows, p.lanes)
             | (move.column | move.columns)[:_COLUMN_LOG2].any()
             | (move.columns == 0)
             | (move.column + move.columns > p.tmem_columns)
-            | tile.is_bad(move.columns[_COLUMN_LOG2:], p.smem_bytes)
+            | tile.is_bad(chunks, p.smem_bytes)
         )

@@ -1,12 +1,13 @@
 """From copy commands to transfers."""
 
-from amaranth.hdl import Module, Mux, Value
+from amaranth.hdl import Cat, Module, Mux, Value
 from amaranth.lib.data import View
 from amaranth.lib.wiring import In, Out
 
 from ....common.parameters.sm import SmParameters
 from ....common.parameters.tma import TmaError
-from ....common.sm_interface import LINE_BYTES, QUEUES, SmError
+from ....common.sm_interface import GROUP_ROWS, LINE_BYTES, QUEUES, SmError
+from ...arithmetic.adders import add, increment, sum_exceeds
 from ...tma import Tma
 from ...tma.layouts import DESCRIPTOR, FETCH, INSTRUCTION
 from ...toolkit.part import Part
@@ -63,15 +64,20 @@ class Cutter(Part):
         piece, job = tma.o.payload, jobs.o.payload
         done_bytes, second = new_signal(ADDRESS_BITS, "done_bytes"), new_signal(1, "second")
         length = named(m, piece.fill_before + piece.read_bytes + piece.fill_after, "length", range(LINE_BYTES + 1))
-        smem = named(m, job.smem + done_bytes, "smem")
-        bad = named(m, self._is_bad(piece, smem, length), "bad")
+        # A copy starts at a line of SMEM, and a piece that crosses none ends in the line that it starts in.
+        smem_bytes = self.parameters.smem_bytes
+        lines = [each[LINE_LOG2 : smem_bytes.bit_length()] for each in (job.smem, done_bytes)]
+        smem = named(m, Cat(done_bytes[:LINE_LOG2], add(m, lines[0], lines[1], "line", len(lines[0]))), "smem")
+        beyond = sum_exceeds(m, lines[0], lines[1], smem_bytes // LINE_BYTES - 1, "beyond")
+        beyond |= job.smem[smem_bytes.bit_length() :].any()
+        bad = named(m, beyond | self._is_bad(piece, smem, length), "bad")
         transfer, ends_piece = self._cut(m, piece, smem, length, second)
         sent = named(m, transfers(self.loads) | transfers(self.stores), "sent")
         m.d.comb += [
             transfer.owner.index.eq(job.index),
             transfer.owner.barrier.eq(job.barrier),
             transfer.owner.last.eq(piece.last & ends_piece),
-            transfer.owner.box_bytes.eq(done_bytes + length),
+            transfer.owner.box_bytes.eq(add(m, done_bytes, length, "box_bytes", ADDRESS_BITS)),
             tma.o.ready.eq(sent & ends_piece),
             jobs.o.ready.eq(sent & transfer.owner.last),
         ]
@@ -95,8 +101,7 @@ class Cutter(Part):
         return (
             piece.error.any()
             | (length | piece.address | piece.fill_before)[:CHUNK_LOG2].any()
-            | (smem[:LINE_LOG2] + length > LINE_BYTES)
-            | (smem + length > self.parameters.smem_bytes)
+            | (length[CHUNK_LOG2:] > GROUP_ROWS - smem[CHUNK_LOG2:LINE_LOG2])
         )
 
     def _cut(self, m: Module, piece: View, smem: Value, length: Value, second: Value) -> tuple[View, Value]:
@@ -109,7 +114,7 @@ class Cutter(Part):
         high = named(m, Mux(ends, start + length, data_start + room), "high")[CHUNK_LOG2 : LINE_LOG2 + 1]
         transfer = new_signal(TRANSFER, "transfer")
         m.d.comb += [
-            transfer.global_line.eq(piece.address[LINE_LOG2:] + second),
+            transfer.global_line.eq(increment(m, piece.address[LINE_LOG2:], second, "global_line")),
             transfer.span.smem_line.eq(smem[LINE_LOG2:]),
             transfer.span.chunks.eq((1 << high) - (1 << low)),
             transfer.span.first.eq(Mux(second, low, data_start[CHUNK_LOG2:])),

@@ -67,6 +67,7 @@ class Stepper(Part):
             m.d.comb += [request.replace.eq(replace), request.words.eq(words), request.index.eq(index)]
             missing[name] = named(m, needed & ~getattr(self, f"{name}_present"), f"no_{name}")
 
+        word_bits = (p.tmem_columns // TMEM_WORD_COLUMNS - 1).bit_length()
         no_partner = missing.pop("partner_b")
         causes = [
             (~mma, Activity.IDLE),
@@ -78,7 +79,7 @@ class Stepper(Part):
             self.state.eq(first_set([(flag, state.value) for flag, state in causes], Activity.BUSY.value)),
             self.steps.eq(self.state == Activity.BUSY.value),
             step.target.place.band.eq(band),
-            step.target.place.column_word.eq(command.d[WORD_COLUMNS_LOG2:] + group),
+            step.target.place.column_word.eq((command.d[WORD_COLUMNS_LOG2:] + group)[:word_bits]),
             step.groups.eq(command.m[GROUP_LOG2:]),
             step.b_from_partner.eq(command.pair & (in_second_half != self.is_second) if p.pair else 0),
             step.scaled.eq(scaled),
