@@ -65,6 +65,8 @@ class BusRecord:
     def _request(self, stream: str, beat: Beat, fixed: dict[str, int]) -> None:
         if any(beat[name] != value for name, value in fixed.items()):
             raise Mismatch(f"is no access to one whole line: {first_difference(beat | fixed, beat)}")
+        if "strb" in beat and beat["data"][beat["strb"] == 0].any():
+            raise Mismatch("has a byte other than 0 that it does not store")
         self._open[stream].append(beat)
         waiting, self._without_descriptor = self._without_descriptor, []
         for channel, copy in waiting:
