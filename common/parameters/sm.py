@@ -82,7 +82,10 @@ class SmParameters:
         if self.tmem_columns % (2 * TMEM_WORD_COLUMNS):
             raise InputError(f"sm.tmem_columns must be a multiple of {2 * TMEM_WORD_COLUMNS}, not {self.tmem_columns}")
         if self.lanes < GROUP_ROWS * self.arrays:
-            raise InputError(f"each of {self.arrays} sm.arrays needs {GROUP_ROWS} of the {self.lanes} sm.lanes")
+            raise InputError(
+                f"each array needs {GROUP_ROWS} lanes, so sm.lanes={self.lanes} "
+                f"needs sm.arrays={self.lanes // GROUP_ROWS} or fewer, not {self.arrays}"
+            )
 
     @property
     def refusal(self) -> str | None:
@@ -90,11 +93,11 @@ class SmParameters:
         core = self.tensor_core
         if core.family not in SM_FAMILIES or core.sparse:
             return f"an SM runs the dense families {', '.join(SM_FAMILIES)}, not {core.variant}"
-        if core.rows not in _ARRAY_SIDES or core.cols not in _ARRAY_SIDES:
-            return (
-                f"an SM's arrays have 1, 2, 4 or 8 rows and columns, not {core.rows} x {core.cols}; "
-                "sm.arrays makes a wider SM"
-            )
+        for name, side in (("rows", core.rows), ("cols", core.cols)):
+            if side not in _ARRAY_SIDES:
+                return f"an SM's tensor_core.{name} is 1, 2, 4 or 8, not {side}; sm.arrays makes a wider SM"
+        if self.k_bytes % CHUNK_BYTES:
+            return f"an SM reads K in steps of {CHUNK_BYTES} bytes, and this core's instruction takes {self.k_bytes}"
         return None
 
     def require_buildable(self) -> None:

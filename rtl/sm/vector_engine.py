@@ -42,7 +42,7 @@ class VectorEngine(Part):
         p = self.parameters
         self._check(m)
         m.submodules.moves = moves = DelayQueue(COMMANDS["vector"], cycles=p.tmem_cycles, depth=2)
-        m.submodules.arrived = arrived = DelayQueue(SIDE_WRITE, cycles=1, depth=4)
+        m.submodules.arrived = arrived = DelayQueue(SIDE_WRITE, cycles=1, depth=4, by_reads=True)
         join(m, self.i, moves.i)
         join(m, arrived.o, self.tmem_write)
 

@@ -78,13 +78,15 @@ def add_with_reset(m: Module, name: str, part: _SomePart, reset: Value) -> _Some
 class DelayQueue(Part):
     """A queue that offers each beat `cycles` after it took it, or later if earlier ones still wait.
 
-    `spare` says that there is room for two beats: one that arrives now, and one that a read has yet to bring.
+    A queue that is filled `by_reads` has `spare`, which says that there is room for two beats: one that arrives now,
+    and one that a read has yet to bring.
     """
 
-    def __init__(self, payload: ShapeLike, *, cycles: int, depth: int) -> None:
+    def __init__(self, payload: ShapeLike, *, cycles: int, depth: int, by_reads: bool = False) -> None:
         self.width, self.cycles, self.depth = Shape.cast(payload).width, cycles, depth
-        members = {"i": sink(payload), "o": source(payload), "busy": Out(1), "spare": Out(1)}
-        super().__init__(members, key=(self.width, cycles, depth))
+        members = {"i": sink(payload), "o": source(payload), "busy": Out(1)}
+        self.by_reads = by_reads
+        super().__init__(members | ({"spare": Out(1)} if by_reads else {}), key=(self.width, cycles, depth, by_reads))
 
     def build(self, m: Module) -> None:
         m.submodules.beats = beats = Queue(self.width, self.depth)
@@ -101,5 +103,6 @@ class DelayQueue(Part):
             self.o.payload.eq(beats.o.payload),
             beats.o.ready.eq(transfers(self.o)),
             self.busy.eq(held != 0),
-            self.spare.eq(held < self.depth - 1),
         ]
+        if self.by_reads:
+            m.d.comb += self.spare.eq(held < self.depth - 1)

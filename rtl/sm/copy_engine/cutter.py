@@ -5,7 +5,7 @@ from amaranth.lib.data import View
 from amaranth.lib.wiring import In, Out
 
 from ....common.parameters.sm import SmParameters
-from ....common.parameters.tma import TmaError
+from ....common.parameters.tma import MAX_RANK, TmaError
 from ....common.sm_interface import GROUP_ROWS, LINE_BYTES, QUEUES, SmError
 from ...arithmetic.adders import add, increment, sum_exceeds
 from ...tma import Tma
@@ -124,9 +124,14 @@ class Cutter(Part):
         return transfer, ends
 
     def _report(self, m: Module, stopped: Value, piece: View, job: View) -> None:
-        """A descriptor that the bus could not bring reaches `tma` as zeros, and comes back as a bad rank."""
-        bus_failed = new_signal(1, "bus_failed")
-        m.d.sync += bus_failed.eq(bus_failed | self.descriptor_failed)
+        """A descriptor that the bus could not bring reaches `tma` as zeros, and comes back as a bad rank.
+
+        Descriptors arrive in the order of their first use, so the first bad one is the one that stops a copy.
+        """
+        bus_failed, spoilt = new_signal(1, "bus_failed"), new_signal(1, "spoilt")
+        rank = self.descriptor.payload.rank
+        with m.If(transfers(self.descriptor) & ~spoilt & ((rank == 0) | (rank > MAX_RANK))):
+            m.d.sync += [spoilt.eq(1), bus_failed.eq(self.descriptor_failed)]
         by_bus = bus_failed & (piece.error == TmaError.BAD_RANK.value)
         error = Mux(by_bus, SmError.BUS_ERROR.value, SmError.BAD_COPY.value)
         queue = Mux(job.is_store, QUEUES.index("store"), QUEUES.index("load"))

@@ -39,7 +39,7 @@ class Storer(Part):
 
     def build(self, m: Module) -> None:
         m.submodules.pending = pending = Queue(_PENDING, self.parameters.copies_in_flight)
-        m.submodules.lines = lines = DelayQueue(AXI_REQUESTS["w"], cycles=1, depth=4)
+        m.submodules.lines = lines = DelayQueue(AXI_REQUESTS["w"], cycles=1, depth=4, by_reads=True)
         m.submodules.responses = responses = Queue(AXI_RESPONSES["b"], 2)
         addresses = address_queue(m, self.aw)
         join(m, lines.o, self.w)

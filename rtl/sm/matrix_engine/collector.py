@@ -142,7 +142,8 @@ class Collector(Part):
     def _link(self, m: Module, ring: OperandRing, sends: Value) -> Value:
         """Send what is being read to the partner, and keep what it sends. Returns whether the link has room."""
         p, pipe = self.parameters, Pipeline(m, 1)
-        m.submodules.link = link = DelayQueue(LINE, cycles=p.link_cycles, depth=p.link_cycles + _LINK_SLACK_BEATS)
+        depth = p.link_cycles + _LINK_SLACK_BEATS
+        m.submodules.link = link = DelayQueue(LINE, cycles=p.link_cycles, depth=depth, by_reads=True)
         join(m, link.o, self.to_partner)
         chunk, last_chunk = counter(m, p.k_chunks, transfers(self.from_partner), "partner_chunk")
         received = pipe.reg(self.from_partner.payload, "received")
