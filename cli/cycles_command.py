@@ -1,15 +1,20 @@
 """The `cycles` command."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from .options import Settings
-from .output import AsJson, finish, progress
+from .output import AsJson, finish, print_table, progress
 from .table_output import show_prediction
 
+if TYPE_CHECKING:
+    from ..tb.numerics.cycles import CyclesResult
+
 app = typer.Typer()
+
+_SHOWN_ROWS = 20
 
 
 @app.command()
@@ -28,4 +33,15 @@ def cycles(
     from ..tb.numerics.cycles import cycles
 
     result = cycles(table, on=on, overrides=settings or (), output=output, progress=progress)
-    finish(result, as_json, show_prediction, passed=not result.unanswered)
+    finish(result, as_json, _show, passed=not result.unanswered)
+
+
+def _show(result: "CyclesResult") -> None:
+    if result.output is None:
+        rows = [
+            (label, *("" if value is None else f"{value:,.1f}" for value in values))
+            for label, *values in zip(result.labels, *result.predicted.values(), strict=True)
+        ]
+        title = "Cycles on the SM" + (f", for the first {_SHOWN_ROWS} rows" if len(rows) > _SHOWN_ROWS else "")
+        print_table(title, ["row", *result.predicted], rows[:_SHOWN_ROWS], text_columns=1)
+    show_prediction(result)

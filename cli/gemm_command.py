@@ -48,9 +48,11 @@ def gemm(
     full_size: FullSize = False,
     block: Annotated[str, typer.Option(help="tensor_core, or sm to run as a kernel on the SM.")] = "tensor_core",
     tile: Annotated[
-        str | None, typer.Option(metavar="MxNxK", help="The kernel's tile. Default: the largest that fits.")
+        str | None, typer.Option(metavar="MxNxK", help="The kernel's tile. Default: a large one that fits.")
     ] = None,
-    stages: Annotated[int | None, typer.Option(help="The K tiles in flight. Default: as many as fit, up to 8.")] = None,
+    stages: Annotated[
+        int | None, typer.Option(help="The K tiles in flight. Default: up to 8, by the room left.")
+    ] = None,
     timeline: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write what the SM's engines did, as JSON that Perfetto opens.")
     ] = None,

@@ -65,11 +65,15 @@ def unused_figures(blocks: BlocksFile | None, *systems: System) -> list[str]:
         return []
     changed, used = _changes(blocks, systems)
     used_blocks = {block for block, _ in used}
-    return [
-        f"{block}.{key}"
-        for block, key in changed
-        if (block, key) not in used and not (block in used_blocks and _was_measured_with(blocks, block, key))
-    ] + [name for name in _stale_overrides(blocks) if tuple(name.split(".", 1)) not in changed]
+
+    def has_acted(block: str, key: str) -> bool:
+        """The parameter of a block inside this one also acts through that block's own entry."""
+        owners = {block, key.rpartition(".")[0]}
+        return (block, key) in used or bool(owners & used_blocks and _was_measured_with(blocks, block, key))
+
+    return [f"{block}.{key}" for block, key in changed if not has_acted(block, key)] + [
+        name for name in _stale_overrides(blocks) if tuple(name.split(".", 1)) not in changed
+    ]
 
 
 def replacement_notes(system: System, blocks: BlocksFile | None) -> list[str]:

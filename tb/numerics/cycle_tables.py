@@ -11,6 +11,7 @@ from ...common.formats import BF16, E2M1, E4M3, FP16, UE4M3, UE8M0
 from ...common.parameters.sm import SmParameters
 from ...common.presets import Design, Overrides
 from ...common.profiles import Mode
+from ...common.sm_interface import GROUP_ROWS
 from ...common.table import Count, Kind, Row
 from ...golden.sm.gemm import GemmPlan
 from ..benches.sm.probes import MmaProbe, k_tile_cycles
@@ -73,8 +74,10 @@ class MmaRow(SmRow):
         require_choice("a_from", self.a_from, ("smem", "tmem"))
         require_choice("sms", self.sms, (1, 2))
         sm = self.sm(overrides, pair=self.sms == 2)
-        if self.m > sm.lanes * sm.sms:
-            raise InputError(f"one instruction has at most {sm.lanes} rows on each SM, so m cannot be {self.m}")
+        unit = GROUP_ROWS * sm.sms
+        for name, side, most in (("m", self.m, sm.lanes * sm.sms), ("n", self.n, sm.max_n)):
+            if side % unit or side > most:
+                raise InputError(f"this instruction's {name} is a multiple of {unit} up to {most}, not {side}")
         probe = MmaProbe(parameters=sm, mode=self.mode, m=self.m, n=self.n, a_in_tmem=self.a_from == "tmem")
         unread = unread_settings(sm) | MEMORY_SETTINGS | {"sm.tmem_cycles"}
         return Measurement(sm, [probe.latency_cycles, probe.interval_cycles], unread)

@@ -34,6 +34,8 @@ class CyclesResult:
     """Why each of these lines has no answer."""
     predicted: dict[str, list[float | None]]
     """The answers, for each measured column and in the order of the rows."""
+    labels: list[str]
+    """What each row asked for."""
     output: Path | None
     notes: list[str]
     unused: list[str]
@@ -89,6 +91,7 @@ def cycles(
         errors=score(read.kind.measured, predicted, read.measured),
         unanswered={read.file.rows[index][0]: reasons[index] for index in sorted(reasons)},
         predicted=dict(zip(read.kind.measured, columns, strict=True)),
+        labels=[" ".join(map(str, row.model_dump().values())) for row in rows],
         output=None if output is None else Path(output),
         notes=[*unread_notes(settings, unused, "on this table"), *_notes(read, [rows[n] for n in measurements])],
         unused=unused,
@@ -103,6 +106,8 @@ def _settings(table: Table[CycleTable], overrides: Overrides) -> Mapping[str, Se
     for name, column in table.kind.decides.items():
         if name in design.overrides:
             raise InputError(f"the table's {column} column decides {name}; leave the setting out")
+    if design.overrides.get("sm.exact"):
+        raise InputError("cycles runs the timing build, which counts as the exact one does; leave out sm.exact=true")
     return design.overrides
 
 
@@ -135,5 +140,7 @@ def _notes(table: Table[CycleTable], runnable: list[SmRow]) -> Iterator[str]:
     known = {*kind.row.model_fields, *kind.measured, *(f"predicted_{name}" for name in kind.measured)}
     if others := [name for name in table.file.columns if name and name not in known]:
         yield f"These columns are not read: {', '.join(others)}."
-    if unchecked := sorted({row.gpu for row in runnable if row.preset != "blackwell"}):
-        yield f"The SM's latencies are set from a B200's, so its cycles for {', '.join(unchecked)} are unchecked."
+    if unchecked := sorted({row.gpu for row in runnable if row.preset not in ("blackwell", "hopper")}):
+        yield f"The SM is calibrated on a B200, so its cycles for {', '.join(unchecked)} are unchecked."
+    if any(row.preset == "hopper" for row in runnable):
+        yield "Of Hopper's figures, only the intervals of 16-bit instructions are checked, against an H800."

@@ -109,7 +109,8 @@ class _Problem:
         mode = Mode(of_a.element, of_b.element, of_a.scale, self.quantiser.result, of_b.lut)
         sm = None
         if self.sm_sizes is not None:
-            sm = SmGemm.of(self.design, mode, on, self.sm_sizes, full_size=self.full_size)
+            elements = self.a.values.size + self.b.values.size
+            sm = SmGemm.of(self.design, mode, on, self.sm_sizes, elements=elements, full_size=self.full_size)
         core = sm.parameters.tensor_core if sm else core_for(self.design, mode, full_size=self.full_size)
         if (family := self.design.overrides_of("tensor_core").get("family", core.family)) != core.family:
             raise InputError(f"{name} needs tensor_core.family={core.family}, not {family}")
@@ -173,7 +174,7 @@ def gemm(
     `recipe` sets block scales: by default `modelopt` for NVFP4 and `ocp` for MX. `training` names a pass of Transformer
     Engine's NVFP4 recipe, whose stochastic rounding takes `seed`. `promote` adds up sums in FP32 every 128 of K.
 
-    `block="sm"` runs a kernel on the SM, with a `tile` such as `"128x256x64"` or `(128, 256, 64)` in so many `stages`.
+    `block="sm"` runs a kernel on the SM, with a `tile` such as `"128x256x128"` or `(128, 256, 128)`, in `stages`.
     On RTL, `timeline` takes what each of its engines did.
     """
     require_writable(output, timeline)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from ...common.errors import InputError, require_counts
+from ...common.errors import InputError
 from ...common.parameters.sm import SmParameters
 from ...common.presets import Design
 from ...common.profiles import Mode
@@ -18,7 +18,6 @@ from ..benches.sm.run import SmRun, run_on_rtl
 from .sm_settings import TIMING_SETTINGS, sm_for, starts_in_hbm, unread_notes, unread_settings
 
 _TILE_SIDES = ("tile_m", "tile_n", "tile_k")
-_LARGEST_SIZE = 2**20
 
 
 @dataclass(frozen=True)
@@ -45,10 +44,9 @@ def kernel_sizes(tile: str | Iterable[int] | None, stages: int | None) -> dict[s
     sizes = {} if stages is None else {"stages": stages}
     if tile is not None:
         text = tile if isinstance(tile, str) else "x".join(map(str, tile))
-        if not (sides := re.fullmatch(r"\s*(\d{1,9})\s*[x,]\s*(\d{1,9})\s*[x,]\s*(\d{1,9})\s*", text, re.IGNORECASE)):
-            raise InputError(f"--tile is written MxNxK, such as 128x256x64, not {text!r:.60}")
+        if not (sides := re.fullmatch(r"[x,]".join([r"\s*([1-9]\d{0,8})\s*"] * 3), text, re.IGNORECASE)):
+            raise InputError(f"--tile is written MxNxK, such as 128x256x128, not {text!r:.60}")
         sizes |= zip(_TILE_SIDES, map(int, sides.groups()), strict=True)
-    require_counts(_LARGEST_SIZE, **sizes)
     return sizes
 
 
@@ -59,14 +57,18 @@ class SmGemm:
     parameters: SmParameters
     on: str
     sizes: dict[str, int]
+    cold: bool
+    """Whether the operands start in HBM."""
     plans: list[GemmPlan] = field(default_factory=list)
     runs: list[tuple[Program, SmRun]] = field(default_factory=list)
-    cold: bool = False
 
     @classmethod
-    def of(cls, design: Design, mode: Mode, on: str, sizes: dict[str, int], *, full_size: bool) -> "SmGemm":
-        """Only the exact build is too slow to compile at the real width."""
-        return cls(sm_for(design, mode, full_size=full_size or not design.parameters("sm").exact), on, sizes)
+    def of(
+        cls, design: Design, mode: Mode, on: str, sizes: dict[str, int], *, elements: int, full_size: bool
+    ) -> "SmGemm":
+        """Only the exact build is too slow to compile at the real width. A and B have `elements` together."""
+        sm = sm_for(design, mode, full_size=full_size or not design.parameters("sm").exact)
+        return cls(sm, on, sizes, starts_in_hbm(sm, elements * sm.datapath.arithmetic.element_bits // 8))
 
     def multiply(self, product: Product) -> tuple[Codes, int]:
         from ...golden.fast import compute_fast
@@ -76,11 +78,8 @@ class SmGemm:
         self.plans.append(kernel.plan)
         if self.on == "golden":
             return kernel.result(run_program(kernel.program, multiply=compute_fast)), 0
-        elements = product.a.codes.size + product.b.codes.size
-        cold = starts_in_hbm(sm, elements * sm.datapath.arithmetic.element_bits // 8)
-        run = run_on_rtl(kernel.program, simulator=self.on, cold=cold)
+        run = run_on_rtl(kernel.program, simulator=self.on, cold=self.cold)
         self.runs.append((kernel.program, run))
-        self.cold |= cold
         return kernel.result(run.memory) if sm.exact else compute_fast(product, sm.datapath), run.cycles
 
     def report(self) -> SmReport:
@@ -112,6 +111,11 @@ class SmGemm:
             yield (
                 f"This SM does {sm.dot_products_per_cycle} dot products a cycle and the preset's does {real}, "
                 f"so these are not the real SM's cycles{hint}."
+            )
+        if len(self.runs) > 1:
+            yield (
+                f"The host adds up partial sums, so this is {len(self.runs):,} kernels, each with its own prologue and "
+                "epilogue. A kernel that promoted them itself would take far fewer cycles."
             )
         if self.cold:
             yield f"The operands fill {sm.l2_mib} MiB or more, so they start in HBM."

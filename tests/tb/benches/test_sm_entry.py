@@ -48,3 +48,16 @@ def test_the_rack_says_that_it_reads_nothing_of_the_sm():
     assert (given.ttft_ms, given.tpot_ms) == (plain.ttft_ms, plain.tpot_ms)
     assert given.unused == ["sm.macs_per_cycle", "sm.arrays"]
     assert any("no effect on any answer: sm.macs_per_cycle, sm.arrays" in note for note in given.notes)
+
+
+def test_a_setting_of_the_core_is_not_called_unused_because_the_sm_has_it_too():
+    core, sm = (shipped_blocks("rubin").blocks[name] for name in ("tensor_core", "sm"))
+    halved = {"fp4_macs_per_cycle": core.rates["fp4_macs_per_cycle"] / 2}
+    entries = {
+        "tensor_core": core.model_copy(
+            update={"parameters": core.parameters | {"k_fp4": 64}, "rates": core.rates | halved}
+        ),
+        "sm": sm.model_copy(update={"parameters": sm.parameters | {"tensor_core.k_fp4": 64}}),
+    }
+    blocks = BlocksFile(preset="rubin", overrides={"tensor_core.k_fp4": 64}, blocks=entries)
+    assert estimate(model="llama-3.1-8b", blocks=blocks).unused == []

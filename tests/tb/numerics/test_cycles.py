@@ -112,7 +112,7 @@ def test_a_spreadsheet_s_table_keeps_its_form(table):
             MMA,
             "b200,bf16,smem,1,64,64",
             {
-                "b200,bf16,smem,1,256,64": "at most 128 rows",
+                "b200,bf16,smem,1,256,64": "m is a multiple of 8 up to 128, not 256",
                 "b200,bf16,smem,4,256,64": "sms must be one of 1, 2",
                 "b200,bf16,smem,2,256,24": "multiple of 16",
                 "b200,bf16,l2,1,64,64": "a_from must be one of smem, tmem",
@@ -151,6 +151,7 @@ def test_settings_that_cannot_change_an_answer_are_named(table):
         ([MMA, "b200,bf16,smem,1,64,64"], "-o table.csv", "this command's input"),
         ([MMA, "b200,bf16,smem,1,64,6.5"], "", "line 2, column n"),
         ([MMA, "b200,int4,smem,1,64,64"], "", "line 2: unknown dtype"),
+        ([MMA, "b200,bf16,smem,1,64,64"], "--set sm.exact=true", "runs the timing build"),
         (["gpu,dtype,tile_m,tile_n,tile_k", "b200,bf16,64,64,64"], "", "has no stages"),
         ([GEMM], "", "has no rows"),
     ],
@@ -204,6 +205,11 @@ def assert_within(result, column, median, p90):
     assert result.errors[column].median <= median and result.errors[column].p90 <= p90, result.errors
 
 
+def test_without_an_output_the_cycles_are_printed(cli, table):
+    printed = cli("cycles", table(MMA, "b200,bf16,smem,1,128,64")).out
+    assert "b200 bf16 smem 1 128 64 168.0 48.0" in " ".join(printed.split())
+
+
 @pytest.mark.signoff
 @pytest.mark.parametrize(
     ("sms", "targets"),
@@ -255,4 +261,4 @@ def test_the_other_gpus_follow_their_presets(table):
     rows = ["h800,fp16,smem,1,64,128", "b300,nvfp4,smem,1,128,256", "rubin,fp8,smem,1,128,256"]
     result = bit2rack.cycles(table(MMA, *rows))
     assert result.predicted["interval_cycles"] == [128 / 2, 48 * (128 + 256) / 128, 64 * (128 + 256) / 128]
-    assert "b300, h800, rubin are unchecked" in result.notes[0]
+    assert "b300, rubin are unchecked" in result.notes[0] and "only the intervals" in result.notes[1]

@@ -79,7 +79,8 @@ def test_the_tile_the_stages_and_the_pair_are_used(tile):
         ("--block sm --set tensor_core.rows=3", "rows is 1, 2, 4 or 8, not 3"),
         ("--block sm --set exp_unit.lanes=4", "would change nothing"),
         ("--block sm --tile 16x16", "written MxNxK"),
-        ("--block sm --tile 0x16x128", "tile_m must be from 1"),
+        ("--block sm --tile 0x16x128", "written MxNxK"),
+        ("--block sm --format fp16 --set tensor_core.profile=volta --set tensor_core.family=16bit", "16 bytes"),
         ("--block sm --tile 16x16x64", "multiple of the instruction's 128"),
         ("--block sm --stages 0", "stages must be from 1"),
         ("--block sm --tile 128x256x1024 --stages 4", "this SM has 328"),
@@ -90,6 +91,13 @@ def test_the_tile_the_stages_and_the_pair_are_used(tile):
 )
 def test_bad_input_is_refused(cli, files, options, cause):
     cli("gemm", "a.npy", "b.npy", *options.split()).assert_refused(cause)
+
+
+def test_a_promoted_product_starts_where_its_whole_operands_fit_and_counts_its_kernels():
+    a, b = np.ones((2040, 256), np.float32), np.ones((8, 256), np.float32)
+    options = TIMING_BUILD | {"overrides": ["sm.exact=false", "sm.l2_mib=1"]}
+    notes = " ".join(bit2rack.gemm(a, b, block="sm", on="verilator", promote=True, **options).notes)
+    assert "start in HBM" in notes and "this is 2 kernels" in notes
 
 
 def test_settings_that_have_no_effect_are_named():
