@@ -1,6 +1,7 @@
 """All that a program of your own for the SM needs. docs/sm-programs.md describes the commands."""
 
 from .common.arguments import checked, public_command
+from .common.formats import BF16, E2M1, E2M3, E3M2, E4M3, E5M2, FP16, FP32, UE4M3, UE8M0
 from .common.parameters.sm import SmParameters
 from .common.presets import DEFAULT_PRESET, Design, Overrides
 from .common.profiles import Mode
@@ -8,6 +9,7 @@ from .golden.sm import machine
 from .golden.sm.commands import Arrive, Commit, Load, Mma, Move, Nop, Scales, Store, Tile, Wait
 from .golden.sm.errors import ProgramError
 from .golden.sm.program import Program
+from .golden.tma import Copy, Shape
 from .tb.benches.sm import activity, run
 from .tb.numerics.sm_settings import require_sm_settings
 
@@ -25,8 +27,19 @@ def parameters(preset: str = DEFAULT_PRESET, overrides: Overrides = ()) -> SmPar
 
 
 __all__ = [
+    "BF16",
+    "E2M1",
+    "E2M3",
+    "E3M2",
+    "E4M3",
+    "E5M2",
+    "FP16",
+    "FP32",
+    "UE4M3",
+    "UE8M0",
     "Arrive",
     "Commit",
+    "Copy",
     "Load",
     "Mma",
     "Mode",
@@ -35,6 +48,7 @@ __all__ = [
     "Program",
     "ProgramError",
     "Scales",
+    "Shape",
     "Store",
     "Tile",
     "Wait",

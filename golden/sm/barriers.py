@@ -21,6 +21,7 @@ class Phases:
         self._waits: list[Place] = []
         """The waits that the latest complete phase let through."""
         self._last_members: list[tuple[Place, Clock]] = []
+        self._last_expected_bytes = 0
         self._members: list[tuple[Place, Clock]] = []
         self._needed = self._arrived = self._expected_bytes = self._counted_bytes = 0
 
@@ -65,15 +66,17 @@ class Phases:
         self._settle(place)
 
     def count(self, place: Place, clock: Clock, copied_bytes: int) -> None:
-        self._admit(place, clock)
+        self._admit(place, clock, copied_bytes)
         self._counted_bytes += copied_bytes
         self._settle(place)
 
-    def _admit(self, place: Place, clock: Clock) -> None:
+    def _admit(self, place: Place, clock: Clock, copied_bytes: int = 0) -> None:
         if not precedes(self._ends[-1], clock):
             other = next(member for member, landing in self._last_members if not precedes(landing, clock))
             phase = len(self._ends) - 1
             problem = f"the first command could land in phase {phase - 1}, before the second, and not in phase {phase}"
+            if copied_bytes and not self._last_expected_bytes:
+                problem = f"phase {phase - 1} expects 0 bytes, but a copy counts {copied_bytes}, so {problem}"
             raise self._listing.error(problem, place, other)
         self._members.append((place, clock))
 
@@ -89,6 +92,7 @@ class Phases:
             if end[QUEUES.index(wait.queue)] <= wait.position:
                 raise self._lapped(wait, len(self._ends) - 2)
         self._ends.append(end)
+        self._last_expected_bytes = self._expected_bytes
         self._last_members, self._members, self._waits = self._members, [], []
         self._needed = self._arrived = self._expected_bytes = self._counted_bytes = 0
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...common.parameters.sm import SmParameters
 from ...common.sm_interface import CHUNK_BYTES, LINE_BYTES, SmError
-from ..tma import Descriptor, refusal, requests
+from ..tma import Copy, Descriptor, refusal, requests
 from .commands import Load, Store
 from .descriptors import descriptor_in
 from .errors import Listing, Place, ProgramError
@@ -44,6 +44,11 @@ def box_of(command: Load | Store, descriptor: Descriptor, smem_bytes: int) -> Bo
     offsets = np.arange(len(piece)) * CHUNK_BYTES - (starts + before)[piece]
     data_bytes = np.where(offsets < 0, 0, np.clip(inside[piece] - offsets, 0, CHUNK_BYTES))
     return Box(addresses[piece] + offsets.astype(np.uint64), data_bytes)
+
+
+def _lacks_dimensions(copy: Copy, rank: int) -> bool:
+    lengths = [len(copy.start), *([len(copy.shape.sizes), len(copy.shape.strides) + 1] if copy.shape else [])]
+    return min(lengths) < rank and not refusal(copy, rank)
 
 
 class CopyEngine:
@@ -86,14 +91,17 @@ class CopyEngine:
 
     def _locate(self, place: Place, command: Load | Store) -> tuple[Box, np.ndarray, np.ndarray]:
         """The box, which of its chunks hold data, and the chunks of global memory that those are."""
-        box = box_of(command, self._descriptor(place, command.copy.descriptor_address), self._smem_bytes)
+        descriptor = self._descriptor(place, command.copy.descriptor_address)
+        if _lacks_dimensions(command.copy, descriptor.rank):
+            raise self._listing.error(f"the copy has fewer dimensions than its descriptor's {descriptor.rank}", place)
+        box = box_of(command, descriptor, self._smem_bytes)
         if isinstance(box, str):
             raise self._listing.fault(SmError.BAD_COPY, box, place)
         present = np.flatnonzero(box.data_bytes)
         return box, present, self._chunks_at(place, box.addresses[present])
 
     def _descriptor(self, place: Place, address: int) -> Descriptor:
-        line = int(self._chunks_at(place, np.array([address % 2**64], np.uint64))[0]) // LINE_CHUNKS
+        line = int(self._chunks_at(place, np.array([address], np.uint64))[0]) // LINE_CHUNKS
         if line in self._writers:
             raise self._overwritten(self._writers[line], place)
         self._users[line] = place

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from ...common.errors import InputError
 from ...common.sm_interface import QUEUES, SmError
 from .commands import Queues
+from .fields import is_mode, is_whole
 
 
 class Place(NamedTuple):
@@ -17,7 +18,7 @@ class Place(NamedTuple):
 
 
 class Status(NamedTuple):
-    """The SM's `status` without its cycles. `position` is the port's `index`."""
+    """The SM's `status` without its cycles. `queue` indexes `QUEUES`, and `position` is the port's `index`."""
 
     error: SmError = SmError.NONE
     sm: int = 0
@@ -26,7 +27,7 @@ class Status(NamedTuple):
 
 
 class ProgramError(InputError):
-    """A program is wrong. `status` is what the RTL sends for it, or None if the RTL cannot tell."""
+    """A program is wrong. `status` is the fault in the terms of that port, or None if the RTL cannot tell."""
 
     def __init__(self, message: str, places: Sequence[Place] = (), status: Status | None = None) -> None:
         super().__init__(message)
@@ -46,10 +47,10 @@ class Listing:
     def command(self, place: Place) -> str:
         command = self._queues[place.sm][place.queue][place.position]
         text = f"SM {place.sm} {place.queue}[{place.position}] {command}"
-        if mode := getattr(command, "mode", None):
+        if is_mode(mode := getattr(command, "mode", None)):
             text = text.replace(repr(mode), str(mode))
         barrier = getattr(command, "barrier", None)
-        return text if barrier is None else f"{text} on {self.barrier(barrier)}"
+        return f"{text} on {self.barrier(barrier)}" if barrier is not None and is_whole(barrier) else text
 
     def error(self, problem: str, *places: Place, status: Status | None = None) -> ProgramError:
         """The problem, and under it each command that it speaks of."""

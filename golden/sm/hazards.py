@@ -48,11 +48,12 @@ class Hazards:
         self.unwritten_read: ProgramError | None = None
         """It is kept for the end, since the write may yet come, and then the fault is a race."""
 
-    def read(self, access: Access, cells: np.ndarray) -> None:
+    def read(self, access: Access, cells: np.ndarray, hint: str = "") -> None:
         self._require_order(self._writes, access, cells, "read", "written")
         self._reads.mark(access, cells)
         if self.unwritten_read is None and not self._written[cells].all():
-            self.unwritten_read = self._listing.error(f"a command reads {self._name} that nothing wrote", access.place)
+            problem = f"a command reads {self._name} that nothing wrote{hint}"
+            self.unwritten_read = self._listing.error(problem, access.place)
 
     def write(self, access: Access, cells: np.ndarray) -> None:
         self._require_order(self._reads, access, cells, "write", "read")

@@ -17,6 +17,7 @@ from .clocks import START, Clock, Track, joined, through
 from .commands import Arrive, Commit, Load, Mma, Move, Queues, Scales, Store, Wait
 from .copies import CopyEngine
 from .errors import Listing, Place, ProgramError, Status
+from .fields import misfit
 from .hazards import Access
 from .matrix import MatrixEngine, Multiply
 from .memories import GlobalMemory, SharedMemory, TensorMemory
@@ -87,6 +88,8 @@ class _Machine:
         sm, track, seen = self._sms[number], QUEUES.index(queue), START
         for position, command in enumerate(self._queues[number].get(queue, ())):
             place, clock = Place(number, queue, position), through(seen, position, track)
+            if problem := misfit(command):
+                raise self._listing.error(problem, place)
             if breach := sm.rules.breach(queue, command):
                 raise self._listing.fault(SmError.BAD_COMMAND, breach, place)
             match command:

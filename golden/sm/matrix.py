@@ -49,7 +49,10 @@ class MatrixEngine:
         a = self._read_a(Access(place, Track.A_READ, clock), mma)
         # D is written after all that earlier matrix commands read or write.
         access = Access(place, Track.MATRIX_DONE, through(clock, place.position, Track.A_READ, Track.MATRIX_DONE))
-        d = self._tmem.read(access, mma.d, mma.m, mma.n) if mma.accumulate else np.zeros((mma.m, mma.n), np.uint32)
+        if mma.accumulate:
+            d = self._tmem.read(access, mma.d, mma.m, mma.n, "; the first Mma onto a D needs accumulate=False")
+        else:
+            d = np.zeros((mma.m, mma.n), np.uint32)
         if self._parameters.exact:
             mode, first_row = mma.mode, mma.scale_block * self._parameters.lanes
             operand_a = self._operand(a, mode.a, self._scales_a[first_row:], mma)

@@ -77,8 +77,8 @@ class TensorMemory:
         self._cells = np.arange(shape[0] * shape[1]).reshape(shape)
         self.hazards = Hazards("TMEM", self._cells.size, listing)
 
-    def read(self, access: Access, column: int, rows: int, columns: int) -> np.ndarray:
-        self.hazards.read(access, self._cells_of(column, rows, columns))
+    def read(self, access: Access, column: int, rows: int, columns: int, hint: str = "") -> np.ndarray:
+        self.hazards.read(access, self._cells_of(column, rows, columns), hint)
         return self._words[:rows, column : column + columns].copy()
 
     def write(self, access: Access, column: int, words: np.ndarray) -> None:

@@ -1,16 +1,20 @@
 """A builder of programs: it hands out barriers and memory, and collects the commands of each queue."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
-from ...common.errors import InputError, look_up, require_choice, require_range
+from ...common.arguments import checked
+from ...common.errors import InputError, WrongType, look_up, require_choice, require_range
 from ...common.parameters.sm import SmParameters
 from ...common.parameters.tma import ALIGNMENT_BYTES, MAX_BOX
 from ...common.sm_interface import GROUP_ROWS, LINE_BYTES, PITCHES, QUEUES, TMEM_WORD_COLUMNS
 from ..tma import Copy, Descriptor
 from .commands import Arrive, Command, Commit, Queues, Tile, Wait
 from .descriptors import descriptor_bytes
+from .fields import is_whole, shown
+from .rules import MAX_ARRIVALS
 
 
 def round_up(count: int, unit: int) -> int:
@@ -26,6 +30,8 @@ class Barrier:
 
     def wait(self, phase: int) -> Wait:
         """Wait until this phase, counted from 0, is complete. Phase -1 is complete from the start."""
+        if not is_whole(phase):
+            raise WrongType(f"phase must be an integer, not {shown(phase)}")
         return Wait(self.index, phase % 2)
 
     def arrive(self, expect_bytes: int = 0) -> Arrive:
@@ -51,6 +57,7 @@ class Tensor:
     def box_at(self, row: int, column: int) -> Copy:
         return Copy(self.descriptor_address, (column, row, 0, 0, 0))
 
+    @checked
     def read(self, memory: np.ndarray) -> np.ndarray:
         """The matrix as it stands in `memory`, such as the one that a run returns."""
         (columns, rows), (stride,), base = self.descriptor.sizes, self.descriptor.strides, self.descriptor.base
@@ -61,6 +68,7 @@ class Tensor:
 class Program:
     """The commands and the global memory of one run. In a pair, what is handed out is the same on both SMs."""
 
+    @checked
     def __init__(self, parameters: SmParameters) -> None:
         parameters.require_buildable()
         self.parameters = parameters
@@ -75,18 +83,31 @@ class Program:
         return np.frombuffer(self._memory, np.uint8).copy()
 
     def add(self, queue: str, *commands: Command, sm: int = 0) -> None:
-        require_range("sm", sm, 0, len(self.queues) - 1)
+        # A long program calls this very often, so it does without `checked`.
+        if not isinstance(queue, str):
+            raise WrongType(f"queue must be one of {', '.join(QUEUES)}, not {shown(queue)}")
+        if not is_whole(sm) or not 0 <= sm < len(self.queues):
+            choices = "0 or 1" if self.parameters.pair else "0 unless the parameters have sm.pair=true"
+            raise InputError(f"sm must be {choices}, not {shown(sm)}")
+        for command in commands:
+            if not isinstance(command, Command):
+                raise WrongType(f"each argument after the queue must be one command, not {shown(command)}")
         look_up("queue", queue, self.queues[sm]).extend(commands)
 
+    @checked
     def barrier(self, name: str, arrivals: int = 1) -> Barrier:
+        require_range("arrivals", arrivals, 1, MAX_ARRIVALS)
         if len(self.barrier_names) == self.parameters.barriers:
             raise InputError(f"the program needs more than this SM's {self.parameters.barriers} barriers")
         self.barrier_names.append(name)
         return Barrier(len(self.barrier_names) - 1, arrivals)
 
+    @checked
     def tile(self, rows: int, row_bytes: int, pitch: int) -> Tile:
         """Room in shared memory for `rows` rows, in as many blocks of `pitch` bytes a row as they need."""
         require_choice("a tile's pitch", pitch, PITCHES)
+        require_range("rows", rows, 0)
+        require_range("row_bytes", row_bytes, 0)
         address = round_up(self._smem_bytes, GROUP_ROWS * pitch)
         end = address + round_up(rows, GROUP_ROWS) * round_up(row_bytes, pitch)
         if end > self.parameters.smem_bytes:
@@ -94,18 +115,23 @@ class Program:
         self._smem_bytes = end
         return Tile(address, pitch)
 
+    @checked
     def columns(self, count: int) -> int:
         """Room in tensor memory. Returns its first column."""
+        require_range("count", count, 0)
         first, end = self._tmem_columns, self._tmem_columns + round_up(count, TMEM_WORD_COLUMNS)
         if end > self.parameters.tmem_columns:
             raise InputError(f"the program needs more than this SM's {self.parameters.tmem_columns} TMEM columns")
         self._tmem_columns = end
         return first
 
-    def tensor(self, matrix: np.ndarray, box: tuple[int, int]) -> Tensor:
+    @checked
+    def tensor(self, matrix: np.ndarray, box: Iterable[int]) -> Tensor:
         """Put a matrix in global memory, with a descriptor for boxes of that many rows and columns."""
-        if matrix.ndim != 2 or matrix.itemsize not in (1, 2, 4, 8):
+        if matrix.ndim != 2 or matrix.itemsize not in (1, 2, 4, 8) or matrix.dtype.hasobject:
             raise InputError(f"a tensor must be a matrix of 1 to 8 bytes an element, not {matrix.dtype}{matrix.shape}")
+        if len(box := tuple(box)) != 2:
+            raise InputError(f"box must be two numbers, its rows and its columns, not {box}")
         for extent in box:
             require_range("each side of a box", extent, 1, MAX_BOX)
         rows, columns = matrix.shape
@@ -124,7 +150,8 @@ class Program:
         )
         return Tensor(self.place(descriptor_bytes(descriptor)), descriptor, matrix.dtype)
 
-    def place(self, data: bytes) -> int:
+    @checked
+    def place(self, data: bytes | bytearray) -> int:
         """Put bytes in global memory, at the start of a line. Returns their address."""
         address = len(self._memory)
         self._memory += data + bytes(-len(data) % LINE_BYTES)

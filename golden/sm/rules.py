@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from ...common.parameters.sm import SmParameters
+from ...common.profiles import Mode
 from ...common.sm_interface import CHUNK_BYTES, GROUP_ROWS, LINE_BYTES, PITCHES, TMEM_WORD_COLUMNS
 from .commands import Arrive, Command, Commit, Load, Mma, Move, Nop, Scales, Store, Tile, Wait
 
@@ -83,7 +84,7 @@ class Rules:
         elif self._mma is None or (self._mma.n, self._mma.pair) != (mma.n, mma.pair):
             yield "to reuse B, the Mma before must have the same n and pair"
         if not self._datapath.arithmetic.supports(mma.mode):
-            yield f"this SM has no {mma.mode}"
+            yield lacks_mode(parameters, mma.mode)
         elif mma.mode.scale:
             scales = self._datapath.k // mma.mode.scale.elements_per_scale
             yield from _within("scale_offset", mma.scale_offset, 0, CHUNK_BYTES - scales)
@@ -114,6 +115,10 @@ class Rules:
             last_block = tile.at(row_bytes - 1, rows).address // pitch * pitch
             if last_block + rows * pitch > self._parameters.smem_bytes:
                 yield f"{name} ends beyond SMEM"
+
+
+def lacks_mode(parameters: SmParameters, mode: Mode) -> str:
+    return f"this SM has no {mode}, as it is built for tensor_core.family={parameters.tensor_core.family}"
 
 
 def _within(name: str, value: int, lowest: int, highest: int, unit: int = 1) -> Iterator[str]:

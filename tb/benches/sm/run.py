@@ -4,13 +4,13 @@ import tempfile
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from ....common.errors import CheckFailed, require_choice
 from ....common.parameters.sm import SmParameters
-from ....common.sm_interface import GROUP_ROWS, QUEUES, TMEM_WORD_COLUMNS, Activity, SmError
+from ....common.sm_interface import QUEUES, Activity, SmError
+from ....golden.sm.errors import Status
 from ....golden.sm.program import Program
 from ....rtl.sm.core import Sm
 from ....rtl.toolkit.ports import StreamPort
@@ -20,19 +20,11 @@ from ...sim.cocotb_run import run_cocotb
 from ...sim.payload import Beat, Beats
 from ...sim.verilog import Verilog, to_verilog
 from .beats import program_beats
+from .silence import longest_silence_cycles
 
 MEMORY_FILE = "memory"
 """Where a driver finds global memory, and leaves it."""
 _NO_STALLS = Traffic()
-_HELD_INSTRUCTIONS = 32
-"""More matrix instructions than an SM can hold, and so work on with no handshake."""
-
-
-class Status(NamedTuple):
-    error: SmError
-    sm: int
-    queue: str
-    index: int  # pyright: ignore[reportIncompatibleMethodOverride]
 
 
 @dataclass(frozen=True)
@@ -71,17 +63,18 @@ def run_on_rtl(
     """Memory answers in `l2_cycles`, or if it is `cold`, in `hbm_cycles` the first time that a line is read.
 
     An error in the status raises `CheckFailed`, unless `check` is false. So does a program that never ends.
+    A command that no beat can hold raises `ProgramError`, before anything is built.
     """
     require_choice("the simulator", simulator, SIMULATORS)
     p = program.parameters
+    streams = program_beats(p, program.queues, program.barrier_names)
     design = verilog_of(p)
     ports = [port for port in design.streams.values() if not port.is_axi_channel]
-    traffic = replace(traffic, quiet_cycles=max(traffic.quiet_cycles, _longest_silence_cycles(p)))
+    traffic = replace(traffic, quiet_cycles=max(traffic.quiet_cycles, longest_silence_cycles(program, traffic)))
     memory_cycles = (p.l2_cycles, p.hbm_cycles if cold else p.l2_cycles)
     with tempfile.TemporaryDirectory(prefix="bit2rack-") as temporary:
         folder = Path(temporary)
         program.memory.tofile(folder / MEMORY_FILE)
-        streams = program_beats(p, program.queues)
         write_beats(folder, ports, {name: [_stacked(design.streams[name], beats)] for name, beats in streams.items()})
         if simulator == "verilator":
             fault = run_driver(build_for(p), design, traffic, folder, *memory_cycles)
@@ -97,10 +90,10 @@ def run_on_rtl(
     if not len(result.handshakes["status"]):
         raise CheckFailed(f"the program never ended: {_last_states(program, activity)}")
     fields = {name: int(values[0]) for name, values in result.outputs["status"].items()}
-    status = Status(SmError(fields["error"]), fields["sm"], QUEUES[fields["queue"]], fields["index"])
+    status = Status(SmError(fields["error"]), fields["sm"], fields["queue"], fields["index"])
     if check and status.error:
-        place = f"command {status.index} of the {status.queue} queue"
-        place = f"barrier {status.index}" if status.error == SmError.BARRIER_OVERRUN else place
+        place = f"command {status.position} of the {QUEUES[status.queue]} queue"
+        place = f"barrier {status.position}" if status.error == SmError.BARRIER_OVERRUN else place
         raise CheckFailed(f"the SM reported {status.error.name} at {place} of SM {status.sm}")
     return SmRun(memory, status, fields["cycles"], {name: result.handshakes[name] for name in streams}, activity)
 
@@ -112,14 +105,6 @@ def _stacked(port: StreamPort, beats: list[Beat]) -> Beats:
         for number, beat in enumerate(beats):
             values[number] = beat[field.name]
     return fields
-
-
-def _longest_silence_cycles(p: SmParameters) -> int:
-    """A working SM can go this long with no handshake: its queued instructions, its largest move, every latency."""
-    instruction = p.lanes * p.max_n // p.dot_products_per_cycle
-    move = 4 * p.lanes * p.tmem_columns // (GROUP_ROWS * TMEM_WORD_COLUMNS)
-    latencies = sum(value for name, value in vars(p).items() if name.endswith("_cycles"))
-    return _HELD_INSTRUCTIONS * instruction + move + p.smem_bytes + 4 * latencies
 
 
 def _last_states(program: Program, activity: Beats) -> str:
