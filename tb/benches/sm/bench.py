@@ -105,8 +105,6 @@ class SmBench(SmTiming):
     def peer(self, random: Random, probe: str | None) -> Peer:
         if probe:
             return self.probe_peer(random, probe)
-        if probe:
-            return self.probe_peer(random, probe)
         return MemoryPeer(self._image, partial(next, _latencies_cycles(random)), random)
 
     def covers(self) -> Covers:
