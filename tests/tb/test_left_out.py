@@ -9,7 +9,7 @@ from bit2rack.tb import catalog
 TINY = ["--set", "sparse_decompressor.lanes=4", "--set", "sparse_decompressor.format=e4m3"]
 QUICK = ["--sim", "icarus", "--test", "directed"]
 NO_SM = {
-    "tensor_core.rows=16": "not 16 x ",
+    "tensor_core.rows=16": "rows is 1, 2, 4 or 8, not 16",
     "tensor_core.sparse=true": "not fp4_sparse",
     "tensor_core.family=tf32": "not tf32",
 }
