@@ -13,6 +13,7 @@ from bit2rack.golden.sm.program import Program
 from bit2rack.tb.benches.sm.bench import SmBench
 from bit2rack.tb.benches.sm.decoding import command_of
 from bit2rack.tb.benches.sm.stimulus.bad_commands import bad_commands
+from bit2rack.tb.benches.sm.stimulus.faults import flipped_bits
 from bit2rack.tb.benches.sm.stimulus.programs import random_program
 from bit2rack.tb.benches.sm.stimulus.suites import bad_program
 from bit2rack.tb.env.ledger import Request, matching_tests
@@ -44,7 +45,7 @@ def test_a_random_program_has_no_race_on_any_sm_and_stores_something(seed):
 def test_each_bad_command_is_the_first_that_breaks_a_rule(preset, family, pair):
     parameters = replace(SM[preset].in_family(family), pair=pair, exact=False)
     arithmetic, memory = parameters.datapath.arithmetic, GlobalMemory(Program(parameters).memory)
-    for bad in bad_commands(parameters):
+    for bad in [*bad_commands(parameters), *Random(0).sample(flipped_bits(parameters), 30)]:
         packets = bad_program(parameters, Random(0), bad, 0)
         queues = [
             {

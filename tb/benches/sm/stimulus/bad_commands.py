@@ -5,11 +5,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from .....common.parameters.sm import SmParameters
-from .....common.sm_interface import CHUNK_BYTES, LINE_BYTES, Op
+from .....common.sm_interface import CHUNK_BYTES, LINE_BYTES, QUEUES, Op
 from .....golden.sm.commands import Arrive, Command, Commit, Load, Mma, Move, Scales, Store, Tile, Wait
 from .....golden.sm.rules import COLUMN_BYTES
 from .....golden.tma import Copy
 from ...matrix_stimulus import modes
+
+_MOVE = Move(to_tmem=False, column=0, tile=Tile(0, 16), rows=8, columns=8)
 
 
 class BadCommand(NamedTuple):
@@ -34,27 +36,45 @@ def bad_commands(parameters: SmParameters) -> Iterator[BadCommand]:
     yield from _of_matrix_queue(parameters)
 
 
+def good_commands(parameters: SmParameters) -> Iterator[tuple[str, list[Command]]]:
+    """A queue and a short program for each kind of command that has rules. Its last command keeps them all."""
+    first, mma, scales = _matrix_commands(parameters)
+    yield "load", [Load(Copy(0), 0, 0)]
+    yield "store", [Store(Copy(0), 0, 0)]
+    yield "vector", [_MOVE]
+    yield from (("matrix", [*first, command]) for command in (mma, replace(mma, a=8), Commit(0)))
+    if first:
+        yield "matrix", [scales]
+    yield from ((queue, [Arrive(0)]) for queue in QUEUES)
+
+
 def _bad_tiles(parameters: SmParameters) -> list[Tile]:
     """For 8 rows of 32 bytes or more: within a chunk, in a row that is not the first, and ending beyond SMEM."""
     return [Tile(8, 32), Tile(128, 32), Tile(parameters.smem_bytes - 8 * 32 + CHUNK_BYTES, 32)]
 
 
 def _moves(parameters: SmParameters) -> Iterator[Move]:
-    move = Move(to_tmem=False, column=0, tile=Tile(0, 16), rows=8, columns=8)
-    yield from (replace(move, rows=rows) for rows in (0, 12, parameters.lanes + 8))
-    yield from (replace(move, columns=columns) for columns in (0, 6))
-    yield from (replace(move, column=column) for column in (2, parameters.tmem_columns - 4))
-    yield from (replace(move, to_tmem=True, tile=tile) for tile in _bad_tiles(parameters))
+    yield from (replace(_MOVE, rows=rows) for rows in (0, 12, parameters.lanes + 8))
+    yield from (replace(_MOVE, columns=columns) for columns in (0, 6))
+    yield from (replace(_MOVE, column=column) for column in (2, parameters.tmem_columns - 4))
+    yield from (replace(_MOVE, to_tmem=True, tile=tile) for tile in _bad_tiles(parameters))
 
 
-def _of_matrix_queue(parameters: SmParameters) -> Iterator[BadCommand]:
-    arithmetic, lanes, columns = parameters.datapath.arithmetic, parameters.lanes, parameters.tmem_columns
+def _matrix_commands(parameters: SmParameters) -> tuple[list[Command], Mma, Scales]:
+    """What a small instruction needs before it, that instruction, and the most scales of A."""
+    arithmetic, lanes = parameters.datapath.arithmetic, parameters.lanes
     mode = next((mode for mode in modes(arithmetic) if mode.scale), modes(arithmetic)[0])
     mma = Mma(m=8, n=8, a=Tile(0, 16), b=Tile(0, 16), d=0, mode=mode, accumulate=False)
     scales = Scales(m=2 * lanes, n=16, a=0, b=0)
     if 2 * lanes * CHUNK_BYTES > parameters.smem_bytes:
         scales = replace(scales, m=lanes)
-    first: list[Command] = [scales] if mode.scale else []
+    return [scales] if mode.scale else [], mma, scales
+
+
+def _of_matrix_queue(parameters: SmParameters) -> Iterator[BadCommand]:
+    arithmetic, lanes, columns = parameters.datapath.arithmetic, parameters.lanes, parameters.tmem_columns
+    first, mma, scales = _matrix_commands(parameters)
+    mode = mma.mode
     a_beyond = (columns - parameters.k_bytes // COLUMN_BYTES) // 8 * 8 + 8
     tiles = _bad_tiles(parameters)[: 3 if parameters.k_bytes >= 32 else 2]
     changes = [

@@ -1,8 +1,9 @@
 """Random faults. A program gets only one, so that its status does not depend on timing."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import copy as shallow_copy
 from dataclasses import replace
+from functools import cache
 from random import Random
 
 from .....common.parameters.sm import SmParameters
@@ -13,8 +14,10 @@ from .....golden.sm.program import round_up
 from .....golden.sm.rules import Rules
 from .....golden.tma import Copy, Shape
 from ....sim.payload import Beat
+from ..beats import program_beats
 from ..decoding import SHARED_OPS, command_of, used_fields
 from .author import Author, place
+from .bad_commands import BadCommand, good_commands
 from .image import HOLE, ImageTensors, base_for
 from .packets import Packets, field_bits
 from .programs import Job
@@ -25,6 +28,7 @@ BAD_COPIES = ("rank", "row_length", "base", "shape", "crosses_a_line", "ends_bey
 BUS_ERRORS = ("no_descriptor", "no_data", "data_runs_out")
 """The ways to a `BUS_ERROR`."""
 _ARRAY_FIELDS = ("start", "sizes", "strides")
+_LATE_INDEX = 600
 
 
 def faulty_copy(parameters: SmParameters, random: Random, fault: str, queue: str, sm: int) -> Job:
@@ -112,19 +116,41 @@ def with_bad_command(parameters: SmParameters, random: Random, packets: Packets,
             return others | {stream: [*before, bad | {"last": not after}, *after]}
 
 
-def _spoilt_beat(
-    parameters: SmParameters, random: Random, queue: str, before: Sequence[Beat], beat: Beat
-) -> Beat | None:
+@cache
+def flipped_bits(parameters: SmParameters) -> list[BadCommand]:
+    """Each kind of command with each single bit flipped that breaks a rule, and a late bad command in each queue."""
+    flipped = [BadCommand(queue, [*[Nop()] * _LATE_INDEX, Arrive(0, 0)]) for queue in QUEUES]
+    for queue, commands in good_commands(parameters):
+        queues: Queues = {each: commands if each == queue else [] for each in QUEUES}
+        *before, beat = program_beats(parameters, [queues] * parameters.sms)[queue]
+        breaks = _judge_after(parameters, queue, before)
+        for name in _scalar_fields(parameters, queue, beat):
+            changes = [{name: int(beat[name]) ^ 1 << bit} for bit in range(field_bits(queue, name))]
+            # Another `op` would give a meaning to fields that hold noise.
+            flipped += [BadCommand(queue, commands, each) for each in changes if name != "op" and breaks(beat | each)]
+    return flipped
+
+
+def _judge_after(parameters: SmParameters, queue: str, before: Sequence[Beat]) -> Callable[[Beat], bool]:
+    """Says whether a beat that follows these breaks a rule."""
     rules, arithmetic = Rules(parameters), parameters.datapath.arithmetic
     for earlier in before:
         rules.breach(queue, command_of(arithmetic, queue, earlier))
+    return lambda beat: shallow_copy(rules).breach(queue, command_of(arithmetic, queue, beat)) is not None
 
-    def breaks(changed: Beat) -> bool:
-        return shallow_copy(rules).breach(queue, command_of(arithmetic, queue, changed)) is not None
 
+def _scalar_fields(parameters: SmParameters, queue: str, beat: Beat) -> list[str]:
+    used = used_fields(queue, command_of(parameters.datapath.arithmetic, queue, beat))
+    return [name for name in used if name not in _ARRAY_FIELDS]
+
+
+def _spoilt_beat(
+    parameters: SmParameters, random: Random, queue: str, before: Sequence[Beat], beat: Beat
+) -> Beat | None:
+    breaks = _judge_after(parameters, queue, before)
     if breaks(beat):
         return None
-    name = random.choice([f for f in used_fields(queue, command_of(arithmetic, queue, beat)) if f not in _ARRAY_FIELDS])
+    name = random.choice(_scalar_fields(parameters, queue, beat))
     value, bits = int(beat[name]), field_bits(queue, name)
     if random.random() < 0.5:
         values = [value ^ 1 << bit for bit in random.sample(range(bits), bits)]

@@ -186,7 +186,9 @@ class Writer:
         return min(limit, self._parameters.smem_bytes // self._parameters.k_bytes)
 
     def _size(self, most: int, unit: int, usual: int | None = None) -> int:
-        """A multiple of `unit` up to `most`, and mostly up to `usual`."""
+        """A multiple of `unit` up to `most`, and mostly up to `usual`. Powers of two show each bit alone."""
+        if self._random.random() < 0.05:
+            return unit << self._random.randrange((most // unit).bit_length())
         if usual is not None:
             doublings = self._random.randint(1, (most // unit).bit_length()) if self._random.random() < 0.1 else 0
             most = min(most, max(usual, unit) << doublings)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import cycle, islice
 from random import Random
 
 from .....common.parameters.sm import SmParameters
@@ -9,7 +10,7 @@ from .....common.sm_interface import QUEUES, stream_name
 from .....golden.sm.commands import Queues
 from ...matrix_stimulus import modes
 from .bad_commands import BadCommand, bad_commands
-from .faults import BAD_COPIES, BUS_ERRORS, add_overrun, faulty_copy, with_bad_command
+from .faults import BAD_COPIES, BUS_ERRORS, add_overrun, faulty_copy, flipped_bits, with_bad_command
 from .image import ImageTensors
 from .packets import Packets, noisy_packets
 from .programs import Writer
@@ -50,6 +51,8 @@ def directed_programs(parameters: SmParameters) -> Iterator[Packets]:
 def random_programs(parameters: SmParameters, random: Random, jobs: int) -> Iterator[Packets]:
     """Programs with this many jobs in all. Some have a fault, and short ones with a bad command lie between them."""
     writer = Writer(parameters, random, ImageTensors())
+    # They are drawn without replacement, so that a long run tries them all.
+    flips = cycle(random.sample(flipped_bits(parameters), len(flipped_bits(parameters))))
     while jobs > 0:
         own, sm = writer.jobs(min(jobs, random.randint(1, 4))), random.randrange(parameters.sms)
         jobs -= len(own)
@@ -65,6 +68,7 @@ def random_programs(parameters: SmParameters, random: Random, jobs: int) -> Iter
         yield with_bad_command(parameters, random, packets, alone=False) if fault == "command" else packets
         for _ in range(random.randint(0, 2 * len(own))):
             yield with_bad_command(parameters, random, packets, alone=True)
+        yield from (bad_program(parameters, random, bad, sm) for bad in islice(flips, len(own)))
 
 
 def flooding_programs(parameters: SmParameters, random: Random, jobs: int) -> Iterator[Packets]:
