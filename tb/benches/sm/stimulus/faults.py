@@ -28,7 +28,7 @@ BAD_COPIES = ("rank", "row_length", "base", "shape", "crosses_a_line", "ends_bey
 BUS_ERRORS = ("no_descriptor", "no_data", "data_runs_out")
 """The ways to a `BUS_ERROR`."""
 _ARRAY_FIELDS = ("start", "sizes", "strides")
-_LATE_INDEX = 600
+_LATE_INDEX = 1001
 
 
 def faulty_copy(parameters: SmParameters, random: Random, fault: str, queue: str, sm: int) -> Job:
