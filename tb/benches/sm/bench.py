@@ -25,6 +25,8 @@ from .timing import SmTiming
 _HELD_INSTRUCTIONS = 8
 _LARGE_MEMORIES = {"smem_kib": 600, "tmem_columns": 1040, "barriers": 12}
 """They cost a simulator nothing, and put every bit of an address to use."""
+_LONG_DELAYS = {"copy_cycles": 60, "barrier_cycles": 14, "commit_cycles": 10}
+"""A delay queue fills only if it takes longer than its depth."""
 
 
 def _random_of(rng: np.random.Generator) -> Random:
@@ -64,7 +66,7 @@ class SmBench(SmTiming):
     }
     mutation = MutationSizes(
         builds=[
-            {**_LARGE_MEMORIES, "tensor_core.rows": 2, "tensor_core.cols": 4},
+            {**_LARGE_MEMORIES, **_LONG_DELAYS, "tensor_core.rows": 2, "tensor_core.cols": 4},
             {**_LARGE_MEMORIES, "pair": True, "arrays": 2, "tensor_core.family": "fp8", "tensor_core.k_fp8": 32},
         ],
         too_large_to_flatten=True,

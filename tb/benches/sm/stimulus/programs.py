@@ -85,7 +85,7 @@ class Writer:
                     author.load(address, boxes, self._in_or_outside(author, boxes))
                 for address in half:
                     author.store(address, boxes, self._in_or_outside(author, boxes))
-            author.schedule.add_burst(random.choice(QUEUES), random.randint(9, 40))
+            author.schedule.add_burst(random.sample(QUEUES, random.randint(1, len(QUEUES))), random.randint(9, 40))
 
     def _in_or_outside(self, author: Author, boxes: Boxes) -> tuple[Copy, int]:
         copy, base = author.copy(boxes)
@@ -132,7 +132,7 @@ class Writer:
                 if random.random() < (0.2 if count else 0.04):  # These meet the arrays at the banks of TMEM.
                     self.moves([author])
             if count:
-                author.schedule.add_burst("matrix", _CROWD_COMMANDS)
+                author.schedule.add_burst(["matrix"], _CROWD_COMMANDS)
             for d, n in dict.fromkeys((mma.d, mma.n) for mma in instructions):
                 author.show(d, author.written_rows(d, n), n)
 

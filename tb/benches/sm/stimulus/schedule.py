@@ -4,6 +4,7 @@ A command waits for just the earlier ones that it conflicts with. Each barrier s
 all queues, and the queues meet when no barrier is left. So no phase can be lapped, or be reached early.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from random import Random
 from typing import NamedTuple
@@ -77,12 +78,15 @@ class Schedule:
         self.queues[queue].append(replace(command, barrier=phase.barrier))
         self._work.append(_Work(queue, list(uses), phase))
 
-    def add_burst(self, queue: str, count: int) -> None:
-        """Many arrivals in a row, which nothing needs. In the matrix queue they are commits."""
-        phase, early = self._open_phase(queue), self._parameters.early_release and self._random.random() < 0.3
-        for _ in range(min(count, MAX_ARRIVALS // 3)):
+    def add_burst(self, queues: Sequence[str], count: int) -> None:
+        """Many arrivals in a row in each queue, which nothing needs. In the matrix queue they are commits."""
+        if len(queues) > 1:  # They start together, so that they compete for the barriers' one port.
+            self._meet()
+        phase, early = self._open_phase(queues[0]), self._parameters.early_release and self._random.random() < 0.3
+        for queue in queues:
             command = Commit(phase.barrier, early=early) if queue == "matrix" else Arrive(phase.barrier)
-            self._add_arrival(phase, queue, command)
+            for _ in range(min(count, MAX_ARRIVALS // (2 + len(queues)))):
+                self._add_arrival(phase, queue, command)
         self._wait(phase, self._random.choice(QUEUES))
 
     def finish(self) -> Queues:
