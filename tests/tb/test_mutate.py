@@ -179,7 +179,11 @@ def test_builds_follow_the_preset_and_the_user():
     assert families("hopper") == {"fp8", "16bit", "tf32"}
     chosen = builds_of(Design.of(overrides=["tensor_core.family=fp8", "tensor_core.rows=3"]), TensorCoreBench)
     assert {(b.parameters.family, b.parameters.rows) for b in chosen} == {("fp8", 3)}
-    assert all(builds_of(Design.of(), block) for block in BENCHES.values())
+
+
+@pytest.mark.parametrize("block", BENCHES.values(), ids=BENCHES)
+def test_the_default_preset_drops_none_of_a_block_s_builds(block):
+    assert len(builds_of(Design.of(), block)) == len(block.mutation.builds) > 0
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ from .timing import SmTiming
 _HELD_INSTRUCTIONS = 8
 _LARGE_MEMORIES = {"smem_kib": 600, "tmem_columns": 1040, "barriers": 12}
 """They cost a simulator nothing, and put every bit of an address to use."""
-_LONG_DELAYS = {"copy_cycles": 60, "barrier_cycles": 14, "commit_cycles": 10}
+_LONG_DELAYS = {"copy_cycles": 60, "smem_cycles": 2, "barrier_cycles": 14, "commit_cycles": 10}
 """A delay queue fills only if it takes longer than its depth."""
 
 
