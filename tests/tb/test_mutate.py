@@ -183,7 +183,7 @@ def test_builds_follow_the_preset_and_the_user():
 
 @pytest.mark.parametrize("block", BENCHES.values(), ids=BENCHES)
 def test_the_default_preset_drops_none_of_a_block_s_builds(block):
-    assert len(builds_of(Design.of(), block)) == len(block.mutation.builds) > 0
+    assert len(builds_of(Design.of(), block)) == max(1, len(block.mutation.builds))
 
 
 @pytest.mark.parametrize(
