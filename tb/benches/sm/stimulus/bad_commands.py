@@ -45,7 +45,8 @@ def good_commands(parameters: SmParameters) -> Iterator[tuple[str, list[Command]
     yield from (("matrix", [*first, command]) for command in (mma, replace(mma, a=8), Commit(0)))
     if first:
         yield "matrix", [scales]
-    yield from ((queue, [Arrive(0)]) for queue in QUEUES)
+    for queue in QUEUES:
+        yield queue, [Arrive(0)]
 
 
 def _bad_tiles(parameters: SmParameters) -> list[Tile]:
