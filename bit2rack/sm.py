@@ -5,14 +5,30 @@ from .common.formats import BF16, E2M1, E2M3, E3M2, E4M3, E5M2, FP16, FP32, UE4M
 from .common.parameters.sm import SmParameters
 from .common.presets import DEFAULT_PRESET, Design, Overrides
 from .common.profiles import Mode
-from .golden.sm import machine
-from .golden.sm.commands import Arrive, Commit, Load, Mma, Move, Nop, Scales, Store, Tile, Wait
+from .common.vector_interface import Combine, Finish
+from .golden.sm import commands, machine
+from .golden.sm.commands import (
+    Arrive,
+    Commit,
+    Constant,
+    Load,
+    Mma,
+    Move,
+    Nop,
+    PerRow,
+    Scales,
+    Store,
+    Tile,
+    Vector,
+    Wait,
+)
 from .golden.sm.errors import ProgramError
 from .golden.sm.program import Program
 from .golden.tma import Copy, Shape
 from .tb.benches.sm import activity, run
 from .tb.numerics.sm_settings import require_sm_settings
 
+constant = checked(commands.constant)
 run_program = checked(machine.run_program)
 run_on_rtl = checked(run.run_on_rtl)
 write_timeline = public_command(activity.write_timeline)
@@ -38,20 +54,26 @@ __all__ = [
     "UE4M3",
     "UE8M0",
     "Arrive",
+    "Combine",
     "Commit",
+    "Constant",
     "Copy",
+    "Finish",
     "Load",
     "Mma",
     "Mode",
     "Move",
     "Nop",
+    "PerRow",
     "Program",
     "ProgramError",
     "Scales",
     "Shape",
     "Store",
     "Tile",
+    "Vector",
     "Wait",
+    "constant",
     "parameters",
     "run_on_rtl",
     "run_program",

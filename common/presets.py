@@ -144,7 +144,9 @@ def _settings_under(block: str, settings: Mapping[str, Setting]) -> dict[str, Se
 
 
 def _values(parameters: Any) -> dict[str, Any]:
-    return {each.name: getattr(parameters, each.name) for each in fields(parameters)}
+    """A block that this preset lacks is None inside another, and is no setting."""
+    values = {each.name: getattr(parameters, each.name) for each in fields(parameters)}
+    return {name: value for name, value in values.items() if value is not None or name not in BUILT_IN_BLOCKS}
 
 
 def _split(assignment: str) -> tuple[str, str]:

@@ -31,6 +31,7 @@ class Op(IntEnum):
     SCALES = 7
     TO_SMEM = 8
     TO_TMEM = 9
+    VECTOR = 10
 
 
 class SmError(IntEnum):

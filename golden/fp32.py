@@ -6,14 +6,14 @@ from ..common.formats import FP32, Format
 from .numbers import Codes, decode, encode
 
 
-def _flushed(values: np.ndarray) -> np.ndarray:
+def flushed(values: np.ndarray) -> np.ndarray:
     return np.where(np.abs(values) < 2.0**FP32.min_exponent, np.copysign(0.0, values), values)
 
 
 def multiply(x: Codes, y: Codes | int, fmt: Format = FP32) -> Codes:
     """x in `fmt` times y in FP32, to nearest even in `fmt`. Subnormal operands and products count as zero."""
     with np.errstate(invalid="ignore"):
-        return encode(_flushed(_flushed(decode(x, fmt)) * _flushed(decode(y, FP32))), fmt)
+        return encode(flushed(flushed(decode(x, fmt)) * flushed(decode(y, FP32))), fmt)
 
 
 def scale_down(x: Codes, shift: np.ndarray) -> Codes:

@@ -40,10 +40,16 @@ class OnlineSoftmax:
         self.maximum = np.full(shape, -np.inf)
         self.sum = np.zeros(shape)
 
-    def add_tile(self, scores: Codes, masked: Flags) -> Tile:
-        """Take in the next tile of FP32 scores, and give their unnormalised BF16 probabilities."""
+    def add_tile(self, scores: Codes, masked: Flags, floor: Codes | None = None) -> Tile:
+        """Take in the next tile of FP32 scores, and give their unnormalised BF16 probabilities.
+
+        A row's `floor` raises its maximum as one more score would, but has no probability.
+        """
         values = decode(scores, FP32)
         largest = np.where(~masked & np.isfinite(values), values, -np.inf).max(axis=-1)
+        if floor is not None:
+            least = decode(floor, FP32)
+            largest = np.maximum(largest, np.where(np.isfinite(least), least, -np.inf))
         old, self.maximum = self.maximum, np.maximum(self.maximum, np.ceil(largest)) + 0.0  # never -0
         first = old == -np.inf
         rise = np.where(first, np.inf, self.maximum - np.where(first, 0.0, old))

@@ -55,7 +55,7 @@ class SoftmaxParameters:
 
     def __post_init__(self) -> None:
         require_choice("softmax.tile", self.tile, (4, 8, 16, 32, 64))
-        require_choice("softmax.rows", self.rows, (1, 2, 4, 8, 16))
+        require_choice("softmax.rows", self.rows, (1, 2, 4, 8, 16, 32, 64, 128))
         require_choice("softmax.exp_format", self.exp_format, ("fp32", "fp16"))
         require_range("softmax.sum_bits", self.sum_bits, self.tile.bit_length(), 32)
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field, replace
 from ..errors import InputError, require_choice, require_range
 from ..profiles import Datapath
 from ..sm_interface import CHUNK_BYTES, GROUP_ROWS, LINE_BYTES, MAX_N, TMEM_WORD_COLUMNS
+from ..vector_interface import SEGMENT_COLUMNS
+from .attention import EXP_UNIT, SOFTMAX, SPARSE, SoftmaxParameters, SparseParameters
 from .generations import PRESET_NAMES, by_preset
 from .matrix import TENSOR_CORE, TensorCoreParameters
 from .tma import TMA, TmaParameters
@@ -14,6 +16,7 @@ SM_FAMILIES = ("fp4", "fp8", "16bit")
 ARRIVAL_CYCLES = 1
 """The time that a barrier takes to count an arrival."""
 _ARRAY_SIDES = (1, 2, 4, 8)
+_SEGMENT_SHARES = (1, 2, 4, 8, 16, 32)
 _LONGEST_CYCLES = 4096
 
 
@@ -21,9 +24,12 @@ _LONGEST_CYCLES = 4096
 class SmParameters:
     tensor_core: TensorCoreParameters = field(default_factory=TensorCoreParameters)
     tma: TmaParameters = field(default_factory=TmaParameters)
+    softmax: SoftmaxParameters = field(default_factory=SoftmaxParameters)
+    sparse_compressor: SparseParameters | None = field(default_factory=SparseParameters)
+    """None on a GPU that has no compressor."""
 
     exact: bool = True
-    """False gives the timing build, whose arrays are delay lines that pass the accumulator through."""
+    """False gives the timing build, whose arrays pass the accumulator through and whose vector units give zeros."""
     pair: bool = False
     """Build two SMs, joined by the link over which they share B."""
     arrays: int = 4
@@ -39,11 +45,15 @@ class SmParameters:
     """Whether a commit can signal as soon as A has been read."""
     copies_in_flight: int = 1024
     """The reads, and also the writes, that may wait for memory at once."""
+    vector_lanes: int = 32
+    """The FP32 lanes beside each array. With none, the vector engine only moves tiles."""
+    reciprocal_lanes: int = 4
+    """The lanes beside each array that give a reciprocal or an inverse square root."""
 
     smem_cycles: int = 29
     """From issuing a matrix instruction to its first operand, and the time that a wait takes to test its barrier."""
     tmem_cycles: int = 29
-    """From issuing a move to its first data."""
+    """From issuing a command of the vector engine to its first data."""
     barrier_cycles: int = 78
     """From one queue's arrival to the end of another's wait."""
     commit_cycles: int = 15
@@ -67,6 +77,8 @@ class SmParameters:
     def __post_init__(self) -> None:
         require_choice("sm.arrays", self.arrays, (1, 2, 4, 8, 16))
         require_choice("sm.lanes", self.lanes, (8, 16, 32, 64, 128))
+        require_choice("sm.vector_lanes", self.vector_lanes, (0, *_SEGMENT_SHARES))
+        require_choice("sm.reciprocal_lanes", self.reciprocal_lanes, _SEGMENT_SHARES)
         require_range("sm.smem_kib", self.smem_kib, 2, 1023)
         require_range("sm.tmem_columns", self.tmem_columns, 32, 2048)
         require_range("sm.barriers", self.barriers, 2, 255)
@@ -91,13 +103,17 @@ class SmParameters:
     def refusal(self) -> str | None:
         """Why no SM can be built around this tensor core. Such a core is still valid by itself."""
         core = self.tensor_core
-        if core.family not in SM_FAMILIES or core.sparse:
-            return f"an SM runs the dense families {', '.join(SM_FAMILIES)}, not {core.variant}"
+        if core.family not in SM_FAMILIES or (core.sparse and core.family != "16bit"):
+            return f"an SM runs the dense families {', '.join(SM_FAMILIES)}, and sparse 16bit, not {core.variant}"
         for name, side in (("rows", core.rows), ("cols", core.cols)):
             if side not in _ARRAY_SIDES:
                 return f"an SM's tensor_core.{name} is 1, 2, 4 or 8, not {side}; sm.arrays makes a wider SM"
         if self.k_bytes % CHUNK_BYTES:
             return f"an SM reads K in steps of {CHUNK_BYTES} bytes, and this core's instruction takes {self.k_bytes}"
+        if self.vector_lanes and self.softmax.tile > SEGMENT_COLUMNS:
+            return f"an SM's softmax.tile is at most {SEGMENT_COLUMNS}, not {self.softmax.tile}"
+        if (unit := self.compressor) and (unit.format != "fp32" or unit.lanes not in _SEGMENT_SHARES):
+            return f"an SM's sparse_compressor has 4, 8, 16 or 32 lanes of fp32, not {unit.lanes} of {unit.format}"
         return None
 
     def require_buildable(self) -> None:
@@ -105,7 +121,8 @@ class SmParameters:
             raise InputError(self.refusal)
 
     def in_family(self, family: str) -> "SmParameters":
-        return replace(self, tensor_core=replace(self.tensor_core, family=family))
+        sparse = self.tensor_core.sparse and family == "16bit"
+        return replace(self, tensor_core=replace(self.tensor_core, family=family, sparse=sparse))
 
     @property
     def datapath(self) -> Datapath:
@@ -127,6 +144,28 @@ class SmParameters:
     @property
     def k_chunks(self) -> int:
         return self.k_bytes // CHUNK_BYTES
+
+    def a_bytes(self, *, sparse: bool) -> int:
+        """A sparse row ends with a chunk that holds its metadata."""
+        return self.k_bytes + CHUNK_BYTES * sparse
+
+    def b_bytes(self, *, sparse: bool) -> int:
+        return self.k_bytes * (1 + sparse)
+
+    @property
+    def transposes_b(self) -> bool:
+        """A chunk from each row of a group is a square only in 16 bits."""
+        return self.tensor_core.family == "16bit"
+
+    @property
+    def compressor(self) -> SparseParameters | None:
+        """The compressor of each slice of the vector engine. Only arrays that take sparse rows have a use for one."""
+        return self.sparse_compressor if self.vector_lanes and self.tensor_core.sparse else None
+
+    @property
+    def own_softmax(self) -> SoftmaxParameters:
+        """The softmax of each slice, which keeps a row for each of its lanes. The metadata goes round it."""
+        return replace(self.softmax, rows=self.lanes // self.arrays, sparse=False)
 
     @property
     def max_n(self) -> int:
@@ -153,4 +192,13 @@ _OWN = by_preset(
         "hopper": {"lanes": 64, "tmem_columns": 1024, "mma_issue_cycles": 13, "l2_mib": 25},
     },
 )
-SM = {name: replace(_OWN[name], tensor_core=TENSOR_CORE[name], tma=TMA[name]) for name in PRESET_NAMES}
+SM = {
+    name: replace(
+        _OWN[name],
+        tensor_core=TENSOR_CORE[name],
+        tma=TMA[name],
+        softmax=replace(SOFTMAX[name], exp_unit=EXP_UNIT[name]),
+        sparse_compressor=SPARSE.get(name),
+    )
+    for name in PRESET_NAMES
+}

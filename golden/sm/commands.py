@@ -3,7 +3,10 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from ...common.formats import FP32
 from ...common.profiles import Mode
+from ...common.vector_interface import Combine, Finish
+from ..numbers import encode
 from ..tma import Copy
 
 
@@ -78,6 +81,10 @@ class Mma:
     """Where this instruction's scales begin among the 16 of each row."""
     scale_block: int = 0
     """0 takes A's scales from row 0 on, and 1 from row `lanes` on."""
+    sparse: bool = False
+    """A holds two of every four elements, and then a chunk with their metadata. B's K is twice as long."""
+    transposed_rows: int = 0
+    """If it is not 0, B's K runs down the rows of a tile whose blocks hold this many rows, and its N along them."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,6 +117,43 @@ class Move:
     columns: int
 
 
-Command = Nop | Wait | Arrive | Load | Store | Mma | Scales | Commit | Move
+@dataclass(frozen=True)
+class PerRow:
+    """An operand that is the same along each row: what the row's lane holds in this column of tensor memory."""
+
+    column: int
+
+
+@dataclass(frozen=True)
+class Constant:
+    """An operand that is the same 32 bits everywhere."""
+
+    code: int
+
+
+def constant(value: float) -> Constant:
+    """The FP32 value that is nearest to this one."""
+    return Constant(int(encode(value, FP32)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Vector:
+    """Combines `columns` columns of tensor memory from `a` with B, and finishes the rows. See docs/sm-vector.md."""
+
+    rows: int
+    columns: int
+    a: int
+    combine: Combine = Combine.COPY
+    b: int | PerRow | Constant | None = None
+    finish: Finish = Finish.FP32
+    d: int | None = None
+    row_d: int | None = None
+    offset: int = 0
+    """What `MASK` adds to a column's number."""
+    ends_rows: bool = False
+    """The softmax forgets these rows after this command."""
+
+
+Command = Nop | Wait | Arrive | Load | Store | Mma | Scales | Commit | Move | Vector
 Queues = dict[str, list[Command]]
 """One SM's commands, by the name of their queue."""

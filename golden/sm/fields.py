@@ -12,8 +12,9 @@ import numpy as np
 from ...common.formats import Format
 from ...common.parameters.tma import MAX_RANK
 from ...common.profiles import Mode
+from ...common.vector_interface import OUTPUTS, SOFTMAXES, Combine, Finish
 from ..tma import Copy, Shape
-from .commands import Command, Tile
+from .commands import Command, Constant, PerRow, Tile, Vector
 
 _WHOLE = (int, np.integer)
 
@@ -42,12 +43,22 @@ def _is_tile(value: object) -> bool:
     return isinstance(value, Tile) and is_whole(value.address) and is_whole(value.pitch)
 
 
+def _is_operand(value: object) -> bool:
+    if isinstance(value, PerRow | Constant):
+        return is_whole(value.column if isinstance(value, PerRow) else value.code)
+    return value is None or is_whole(value)
+
+
 _TYPES: dict[object, tuple[Callable[[Any], bool], str]] = {
     int: (is_whole, "an integer"),
     bool: (_is_switch, "True or False"),
     Tile: (_is_tile, "a Tile of integers"),
     Tile | int: (lambda value: _is_tile(value) or is_whole(value), "a Tile of integers, or a column of TMEM"),
     Tile | None: (lambda value: value is None or _is_tile(value), "a Tile of integers, or None"),
+    int | None: (lambda value: value is None or is_whole(value), "a column of TMEM, or None"),
+    int | PerRow | Constant | None: (_is_operand, "a column of TMEM, a PerRow(column), a constant(value) or None"),
+    Combine: (is_whole, "a Combine, such as Combine.ADD"),
+    Finish: (is_whole, "a Finish, such as Finish.SUM"),
     Mode: (is_mode, "a Mode of formats, such as Mode(BF16, BF16)"),
     Copy: (lambda value: isinstance(value, Copy), "a Copy, such as a tensor's box_at(0, 0)"),
 }
@@ -63,6 +74,25 @@ def misfit(command: object) -> str | None:
             return f"{name} must be {words}{_HINTS.get(name, '')}, not {shown(value)}"
         if isinstance(value, Copy) and (problem := _of_copy(value)):
             return f"the copy's {problem}"
+    return _of_vector(command) if isinstance(command, Vector) else None
+
+
+def _of_vector(command: Vector) -> str | None:
+    """A beat has no way to leave an operand out, or to say that one has no use."""
+    if isinstance(command.combine, Finish) or isinstance(command.finish, Combine):
+        return "combine must be a Combine, and finish a Finish"
+    if command.finish not in OUTPUTS or command.combine not in list(Combine):
+        return None
+    output, combine, finish = OUTPUTS[command.finish], Combine(command.combine).name, Finish(command.finish).name
+    for name, user, is_needed, is_given in (
+        ("b", combine, command.combine != Combine.COPY, command.b is not None),
+        ("d", finish, output.element is not None, command.d is not None),
+        ("row_d", finish, output.per_row, command.row_d is not None),
+        ("offset", combine, command.combine == Combine.MASK and bool(command.offset), bool(command.offset)),
+        ("ends_rows", finish, command.finish in SOFTMAXES and bool(command.ends_rows), bool(command.ends_rows)),
+    ):
+        if is_needed != is_given:
+            return f"{user} needs {name}" if is_needed else f"{user} has no use for {name}"
     return None
 
 

@@ -14,7 +14,7 @@ from ...common.sm_interface import QUEUES, SmError
 from ..tensor_core import compute
 from .barriers import Phases
 from .clocks import START, Clock, Track, joined, through
-from .commands import Arrive, Commit, Load, Mma, Move, Queues, Scales, Store, Wait
+from .commands import Arrive, Commit, Load, Mma, Move, Queues, Scales, Store, Vector, Wait
 from .copies import CopyEngine
 from .errors import Listing, Place, ProgramError, Status
 from .fields import misfit
@@ -22,7 +22,8 @@ from .hazards import Access
 from .matrix import MatrixEngine, Multiply
 from .memories import GlobalMemory, SharedMemory, TensorMemory
 from .program import Program
-from .rules import COLUMN_BYTES, Rules
+from .rules import Rules
+from .vector import VectorEngine
 
 __all__ = ["GlobalMemory", "ProgramError", "run_program", "run_queues"]
 
@@ -54,6 +55,7 @@ class _Sm:
         self.rules = Rules(parameters)
         self.smem, self.tmem = SharedMemory(parameters, listing), TensorMemory(parameters, listing)
         self.matrix = MatrixEngine(parameters, self.smem, self.tmem, multiply, listing)
+        self.vector = VectorEngine(parameters, self.smem, self.tmem, listing)
         self.barriers = [Phases(listing) for _ in range(parameters.barriers)]
         self.offers: list[tuple[Place, Mma, np.ndarray | None]] = []
         """Its instructions with `pair`, and its half of B, that the other SM has not taken yet."""
@@ -109,7 +111,9 @@ class _Machine:
                 case Mma():
                     yield from self._mma(sm, place, clock, command)
                 case Move():
-                    _move(sm, Access(place, Track.VECTOR_QUEUE, clock), command)
+                    sm.vector.move(Access(place, Track.VECTOR_QUEUE, clock), command)
+                case Vector():
+                    sm.vector.run(Access(place, Track.VECTOR_QUEUE, clock), command)
 
     def _copy(self, sm: _Sm, place: Place, clock: Clock, command: Load | Store) -> None:
         track = Track.LOADED if isinstance(command, Load) else Track.STORED
@@ -155,12 +159,3 @@ def _landing(place: Place, clock: Clock, command: Arrive | Commit) -> Clock:
     if isinstance(command, Arrive):
         return through(clock, place.position, Track.LOAD_ARRIVED + QUEUES.index(place.queue))
     return through(clock, place.position, Track.A_READ, Track.RELEASED if command.early else Track.MATRIX_DONE)
-
-
-def _move(sm: _Sm, access: Access, move: Move) -> None:
-    if move.to_tmem:
-        data = sm.smem.read_tile(access, move.tile, move.rows, move.columns * COLUMN_BYTES)
-        sm.tmem.write(access, move.column, data.view("<u4"))
-    else:
-        words = sm.tmem.read(access, move.column, move.rows, move.columns)
-        sm.smem.write_tile(access, move.tile, words.view(np.uint8))

@@ -1,6 +1,7 @@
 """The matrix engine: from the bytes of SMEM and TMEM to a product of the tensor core, and its result back."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from .clocks import Clock, Track, through
 from .commands import Mma, Scales, Tile
 from .errors import Listing, Place
 from .hazards import Access
-from .memories import SharedMemory, TensorMemory
+from .memories import SharedMemory, TensorMemory, tile_chunks
 from .rules import COLUMN_BYTES
 
 Multiply = Callable[[Product, Datapath], Codes]
@@ -40,8 +41,11 @@ class MatrixEngine:
         """The rows of B that this SM holds, unless the instruction reuses B."""
         if mma.b is None:
             return None
-        rows = mma.n // 2 if mma.pair else mma.n
-        return self._smem.read_tile(Access(place, Track.MATRIX_DONE, clock), mma.b, rows, self._k_bytes)
+        access, row_bytes = Access(place, Track.MATRIX_DONE, clock), self._parameters.b_bytes(sparse=mma.sparse)
+        if mma.transposed_rows:
+            chunks = tile_chunks(mma.b, mma.transposed_rows, 2 * mma.n)[: row_bytes // 2]
+            return self._smem.read(access, chunks).reshape(len(chunks), -1).view("<u2").T.copy().view(np.uint8)
+        return self._smem.read_tile(access, mma.b, mma.n // 2 if mma.pair else mma.n, row_bytes)
 
     def run(self, place: Place, clock: Clock, mma: Mma, b: np.ndarray | None) -> None:
         if b is not None:
@@ -55,15 +59,18 @@ class MatrixEngine:
             d = np.zeros((mma.m, mma.n), np.uint32)
         if self._parameters.exact:
             mode, first_row = mma.mode, mma.scale_block * self._parameters.lanes
-            operand_a = self._operand(a, mode.a, self._scales_a[first_row:], mma)
+            operand_a = self._operand(a[:, : self._k_bytes], mode.a, self._scales_a[first_row:], mma)
+            if mma.sparse:
+                operand_a = replace(operand_a, metadata=_nibbles(a[:, self._k_bytes :])[:, : self._datapath.k // 2])
             operand_b = self._operand(self._b, mode.b, self._scales_b, mma)
             d = self._multiply(Product(operand_a, operand_b, d.astype(code_dtype(mode.result)), mode), self._datapath)
         self._tmem.write(access, mma.d, d)
 
     def _read_a(self, access: Access, mma: Mma) -> np.ndarray:
+        row_bytes = self._parameters.a_bytes(sparse=mma.sparse)
         if isinstance(mma.a, Tile):
-            return self._smem.read_tile(access, mma.a, mma.m, self._k_bytes)
-        columns = self._k_bytes // COLUMN_BYTES
+            return self._smem.read_tile(access, mma.a, mma.m, row_bytes)
+        columns = row_bytes // COLUMN_BYTES
         if mma.a < mma.d + mma.n and mma.d < mma.a + columns:
             raise self._listing.error("a race in TMEM: the command's D overlaps its A", access.place)
         return self._tmem.read(access, mma.a, mma.m, columns).view(np.uint8)
@@ -71,7 +78,7 @@ class MatrixEngine:
     def _operand(self, data: np.ndarray, element: Format, scales: np.ndarray, mma: Mma) -> Operand:
         match self._datapath.arithmetic.element_bits:
             case 4:
-                codes = np.stack([data & 0xF, data >> 4], axis=-1).reshape(len(data), -1)
+                codes = _nibbles(data)
             case 8:
                 codes = data & ((1 << element.bits) - 1)
             case _:
@@ -80,3 +87,7 @@ class MatrixEngine:
             return Operand(codes, element)
         end = mma.scale_offset + self._datapath.k // mma.mode.scale.elements_per_scale
         return Operand(codes, element, scales[: len(data), mma.scale_offset : end], mma.mode.scale)
+
+
+def _nibbles(data: np.ndarray) -> np.ndarray:
+    return np.stack([data & 0xF, data >> 4], axis=-1).reshape(len(data), -1)

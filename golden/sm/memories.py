@@ -16,6 +16,13 @@ LINE_CHUNKS = LINE_BYTES // CHUNK_BYTES
 """The chunks of a line."""
 
 
+def element_bytes(codes: np.ndarray, element_bits: int) -> np.ndarray:
+    """Rows of codes as rows of bytes."""
+    if element_bits == 4:
+        return codes[:, 0::2] | codes[:, 1::2] << 4
+    return np.ascontiguousarray(codes, f"<u{element_bits // 8}").view(np.uint8)
+
+
 class GlobalMemory:
     """Whole lines, from address 0 on or else at `line_addresses`, which ascend. Any other line gives a bus error."""
 

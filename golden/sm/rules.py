@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from ...common.parameters.sm import SmParameters
 from ...common.profiles import Mode
-from ...common.sm_interface import CHUNK_BYTES, GROUP_ROWS, LINE_BYTES, PITCHES, TMEM_WORD_COLUMNS
-from .commands import Arrive, Command, Commit, Load, Mma, Move, Nop, Scales, Store, Tile, Wait
+from ...common.sm_interface import CHUNK_BYTES, GROUP_ROWS, LINE_BYTES, MAX_N, PITCHES, TMEM_WORD_COLUMNS
+from ...common.vector_interface import OFFSET_BITS, OUTPUTS, Combine, Finish
+from .commands import Arrive, Command, Commit, Constant, Load, Mma, Move, Nop, PerRow, Scales, Store, Tile, Vector, Wait
 
 COLUMN_BYTES = 4
 """What a column of tensor memory holds in each lane."""
@@ -13,7 +14,7 @@ CHUNK_COLUMNS = CHUNK_BYTES // COLUMN_BYTES
 """The columns of tensor memory that make a chunk."""
 MAX_ARRIVALS = 255
 """The most that one phase can need."""
-_OWN_COMMANDS = {"load": (Load,), "matrix": (Mma, Scales, Commit), "vector": (Move,), "store": (Store,)}
+_OWN_COMMANDS = {"load": (Load,), "matrix": (Mma, Scales, Commit), "vector": (Move, Vector), "store": (Store,)}
 
 
 class Rules:
@@ -21,7 +22,7 @@ class Rules:
 
     def __init__(self, parameters: SmParameters) -> None:
         self._parameters = parameters
-        self._datapath, self._k_bytes = parameters.datapath, parameters.k_bytes
+        self._datapath = parameters.datapath
         self._mma: Mma | None = None
         self._scales: Scales | None = None
 
@@ -64,21 +65,58 @@ class Rules:
                 yield from _within("columns", command.columns, CHUNK_COLUMNS, parameters.tmem_columns, CHUNK_COLUMNS)
                 yield from self._of_columns("column", command.column, command.columns, CHUNK_COLUMNS)
                 yield from self._of_tile("the tile", command.tile, command.rows, command.columns * COLUMN_BYTES)
+            case Vector():
+                yield from self._of_vector(command)
+
+    def _of_vector(self, command: Vector) -> Iterator[str]:
+        parameters = self._parameters
+        if not parameters.vector_lanes:
+            yield "this SM has no vector_lanes"
+        yield from _within("combine", command.combine, 0, max(Combine))
+        yield from _within("finish", command.finish, 0, max(Finish))
+        if command.finish == Finish.SPARSE_SOFTMAX and not parameters.compressor:
+            yield "this SM has no sparse_compressor, which needs a preset that has one and tensor_core.sparse=true"
+        output = OUTPUTS[command.finish]
+        most_columns = min(parameters.tmem_columns, output.most_columns or parameters.tmem_columns)
+        yield from _within("rows", command.rows, GROUP_ROWS, parameters.lanes, GROUP_ROWS)
+        yield from _within("columns", command.columns, output.column_unit, most_columns, output.column_unit)
+        yield from _within("offset", command.offset, 0, 2**OFFSET_BITS - 1)
+        yield from self._of_columns("a", command.a, command.columns, TMEM_WORD_COLUMNS)
+        if isinstance(command.b, Constant):
+            yield from _within("the constant's code", command.b.code, 0, 2**32 - 1)
+        elif isinstance(command.b, PerRow):
+            yield from self._of_columns("b's column", command.b.column, 1, 1)
+        elif command.b is not None:
+            yield from self._of_columns("b", command.b, command.columns, TMEM_WORD_COLUMNS)
+        if command.d is not None:
+            yield from self._of_columns("d", command.d, result_columns(command), TMEM_WORD_COLUMNS)
+        if command.row_d is not None:
+            yield from self._of_columns("row_d", command.row_d, CHUNK_COLUMNS, TMEM_WORD_COLUMNS)
 
     def _of_mma(self, mma: Mma) -> Iterator[str]:
         parameters = self._parameters
         halves = 2 if mma.pair else 1
+        a_bytes, b_bytes = parameters.a_bytes(sparse=mma.sparse), parameters.b_bytes(sparse=mma.sparse)
+        if mma.sparse and not parameters.tensor_core.sparse:
+            yield "this SM is not built with tensor_core.sparse=true"
+        if mma.transposed_rows and not parameters.transposes_b:
+            yield "only an SM that is built for 16bit transposes B"
+        if mma.pair and (mma.sparse or mma.transposed_rows):
+            yield "a pair's instruction is dense, and does not transpose B"
         if mma.pair and not parameters.pair:
             yield "this SM is not one of a pair"
         yield from _within("m", mma.m, GROUP_ROWS, parameters.lanes, GROUP_ROWS)
         yield from _within("n", mma.n, GROUP_ROWS * halves, parameters.max_n, GROUP_ROWS * halves)
         yield from self._of_columns("d", mma.d, mma.n, TMEM_WORD_COLUMNS)
         if isinstance(mma.a, Tile):
-            yield from self._of_tile("A", mma.a, mma.m, self._k_bytes)
+            yield from self._of_tile("A", mma.a, mma.m, a_bytes)
         else:
-            yield from self._of_columns("A's column", mma.a, self._k_bytes // COLUMN_BYTES, TMEM_WORD_COLUMNS)
-        if mma.b is not None:
-            yield from self._of_tile("B", mma.b, mma.n // halves, self._k_bytes)
+            yield from self._of_columns("A's column", mma.a, a_bytes // COLUMN_BYTES, TMEM_WORD_COLUMNS)
+        if mma.b is not None and mma.transposed_rows:
+            yield from _within("transposed_rows", mma.transposed_rows, b_bytes // 2, MAX_N, GROUP_ROWS)
+            yield from self._of_tile("B", mma.b, mma.transposed_rows, 2 * mma.n)
+        elif mma.b is not None:
+            yield from self._of_tile("B", mma.b, mma.n // halves, b_bytes)
         elif not parameters.reuses_b:
             yield "this SM cannot reuse B"
         elif self._mma is None or (self._mma.n, self._mma.pair) != (mma.n, mma.pair):
@@ -115,6 +153,11 @@ class Rules:
             last_block = tile.at(row_bytes - 1, rows).address // pitch * pitch
             if last_block + rows * pitch > self._parameters.smem_bytes:
                 yield f"{name} ends beyond SMEM"
+
+
+def result_columns(command: Vector) -> int:
+    """The columns that the command writes at `d`."""
+    return command.columns * OUTPUTS[command.finish].bits // (8 * COLUMN_BYTES)
 
 
 def lacks_mode(parameters: SmParameters, mode: Mode) -> str:

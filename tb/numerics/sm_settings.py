@@ -12,7 +12,7 @@ from ...golden.sm.gemm import GemmPlan
 from .gemm_notes import core_keys_read
 from .products import core_for
 
-BLOCKS = ("sm", "tensor_core", "tma")
+BLOCKS = ("sm", "tensor_core", "tma", "exp_unit", "softmax", "sparse_compressor")
 """The blocks that an SM is made of."""
 MEMORY_SETTINGS = frozenset(
     {f"tma.{each.name}" for each in fields(TmaParameters)}
@@ -23,8 +23,18 @@ MEMORY_SETTINGS = frozenset(
 TIMING_SETTINGS = MEMORY_SETTINGS | {
     *(f"sm.{each.name}" for each in fields(SmParameters) if each.name.endswith("_cycles")),
     *("sm.exact", "sm.arrays", "tensor_core.rows", "tensor_core.cols"),
+    *("sm.vector_lanes", "sm.reciprocal_lanes", "exp_unit.lanes", "exp_unit.packed", "sparse_compressor.lanes"),
 }
 """Those that the golden model does not read."""
+_NARROW = {
+    "arrays": 1,
+    "lanes": 8,
+    "vector_lanes": 2,
+    "reciprocal_lanes": 1,
+    "tensor_core.rows": 2,
+    "tensor_core.cols": 2,
+    "sparse_compressor.lanes": 8,
+}
 
 
 def require_sm_settings(design: Design) -> None:
@@ -39,6 +49,21 @@ def sm_for(design: Design, mode: Mode, *, full_size: bool, **defaults: bool) -> 
     """The build of the design's SM that computes `mode`. A narrow one has one small array unless the user says more."""
     core = core_for(design, mode, full_size=full_size)
     sm = replace(design.parameters("sm", **defaults, **{} if full_size else {"arrays": 1}), tensor_core=core)
+    # A bare product needs no vector arithmetic, and the simulator builds and runs faster without it.
+    sm = replace(sm, vector_lanes=0)
+    sm.require_buildable()
+    return sm
+
+
+def kernel_sm(design: Design, *, narrow: bool, sparse: bool = False) -> SmParameters:
+    """The design's SM for kernels in 16 bits, with its vector engine.
+
+    A narrow one compiles quickly and gives the same bits as the real width. The user's own settings come first.
+    """
+    defaults = {"tensor_core.family": "16bit", "tensor_core.sparse": sparse} | (_NARROW if narrow else {})
+    sm = design.parameters("sm", **defaults)
+    if narrow and "exp_unit.lanes" not in design.overrides:
+        sm = replace(sm, softmax=replace(sm.softmax, exp_unit=replace(sm.softmax.exp_unit, lanes=1)))
     sm.require_buildable()
     return sm
 

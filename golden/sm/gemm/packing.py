@@ -10,13 +10,6 @@ from ..program import round_up
 from .plan import GemmPlan
 
 
-def element_bytes(codes: np.ndarray, element_bits: int) -> np.ndarray:
-    """Rows of codes as rows of bytes."""
-    if element_bits == 4:
-        return codes[:, 0::2] | codes[:, 1::2] << 4
-    return np.ascontiguousarray(codes, f"<u{element_bits // 8}").view(np.uint8)
-
-
 def scale_lines(scales: np.ndarray, plan: GemmPlan, tile_rows: int) -> np.ndarray:
     """What each `Scales` reads, as whole lines: by row of tiles, then by K tile, then by set within it."""
     per_k_tile, per_set = plan.steps * plan.scales_per_step, plan.steps_per_scale_set * plan.scales_per_step

@@ -5,8 +5,9 @@ from math import ceil
 from ....common.sm_interface import CHUNK_BYTES, GROUP_ROWS, LINE_BYTES
 from ...operands import Operand
 from ..commands import Command, Load, Mma, Scales, Tile
+from ..memories import element_bytes
 from ..program import Program, Tensor
-from .packing import element_bytes, scale_lines
+from .packing import scale_lines
 from .plan import GemmPlan
 from .ring import Ring
 
