@@ -122,9 +122,10 @@ def build_driver(design: Verilog, optimise: str, main: Path = _BULK_MAIN) -> Pat
     for port in design.streams.values():
         signals = ", ".join(f"{{&top.{signal.name}, {signal.port_bits}}}" for signal in port.signals)
         rows.append(f'{{"{port.name}", {int(port.is_input)}, &top.{port.valid}, &top.{port.ready}, {{{signals}}}}}')
+    headers = sorted({*_BULK_MAIN.parent.glob("*.h"), *main.parent.glob("*.h")})
     files = {
         "main.cpp": main.read_text(),
-        "stream_driver.h": Path(__file__).with_name("stream_driver.h").read_text(),
+        **{path.name: path.read_text() for path in headers},
         "streams.h": f"static std::vector<Stream> streams_of(Vtop& top) {{ return {{{', '.join(rows)}}}; }}\n",
     }
     # Wide operations stay calls, which halves the C++.

@@ -3,6 +3,8 @@
 // Input stream NAME is read from NAME.beats, and output stream NAME is written to it. NAME.cycles gets the
 // cycle of each handshake; the caller checks the counts.
 // The file `heartbeat` always holds the current cycle, by which the caller sees that the run advances.
+#pragma once
+
 #include <sys/mman.h>
 
 #include <cstdint>
