@@ -8,17 +8,11 @@ import numpy as np
 from ...common.arguments import checked
 from ...common.errors import InputError, WrongType, look_up, require_choice, require_range
 from ...common.parameters.sm import SmParameters
-from ...common.parameters.tma import ALIGNMENT_BYTES, MAX_BOX
-from ...common.sm_interface import GROUP_ROWS, LINE_BYTES, PITCHES, QUEUES, TMEM_WORD_COLUMNS
-from ..tma import Copy, Descriptor
+from ...common.sm_interface import GROUP_ROWS, PITCHES, QUEUES, TMEM_WORD_COLUMNS
 from .commands import Arrive, Command, Commit, Queues, Tile, Wait
-from .descriptors import descriptor_bytes
 from .fields import is_whole, shown
+from .host_memory import HostMemory, Tensor, round_up
 from .rules import MAX_ARRIVALS
-
-
-def round_up(count: int, unit: int) -> int:
-    return -(-count // unit) * unit
 
 
 @dataclass(frozen=True)
@@ -41,46 +35,23 @@ class Barrier:
         return Commit(self.index, self.arrivals, early)
 
 
-@dataclass(frozen=True)
-class Tensor:
-    """A matrix in global memory, and the descriptor through which boxes of it are copied."""
-
-    descriptor_address: int
-    descriptor: Descriptor
-    dtype: np.dtype
-
-    @property
-    def box_bytes(self) -> int:
-        columns, rows = self.descriptor.box
-        return rows * columns * self.dtype.itemsize
-
-    def box_at(self, row: int, column: int) -> Copy:
-        return Copy(self.descriptor_address, (column, row, 0, 0, 0))
-
-    @checked
-    def read(self, memory: np.ndarray) -> np.ndarray:
-        """The matrix as it stands in `memory`, such as the one that a run returns."""
-        (columns, rows), (stride,), base = self.descriptor.sizes, self.descriptor.strides, self.descriptor.base
-        padded = memory[base : base + rows * stride].reshape(rows, stride)
-        return padded[:, : columns * self.dtype.itemsize].copy().view(self.dtype)
-
-
 class Program:
     """The commands and the global memory of one run. In a pair, what is handed out is the same on both SMs."""
 
     @checked
-    def __init__(self, parameters: SmParameters) -> None:
+    def __init__(self, parameters: SmParameters, memory: HostMemory | None = None) -> None:
         parameters.require_buildable()
         self.parameters = parameters
         self.queues: list[Queues] = [{name: [] for name in QUEUES} for _ in range(parameters.sms)]
         self.barrier_names: list[str] = []
-        self._memory = bytearray()
+        self.host = memory or HostMemory()
+        """Its global memory, which other programs may share."""
         self._smem_bytes = self._tmem_columns = 0
 
     @property
     def memory(self) -> np.ndarray:
         """The bytes of global memory at the start, from address 0 on."""
-        return np.frombuffer(self._memory, np.uint8).copy()
+        return self.host.data.copy()
 
     def add(self, queue: str, *commands: Command, sm: int = 0) -> None:
         # A long program calls this very often, so it does without `checked`.
@@ -128,31 +99,11 @@ class Program:
     @checked
     def tensor(self, matrix: np.ndarray, box: Iterable[int]) -> Tensor:
         """Put a matrix in global memory, with a descriptor for boxes of that many rows and columns."""
-        if matrix.ndim != 2 or matrix.itemsize not in (1, 2, 4, 8) or matrix.dtype.hasobject:
-            raise InputError(f"a tensor must be a matrix of 1 to 8 bytes an element, not {matrix.dtype}{matrix.shape}")
         if len(box := tuple(box)) != 2:
             raise InputError(f"box must be two numbers, its rows and its columns, not {box}")
-        for extent in box:
-            require_range("each side of a box", extent, 1, MAX_BOX)
-        rows, columns = matrix.shape
-        row_bytes = columns * matrix.itemsize
-        # A row that starts within a line takes two reads for every line of it.
-        stride = round_up(row_bytes, LINE_BYTES if row_bytes > LINE_BYTES // 2 else ALIGNMENT_BYTES)
-        padded = np.zeros((rows, stride), np.uint8)
-        padded[:, :row_bytes] = np.ascontiguousarray(matrix).view(np.uint8)
-        descriptor = Descriptor(
-            base=self.place(padded.tobytes()),
-            rank=2,
-            element_bytes=matrix.itemsize,
-            sizes=(columns, rows),
-            strides=(stride,),
-            box=box[::-1],
-        )
-        return Tensor(self.place(descriptor_bytes(descriptor)), descriptor, matrix.dtype)
+        return self.host.tensor(self.host.matrix(matrix), (box[0], box[1]))
 
     @checked
     def place(self, data: bytes | bytearray) -> int:
         """Put bytes in global memory, at the start of a line. Returns their address."""
-        address = len(self._memory)
-        self._memory += data + bytes(-len(data) % LINE_BYTES)
-        return address
+        return self.host.place(data)

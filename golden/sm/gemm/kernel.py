@@ -11,18 +11,19 @@ from ....common.parameters.sm import SmParameters
 from ...numbers import Codes, code_dtype
 from ...operands import Operand
 from ...tensor_core import Product
-from ..program import Program, Tensor
+from ..host_memory import Matrix
+from ..program import Program
+from ..ring import Ring
+from ..staging import Staging
 from .pipeline import Pipeline
 from .plan import GemmPlan, plan_gemm
-from .ring import Ring
-from .staging import Staging
 
 
 @dataclass(frozen=True)
 class GemmKernel:
     program: Program
     plan: GemmPlan
-    d: Tensor
+    d: Matrix
     shape: tuple[int, ...]
 
     def result(self, memory: np.ndarray) -> Codes:
@@ -54,8 +55,10 @@ def gemm_kernel(
     )  # fmt: skip
     program, product = Program(parameters), product.padded(parameters.datapath)
     pipeline = Pipeline(program, plan, product.a, product.b)
-    d = Staging(program, plan, "d", np.zeros_like(product.c))
-    c = Staging(program, plan, "c", product.c) if loads_c else None
+    d = program.host.zeros(m, n, np.uint32)
+    c = program.host.matrix(product.c.astype(np.uint32)) if loads_c else None
+    outward = Staging(program, "d", plan.instruction_m, plan.slice_pitch)
+    inward = Staging(program, "c", plan.instruction_m, plan.slice_pitch) if c else None
     ready = Ring(program, "accumulator_ready", plan.accumulators)
     done = Ring(program, "accumulator_done", plan.accumulators)
     accumulators = [program.columns(plan.bands * plan.tile_n) for _ in range(plan.accumulators)]
@@ -68,17 +71,19 @@ def gemm_kernel(
         if (earlier := turn - plan.accumulators) >= 0:
             for sm in sms:
                 program.add("vector", done.wait(earlier), sm=sm)
-                d.store(sm, *corners[earlier], accumulator)
+                for row, band in plan.bands_of(corners[earlier][0], accumulator, sm):
+                    outward.store(d, row, corners[earlier][1], band, plan.tile_n, sm=sm)
         if turn < len(corners):
             for sm in sms:
-                if c:
-                    c.load(sm, *corners[turn], accumulator)
+                if c and inward:
+                    for row, band in plan.bands_of(corners[turn][0], accumulator, sm):
+                        inward.load(c, row, corners[turn][1], band, plan.tile_n, sm=sm)
                 program.add("vector", ready.barrier(turn).arrive(), sm=sm)
                 program.add("matrix", ready.wait(turn), sm=sm)
             pipeline.add_tile(*corners[turn], accumulator, onto_c=loads_c)
             for sm in sms:
                 program.add("matrix", done.barrier(turn).commit(), sm=sm)
-    return GemmKernel(program, plan, d.tensor, shape)
+    return GemmKernel(program, plan, d, shape)
 
 
 def main_loop(plan: GemmPlan, k_tiles: int) -> Program:

@@ -6,7 +6,7 @@ import numpy as np
 
 from ....common.sm_interface import CHUNK_BYTES, LINE_BYTES
 from ...operands import pad_last_axis
-from ..program import round_up
+from ..host_memory import round_up
 from .plan import GemmPlan
 
 

@@ -5,11 +5,12 @@ from math import ceil
 from ....common.sm_interface import CHUNK_BYTES, GROUP_ROWS, LINE_BYTES
 from ...operands import Operand
 from ..commands import Command, Load, Mma, Scales, Tile
+from ..host_memory import Tensor
 from ..memories import element_bytes
-from ..program import Program, Tensor
+from ..program import Program
+from ..ring import Ring
 from .packing import scale_lines
 from .plan import GemmPlan
-from .ring import Ring
 
 
 class Pipeline:

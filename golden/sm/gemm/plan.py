@@ -4,26 +4,20 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
-from math import ceil, gcd, prod
+from math import ceil, prod
 
 from ....common.errors import InputError, require_counts
 from ....common.parameters.sm import SmParameters
 from ....common.profiles import Mode
 from ....common.sm_interface import CHUNK_BYTES, GROUP_ROWS, LINE_BYTES, PITCHES
-from ..program import round_up
+from ..host_memory import round_up
 from ..rules import COLUMN_BYTES
+from ..staging import STAGING_BUFFERS, pitch_for
 
-STAGING_BUFFERS = 2
-"""One slice of D is moved while the one before it is stored. C has as many buffers of its own."""
 _LARGEST_SIZE = 2**20
 _MOST_DEFAULT_STAGES = 8
 _WANTED_STAGES = 3
 _STAGING_SHARE = 1 / 8
-
-
-def pitch_for(row_bytes: int) -> int:
-    """The widest pitch whose blocks such a row fills."""
-    return gcd(row_bytes, LINE_BYTES)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +55,11 @@ class GemmPlan:
     def bands(self) -> int:
         """The instructions that one SM gives for each B, each on its own band of rows."""
         return self.a_rows // self.instruction_m
+
+    def bands_of(self, row: int, accumulator: int, sm: int = 0) -> list[tuple[int, int]]:
+        """The first row of D and the column of tensor memory of each band, in one SM's part of an output tile."""
+        first = row + sm * self.a_rows
+        return [(first + band * self.instruction_m, accumulator + band * self.tile_n) for band in range(self.bands)]
 
     @property
     def steps(self) -> int:

@@ -1,7 +1,7 @@
 """A barrier for each of some buffers that are used in turn."""
 
-from ..commands import Wait
-from ..program import Barrier, Program
+from .commands import Wait
+from .program import Barrier, Program
 
 
 class Ring:

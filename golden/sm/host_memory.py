@@ -1,0 +1,164 @@
+"""Global memory as the host lays it out: matrices, and the descriptors through which programs copy them."""
+
+from dataclasses import dataclass, replace
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ...common.arguments import checked
+from ...common.errors import InputError, require_range
+from ...common.formats import BF16, E4M3, E5M2, FP16, FP32, Format
+from ...common.parameters.tma import ALIGNMENT_BYTES, MAX_BOX
+from ...common.sm_interface import LINE_BYTES
+from ..tma import Copy, Descriptor
+from .descriptors import descriptor_bytes
+
+DTYPES = {
+    FP32: np.dtype(np.float32),
+    BF16: np.dtype(ml_dtypes.bfloat16),
+    FP16: np.dtype(np.float16),
+    E4M3: np.dtype(ml_dtypes.float8_e4m3fn),
+    E5M2: np.dtype(ml_dtypes.float8_e5m2),
+}
+"""The `dtype` of a matrix of numbers in each format."""
+
+
+def round_up(count: int, unit: int) -> int:
+    return -(-count // unit) * unit
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """Rows in global memory, `stride` bytes apart. `matrix[2:4, 64:128]` is a view of some of them."""
+
+    base: int
+    rows: int
+    columns: int
+    stride: int
+    dtype: np.dtype
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.rows, self.columns
+
+    @property
+    def row_bytes(self) -> int:
+        return self.columns * self.dtype.itemsize
+
+    @property
+    def format(self) -> Format:
+        for element, dtype in DTYPES.items():
+            if dtype == self.dtype:
+                return element
+        raise InputError(f"a matrix of numbers is one of {', '.join(map(str, DTYPES.values()))}, not {self.dtype}")
+
+    def __getitem__(self, index: slice | tuple[slice, slice]) -> "Matrix":
+        parts = index if isinstance(index, tuple) else (index, slice(None))
+        if len(parts) != 2 or not all(isinstance(part, slice) and part.step is None for part in parts):
+            raise InputError(f"a view of a matrix takes a slice of rows and one of columns, without steps, not {index}")
+        rows, columns = (range(size)[part] for size, part in zip(self.shape, parts, strict=True))
+        base = self.base + rows.start * self.stride + columns.start * self.dtype.itemsize
+        return Matrix(base, len(rows), len(columns), self.stride, self.dtype)
+
+    def repeated(self, rows: int) -> "Matrix":
+        """This one row as every row of a matrix, which is how a copy broadcasts it."""
+        if self.rows != 1:
+            raise InputError(f"only a single row can be repeated, not {self.rows}")
+        return replace(self, rows=rows, stride=0)
+
+    def viewed_as(self, dtype: DTypeLike) -> "Matrix":
+        """The same bytes as elements of another type."""
+        return replace(self, columns=self.row_bytes // np.dtype(dtype).itemsize, dtype=np.dtype(dtype))
+
+    def within(self, memory: np.ndarray) -> np.ndarray:
+        """The matrix as a view of the bytes of `memory`, so that an assignment changes them."""
+        return np.ndarray(self.shape, self.dtype, memory, self.base, (self.stride, self.dtype.itemsize))
+
+    @checked
+    def read(self, memory: np.ndarray) -> np.ndarray:
+        """The matrix as it stands in `memory`, such as the one that a run returns."""
+        return self.within(memory).copy()
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """A matrix in global memory, and the descriptor through which boxes of it are copied."""
+
+    descriptor_address: int
+    descriptor: Descriptor
+    matrix: Matrix
+
+    @property
+    def box_bytes(self) -> int:
+        columns, rows = self.descriptor.box
+        return rows * columns * self.descriptor.element_bytes
+
+    def box_at(self, row: int, column: int) -> Copy:
+        return Copy(self.descriptor_address, (column, row, 0, 0, 0))
+
+    def read(self, memory: np.ndarray) -> np.ndarray:
+        """The matrix as it stands in `memory`, such as the one that a run returns."""
+        return self.matrix.read(memory)
+
+
+class HostMemory:
+    """Global memory from address 0 on, which grows by whole lines. Several programs may share one."""
+
+    def __init__(self) -> None:
+        self._room = np.zeros(0, np.uint8)
+        self._size_bytes = 0
+        self._tensors: dict[tuple[Matrix, tuple[int, int]], Tensor] = {}
+
+    @property
+    def data(self) -> np.ndarray:
+        """The bytes themselves. The view is good until memory next grows."""
+        return self._room[: self._size_bytes]
+
+    def place(self, data: bytes | bytearray) -> int:
+        """Put bytes at the start of a line. Returns their address."""
+        address = self._allocate(len(data))
+        self._room[address : address + len(data)] = np.frombuffer(data, np.uint8)
+        return address
+
+    def zeros(self, rows: int, columns: int, dtype: DTypeLike | Format) -> Matrix:
+        dtype = DTYPES[dtype] if isinstance(dtype, Format) else np.dtype(dtype)
+        row_bytes = columns * dtype.itemsize
+        # A row that starts within a line takes two reads for every line of it.
+        stride = round_up(row_bytes, LINE_BYTES if row_bytes > LINE_BYTES // 2 else ALIGNMENT_BYTES)
+        return Matrix(self._allocate(rows * stride), rows, columns, stride, dtype)
+
+    def matrix(self, values: np.ndarray, element: Format | None = None) -> Matrix:
+        """A copy of a numpy matrix, in its own `dtype` or else rounded to `element`."""
+        if values.ndim != 2 or values.itemsize not in (1, 2, 4, 8) or values.dtype.hasobject:
+            raise InputError(f"a tensor must be a matrix of 1 to 8 bytes an element, not {values.dtype}{values.shape}")
+        matrix = self.zeros(len(values), values.shape[1], element or values.dtype)
+        matrix.within(self.data)[:] = values
+        return matrix
+
+    def tensor(self, matrix: Matrix, box: tuple[int, int]) -> Tensor:
+        """A descriptor for boxes of that many rows and columns. To ask again gives the same one."""
+        if (matrix, box) not in self._tensors:
+            for extent in box:
+                require_range("each side of a box", extent, 1, MAX_BOX)
+            if matrix.base % ALIGNMENT_BYTES or matrix.stride % ALIGNMENT_BYTES:
+                raise InputError(f"a copy needs rows that start at multiples of {ALIGNMENT_BYTES} bytes, not {matrix}")
+            descriptor = Descriptor(
+                base=matrix.base,
+                rank=2,
+                element_bytes=matrix.dtype.itemsize,
+                sizes=(matrix.columns, matrix.rows),
+                strides=(matrix.stride,),
+                box=box[::-1],
+            )
+            self._tensors[matrix, box] = Tensor(self.place(descriptor_bytes(descriptor)), descriptor, matrix)
+        return self._tensors[matrix, box]
+
+    def _allocate(self, size_bytes: int) -> int:
+        address, end = self._size_bytes, self._size_bytes + round_up(size_bytes, LINE_BYTES)
+        if end > len(self._room):
+            room = np.zeros(2 * end, np.uint8)
+            room[:address] = self.data
+            self._room = room
+        self._size_bytes = end
+        return address

@@ -1,0 +1,40 @@
+"""A kernel is a grid of programs, and a list of kernels runs in order."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ....common.errors import InputError
+from ...tensor_core import compute
+from ..machine import run_queues
+from ..matrix import Multiply
+from ..memories import GlobalMemory
+from ..program import Program
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """Each program is a tile of the grid, for one SM. None reads what another writes, so they may run in any order."""
+
+    name: str
+    programs: Sequence[Program]
+
+
+def programs_of(kernels: Iterable[Kernel]) -> list[Program]:
+    """All of their programs in order, which must share a global memory."""
+    programs = [program for kernel in kernels for program in kernel.programs]
+    if not programs:
+        raise InputError("there is no program to run")
+    if any(program.host is not programs[0].host for program in programs):
+        raise InputError("kernels that run together must be built on one HostMemory")
+    return programs
+
+
+def run_kernels(kernels: Iterable[Kernel], *, multiply: Multiply = compute) -> np.ndarray:
+    """Global memory after the kernels, on the golden model. The host's own memory stays as it is."""
+    programs = programs_of(kernels)
+    memory = GlobalMemory(programs[0].host.data)
+    for program in programs:
+        run_queues(program.parameters, program.queues, memory, barrier_names=program.barrier_names, multiply=multiply)
+    return memory.lines.reshape(-1)
