@@ -1,5 +1,6 @@
 """Global memory as the host lays it out: matrices, and the descriptors through which programs copy them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import ml_dtypes
@@ -102,6 +103,10 @@ class Tensor:
         return self.matrix.read(memory)
 
 
+Locate = Callable[[Matrix, tuple[int, int], int, int], Copy]
+"""Gives the copy of a box of that many rows and columns, at a row and a column of a matrix."""
+
+
 class HostMemory:
     """Global memory from address 0 on, which grows by whole lines. Several programs may share one."""
 
@@ -153,6 +158,10 @@ class HostMemory:
             )
             self._tensors[matrix, box] = Tensor(self.place(descriptor_bytes(descriptor)), descriptor, matrix)
         return self._tensors[matrix, box]
+
+    def locate(self, matrix: Matrix, box: tuple[int, int], row: int, column: int) -> Copy:
+        """The plain `Locate`, with a descriptor for each matrix."""
+        return self.tensor(matrix, box).box_at(row, column)
 
     def _allocate(self, size_bytes: int) -> int:
         address, end = self._size_bytes, self._size_bytes + round_up(size_bytes, LINE_BYTES)

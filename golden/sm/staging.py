@@ -7,7 +7,7 @@ from ...common.errors import InputError
 from ...common.sm_interface import CHUNK_BYTES, LINE_BYTES
 from ..tma import Copy
 from .commands import Load, Move, Store, Tile
-from .host_memory import Matrix, round_up
+from .host_memory import Locate, Matrix, round_up
 from .program import Program
 from .ring import Ring
 from .rules import COLUMN_BYTES
@@ -28,11 +28,21 @@ class Staging:
     `tmem_column` on, unconverted. The vector queue does the moves, so they are in order with its arithmetic.
     """
 
-    def __init__(self, program: Program, name: str, rows: int, row_bytes: int = LINE_BYTES) -> None:
+    def __init__(
+        self,
+        program: Program,
+        name: str,
+        rows: int,
+        row_bytes: int = LINE_BYTES,
+        *,
+        buffers: int = STAGING_BUFFERS,
+        locate: Locate | None = None,
+    ) -> None:
         self._program, self._rows, self._row_bytes = program, rows, row_bytes
-        self._buffers = [program.tile(rows, row_bytes, pitch_for(row_bytes)) for _ in range(STAGING_BUFFERS)]
-        self._full = Ring(program, f"{name}_full", STAGING_BUFFERS)
-        self._empty = Ring(program, f"{name}_empty", STAGING_BUFFERS)
+        self._locate = locate or program.host.locate
+        self._buffers = [program.tile(rows, row_bytes, pitch_for(row_bytes)) for _ in range(buffers)]
+        self._full = Ring(program, f"{name}_full", buffers)
+        self._empty = Ring(program, f"{name}_empty", buffers)
         self._turns = [0] * program.parameters.sms
 
     def load(self, matrix: Matrix, row: int, column: int, tmem_column: int, columns: int, *, sm: int = 0) -> None:
@@ -73,7 +83,7 @@ class Staging:
     ) -> tuple[int, Move]:
         turn = self._turns[sm]
         self._turns[sm] += 1
-        buffer = self._buffers[turn % STAGING_BUFFERS]
+        buffer = self._buffers[turn % len(self._buffers)]
         return turn, Move(
             to_tmem=to_tmem,
             column=tmem_column + offset_bytes // COLUMN_BYTES,
@@ -85,8 +95,8 @@ class Staging:
     def _boxes(self, matrix: Matrix, row: int, column: int, offset_bytes: int, move: Move) -> list[tuple[Copy, int]]:
         """The box and the address in shared memory of each block of a slice."""
         tile, size = move.tile, matrix.dtype.itemsize
-        tensor = self._program.host.tensor(matrix, (self._rows, tile.pitch // size))
+        box = (self._rows, tile.pitch // size)
         return [
-            (tensor.box_at(row, column + (offset_bytes + at) // size), tile.at(at, self._rows).address)
+            (self._locate(matrix, box, row, column + (offset_bytes + at) // size), tile.at(at, self._rows).address)
             for at in range(0, move.columns * COLUMN_BYTES, tile.pitch)
         ]

@@ -1,21 +1,20 @@
 """The whole kernel, which takes the output tiles one after another, and its main loop alone."""
 
 from dataclasses import dataclass, replace
-from math import ceil, prod
+from math import prod
 
 import numpy as np
 
 from ....common.errors import InputError, require_range
-from ....common.formats import Format
 from ....common.parameters.sm import SmParameters
 from ...numbers import Codes, code_dtype
-from ...operands import Operand
 from ...tensor_core import Product
 from ..host_memory import Matrix
 from ..program import Program
-from ..ring import Ring
 from ..staging import Staging
-from .pipeline import Pipeline
+from .accumulators import Accumulators
+from .packing import Packed
+from .pipeline import OutputTile, Pipeline
 from .plan import GemmPlan, plan_gemm
 
 
@@ -54,35 +53,33 @@ def gemm_kernel(
         tile_m=tile_m, tile_n=tile_n, tile_k=tile_k, stages=stages, loads_c=loads_c,
     )  # fmt: skip
     program, product = Program(parameters), product.padded(parameters.datapath)
-    pipeline = Pipeline(program, plan, product.a, product.b)
+    a, b = (Packed.place(parameters, program.host, each, tile_k=plan.tile_k) for each in (product.a, product.b))
+    pipeline = Pipeline(program, plan)
     d = program.host.zeros(m, n, np.uint32)
     c = program.host.matrix(product.c.astype(np.uint32)) if loads_c else None
     outward = Staging(program, "d", plan.instruction_m, plan.slice_pitch)
     inward = Staging(program, "c", plan.instruction_m, plan.slice_pitch) if c else None
-    ready = Ring(program, "accumulator_ready", plan.accumulators)
-    done = Ring(program, "accumulator_done", plan.accumulators)
-    accumulators = [program.columns(plan.bands * plan.tile_n) for _ in range(plan.accumulators)]
+    accumulators = Accumulators(program, plan)
 
-    corners = [(row, column) for row in range(0, m, plan.tile_m) for column in range(0, n, plan.tile_n)]
+    tiles = [OutputTile(a, [b], row, column) for row in range(0, m, plan.tile_m) for column in range(0, n, plan.tile_n)]
     sms = range(parameters.sms)
-    for turn in range(len(corners) + plan.accumulators):
-        accumulator = accumulators[turn % plan.accumulators]
+    for turn in range(len(tiles) + plan.accumulators):
+        accumulator = accumulators.column(turn)
         # The vector queue stores the tile that had this accumulator before, and then hands the accumulator on.
         if (earlier := turn - plan.accumulators) >= 0:
+            accumulators.wait_for_result(earlier)
             for sm in sms:
-                program.add("vector", done.wait(earlier), sm=sm)
-                for row, band in plan.bands_of(corners[earlier][0], accumulator, sm):
-                    outward.store(d, row, corners[earlier][1], band, plan.tile_n, sm=sm)
-        if turn < len(corners):
-            for sm in sms:
-                if c and inward:
-                    for row, band in plan.bands_of(corners[turn][0], accumulator, sm):
-                        inward.load(c, row, corners[turn][1], band, plan.tile_n, sm=sm)
-                program.add("vector", ready.barrier(turn).arrive(), sm=sm)
-                program.add("matrix", ready.wait(turn), sm=sm)
-            pipeline.add_tile(*corners[turn], accumulator, onto_c=loads_c)
-            for sm in sms:
-                program.add("matrix", done.barrier(turn).commit(), sm=sm)
+                for row, band in plan.bands_of(tiles[earlier].row, accumulator, sm):
+                    outward.store(d, row, tiles[earlier].column, band, plan.tile_n, sm=sm)
+        if turn < len(tiles):
+            if c and inward:
+                for sm in sms:
+                    for row, band in plan.bands_of(tiles[turn].row, accumulator, sm):
+                        inward.load(c, row, tiles[turn].column, band, plan.tile_n, sm=sm)
+            accumulators.release(turn)
+            accumulators.acquire(turn)
+            pipeline.add_tile(tiles[turn], accumulator, onto_c=loads_c)
+            accumulators.commit(turn)
     return GemmKernel(program, plan, d, shape)
 
 
@@ -91,13 +88,10 @@ def main_loop(plan: GemmPlan, k_tiles: int) -> Program:
     plan = replace(plan, stores_d=False, loads_c=False)
     plan.require_runnable()
     require_range("k_tiles", k_tiles, 1)
-    mode, k = plan.mode, k_tiles * plan.tile_k
-
-    def zeros(rows: int, element: Format) -> Operand:
-        scales = np.zeros((rows, ceil(k / mode.scale.elements_per_scale)), np.uint8) if mode.scale else None
-        return Operand(np.zeros((rows, k), code_dtype(element)), element, scales, mode.scale)
-
-    program = Program(plan.parameters)
-    pipeline = Pipeline(program, plan, zeros(plan.tile_m, mode.a), zeros(plan.tile_n, mode.b))
-    pipeline.add_tile(0, 0, program.columns(plan.bands * plan.tile_n))
+    program, mode, k = Program(plan.parameters), plan.mode, k_tiles * plan.tile_k
+    a, b = (
+        Packed.zeros(plan.parameters, program.host, (rows, k), element, mode.scale, tile_k=plan.tile_k)
+        for rows, element in ((plan.tile_m, mode.a), (plan.tile_n, mode.b))
+    )
+    Pipeline(program, plan).add_tile(OutputTile(a, [b], 0, 0), program.columns(plan.bands * plan.tile_n))
     return program

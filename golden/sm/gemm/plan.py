@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
-from math import ceil, prod
+from math import ceil, lcm, prod
 
 from ....common.errors import InputError, require_counts
 from ....common.parameters.sm import SmParameters
@@ -34,6 +34,8 @@ class GemmPlan:
     stores_d: bool = True
     """False leaves only the main loop, which needs no room for staging."""
     loads_c: bool = False
+    scratch_columns: int = 0
+    """What the epilogue needs of tensor memory besides the accumulators."""
 
     def __str__(self) -> str:
         return f"{self.tile_m}x{self.tile_n}x{self.tile_k} in {self.stages} stage{'s' * (self.stages != 1)}"
@@ -89,7 +91,8 @@ class GemmPlan:
     @property
     def accumulators(self) -> int:
         """With two, a tile is stored while the next one is computed."""
-        return 2 if self.stores_d and 2 * self.bands * self.tile_n <= self.parameters.tmem_columns else 1
+        room = self.parameters.tmem_columns - self.scratch_columns
+        return 2 if self.stores_d and 2 * self.bands * self.tile_n <= room else 1
 
     @cached_property
     def releases_a_early(self) -> bool:
@@ -164,7 +167,7 @@ class GemmPlan:
     def _shortage(self) -> str | None:
         sm = self.parameters
         for needed, present, what in (
-            (self.bands * self.tile_n, sm.tmem_columns, "columns of tensor memory"),
+            (self.bands * self.tile_n + self.scratch_columns, sm.tmem_columns, "columns of tensor memory"),
             (ceil(self.smem_bytes / 1024), sm.smem_kib, "KiB of shared memory"),
             (self.barriers, sm.barriers, "barriers"),
         ):
@@ -183,14 +186,20 @@ def plan_gemm(
     tile_k: int | None = None,
     stages: int | None = None,
     loads_c: bool = False,
+    scratch_columns: int = 0,
+    n_unit: int = 1,
 ) -> GemmPlan:
-    """A plan for M x N x K. What is left out becomes the largest tile that fits three stages, or else fewer."""
+    """A plan for M x N x K. What is left out becomes the largest tile that fits three stages, or else fewer.
+
+    A tile's N that is left out becomes a multiple of `n_unit`.
+    """
     parameters.require_buildable()
     require_counts(_LARGEST_SIZE, tile_m=tile_m, tile_n=tile_n, tile_k=tile_k, stages=stages)
-    sides = zip((tile_m, tile_n, tile_k), _default_sides(parameters, *shape), strict=True)
+    sides = zip((tile_m, tile_n, tile_k), _default_sides(parameters, shape, scratch_columns, n_unit), strict=True)
     tiles = sorted(product(*([given] if given else defaults for given, defaults in sides)), key=_merit, reverse=True)
+    plan_of = partial(GemmPlan, parameters=parameters, mode=mode, loads_c=loads_c, scratch_columns=scratch_columns)
     plans = [
-        GemmPlan(parameters=parameters, mode=mode, tile_m=m, tile_n=n, tile_k=k, stages=count, loads_c=loads_c)
+        plan_of(tile_m=m, tile_n=n, tile_k=k, stages=count)
         for count in ([stages] if stages else range(_WANTED_STAGES, 0, -1))
         for m, n, k in tiles
     ]
@@ -205,15 +214,18 @@ def _merit(tile: tuple[int, ...]) -> tuple[int, int, int]:
     return prod(tile), k, -(m + n)
 
 
-def _default_sides(sm: SmParameters, m: int, n: int, k: int) -> Iterator[list[int]]:
-    unit, band = GROUP_ROWS * sm.sms, sm.lanes * sm.sms
+def _default_sides(sm: SmParameters, shape: tuple[int, int, int], scratch: int, n_unit: int) -> Iterator[list[int]]:
+    (m, n, k), unit, band = shape, GROUP_ROWS * sm.sms, sm.lanes * sm.sms
     # A second band pays where it shares B and nothing else does.
     two_bands = [2 * band] if sm.reuses_b and not sm.pair and round_up(m, band) % (2 * band) == 0 else []
     yield two_bands + _halvings(_even_share(m, band, unit), unit)
     # D is stored fastest in whole lines.
-    line_columns = LINE_BYTES // COLUMN_BYTES
-    widest = sm.max_n // line_columns * line_columns
-    yield _halvings(_even_share(n, widest, line_columns if n > line_columns else unit), unit)
+    n_unit = lcm(unit, n_unit)
+    line_columns = lcm(LINE_BYTES // COLUMN_BYTES, n_unit)
+    # An epilogue's scratch must not cost the second accumulator.
+    most = min(sm.max_n, (sm.tmem_columns - scratch) // 2) if scratch else sm.max_n
+    widest = max(most // line_columns, 1) * line_columns
+    yield _halvings(_even_share(n, widest, line_columns if n > line_columns else n_unit), n_unit)
     whole_lines = LINE_BYTES // pitch_for(sm.k_bytes) * sm.datapath.k
     yield _halvings(min(whole_lines, round_up(k, sm.datapath.k)), sm.datapath.k)
 

@@ -2,15 +2,18 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
-from ....common.errors import InputError
+from ....common.errors import InputError, require_range
 from ...tensor_core import compute
 from ..machine import run_queues
 from ..matrix import Multiply
 from ..memories import GlobalMemory
 from ..program import Program
+
+_Tile = TypeVar("_Tile")
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,13 @@ class Kernel:
 
     name: str
     programs: Sequence[Program]
+
+
+def shared_out(tiles: Sequence[_Tile], programs: int) -> list[Sequence[_Tile]]:
+    """Runs of neighbouring tiles, as even as can be. There are never more runs than tiles."""
+    require_range("programs", programs, 1)
+    count = min(programs, len(tiles))
+    return [tiles[len(tiles) * index // count : len(tiles) * (index + 1) // count] for index in range(count)]
 
 
 def programs_of(kernels: Iterable[Kernel]) -> list[Program]:
