@@ -2,7 +2,8 @@
 
 import shutil
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 
@@ -21,6 +22,12 @@ WAVES_FILE = "dump.vcd"
 LINE_COUNTS_FILE = "coverage.dat"
 _LARGEST_SEED = 2**31 - 2  # Verilator's seeds start at 1
 _ONE_UNIT_BYTES = 20 << 20  # of C++; beyond it, the compiler's memory matters more than its start-up
+_LINK_MAKEFILE = """
+VERILATOR_ROOT = {root}
+include $(VERILATOR_ROOT)/include/verilated.mk
+sim: main.o {archives}
+\t$(LINK) $(LDFLAGS) $^ $(LDLIBS) -o $@
+"""
 
 
 def cocotb_command(simulator: str, design: Verilog, *, seed: int, waves: bool, count_lines: bool = False) -> list[str]:
@@ -79,38 +86,80 @@ def _build_icarus(design: Verilog, waves: bool) -> Path:
 
 def build_verilator(design: Verilog, extra_files: Mapping[str, str], flags: Sequence[str], *, optimise: str) -> Path:
     """Return the executable. `extra_files` hold its `main.cpp`, and any headers and configuration."""
+    return _verilated(design, "Vtop", extra_files, ["--exe", "-o", "sim", *flags], optimise, ["sim"]) / "sim"
+
+
+def build_library(design: Verilog, name: str, extra_files: Mapping[str, str], *, optimise: str) -> list[Path]:
+    """The archives of the class `V` + `name`, with the `main.cpp` of `extra_files`, and of Verilator's runtime."""
+    archives = [f"libV{name}.a", "libverilated.a"]
+    # Wide operations stay calls, which halves the C++.
+    folder = _verilated(design, f"V{name}", extra_files, ["-fno-expand"], optimise, archives)
+    return [folder / archive for archive in archives]
+
+
+def link(files: Mapping[str, str], archives: Sequence[Path]) -> Path:
+    """The executable of the `main.cpp` among `files`, built by the compiler that built the archives."""
+    verilator, what = find_tool("verilator"), "compiling a driver"
+    copies = [f"{number}.a" for number in range(len(archives))]
+
+    def build(folder: Path) -> None:
+        with _work_folder(files) as work:
+            for copy, archive in zip(copies, archives, strict=True):
+                (work / copy).symlink_to(archive)
+            root = verilator.run([verilator.path, "--getenv", "VERILATOR_ROOT"], cwd=work, what=what).strip()
+            (work / "link.mk").write_text(_LINK_MAKEFILE.format(root=root, archives=" ".join(copies)))
+            _make(work, what, ["-f", "link.mk", "OPT_FAST=-O1", "sim"])
+            shutil.move(work / "sim", folder / "sim")
+
+    inputs = (files, [(archive.parent.name, archive.name) for archive in archives], _LINK_MAKEFILE, verilator)
+    return cached_build("driver", inputs, build) / "sim"
+
+
+def _verilated(
+    design: Verilog, prefix: str, extra_files: Mapping[str, str], flags: Sequence[str], optimise: str, goals: list[str]
+) -> Path:
+    """The folder that holds `goals`, which are files that Verilator's makefile can make."""
     verilator = find_tool("verilator")
     what = f"compiling {design.top} with Verilator"
-    common_flags = ["--cc", "--exe", "--prefix", "Vtop", "-o", "sim", "--Mdir", "obj", "--top-module", design.top]
+    common_flags = ["--cc", "--prefix", prefix, "--Mdir", "obj", "--top-module", design.top]
     common_flags += ["--timescale", "1ns/1ps", "--x-assign", "unique", "--x-initial", "unique", "--assert"]
     common_flags += [*VERILATOR_LENIENCE, "--output-split-cfuncs", "500"]
 
     def build(folder: Path) -> None:
-        # make cannot cope with a space in a path, so it works in a temporary folder and sees cocotb by a link.
-        with tempfile.TemporaryDirectory(prefix="bit2rack-", dir=plain_temporary_root()) as temporary:
-            work = Path(temporary)
+        with _work_folder(extra_files) as work:
             (work / "cocotb").symlink_to(cocotb_config.libs_dir)
-            for name, text in extra_files.items():
-                (work / name).write_text(text)
-            sources = [name for name in extra_files if not name.endswith(".h")] + design.write(work)
-            verilator.run([verilator.path, *common_flags, *flags, *sources], cwd=work, what=what)
+            sources = [name for name in extra_files if not name.endswith(".h") and name != "main.cpp"]
+            verilator.run([verilator.path, *common_flags, *flags, *sources, *design.write(work)], cwd=work, what=what)
 
-            make = ["make", "-f", "Vtop.mk", f"-j{usable_cores()}", f"OPT_FAST={optimise}", "OPT_GLOBAL=-O1"]
-            make += _join_if_small(work / "obj")
-            if shutil.which("ccache", path=verilator.environment()["PATH"]):
-                make.append("OBJCACHE=ccache")
-            ccache = {"CCACHE_DIR": str(cache_folder("ccache")), "CCACHE_MAXSIZE": "500M", "CCACHE_DEPEND": "1"}
-            verilator.run(make, cwd=work / "obj", what=what, env=ccache)
-            shutil.move(work / "obj" / "sim", folder / "sim")
+            # As a part of the model, `main.cpp` shares its unit or its precompiled header.
+            with (work / "obj" / f"{prefix}_classes.mk").open("a") as makefile:
+                makefile.write("\nVM_SUPPORT_FAST += main\n")
+            options = ["-f", f"{prefix}.mk", f"OPT_FAST={optimise}", "OPT_GLOBAL=-O1", "USER_CPPFLAGS=-I.."]
+            # The many files of a small design would mostly read the same headers, so they compile as one unit.
+            if sum(path.stat().st_size for path in (work / "obj").glob("*.cpp")) <= _ONE_UNIT_BYTES:
+                options.append("VM_PARALLEL_BUILDS=0")
+            _make(work / "obj", what, [*options, *goals])
+            for goal in goals:
+                shutil.move(work / "obj" / goal, folder / goal)
 
-    inputs = (design.top, design.files, extra_files, common_flags, flags, optimise, verilator)
-    return cached_build("verilator", inputs, build) / "sim"
+    return cached_build(
+        "verilator", (design.top, design.files, extra_files, common_flags, flags, optimise, verilator), build
+    )
 
 
-def _join_if_small(objects: Path) -> list[str]:
-    """Options for make to compile a small design as one unit: its many files would mostly read the same headers."""
-    if sum(path.stat().st_size for path in objects.glob("*.cpp")) > _ONE_UNIT_BYTES:
-        return []
-    with (objects / "Vtop_classes.mk").open("a") as makefile:
-        makefile.write("\nVM_SUPPORT_FAST += ../main\n")
-    return ["VM_PARALLEL_BUILDS=0", "VM_USER_CLASSES="]
+@contextmanager
+def _work_folder(files: Mapping[str, str]) -> Iterator[Path]:
+    """make cannot cope with a space in a path, so it works in a temporary folder and sees all else by links."""
+    with tempfile.TemporaryDirectory(prefix="bit2rack-", dir=plain_temporary_root()) as temporary:
+        for name, text in files.items():
+            (Path(temporary) / name).write_text(text)
+        yield Path(temporary)
+
+
+def _make(folder: Path, what: str, arguments: Sequence[str]) -> None:
+    verilator = find_tool("verilator")
+    command = ["make", f"-j{usable_cores()}", *arguments]
+    if shutil.which("ccache", path=verilator.environment()["PATH"]):
+        command.append("OBJCACHE=ccache")
+    ccache = {"CCACHE_DIR": str(cache_folder("ccache")), "CCACHE_MAXSIZE": "500M", "CCACHE_DEPEND": "1"}
+    verilator.run(command, cwd=folder, what=what, env=ccache)

@@ -5,12 +5,13 @@ import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from string import Template
 
 import numpy as np
 
 from ...common.errors import CheckFailed
 from ...rtl.toolkit.ports import StreamPort
-from .builds import build_verilator, random_start
+from .builds import build_library, link, random_start
 from .cocotb_run import run_cocotb
 from .heartbeat import run_watched
 from .log import first_error, read_log
@@ -21,6 +22,23 @@ from .verilog import Verilog
 # Unoptimised C++ compiles in half the time and runs 13 times slower, so optimising pays from about here on.
 _LONG_RUN_CYCLES = 30_000
 _BULK_MAIN = Path(__file__).with_name("bulk_driver.cpp")
+_MODEL_SOURCE = Template("""
+#include "V$name.h"
+#include "model.h"
+
+struct Model_$name : Model {
+    V$name top{Verilated::defaultContextp()};
+    Model_$name() { streams = {$streams}; }
+    void set_reset(bool level) override { top.rst = level; }
+    void set_clock(bool level) override { top.clk = level; top.eval(); }
+    void finish() override { top.final(); }
+};
+
+Model* new_$name(int argc, char** argv) {
+    Verilated::defaultContextp()->commandArgs(argc, argv);
+    return new Model_$name;
+}
+""")
 
 
 @dataclass(frozen=True)
@@ -117,16 +135,37 @@ def run_driver(driver: Path, design: Verilog, traffic: Traffic, folder: Path, *a
     return crash and "; ".join([crash, *log.splitlines()[-1:]])
 
 
-def build_driver(design: Verilog, optimise: str, main: Path = _BULK_MAIN) -> Path:
+def build_driver(
+    design: Verilog,
+    optimise: str,
+    main: Path = _BULK_MAIN,
+    *,
+    others: Mapping[str, Verilog] = {},
+    headers: Iterable[Path] = (),
+) -> Path:
+    """`main` makes instances of `design` with `new_top`, and of each of `others` with `new_` and its name.
+
+    It may include `headers`, and those in its own folder and in this one. Drivers share a design's compiled code.
+    """
+    shared = {"model.h": _BULK_MAIN.with_name("model.h").read_text()}
+    models = [
+        build_library(each, name, shared | {"main.cpp": _model_source(each, name)}, optimise=optimise)
+        for name, each in {"top": design, **others}.items()
+    ]
+    included = sorted({*_BULK_MAIN.parent.glob("*.h"), *main.parent.glob("*.h"), *headers}, key=lambda path: path.name)
+    files = {"main.cpp": main.read_text(), **{path.name: path.read_text() for path in included}}
+    return link(files, [*(model for model, _ in models), models[0][1]])
+
+
+def _model_source(design: Verilog, name: str) -> str:
     rows = []
     for port in design.streams.values():
         signals = ", ".join(f"{{&top.{signal.name}, {signal.port_bits}}}" for signal in port.signals)
-        rows.append(f'{{"{port.name}", {int(port.is_input)}, &top.{port.valid}, &top.{port.ready}, {{{signals}}}}}')
-    headers = sorted({*_BULK_MAIN.parent.glob("*.h"), *main.parent.glob("*.h")})
-    files = {
-        "main.cpp": main.read_text(),
-        **{path.name: path.read_text() for path in headers},
-        "streams.h": f"static std::vector<Stream> streams_of(Vtop& top) {{ return {{{', '.join(rows)}}}; }}\n",
-    }
-    # Wide operations stay calls, which halves the C++.
-    return build_verilator(design, files, ["-fno-expand"], optimise=optimise)
+        fields = ", ".join(
+            f'{{"{field.name}", {number}, {field.offset}, {field.element_bits * math.prod(field.shape)}}}'
+            for number, signal in enumerate(port.signals)
+            for field in signal.fields
+        )
+        wires = f"&top.{port.valid}, &top.{port.ready}"
+        rows.append(f'{{"{port.name}", {int(port.is_input)}, {wires}, {{{signals}}}, {{{fields}}}}}')
+    return _MODEL_SOURCE.substitute(name=name, streams=", ".join(rows))

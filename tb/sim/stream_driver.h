@@ -1,4 +1,4 @@
-// Streams files of beats through a Verilated design. `streams.h`, written for each design, names its ports.
+// Streams files of beats through a Verilated design.
 //
 // Input stream NAME is read from NAME.beats, and output stream NAME is written to it. NAME.cycles gets the
 // cycle of each handshake; the caller checks the counts.
@@ -11,31 +11,12 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <memory>
 #include <random>
 #include <string>
 #include <vector>
 
-#include "Vtop.h"
-#include "verilated.h"
-
-struct Signal {
-    void* storage;  // Verilator keeps a port as little-endian words, so its bytes are those of the file
-    int bits;
-    size_t bytes() const { return (bits + 7) / 8; }
-};
-
-struct Stream {
-    std::string name;
-    bool is_input;
-    CData* valid;
-    CData* ready;
-    std::vector<Signal> signals;
-    FILE* beats = nullptr;
-    FILE* cycles = nullptr;
-    bool taken = false;
-};
-
-#include "streams.h"
+#include "model.h"
 
 static void require(bool holds, const std::string& what) {
     if (holds) return;
@@ -76,28 +57,20 @@ class Driver {
 
     Driver(int argc, char** argv)
         : idle(std::atof(argv[1])), stall(std::atof(argv[2])), random(std::strtoull(argv[3], nullptr, 10)),
-          quiet_cycles(std::strtoull(argv[4], nullptr, 10)), top(with_arguments(context, argc, argv)),
-          streams(streams_of(top)), heartbeat(map_heartbeat()) {}
+          quiet_cycles(std::strtoull(argv[4], nullptr, 10)), top(new_top(argc, argv)),
+          streams(top->streams), heartbeat(map_heartbeat()) {}
 
-    Stream* find(const std::string& name) {
-        for (Stream& stream : streams)
-            if (stream.name == name) return &stream;
-        return nullptr;
-    }
+    Stream* find(const std::string& name) { return top->find(name); }
 
     // A stream that has no files is the caller's to drive or to read.
     void start(bool (*has_files)(const Stream&)) {
         for (Stream& stream : streams) {
-            *(stream.is_input ? stream.valid : stream.ready) = 0;
             if (!has_files(stream)) continue;
             stream.beats = open_file(stream.name + ".beats", stream.is_input ? "rb" : "wb");
             stream.cycles = open_file(stream.name + ".cycles", "wb");
         }
         heartbeat = 0;
-        top.rst = 1;
-        set_clock(0);
-        set_clock(1);
-        top.rst = 0;
+        top->reset();
     }
 
     bool is_quiet() const { return cycle - last_handshake > quiet_cycles; }
@@ -113,7 +86,7 @@ class Driver {
                 if (!*stream.valid) drive_junk(stream, random);
             }
         }
-        set_clock(0);
+        top->set_clock(0);
         for (Stream& stream : streams) {
             stream.taken = *stream.valid && *stream.ready;
             if (stream.taken) last_handshake = cycle;
@@ -125,34 +98,23 @@ class Driver {
     }
 
     void tick() {
-        set_clock(1);
+        top->set_clock(1);
         cycle++;
     }
 
     void finish() {
-        top.final();
+        top->finish();
         for (Stream& stream : streams)
             for (FILE* file : {stream.beats, stream.cycles})
                 require(!file || (!std::ferror(file) && !std::fclose(file)), stream.name);
     }
 
   private:
-    static VerilatedContext* with_arguments(VerilatedContext& context, int argc, char** argv) {
-        context.commandArgs(argc, argv);
-        return &context;
-    }
-
-    void set_clock(int level) {
-        top.clk = level;
-        top.eval();
-    }
-
     std::bernoulli_distribution idle, stall;
     std::mt19937_64 random;
     const uint64_t quiet_cycles;
     uint64_t last_handshake = 0;
-    VerilatedContext context;
-    Vtop top;
-    std::vector<Stream> streams;
+    std::unique_ptr<Model> top;
+    std::vector<Stream>& streams;
     volatile uint64_t& heartbeat;
 };

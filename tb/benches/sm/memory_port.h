@@ -27,8 +27,8 @@ struct Port {
     std::deque<Response> responses;
 
     // The signals of a channel come in the order of its payload's fields.
-    static uint64_t address_on(const Stream& channel) { return *static_cast<QData*>(channel.signals[0].storage); }
-    static void set(Stream& channel, int signal, uint8_t value) { *static_cast<CData*>(channel.signals[signal].storage) = value; }
+    static uint64_t address_on(const Stream& channel) { return *static_cast<uint64_t*>(channel.signals[0].storage); }
+    static void set(Stream& channel, int signal, uint8_t value) { *static_cast<uint8_t*>(channel.signals[signal].storage) = value; }
 
     void offer(Memory& memory, uint64_t cycle) {
         if (r.taken || !*r.valid) {
