@@ -20,6 +20,11 @@ def lane_bits(parameters: SparseParameters) -> int:
     return max(8, FORMATS[parameters.format].bits)
 
 
+def compressor_latency(parameters: SparseParameters) -> int:
+    """One cycle to rank, the tree's, and one to join the row's earlier beats."""
+    return 2 + next(n for n in range(1, parameters.lanes) if _MAXIMA_PER_STAGE**n >= parameters.lanes)
+
+
 class SparseCompressor(Part):
     """Keeps two of every four values. It takes a beat every cycle, and gives one for each.
 
@@ -30,8 +35,7 @@ class SparseCompressor(Part):
     def __init__(self, parameters: SparseParameters) -> None:
         self.format = FORMATS[parameters.format]
         lanes, bits = parameters.lanes, lane_bits(parameters)
-        # One to rank, the tree's, and one to join the row's earlier beats.
-        self.latency = 2 + next(n for n in range(1, lanes) if _MAXIMA_PER_STAGE**n >= lanes)
+        self.latency = compressor_latency(parameters)
         dense = struct(values=array(bits, lanes), masked=array(1, lanes), mode=range(len(COMPRESSION_MODES)), last=1)
         sparse = struct(
             values=array(bits, lanes // 2),

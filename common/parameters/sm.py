@@ -164,8 +164,8 @@ class SmParameters:
 
     @property
     def own_softmax(self) -> SoftmaxParameters:
-        """The softmax of each slice, which keeps a row for each of its lanes. The metadata goes round it."""
-        return replace(self.softmax, rows=self.lanes // self.arrays, sparse=False)
+        """The softmax of each slice, which keeps a row for each of its lanes."""
+        return replace(self.softmax, rows=self.lanes // self.arrays, sparse=self.compressor is not None)
 
     @property
     def max_n(self) -> int:

@@ -4,6 +4,7 @@ from amaranth.hdl import ShapeLike
 from amaranth.lib.data import StructLayout
 
 from ...common.sm_interface import CHUNK_BYTES, GROUP_ROWS, LINE_BYTES, QUEUES
+from ...common.vector_interface import OFFSET_BITS
 from ..tma.layouts import INSTRUCTION
 from ..toolkit.streams import array, struct
 
@@ -44,8 +45,24 @@ COMMANDS = {
         accumulate=1,
         pair=1,
         early=1,
+        sparse=1,
+        transposed_rows=9,
     ),
-    "vector": _command(smem=ADDRESS_BITS, pitch=2, column=12, rows=9, columns=12),
+    "vector": _command(
+        smem=ADDRESS_BITS,
+        pitch=2,
+        column=12,
+        rows=9,
+        columns=12,
+        d=12,
+        row_d=12,
+        combine=3,
+        finish=4,
+        b_kind=2,
+        ends_rows=1,
+        b=32,
+        offset=OFFSET_BITS,
+    ),
     "store": _COPY,
 }
 STATUS = struct(error=3, sm=1, queue=2, index=INDEX_BITS, cycles=CYCLE_BITS)

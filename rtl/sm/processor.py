@@ -17,7 +17,7 @@ from .matrix_engine.core import WRITE_PORTS, MatrixEngine, link_members
 from .sequencer import Sequencer
 from .shared_memory import SharedMemory
 from .tensor_memory import TensorMemory
-from .vector_engine import VectorEngine
+from .vector_engine.core import VectorEngine
 
 
 class Processor(Part):
@@ -85,7 +85,7 @@ class Processor(Part):
 
         overrun = fault(m, barriers.overrun, SmError.BARRIER_OVERRUN.value, 0, barriers.overrun_barrier, "overrun")
         m.d.comb += [
-            sequencers["vector"].held.eq(vector.busy),
+            sequencers["vector"].holds_arrivals.eq(vector.busy),
             copy.index[0].eq(sequencers["load"].index),
             copy.index[1].eq(sequencers["store"].index),
             self.fault.eq(first_fault([copy.fault, overrun, *(each.fault for each in sequencers.values())])),
@@ -107,6 +107,7 @@ class Processor(Part):
             join(m, engine.tmem_read, port)
             m.d.comb += [word.eq(data) for word, data in zip(engine.tmem_data, tmem.side_data, strict=True)]
         join(m, vector.tmem_write, tmem.side_write)
+        wire(m, vector, tmem, "side_words")
         wire(m, matrix, tmem, "read", "read_place", *WRITE_PORTS)
         wire(m, tmem, matrix, "accumulators")
 

@@ -16,7 +16,7 @@ from .layouts import COMMANDS, INDEX_BITS
 _ENGINE_OPS = {
     "load": (Op.LOAD,),
     "matrix": (Op.MMA, Op.COMMIT, Op.SCALES),
-    "vector": (Op.TO_SMEM, Op.TO_TMEM),
+    "vector": (Op.TO_SMEM, Op.TO_TMEM, Op.VECTOR),
     "store": (Op.STORE,),
 }
 _ARRIVALS_IN_FLIGHT = 8
@@ -25,8 +25,8 @@ _ARRIVALS_IN_FLIGHT = 8
 class Sequencer(Part):
     """Runs one program's commands in order: it waits and arrives itself, and hands the rest to its engine.
 
-    The engine raises `refused` while `work` holds a command that breaks its rules, and `held` to stop the queue.
-    With `abort`, commands are dropped up to the last.
+    The engine raises `refused` while `work` holds a command that breaks its rules, and `holds_arrivals` while an
+    arrival must wait for its work. With `abort`, commands are dropped up to the last.
     """
 
     def __init__(self, parameters: SmParameters, queue: str) -> None:
@@ -36,7 +36,7 @@ class Sequencer(Part):
             "work": source(COMMANDS[queue]),
             "index": Out(INDEX_BITS),
             "refused": In(1),
-            "held": In(1),
+            "holds_arrivals": In(1),
             "events": source(EVENT),
             "phases": In(parameters.barriers),
             "abort": In(1),
@@ -68,7 +68,7 @@ class Sequencer(Part):
         )
         # The engine's answer comes late, so only its own commands wait for it.
         bad = named(m, malformed | (is_work & self.refused), "bad")
-        due = named(m, self.i.valid & ~ended & ~self.abort & ~self.held & (pause == 0), "due")
+        due = named(m, self.i.valid & ~ended & ~self.abort & (pause == 0), "due")
         runs = named(m, due & ~malformed, "runs")
 
         tested = new_signal(range(p.smem_cycles + 1), "tested")
@@ -82,7 +82,7 @@ class Sequencer(Part):
             self.waiting.eq(runs & is_op(Op.WAIT)),
             self.work.valid.eq(runs & is_work & ~self.refused),
             self.work.payload.eq(command),
-            arrivals.i.valid.eq(runs & is_op(Op.ARRIVE)),
+            arrivals.i.valid.eq(runs & is_op(Op.ARRIVE) & ~self.holds_arrivals),
             *(arrivals.i.payload[name].eq(command[name]) for name in EVENT.members),
             self.i.ready.eq(done | (self.abort & ~ended)),
             self.fault.eq(fault(m, due & bad, SmError.BAD_COMMAND.value, QUEUES.index(self.queue), self.index, "why")),

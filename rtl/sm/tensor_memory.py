@@ -2,7 +2,7 @@
 
 from amaranth.hdl import Cat, Module, Mux, Value
 from amaranth.lib import stream
-from amaranth.lib.data import View
+from amaranth.lib.data import StructLayout, View
 from amaranth.lib.wiring import In, Out
 
 from ...common.parameters.sm import SmParameters
@@ -12,16 +12,23 @@ from ..toolkit.pipeline import Pipeline, named
 from ..toolkit.routing import merge
 from ..toolkit.sram import Sram
 from ..toolkit.streams import array, sink, struct
-from .layouts import LINE
 
 WORD = array(32, GROUP_ROWS, TMEM_WORD_COLUMNS)
 """Eight columns of a group of lanes. Groups are dealt to the arrays in turn, and one round is a band."""
 PLACE = struct(band=4, column_word=9)
 """One word of each array."""
-SIDE_WRITE = struct(place=PLACE, array=4, half=1, data=LINE)
-"""Four columns of one group."""
 CHUNK_COLUMNS = TMEM_WORD_COLUMNS // 2
 WORD_COLUMNS_LOG2 = TMEM_WORD_COLUMNS.bit_length() - 1
+
+
+def side_write_layout(arrays: int) -> StructLayout:
+    """Which arrays' words are written, and which of their two chunks of columns."""
+    return struct(place=PLACE, arrays=arrays, halves=2)
+
+
+def columns_are_bad(parameters: SmParameters, first: Value, count: Value) -> Value:
+    """Operands and results start at a word, and end inside the memory."""
+    return (first & (TMEM_WORD_COLUMNS - 1)).any() | (first + count > parameters.tmem_columns)
 
 
 def bands_of(parameters: SmParameters) -> int:
@@ -51,8 +58,8 @@ def half_of(word: View, half: int) -> Value:
 class TensorMemory(Part):
     """Two banks for each array, which hold the even and the odd words of columns.
 
-    The arrays read and write their accumulators without waiting. Operand reads and moves use the side ports,
-    which get whichever bank the arrays leave free. Data follows a read by one cycle.
+    The arrays read and write their accumulators without waiting. Operand reads and the vector engine use the side
+    ports, which get whichever bank the arrays leave free. Data follows a read by one cycle.
     """
 
     def __init__(self, parameters: SmParameters, *, side_readers: int) -> None:
@@ -67,7 +74,8 @@ class TensorMemory(Part):
             "results": In(WORD).array(p.arrays),
             "side_reads": sink(PLACE).array(side_readers),
             "side_data": Out(WORD).array(p.arrays),
-            "side_write": sink(SIDE_WRITE),
+            "side_write": sink(side_write_layout(p.arrays)),
+            "side_words": In(WORD).array(p.arrays),
         }
         super().__init__(members, key=(p.arrays, p.lanes, p.tmem_columns, columns_per_enable(p), side_readers))
 
@@ -83,9 +91,8 @@ class TensorMemory(Part):
         ]
         pipe = Pipeline(m, 1)
         read_from, side_from = pipe.reg(read_bank, "read_from"), pipe.reg(side_bank, "side_from")
-        moved_word = named(m, Cat(chunk.replicate(2) for chunk in moved.data), "moved_word")
         per_chunk = CHUNK_COLUMNS // columns_per_enable(p)
-        moved_enables = Cat((~moved.half).replicate(per_chunk), moved.half.replicate(per_chunk)).replicate(GROUP_ROWS)
+        moved_enables = Cat(half.replicate(per_chunk) for half in moved.halves).replicate(GROUP_ROWS)
 
         bands = bands_of(p)
         band_bits, depth = bands.bit_length() - 1, bands * p.tmem_columns // (2 * TMEM_WORD_COLUMNS)
@@ -97,13 +104,13 @@ class TensorMemory(Part):
             write_at = named(m, Mux(writes, self.write_place, moved.place), f"write_at{odd}", PLACE)
             for number in range(p.arrays):
                 m.submodules[f"array{number}_bank{odd}"] = bank = banks[number][odd]
-                moves = self.side_write.valid & (moved_bank == odd) & (moved.array == number)
+                moves = self.side_write.valid & (moved_bank == odd) & moved.arrays[number]
                 m.d.comb += [
                     bank.read_enable.eq(reads | (side_read.valid & (side_bank == odd))),
                     bank.read_address.eq(Cat(read_at.band[:band_bits], read_at.column_word[1:])),
                     bank.write_enable.eq(Mux(writes, self.write_enables[number], Mux(moves, moved_enables, 0))),
                     bank.write_address.eq(Cat(write_at.band[:band_bits], write_at.column_word[1:])),
-                    bank.write_data.eq(Mux(writes, self.results[number], moved_word)),
+                    bank.write_data.eq(Mux(writes, self.results[number], self.side_words[number])),
                 ]
         for number, (even, odd) in enumerate(banks):
             m.d.comb += [

@@ -6,13 +6,18 @@ from amaranth.lib.data import View
 from ...common.exp_table import load_table
 from ...common.formats import BF16, FP32
 from ...common.parameters.attention import SoftmaxParameters
+from ..arithmetic.fp32 import MINUS_INFINITY
 from ..arithmetic.scalar import RECIPROCAL_STAGES, Multiplier, apply, reciprocal
 from ..toolkit.part import Part
 from ..toolkit.pipeline import Pipeline, named, new_signal
 from ..toolkit.streams import array, optional, pipeline_into, sink, source, struct, transfers
 from .exponentials import WEIGHT_BITS, exponential_stages, exponentials, passes
-from .maximum import MAXIMUM_STAGES, MINUS_INFINITY, RESCALE_STAGES, running_maximum
+from .maximum import MAXIMUM_STAGES, RESCALE_STAGES, running_maximum
 from .running_sum import SUM_STAGES, running_sum
+
+
+def latency_cycles(parameters: SoftmaxParameters) -> int:
+    return MAXIMUM_STAGES + exponential_stages(parameters) + 1 + SUM_STAGES + RECIPROCAL_STAGES + 1 + Multiplier.STAGES
 
 
 class Softmax(Part):
@@ -21,22 +26,32 @@ class Softmax(Part):
     A row is a packet, and rows with different `id`s may interleave. A tile is taken every `passes` cycles, which
     is `tile` over the exp unit's results a cycle. The latency is 40 + passes + `EXP_STAGES` cycles, and 3 more
     with FP16 exponentials. docs/blocks/softmax.md defines the arithmetic and the `normalise` pass.
+
+    With `has_floor`, a beat's `floor` raises the maximum as one more score would, but has no probability.
     """
 
-    def __init__(self, parameters: SoftmaxParameters) -> None:
+    def __init__(self, parameters: SoftmaxParameters, *, has_floor: bool = False) -> None:
         self.parameters = p = parameters
+        self.has_floor = has_floor
         metadata = array(4, p.tile // 2 if p.sparse else 0)
         row = {"id": range(p.rows), "last": 1}
-        scores = struct(scores=array(32, p.tile), metadata=metadata, masked=array(1, p.tile), normalise=1, **row)
+        scores = struct(
+            scores=array(32, p.tile),
+            metadata=metadata,
+            masked=array(1, p.tile),
+            normalise=1,
+            floor=32 * has_floor,
+            **row,
+        )
         weights = struct(p=array(16, p.tile), metadata=metadata, rescale=8, maximum=32, sum=32, reciprocal=32, **row)
-        super().__init__({"i": sink(scores), "o": source(weights)}, key=(p, load_table(p.exp_unit.table)))
+        super().__init__({"i": sink(scores), "o": source(weights)}, key=(p, has_floor, load_table(p.exp_unit.table)))
 
     def build(self, m: Module) -> None:
         p, beat = self.parameters, self.i.payload
         at_p = MAXIMUM_STAGES + exponential_stages(p) + 1
         at_sum = at_p + SUM_STAGES
         at_factor = at_sum + RECIPROCAL_STAGES + 1
-        latency = at_factor + Multiplier.STAGES
+        latency = latency_cycles(p)
         taken = named(m, transfers(self.i), "taken")
         pipe, result = pipeline_into(m, self.o, start=taken, latency=latency)
         control = pipe.taps(self._admit(pipe, taken), latency, "control", reset=True)
@@ -44,7 +59,7 @@ class Softmax(Part):
         unmasked = ~beat.masked.as_value()
         live = named(m, unmasked & ~Cat(score[23:31].all() for score in beat.scores), "live")
         poison = named(m, unmasked & ~live & Cat(score != MINUS_INFINITY for score in beat.scores), "poison")
-        maximum = running_maximum(pipe, beat.scores, live, control, p.rows)
+        maximum = running_maximum(pipe, beat.scores, live, control, p.rows, beat.floor if self.has_floor else None)
         scores = pipe.delay(beat.scores.as_value(), MAXIMUM_STAGES, "scores")
         powers = exponentials(pipe, p, control[MAXIMUM_STAGES].valid, scores, maximum.value)
         live_later = pipe.delay(live, at_p - 1, "live")

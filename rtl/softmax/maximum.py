@@ -8,13 +8,13 @@ from amaranth.hdl import Cat, Mux, Value
 from amaranth.lib.data import View
 
 from ...common.formats import FP32
+from ..arithmetic.fp32 import MINUS_INFINITY, exponent_field, larger, order
 from ..arithmetic.scalar import Subtractor, apply, ceiling
 from ..toolkit.pipeline import Pipeline, named, new_signal, tree
 from ..toolkit.streams import array
 
 MAXIMUM_STAGES = 5
 RESCALE_STAGES = MAXIMUM_STAGES + Subtractor.STAGES + 1
-MINUS_INFINITY = 1 << 31 | FP32.infinity_code
 
 
 @dataclass(frozen=True)
@@ -25,31 +25,25 @@ class RunningMaximum:
     """`RESCALE_STAGES` advances after the tile."""
 
 
-def _order(x: Value) -> Value:
-    """Between an FP32 code and a signed integer that sorts as its value does; it is its own inverse."""
-    return Cat(Mux(x[31], ~x[:31], x[:31]), x[31]).as_signed()
-
-
-def _larger(x: Value, y: Value) -> Value:
-    return Mux(x > y, x, y)
-
-
 def running_maximum(
-    pipe: Pipeline, scores: Iterable[Value], live: Value, control: list[View], rows: int
+    pipe: Pipeline, scores: Iterable[Value], live: Value, control: list[View], rows: int, floor: Value | None
 ) -> RunningMaximum:
     """`control[n]` is the tile's control word n advances on."""
     m = pipe.m
-    keys = [pipe.reg(_order(Mux(live[n], score, MINUS_INFINITY)), f"key{n}") for n, score in enumerate(scores)]
+    keys = [order(Mux(live[n], score, MINUS_INFINITY)) for n, score in enumerate(scores)]
+    if floor is not None:
+        keys[0] = larger(keys[0], order(Mux(exponent_field(floor).all(), MINUS_INFINITY, floor)))
+    keys = [pipe.reg(key, f"key{n}") for n, key in enumerate(keys)]
     size = isqrt(len(keys))
-    partial = [pipe.reg(tree(_larger, keys[n : n + size]), f"largest{n // size}") for n in range(0, len(keys), size)]
-    largest = pipe.reg(_order(tree(_larger, partial)), "largest", 32)
+    partial = [pipe.reg(tree(larger, keys[n : n + size]), f"largest{n // size}") for n in range(0, len(keys), size)]
+    largest = pipe.reg(order(tree(larger, partial)), "largest", 32)
     candidate = pipe.reg(ceiling(m, largest), "candidate")
 
     # The only loop: one comparison, so a row can take a tile every cycle.
     now = control[MAXIMUM_STAGES - 1]
     maxima = new_signal(array(32, rows), "maxima", reset_less=True)
     old = named(m, Mux(now.first, MINUS_INFINITY, maxima[now.id]), "old_maximum")
-    new = named(m, Mux(_order(candidate) > _order(old), candidate, old), "new_maximum")
+    new = named(m, Mux(order(candidate) > order(old), candidate, old), "new_maximum")
     with m.If(pipe.advance & now.valid):
         m.d.sync += maxima[now.id].eq(new)
     old, new = pipe.reg(old, "previous_maximum"), pipe.reg(new, "maximum")

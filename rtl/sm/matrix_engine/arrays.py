@@ -1,6 +1,6 @@
 """The `tensor_core` arrays, between the collector and tensor memory."""
 
-from amaranth.hdl import Cat, Module, Mux, Value
+from amaranth.hdl import Cat, Const, Module, Mux, Value
 from amaranth.lib.data import View
 from amaranth.lib.wiring import In, Out
 
@@ -14,7 +14,7 @@ from ...toolkit.routing import pick
 from ...toolkit.streams import struct
 from ..layouts import COMMANDS, LINE
 from ..tensor_memory import PLACE, WORD, columns_per_enable, enables_per_word
-from .ring import ring_shapes
+from .ring import most_a_chunks, ring_shapes
 
 MODE_FIELDS = ("a_format", "b_format", "scale_format", "result_format")
 _TARGET = struct(place=PLACE, row_piece=3, col_piece=3)
@@ -24,9 +24,11 @@ STEP = struct(
     accumulate=1,
     b_from_partner=1,
     scaled=1,
-    **{name: COMMANDS["matrix"][name].shape for name in ("scale_offset", *MODE_FIELDS)},
+    **{name: COMMANDS["matrix"][name].shape for name in ("sparse", "scale_offset", *MODE_FIELDS)},
 )
 """What all arrays do in one cycle: each updates one piece of its word at `target`, if its group is below `groups`."""
+_FIRST_TWO = Const(0b0100, 4)
+"""The metadata that picks the elements 0 and 1."""
 _OWN_STAGES = 3
 """Reading the memories, the register before the arrays, and the one after them."""
 
@@ -71,13 +73,16 @@ class Arrays(Part):
     def _feed(self, pipe: Pipeline, step: View) -> None:
         m, p = pipe.m, self.parameters
         rows, cols, target = p.tensor_core.rows, p.tensor_core.cols, step.target
-        b = list(self.b)
+        b = list(self.b)[: p.k_chunks]
         if p.pair:
             b = [
                 named(m, Mux(step.b_from_partner, other, own), f"b_chunk{n}", LINE)
                 for n, (own, other) in enumerate(zip(b, self.partner_b, strict=True))
             ]
         shared = {name: step[name] for name in MODE_FIELDS} | {"b": _rows(b, cols, target.col_piece)}
+        if p.tensor_core.sparse:
+            dense = _spread_out(named(m, shared["b"], "dense_b"))
+            shared["b"] = Mux(step.sparse, _rows(list(self.b), cols, target.col_piece), dense)
         if p.datapath.scales:
             shared["scales_b"] = self._scales(m, self.b_scales[0], cols, target.col_piece, step)
         fields = self.cores[0].i.payload.shape().members
@@ -90,12 +95,20 @@ class Arrays(Part):
                 for top in _starts(rows)
             ]
             c = pick(target.row_piece, [pick(target.col_piece, row) for row in pieces])
-            a = self.a[number * p.k_chunks : (number + 1) * p.k_chunks]
-            own = {"a": _rows(a, rows, target.row_piece), "c": Mux(step.accumulate, c, 0)}
+            a = self.a[number * most_a_chunks(p) : (number + 1) * most_a_chunks(p)]
+            own = {"a": _rows(a[: p.k_chunks], rows, target.row_piece), "c": Mux(step.accumulate, c, 0)}
+            if p.tensor_core.sparse:
+                own["metadata"] = self._metadata(a[-1], step)
             if p.datapath.scales:
                 own["scales_a"] = self._scales(m, self.a_scales[number], rows, target.row_piece, step)
             own = {name: pipe.reg(value, f"{name}{number}") for name, value in own.items()}
             m.d.comb += [core.i.payload[name].eq(value) for name, value in (shared | own).items()]
+
+    def _metadata(self, group: View, step: View) -> Value:
+        core = self.parameters.tensor_core
+        chunks = _rows([group], core.rows, step.target.row_piece)
+        given = Cat(chunks.word_select(row, 8 * CHUNK_BYTES)[: 4 * core.metadata_nibbles] for row in range(core.rows))
+        return Mux(step.sparse, given, _FIRST_TWO.replicate(core.rows * core.metadata_nibbles))
 
     def _scales(self, m: Module, group: View, count: int, piece: Value, step: View) -> Value:
         """The instruction's own scale bytes, from `count` rows of a group."""
@@ -123,6 +136,11 @@ class Arrays(Part):
                 self.results[number].eq(everywhere.replicate(GROUP_ROWS // rows)),
                 self.write_enables[number].eq(Mux(target.place.band * p.arrays + number < groups, in_piece, 0)),
             ]
+
+
+def _spread_out(b: Value) -> Value:
+    """A dense B for a sparse array: each two elements become the first two of four."""
+    return Cat(Cat(b.word_select(pair, 32), Const(0, 32)) for pair in range(len(b) // 32))
 
 
 def _starts(count: int) -> range:

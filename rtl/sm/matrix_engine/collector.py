@@ -1,6 +1,7 @@
 """The operand collector."""
 
 from amaranth.hdl import Cat, Module, Mux, Value
+from amaranth.lib.data import View
 from amaranth.lib.wiring import In, Out
 
 from ....common.parameters.sm import SmParameters
@@ -13,8 +14,8 @@ from ..layouts import COMMANDS, LINE
 from ..shared_memory import SMEM_READ
 from ..tensor_memory import PLACE, WORD, WORD_COLUMNS_LOG2, bands_for, half_of
 from ..tiles import GROUP_LOG2, TileMap
-from .ring import REQUEST, OperandRing, ring_shapes
-from .rules import b_groups, is_op
+from .ring import REQUEST, OperandRing, most_a_chunks, ring_shapes
+from .rules import a_chunks, b_chunks, b_groups, is_op, is_transposed
 
 _LINK_SLACK_BEATS = 4
 
@@ -86,19 +87,27 @@ class Collector(Part):
         groups = Mux(on_a, command.m[GROUP_LOG2:], Mux(scales, command.n[GROUP_LOG2:], b_groups(command)))
         groups = named(m, groups, "groups")
         pitch = named(m, Mux(scales, 0, Mux(on_a, command.a_pitch, command.b_pitch)), "pitch")
-        tile = TileMap(m, named(m, Mux(on_a, command.a, command.b), "address"), pitch, groups, "tile")
+        transposed = named(m, is_transposed(p, command) & ~on_a & ~scales, "transposed")
+        tile_groups = named(m, Mux(transposed, command.transposed_rows[GROUP_LOG2:], groups), "tile_groups")
+        tile = TileMap(m, named(m, Mux(on_a, command.a, command.b), "address"), pitch, tile_groups, "tile")
 
         reads = named(m, transfers(self.smem_read), "reads")
-        chunk, at_last_chunk = counter(m, p.k_chunks, reads & ~scales, "chunk")
-        group = new_signal(len(groups), "group")
+        chunk, group = new_signal(range(max(2, rings["b"].shape.parts)), "chunk"), new_signal(len(groups), "group")
+        at_last_chunk = chunk + 1 == Mux(on_a, a_chunks(p, command), b_chunks(p, command))
         last_chunk, last_group = named(m, scales | at_last_chunk, "last_chunk"), group + 1 == groups
+        with m.If(reads):
+            m.d.sync += chunk.eq(Mux(last_chunk, 0, chunk + 1))
+        if p.transposes_b:
+            turns = Pipeline(m, 1).reg(transposed, "turns")
+            b_data = named(m, Mux(turns, _transposed(self.smem_data), self.smem_data), "b_data")
+            m.d.comb += [data.eq(b_data) for data in rings["b"].fill_data]
         with m.If(reads & last_chunk):
             m.d.sync += group.eq(Mux(last_group, 0, group + 1))
 
         array = group & (p.arrays - 1)
         ends_band = last_chunk & (last_group | (array == p.arrays - 1))
         fills = {
-            "a": (on_a & ~scales, array * p.k_chunks + chunk, ends_band),
+            "a": (on_a & ~scales, array * most_a_chunks(p) + chunk, ends_band),
             "b": (on_b & ~scales, chunk, last_chunk),
             "a_scales": (on_a & scales, array, ends_band),
             "b_scales": (on_b & scales, 0, 1),
@@ -112,7 +121,9 @@ class Collector(Part):
             room &= ~shared | self._link(m, rings["partner_b"], reads & shared)
         m.d.comb += [
             self.smem_read.valid.eq(room),
-            self.smem_read.payload.chunk.eq(tile.chunk_address(group, chunk)),
+            self.smem_read.payload.chunk.eq(
+                tile.chunk_address(Mux(transposed, chunk, group), Mux(transposed, group, chunk))
+            ),
             self.smem_read.payload.pitch.eq(pitch),
         ]
         return named(m, reads & last_chunk & last_group, "smem_ends")
@@ -121,7 +132,10 @@ class Collector(Part):
         """A read brings two chunks for every array. Returns whether this cycle has the operand's last."""
         p, command = self.parameters, self.i.payload
         reads = named(m, transfers(self.tmem_read), "tmem_reads")
-        word, last_word = counter(m, -(-p.k_chunks // 2), reads, "tmem_word")
+        word = new_signal(range(max(2, most_a_chunks(p))), "tmem_word")
+        last_word = named(m, 2 * word + 2 >= a_chunks(p, command), "last_word")
+        with m.If(reads):
+            m.d.sync += word.eq(Mux(last_word, 0, word + 1))
         band = new_signal(len(self.tmem_read.payload.band), "band")
         last_band = band + 1 == bands_for(p, command.m)
         with m.If(reads & last_word):
@@ -131,7 +145,7 @@ class Collector(Part):
             self.tmem_read.payload.band.eq(band),
             self.tmem_read.payload.column_word.eq(command.a[WORD_COLUMNS_LOG2:] + word),
         ]
-        parts = [(array, chunk) for array in range(p.arrays) for chunk in range(p.k_chunks)]
+        parts = [(array, chunk) for array in range(p.arrays) for chunk in range(most_a_chunks(p))]
         with m.If(reads):
             m.d.comb += [ring.fill.eq(Cat(word == chunk // 2 for _, chunk in parts)), ring.ends_word.eq(last_word)]
         with m.If(Pipeline(m, 1).reg(reads, "from_tmem")):
@@ -156,3 +170,8 @@ class Collector(Part):
             *(data.eq(received) for data in ring.fill_data),
         ]
         return link.spare
+
+
+def _transposed(line: View) -> Value:
+    """A chunk from each row of a group is a square of 16-bit elements, so turning it takes only wires."""
+    return Cat(row.word_select(column, 16) for column in range(len(line)) for row in line)

@@ -6,7 +6,7 @@ from amaranth.hdl import Module, Mux
 from amaranth.lib.wiring import In, Out
 
 from ....common.parameters.sm import SmParameters
-from ....common.sm_interface import GROUP_ROWS
+from ....common.sm_interface import CHUNK_BYTES, GROUP_ROWS
 from ...toolkit.part import Part
 from ...toolkit.pipeline import Pipeline, named, new_signal
 from ...toolkit.sram import Sram
@@ -26,6 +26,10 @@ class RingShape(NamedTuple):
     words: int
 
 
+def most_a_chunks(p: SmParameters) -> int:
+    return p.a_bytes(sparse=p.tensor_core.sparse) // CHUNK_BYTES
+
+
 def ring_shapes(p: SmParameters) -> dict[str, RingShape]:
     """A word of A or of its scales holds a band, and one of B or of its scales a group.
 
@@ -33,8 +37,8 @@ def ring_shapes(p: SmParameters) -> dict[str, RingShape]:
     """
     most_groups = 1 << (p.max_n // GROUP_ROWS - 1).bit_length()
     shapes = {
-        "a": RingShape(p.arrays * p.k_chunks, _A_SLOTS * bands_of(p)),
-        "b": RingShape(p.k_chunks, 2 * most_groups),
+        "a": RingShape(p.arrays * most_a_chunks(p), _A_SLOTS * bands_of(p)),
+        "b": RingShape(p.b_bytes(sparse=p.tensor_core.sparse) // CHUNK_BYTES, 2 * most_groups),
     }
     if p.pair:
         shapes["partner_b"] = RingShape(p.k_chunks, most_groups)

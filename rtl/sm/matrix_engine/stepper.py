@@ -83,7 +83,7 @@ class Stepper(Part):
             step.groups.eq(command.m[GROUP_LOG2:]),
             step.b_from_partner.eq(command.pair & (in_second_half != self.is_second) if p.pair else 0),
             step.scaled.eq(scaled),
-            *(step[name].eq(command[name]) for name in ("accumulate", "scale_offset", *MODE_FIELDS)),
+            *(step[name].eq(command[name]) for name in ("accumulate", "sparse", "scale_offset", *MODE_FIELDS)),
             self.committed.valid.eq(self.i.valid & is_op(command, Op.COMMIT)),
             self.committed.payload.eq(command),
             self.i.ready.eq(scales | transfers(self.committed) | ends),

@@ -8,11 +8,11 @@ import numpy as np
 
 from ....common.parameters.sm import SmParameters
 from ....common.sm_interface import GROUP_ROWS, QUEUES, Activity, stream_name
-from ....golden.sm.commands import Command, Commit, Load, Mma, Move, Queues, Scales, Store, Wait
+from ....golden.sm.commands import Command, Commit, Load, Mma, Move, Queues, Scales, Store, Vector, Wait
 from ....golden.sm.program import round_up
 from ...env.checker import Mismatch, Observed
 
-_WORK = (Load, Store, Move, Mma, Scales, Commit)
+_WORK = (Load, Store, Move, Vector, Mma, Scales, Commit)
 _CHANGES_PER_COMMAND = 8
 
 
@@ -72,7 +72,7 @@ def _impossible(commands: Sequence[Command], spans: Sequence[Span]) -> str | Non
     mmas = [command for command in commands if isinstance(command, Mma)]
     possible: dict[int, bool] = {
         Activity.IDLE: True,
-        Activity.BUSY: any(isinstance(command, Load | Store | Move | Mma) for command in commands),
+        Activity.BUSY: any(isinstance(command, Load | Store | Move | Vector | Mma) for command in commands),
         Activity.BARRIER: True,
         Activity.OPERANDS: bool(mmas),
         Activity.ACCUMULATOR: any(mma.accumulate for mma in mmas),

@@ -6,7 +6,24 @@ from amaranth.lib.data import ArrayLayout
 
 from ....common.parameters.sm import SmParameters
 from ....common.sm_interface import PITCHES, Op, stream_name
-from ....golden.sm.commands import Arrive, Command, Commit, Load, Mma, Move, Nop, Queues, Scales, Store, Tile, Wait
+from ....common.vector_interface import OperandKind
+from ....golden.sm.commands import (
+    Arrive,
+    Command,
+    Commit,
+    Constant,
+    Load,
+    Mma,
+    Move,
+    Nop,
+    PerRow,
+    Queues,
+    Scales,
+    Store,
+    Tile,
+    Vector,
+    Wait,
+)
 from ....golden.sm.errors import Listing, Place
 from ....golden.sm.fields import misfit
 from ....golden.sm.rules import lacks_mode
@@ -68,6 +85,9 @@ def _fields(parameters: SmParameters, command: Command) -> Beat:
         case Move():
             op = Op.TO_TMEM if command.to_tmem else Op.TO_SMEM
             return {**vars(command), "op": op, "smem": command.tile.address, "pitch": _pitch_code(command.tile)}
+        case Vector():
+            given = {name: value for name, value in vars(command).items() if value is not None}
+            return {**given, "op": Op.VECTOR, "column": command.a, **_operand(command.b)}
         case Mma():
             a = _tile("a", command.a) if isinstance(command.a, Tile) else {"a_in_tmem": 1}
             b = _tile("b", command.b) if command.b else {"b": 0, "reuse_b": 1}
@@ -76,6 +96,16 @@ def _fields(parameters: SmParameters, command: Command) -> Beat:
                 raise _Unencodable(lacks_mode(parameters, command.mode))
             unused = {} if command.mode.scale else {"scale_offset": 0, "scale_block": 0}
             return {**vars(command), "op": Op.MMA, **a, **b, **mode_fields(arithmetic, command.mode), **unused}
+
+
+def _operand(b: int | PerRow | Constant | None) -> Beat:
+    match b:
+        case Constant(code):
+            return {"b_kind": OperandKind.CONSTANT, "b": code}
+        case PerRow(column):
+            return {"b_kind": OperandKind.PER_ROW, "b": column}
+        case _:
+            return {"b_kind": OperandKind.COLUMNS, "b": b or 0}
 
 
 def _tile(side: str, tile: Tile) -> Beat:

@@ -6,7 +6,23 @@ from typing import TypeVar, cast
 from ....common.formats import TF32, Format
 from ....common.profiles import Arithmetic, Mode
 from ....common.sm_interface import PITCHES, Op
-from ....golden.sm.commands import Arrive, Command, Commit, Load, Mma, Move, Nop, Scales, Store, Tile, Wait
+from ....common.vector_interface import OUTPUTS, SOFTMAXES, Combine, Finish, OperandKind, Output
+from ....golden.sm.commands import (
+    Arrive,
+    Command,
+    Commit,
+    Constant,
+    Load,
+    Mma,
+    Move,
+    Nop,
+    PerRow,
+    Scales,
+    Store,
+    Tile,
+    Vector,
+    Wait,
+)
 from ....rtl.sm.layouts import COMMANDS
 from ...sim.payload import Beat
 from ..tma.beats import copy_of
@@ -15,7 +31,7 @@ T = TypeVar("T")
 OWN_OPS = {
     "load": (Op.LOAD,),
     "matrix": (Op.MMA, Op.COMMIT, Op.SCALES),
-    "vector": (Op.TO_SMEM, Op.TO_TMEM),
+    "vector": (Op.TO_SMEM, Op.TO_TMEM, Op.VECTOR),
     "store": (Op.STORE,),
 }
 """What each queue takes besides `SHARED_OPS`."""
@@ -49,11 +65,32 @@ def command_of(arithmetic: Arithmetic, queue: str, beat: Beat) -> Command:
             return Scales(m=beat["m"], n=beat["n"], a=beat["a"], b=beat["b"])
         case Op.MMA:
             return _mma_of(arithmetic, beat)
+        case Op.VECTOR:
+            return _vector_of(beat)
         case _:
             tile = Tile(beat["smem"], PITCHES[beat["pitch"]])
             return Move(
                 to_tmem=op == Op.TO_TMEM, column=beat["column"], tile=tile, rows=beat["rows"], columns=beat["columns"]
             )
+
+
+def _vector_of(beat: Beat) -> Vector:
+    combine, finish = beat["combine"], beat["finish"]
+    output = OUTPUTS.get(finish, Output(None))
+    operands = {OperandKind.COLUMNS: int, OperandKind.PER_ROW: PerRow, OperandKind.CONSTANT: Constant}
+    return Vector(
+        rows=beat["rows"],
+        columns=beat["columns"],
+        a=beat["column"],
+        combine=Combine(combine) if combine <= max(Combine) else combine,
+        # No TMEM has the column -1, so it stands for a number that names no kind of operand.
+        b=None if combine == Combine.COPY else operands.get(beat["b_kind"], lambda _: -1)(int(beat["b"])),
+        finish=Finish(finish) if finish in OUTPUTS else finish,
+        d=beat["d"] if output.element else None,
+        row_d=beat["row_d"] if output.per_row else None,
+        offset=beat["offset"] if combine == Combine.MASK else 0,
+        ends_rows=finish in SOFTMAXES and bool(beat["ends_rows"]),
+    )
 
 
 def _mma_of(arithmetic: Arithmetic, beat: Beat) -> Mma:
@@ -78,6 +115,8 @@ def _mma_of(arithmetic: Arithmetic, beat: Beat) -> Mma:
         pair=bool(beat["pair"]),
         scale_offset=beat["scale_offset"],
         scale_block=beat["scale_block"],
+        sparse=bool(beat["sparse"]),
+        transposed_rows=beat["transposed_rows"],
     )
 
 
@@ -93,8 +132,13 @@ def used_fields(queue: str, command: Command) -> list[str]:
             fields += ["sizes", "strides"] * (command.copy.shape is not None)
         case Move():
             fields += ["smem", "pitch", "column", "rows", "columns"]
+        case Vector():
+            fields += ["rows", "columns", "column", "combine", "finish"]
+            fields += [name for name in ("b", "d", "row_d") if getattr(command, name) is not None]
+            fields += ["b_kind"] * (command.b is not None) + ["offset"] * (command.combine == Combine.MASK)
+            fields += ["ends_rows"] * (command.finish in SOFTMAXES)
         case Mma():
-            fields += ["m", "n", "a", "d", "a_in_tmem", "reuse_b", "accumulate", "pair"]
+            fields += ["m", "n", "a", "d", "a_in_tmem", "reuse_b", "accumulate", "pair", "sparse", "transposed_rows"]
             fields += [name for name in COMMANDS[queue].members if name.endswith("_format")]
             fields += ["a_pitch"] * isinstance(command.a, Tile) + ["b", "b_pitch"] * (command.b is not None)
             fields += ["scale_offset", "scale_block"] * (command.mode.scale is not None)

@@ -9,13 +9,15 @@ import numpy as np
 from ....common.parameters.sm import SmParameters
 from ....common.parameters.tma import MAX_RANK
 from ....common.sm_interface import CHUNK_BYTES, GROUP_ROWS, LINE_BYTES, TMEM_WORD_COLUMNS
-from ....golden.sm.commands import Command, Load, Mma, Move, Scales, Store
+from ....common.vector_interface import SEGMENT_COLUMNS
+from ....golden.sm.commands import Command, Load, Mma, Move, Scales, Store, Vector
 from ....golden.sm.descriptors import descriptor_in
 from ....golden.sm.program import Program
 from ...sim.bulk import Traffic
 
 _HELD_INSTRUCTIONS = 32
 """More matrix commands than an SM can hold."""
+_HELD_VECTOR_COMMANDS = 2
 _UNCUT_COPIES = 16
 """The copies that wait to be cut into pieces, besides `tma.lookahead`: 12 in the engine and 2 in each queue."""
 _COMPLETIONS = 8
@@ -40,10 +42,16 @@ def longest_silence_cycles(program: Program, traffic: Traffic) -> int:
 
 def _arithmetic_cycles(p: SmParameters, commands: list[Command]) -> int:
     kinds = Counter(map(type, commands))
-    reads = (2 * p.lanes + p.max_n) // GROUP_ROWS * p.k_chunks
+    reads = (2 * p.lanes + p.max_n) // GROUP_ROWS * 2 * p.k_chunks
     instruction = p.lanes * p.max_n // p.dot_products_per_cycle + reads + p.mma_issue_cycles
     move = 4 * p.lanes * p.tmem_columns // (GROUP_ROWS * TMEM_WORD_COLUMNS)
-    return min(kinds[Mma] + kinds[Scales], _HELD_INSTRUCTIONS) * instruction + min(kinds[Move], 1) * move
+    # No unit takes more than a cycle for a value, and none has a pipeline longer than twice `_PIPELINE_CYCLES`.
+    vector = p.lanes // p.arrays * (p.tmem_columns + SEGMENT_COLUMNS) + 2 * _PIPELINE_CYCLES
+    return (
+        min(kinds[Mma] + kinds[Scales], _HELD_INSTRUCTIONS) * instruction
+        + min(kinds[Move], _HELD_VECTOR_COMMANDS) * move
+        + min(kinds[Vector], _HELD_VECTOR_COMMANDS) * vector
+    )
 
 
 def _copy_cycles(p: SmParameters, commands: list[Command], memory: np.ndarray) -> int:

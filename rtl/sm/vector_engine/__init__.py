@@ -1,0 +1,1 @@
+"""The vector engine: moves between the memories, and arithmetic on tensor memory."""
