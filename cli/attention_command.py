@@ -23,6 +23,10 @@ def attention(
     scale: Annotated[float | None, typer.Option(help="Multiplies the scores. Default: 1 / sqrt(head_dim).")] = None,
     on: On = "golden",
     output: Annotated[Path | None, typer.Option("--output", "-o", help="The .npy file to write.")] = None,
+    block: Annotated[str, typer.Option(help="attention, or sm to run flash attention on the SM.")] = "attention",
+    timeline: Annotated[
+        Path | None, typer.Option(help="With --block sm on RTL: a trace for Perfetto to write.")
+    ] = None,
     preset: Preset = DEFAULT_PRESET,
     settings: Settings = None,
     as_json: AsJson = False,
@@ -31,7 +35,7 @@ def attention(
     from ..tb.numerics.attention import attention
 
     result = attention(
-        tensors, causal=causal, sparse=sparse, scale=scale, on=on, output=output,
+        tensors, causal=causal, sparse=sparse, scale=scale, on=on, output=output, block=block, timeline=timeline,
         preset=preset, overrides=settings or (), progress=progress,
     )  # fmt: skip
     finish(result, as_json, _show)
@@ -44,5 +48,7 @@ def _show(result: "AttentionResult") -> None:
         say("2:4 compression is on: it drops half of the scores, and is lossy.")
     if result.cycles is not None:
         say(f"{result.cycles:,} cycles")
-    if result.output:
-        say(f"Wrote {result.output}")
+    for note in result.notes:
+        say(note)
+    for path in filter(None, (result.output, result.timeline)):
+        say(f"Wrote {path}")

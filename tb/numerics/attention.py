@@ -25,9 +25,11 @@ from ...golden.quantise.tensors import row_chunks
 from ..benches.attention.bench import AttentionBench
 from ..sim.bulk import Traffic, run_bulk
 from .arrays import load_arrays, save_array
+from .attention_sm import attend_on_sm
 from .gemm_operands import require_floats
 from .products import ENGINES
 from .relative_error import relative_error
+from .sm_settings import require_timeline
 
 _FEWEST_KEYS = 512
 _REFERENCE_CHUNK_SCORES = 1 << 20
@@ -44,9 +46,12 @@ class AttentionResult(BaseModel):
     causal: bool
     sparse: bool
     on: str
+    block: str
     cycles: int | None
     """The cycles of all heads, one after another, with their loading."""
     output: Path | None
+    timeline: Path | None
+    notes: list[str]
 
 
 @public_command
@@ -60,41 +65,50 @@ def attention(
     output: PathLike | None = None,
     preset: str = DEFAULT_PRESET,
     overrides: Overrides = (),
+    block: str = "attention",
+    timeline: PathLike | None = None,
     progress: Progress = silent,
 ) -> AttentionResult:
     """softmax(scale x Q K^T) V for `q`, `k` and `v` [..., tokens, head_dim]. `scale` defaults to head_dim^-1/2.
 
     If `causal`, the last query sees every key. `sparse` keeps two of every four scores, which is lossy.
+    `block="sm"` runs flash attention on the SM. On RTL, `timeline` takes what each of its engines did.
     """
-    require_writable(output)
+    require_writable(output, timeline)
     require_choice("--on", on, ENGINES)
+    require_choice("--block", block, ("attention", "sm"))
+    require_timeline(timeline, block, on, output)
     design = Design.of(preset, overrides)
     arrays = load_arrays(tensors) if isinstance(tensors, str | os.PathLike) else tensors
     q, k, v = _checked_heads(arrays)
     scale = 1 / sqrt(q.shape[-1]) if scale is None else scale
     if not isfinite(scale):
         raise InputError(f"--scale must be finite, not {scale}")
-    p = _fitted(design, max(q.shape[-1], v.shape[-1]), k.shape[1], sparse)
     position = k.shape[1] - q.shape[1] if causal else None
-    heads = [_quantised(p, q[n], k[n], v[n], scale, position) for n in range(len(q))]
-
-    progress(f"running {len(heads)} heads on {on}")
-    codes, cycles = _on_golden(p, heads) if on == "golden" else _on_rtl(p, heads, on)
-    out = codes[..., : v.shape[-1]].view(np.float32)
+    progress(f"running {len(q)} heads on {on}")
+    by_head = [(q[n], k[n * len(k) // len(q)], v[n * len(k) // len(q)]) for n in range(len(q))]
+    if block == "sm":
+        run = attend_on_sm(design, [q, k, v], scale=scale, causal=causal, sparse=sparse, on=on, timeline=timeline)
+        out, cycles, notes = run.out, run.cycles, run.notes
+    else:
+        p = _fitted(design, max(q.shape[-1], v.shape[-1]), k.shape[1], sparse)
+        heads = [_quantised(p, *head, scale, position) for head in by_head]
+        codes, cycles = _on_golden(p, heads) if on == "golden" else _on_rtl(p, heads, on)
+        out, sparse, notes = codes[..., : v.shape[-1]].view(np.float32), p.sparse, []
     # More BLAS threads would only spin while numpy works between the products.
     with threadpool_limits(1, "blas"), np.errstate(all="ignore"):
-        errors = [relative_error(out[n], _reference(q[n], k[n], v[n], scale, position)) for n in range(len(q))]
+        errors = [relative_error(out[n], _reference(*head, scale, position)) for n, head in enumerate(by_head)]
     out = out.reshape(*np.shape(arrays["q"])[:-1], -1)
     if output is not None:
         save_array(output, out)
-    path = None if output is None else Path(output)
     return AttentionResult(
-        out=out, relative_error=errors, causal=causal, sparse=p.sparse, on=on, cycles=cycles, output=path
-    )
+        out=out, relative_error=errors, causal=causal, sparse=sparse, on=on, block=block, cycles=cycles, notes=notes,
+        output=None if output is None else Path(output), timeline=None if timeline is None else Path(timeline),
+    )  # fmt: skip
 
 
 def _checked_heads(arrays: Mapping[str, np.ndarray]) -> list[np.ndarray]:
-    """Q, K and V as float64 [heads, tokens, head_dim]. Grouped heads share a K and a V."""
+    """Q, K and V as float64 [heads, tokens, head_dim]. With grouped heads, K and V have fewer."""
     if missing := [name for name in "qkv" if name not in arrays]:
         raise InputError(
             f"the tensors must be named q, k and v, but there is no {missing[0]} among {', '.join(arrays)}"
@@ -113,7 +127,7 @@ def _checked_heads(arrays: Mapping[str, np.ndarray]) -> list[np.ndarray]:
     q, k, v = (x.reshape(-1, *x.shape[-2:]).astype(np.float64) for x in (q, k, v))
     if not same_batch or len(q) % len(k):
         raise InputError(f"{shapes} do not agree: q needs the batch of k, and a multiple of its heads")
-    return [q, *(x.repeat(len(q) // len(k), axis=0) for x in (k, v))]
+    return [q, k, v]
 
 
 def _fitted(design: Design, head_dim: int, keys: int, sparse: bool) -> AttentionParameters:

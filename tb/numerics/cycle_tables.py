@@ -15,7 +15,7 @@ from ...common.sm_interface import GROUP_ROWS
 from ...common.table import Count, Kind, Row
 from ...golden.sm.gemm import GemmPlan
 from ..benches.sm.probes import MmaProbe, k_tile_cycles
-from .sm_settings import MEMORY_SETTINGS, require_sm_settings, sm_for, starts_in_hbm, unread_settings
+from .sm_settings import MEMORY_SETTINGS, require_product_settings, sm_for, starts_in_hbm, unread_settings
 
 PRESET_OF_GPU = {
     "rubin": "rubin",
@@ -60,7 +60,7 @@ class SmRow(Row):
 
     def sm(self, overrides: Overrides, *, pair: bool = False) -> SmParameters:
         design = Design.of(self.preset, overrides)
-        require_sm_settings(design)
+        require_product_settings(design)
         return sm_for(design, self.mode, full_size=True, exact=False, pair=pair)
 
 

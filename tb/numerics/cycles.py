@@ -17,7 +17,7 @@ from ...common.table import Table, read_table_of, score, write_predictions
 from ...common.table_errors import Errors
 from ..benches.sm.run import build_for
 from .cycle_tables import KINDS, PRESET_OF_GPU, CycleTable, Measurement, SmRow
-from .sm_settings import require_sm_settings, unread_notes
+from .sm_settings import require_product_settings, unread_notes
 
 _PROGRESS_EVERY_S = 5
 
@@ -102,7 +102,7 @@ def _settings(table: Table[CycleTable], overrides: Overrides) -> Mapping[str, Se
     """A setting that is wrong for the first known GPU is bad input, and not the fault of a row."""
     presets = (PRESET_OF_GPU[row.gpu] for row in table.rows if row.gpu in PRESET_OF_GPU)
     design = Design.of(next(presets, "rubin"), overrides)
-    require_sm_settings(design)
+    require_product_settings(design)
     for name, column in table.kind.decides.items():
         if name in design.overrides:
             raise InputError(f"the table's {column} column decides {name}; leave the setting out")

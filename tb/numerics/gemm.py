@@ -29,7 +29,7 @@ from .gemm_recipes import Quantiser
 from .gemm_sm import SmGemm, SmReport, kernel_sizes
 from .products import ENGINES, core_for, utilisation
 from .relative_error import relative_error
-from .sm_settings import require_sm_settings
+from .sm_settings import require_product_settings, require_timeline
 
 _REFERENCE_CHUNK_ELEMENTS = 1 << 22
 _NAME_OF_BLOCK = {"tensor_core": "tensor core", "sm": "SM"}
@@ -223,19 +223,16 @@ def gemm(
 
 def _require_block(block: str, on: str, output: PathLike | None, *, timeline: PathLike | None, **sizes: object) -> None:
     require_choice("--block", block, _NAME_OF_BLOCK)
-    for name, value in (*sizes.items(), ("timeline", timeline)):
+    for name, value in sizes.items():
         if value is not None and block != "sm":
             raise InputError(f"--{name} belongs to the SM's kernel; add --block sm")
-    if timeline is not None and on == "golden":
-        raise InputError("the golden model counts no cycles, so --timeline needs --on verilator or --on icarus")
-    if timeline is not None and output is not None and Path(timeline).resolve() == Path(output).resolve():
-        raise InputError(f"D and the timeline cannot both be written to {output}")
+    require_timeline(timeline, block, on, output)
 
 
 def _dense_design(preset: str, overrides: Overrides, block: str) -> Design:
     design = Design.of(preset, overrides)
     if block == "sm":
-        require_sm_settings(design)
+        require_product_settings(design)
     elif others := [name for name in design.overrides if not name.startswith("tensor_core.")]:
         hint = " without --block sm" if others[0].startswith(("sm.", "tma.")) else ""
         raise InputError(f"gemm runs on tensor_core, so {others[0]} would change nothing{hint}")

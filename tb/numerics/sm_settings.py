@@ -2,8 +2,11 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import fields, replace
+from pathlib import Path
 
 from ...common.errors import InputError
+from ...common.files import PathLike
+from ...common.parameters.attention import ExpUnitParameters, SparseParameters
 from ...common.parameters.sm import SmParameters
 from ...common.parameters.tma import TmaParameters
 from ...common.presets import Design
@@ -26,6 +29,11 @@ TIMING_SETTINGS = MEMORY_SETTINGS | {
     *("sm.vector_lanes", "sm.reciprocal_lanes", "exp_unit.lanes", "exp_unit.packed", "sparse_compressor.lanes"),
 }
 """Those that the golden model does not read."""
+_VECTOR_SETTINGS = (
+    *("sm.vector_lanes", "sm.reciprocal_lanes", "softmax.tile", "softmax.exp_format", "softmax.sum_bits"),
+    *(f"exp_unit.{each.name}" for each in fields(ExpUnitParameters)),
+    *(f"sparse_compressor.{each.name}" for each in fields(SparseParameters)),
+)
 _NARROW = {
     "arrays": 1,
     "lanes": 8,
@@ -41,8 +49,24 @@ def require_sm_settings(design: Design) -> None:
     for name in design.overrides:
         if name.partition(".")[0] not in BLOCKS:
             raise InputError(f"the SM is made of {', '.join(BLOCKS)}, so {name} would change nothing")
+
+
+def require_product_settings(design: Design) -> None:
+    """For a bare matrix product on the SM."""
+    require_sm_settings(design)
     if design.parameters("tensor_core").sparse:
-        raise InputError("the SM multiplies dense matrices; leave out tensor_core.sparse=true")
+        raise InputError("this kernel multiplies dense matrices; leave out tensor_core.sparse=true")
+
+
+def require_timeline(timeline: PathLike | None, block: str, on: str, output: PathLike | None) -> None:
+    if timeline is None:
+        return
+    if block != "sm":
+        raise InputError("--timeline belongs to the SM's kernel; add --block sm")
+    if on == "golden":
+        raise InputError("the golden model counts no cycles, so --timeline needs --on verilator or --on icarus")
+    if output is not None and Path(timeline).resolve() == Path(output).resolve():
+        raise InputError(f"the result and the timeline cannot both be written to {output}")
 
 
 def sm_for(design: Design, mode: Mode, *, full_size: bool, **defaults: bool) -> SmParameters:
@@ -79,6 +103,10 @@ def unread_settings(sm: SmParameters, plan: GemmPlan | None = None, *, cold: boo
     applies = {
         "tma.request_bytes": False,
         "tma.override": False,
+        **dict.fromkeys(_VECTOR_SETTINGS, sm.vector_lanes),
+        # A slice's softmax has a row for each lane, and is sparse if it has a compressor.
+        "softmax.rows": False,
+        "softmax.sparse": False,
         "sm.link_cycles": sm.pair,
         "sm.hbm_cycles": cold,
         "sm.b_collector": plan and plan.bands > 1 and replace(sm, b_collector=True).reuses_b,
