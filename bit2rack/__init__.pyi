@@ -18,6 +18,7 @@ from .tb.numerics.attention import attention as attention
 from .tb.numerics.cycles import cycles as cycles
 from .tb.numerics.exp import exp as exp
 from .tb.numerics.gemm import gemm as gemm
+from .tb.numerics.language_model.api import run_model as run_model
 from .tb.numerics.replay import replay as replay
 from .tb.regression.characterize import characterize as characterize
 from .tb.regression.verify import verify as verify

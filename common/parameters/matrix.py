@@ -1,6 +1,7 @@
 """Parameters of the multiply-accumulate cell and of the tensor core."""
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from ..errors import InputError, require_choice, require_range
 from ..formats import FP4_SCALES, UE4M3, UE8M0
@@ -108,6 +109,7 @@ class TensorCoreParameters:
         return getattr(self, self.k_name)
 
     @property
+    @lru_cache(maxsize=64)  # noqa: B019 - the golden SM asks for every command, and parameters are small
     def datapath(self) -> Datapath:
         return Datapath(
             arithmetic=self.families[self.family],

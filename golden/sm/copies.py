@@ -1,5 +1,7 @@
 """Loads and stores: boxes between global memory and shared memory."""
 
+from dataclasses import replace
+from functools import lru_cache
 from math import prod
 from typing import NamedTuple
 
@@ -29,7 +31,24 @@ def box_of(command: Load | Store, descriptor: Descriptor, smem_bytes: int) -> Bo
         return f"tma refuses it with {error.name}"
     if command.smem + prod(descriptor.box[: descriptor.rank]) * descriptor.element_bytes > smem_bytes:
         return "the box ends beyond SMEM"
-    pieces = requests(command.copy, descriptor, LINE_BYTES)
+    # Most copies differ only in where they are. So the box is cut up as if its corner were at address 0.
+    copy, rank = command.copy, descriptor.rank
+    sizes, strides = copy.shape or (descriptor.sizes, descriptor.strides)
+    skipped = [max(int(first), 0) for first in copy.start[:rank]]
+    corner = int(descriptor.base if copy.base is None else copy.base)
+    corner += sum(count * int(step) for count, step in zip(skipped, (descriptor.element_bytes, *strides), strict=False))
+    start = tuple(int(first) - count for first, count in zip(copy.start, skipped, strict=False))
+    left = (min(max(int(sizes[d]) - skipped[d], 0), descriptor.box[d]) for d in range(rank))
+    moved = replace(descriptor, base=corner % CHUNK_BYTES, sizes=tuple(left), strides=tuple(map(int, strides)))
+    box = _cut(start, moved)
+    if isinstance(box, str):
+        return box
+    return Box(box.addresses + np.uint64((corner - moved.base) % 2**64), box.data_bytes)
+
+
+@lru_cache(maxsize=256)
+def _cut(start: tuple[int, ...], descriptor: Descriptor) -> Box | str:
+    pieces = requests(Copy(0, start), descriptor, LINE_BYTES)
     addresses = np.array([piece.address for piece in pieces], np.uint64)
     before, inside, after = np.array([piece[1:4] for piece in pieces]).T
     lengths = before + inside + after
@@ -67,11 +86,12 @@ class CopyEngine:
     def load(self, access: Access, command: Load, smem: SharedMemory) -> int:
         box, present, chunks = self._locate(access.place, command)
         self._hazards.read(access, chunks)
-        lines = self._memory.line_addresses[np.unique(chunks // LINE_CHUNKS)]
-        self._memory.fetched[access.place.sm].update(lines.tolist())
-        data = np.zeros((len(box.addresses), CHUNK_BYTES), np.uint8)
-        data[present] = self._chunks[chunks]
-        data[np.arange(CHUNK_BYTES) >= box.data_bytes[:, None]] = 0
+        self._memory.read_lines[access.place.sm, chunks // LINE_CHUNKS] = True
+        data = self._chunks.take(chunks, axis=0)
+        if box.data_bytes.min() < CHUNK_BYTES:
+            data, inside = np.zeros((len(box.addresses), CHUNK_BYTES), np.uint8), data
+            data[present] = inside
+            data[np.arange(CHUNK_BYTES) >= box.data_bytes[:, None]] = 0
         smem.write(access, command.smem // CHUNK_BYTES + np.arange(len(data)), data)
         return data.size
 
@@ -105,7 +125,7 @@ class CopyEngine:
         if line in self._writers:
             raise self._overwritten(self._writers[line], place)
         self._users[line] = place
-        self._memory.fetched[place.sm].add(address)
+        self._memory.read_lines[place.sm, line] = True
         return descriptor_in(self._memory.lines[line].tobytes())
 
     def _chunks_at(self, place: Place, addresses: np.ndarray) -> np.ndarray:

@@ -1,5 +1,7 @@
 """A tensor's descriptor as it lies in global memory: the payload of `tma`, little-endian, in one line."""
 
+from functools import lru_cache
+
 from ...common.parameters.tma import ALIGNMENT_BYTES, MAX_RANK, STRIDE_BITS
 from ...common.sm_interface import LINE_BYTES
 from ..tma import Descriptor
@@ -25,6 +27,7 @@ def descriptor_bytes(descriptor: Descriptor) -> bytes:
     return word.to_bytes(LINE_BYTES, "little")
 
 
+@lru_cache(maxsize=256)
 def descriptor_in(line: bytes) -> Descriptor:
     word, fields = int.from_bytes(line, "little"), []
     for bits in _WIDTHS:

@@ -44,14 +44,14 @@ class Hazards:
     def __init__(self, name: str, cells: int, listing: Listing, *, filled: bool = False) -> None:
         self._name, self._listing = name, listing
         self._reads, self._writes = _Marks(cells), _Marks(cells)
-        self._written = np.full(cells, filled)
+        self._written = None if filled else np.zeros(cells, bool)
         self.unwritten_read: ProgramError | None = None
         """It is kept for the end, since the write may yet come, and then the fault is a race."""
 
     def read(self, access: Access, cells: np.ndarray, hint: str = "") -> None:
         self._require_order(self._writes, access, cells, "read", "written")
         self._reads.mark(access, cells)
-        if self.unwritten_read is None and not self._written[cells].all():
+        if self.unwritten_read is None and self._written is not None and not self._written[cells].all():
             problem = f"a command reads {self._name} that nothing wrote{hint}"
             self.unwritten_read = self._listing.error(problem, access.place)
 
@@ -59,7 +59,8 @@ class Hazards:
         self._require_order(self._reads, access, cells, "write", "read")
         self._require_order(self._writes, access, cells, "write", "written")
         self._writes.mark(access, cells)
-        self._written[cells] = True
+        if self._written is not None:
+            self._written[cells] = True
 
     def _require_order(self, marks: _Marks, access: Access, cells: np.ndarray, verb: str, done: str) -> None:
         if other := marks.unordered(access, cells):

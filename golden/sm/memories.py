@@ -34,17 +34,27 @@ class GlobalMemory:
         self.line_addresses = np.array(addresses, np.uint64)
         if len(self.line_addresses) != len(self.lines) or (self.line_addresses[1:] <= self.line_addresses[:-1]).any():
             raise InputError("each line of global memory needs an address, and the addresses must ascend")
-        self.fetched: list[set[int]] = [set(), set()]
-        """For each SM, the addresses of the lines that a run has read."""
+        self._has_gaps = line_addresses is not None
+        self.read_lines = np.zeros((2, len(self.lines)), bool)
+        """For each SM, the lines that a run has read."""
         self.stored = np.zeros(self.lines.shape, bool)
         """The bytes that a run has written."""
 
+    @property
+    def fetched(self) -> list[set[int]]:
+        """The addresses of `read_lines`."""
+        return [set(self.line_addresses[lines].tolist()) for lines in self.read_lines]
+
     def holds(self, addresses: np.ndarray) -> np.ndarray:
+        if not self._has_gaps:
+            return addresses < self.lines.size
         starts = addresses - addresses % np.uint64(LINE_BYTES)
         return np.searchsorted(self.line_addresses, starts, "right") > np.searchsorted(self.line_addresses, starts)
 
     def chunks_at(self, addresses: np.ndarray) -> np.ndarray:
         """Where the chunks at these addresses lie in `lines`, counted in chunks."""
+        if not self._has_gaps:
+            return addresses.astype(np.int64) // CHUNK_BYTES
         lines = np.searchsorted(self.line_addresses, addresses, "right") - 1
         return lines * LINE_CHUNKS + (addresses % np.uint64(LINE_BYTES)).astype(np.int64) // CHUNK_BYTES
 
@@ -56,7 +66,7 @@ class SharedMemory:
 
     def read(self, access: Access, chunks: np.ndarray) -> np.ndarray:
         self.hazards.read(access, chunks)
-        return self._chunks[chunks]
+        return self._chunks.take(chunks, axis=0)
 
     def write(self, access: Access, chunks: np.ndarray, data: np.ndarray) -> None:
         self.hazards.write(access, chunks)

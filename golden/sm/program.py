@@ -1,6 +1,6 @@
 """A builder of programs: it hands out barriers and memory, and collects the commands of each queue."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -50,8 +50,10 @@ class Program:
 
     @property
     def memory(self) -> np.ndarray:
-        """The bytes of global memory at the start, from address 0 on."""
-        return self.host.data.copy()
+        """The bytes of global memory at the start, from address 0 on. They are for reading only."""
+        view = self.host.data
+        view.flags.writeable = False
+        return view
 
     def add(self, queue: str, *commands: Command, sm: int = 0) -> None:
         # A long program calls this very often, so it does without `checked`.
@@ -107,3 +109,12 @@ class Program:
     def place(self, data: bytes | bytearray) -> int:
         """Put bytes in global memory, at the start of a line. Returns their address."""
         return self.host.place(data)
+
+
+def host_of(programs: Sequence[Program]) -> HostMemory:
+    """The global memory of programs that are to run together."""
+    if not programs:
+        raise InputError("there is no program to run")
+    if any(program.host is not programs[0].host for program in programs):
+        raise InputError("programs that run together must be built on one HostMemory")
+    return programs[0].host

@@ -2,21 +2,19 @@
 
 import os
 import re
-from contextlib import suppress
 from dataclasses import replace
 from functools import cache
-from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
 from ...common.errors import InputError, unknown_name
 from ...common.files import PathLike, read_json_object
+from ...common.hub import HUB_ID, download
 from ...common.toml_file import read_toml
 from .build import model_from_config
 from .model import Model
 from .quantisation.scheme import SIDECAR
 
-_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 # A path such as "./deepseek-r1" or "deepseek-r1/" is never a built-in name.
 _NAME = re.compile(r"[^\W_]([\w .-]*[^\W_])?(/[^\W_]([\w .-]*[^\W_])?)?")
 _AWQ_AND_GPTQ_SIDECARS = ("quantize_config.json", "quant_config.json")
@@ -39,7 +37,7 @@ def load_model(name: PathLike) -> Model:
     if is_name and (builtin := _spellings().get(_plain(text))):
         return model_from_config(builtin, _builtin_config(builtin), builtin)
     is_local = is_folder or path.suffix == ".json" or os.path.isdir(text.rpartition("/")[0])  # noqa: PTH112
-    if not is_local and _HUB_ID.fullmatch(text):
+    if not is_local and HUB_ID.fullmatch(text):
         return _from_hub(text)
     if is_local or path.name != text:
         return _from_file(path)
@@ -60,35 +58,11 @@ def _from_file(path: Path) -> Model:
 
 @cache
 def _from_hub(hub_id: str) -> Model:
-    config = _download(hub_id, "config.json")
+    config = download(hub_id, "config.json")
     if config is None:
         raise InputError(f"cannot fetch {hub_id}'s config.json from Hugging Face: it has none (404)")
-    sidecar = _download(hub_id, SIDECAR)
+    sidecar = download(hub_id, SIDECAR)
     return model_from_config(hub_id, read_json_object(config), hub_id, read_json_object(sidecar) if sidecar else None)
-
-
-def _download(hub_id: str, file: str) -> str | None:
-    """None only if the hub has said that there is no such file. Any other failure leaves that unknown."""
-    try:
-        import huggingface_hub as hub
-    except ImportError as error:
-        advice = "pip install 'bit2rack[hub]'"
-        raise InputError(f"{hub_id} is no file or built-in model; to fetch it, {advice}") from error
-    try:
-        return hub.hf_hub_download(hub_id, file)
-    except Exception as error:  # the hub's HTTP client raises its own kinds, which share no base
-        status = getattr(getattr(error, "response", None), "status_code", None)
-        if status == HTTPStatus.NOT_FOUND or _known_to_be_missing(hub, hub_id, file):
-            return None
-        reason = " ".join(str(error).split())
-        raise InputError(f"cannot fetch {hub_id}'s {file} from Hugging Face: {reason:.300}") from error
-
-
-def _known_to_be_missing(hub: Any, hub_id: str, file: str) -> bool:
-    """The hub's cache remembers an earlier 404, so a model that was fetched once also loads offline."""
-    with suppress(ValueError):  # an id that the hub would not accept
-        return not isinstance(hub.try_to_load_from_cache(hub_id, file), str | None)
-    return False
 
 
 @cache

@@ -18,10 +18,12 @@ from bit2rack.golden.sm.host_memory import HostMemory
 from bit2rack.golden.sm.kernels.epilogue import Epilogue
 from bit2rack.golden.sm.kernels.experts import expert_gemm
 from bit2rack.golden.sm.kernels.gemm import Tiling, gemm
-from bit2rack.golden.sm.kernels.kernel import Kernel, run_kernels
+from bit2rack.golden.sm.kernels.kernel import Kernel, programs_of, run_kernels
 from bit2rack.golden.sm.kernels.rowwise import rms_norm, rope, swiglu
 from bit2rack.golden.tensor_core import Product
+from bit2rack.tb.benches.sm.run import run_all_on_rtl
 from bit2rack.tb.numerics.sm_settings import kernel_sm
+from bit2rack.tb.sim.bulk import Traffic
 
 RUBIN = Design.of("rubin")
 NARROW, WIDE = kernel_sm(RUBIN, narrow=True, sparse=True), kernel_sm(RUBIN, narrow=False)
@@ -170,6 +172,33 @@ def copies(kernel):
 @pytest.mark.parametrize("case", CASES)
 def test_a_kernel_is_near_float64_and_has_the_same_bits_at_both_widths(case):
     np.testing.assert_array_equal(bench_of(NARROW, case).check(), bench_of(WIDE, case).check())
+
+
+def assert_rtl_equals_golden(bench, **options):
+    runs = run_all_on_rtl(programs_of(bench.kernels), **options)
+    np.testing.assert_array_equal(runs[-1].memory, run_kernels(bench.kernels, multiply=compute_fast))
+
+
+@pytest.mark.parametrize("traffic", [Traffic(), Traffic(idle=0.3, stall=0.3, seed=1)], ids=["steady", "stalled"])
+def test_every_kernel_gives_golden_s_bits_on_the_rtl(traffic):
+    assert_rtl_equals_golden(bench_of(NARROW, *CASES), traffic=traffic)
+
+
+@pytest.mark.signoff
+@pytest.mark.parametrize(("family", "operands"), [("fp8", (E4M3, UE8M0)), ("fp4", (E2M1, UE4M3))])
+def test_block_scaled_gemms_give_golden_s_bits_on_the_rtl(family, operands):
+    bench = Bench(NARROW.in_family(family))
+    add_gemm(bench, (20, 64, 600), (*operands, 128), steps=ALL_STEPS, operands=operands, m=16)
+    add_experts(bench, [5, 0, 13], k=300, operands=operands, override=True)
+    assert_rtl_equals_golden(bench)
+
+
+@pytest.mark.signoff
+def test_every_kernel_ends_on_the_timing_build_at_full_width():
+    bench = bench_of(replace(WIDE, exact=False), *CASES)
+    add_gemm(bench, (300, 300, 300), (BF16,), steps=ALL_STEPS)
+    add_rms_norm(bench, (130, 600))
+    assert all(run.cycles > 2 * WIDE.l2_cycles for run in run_all_on_rtl(programs_of(bench.kernels)))
 
 
 @pytest.mark.parametrize("preset", ["blackwell", "hopper"])

@@ -1,17 +1,17 @@
 """A kernel is a grid of programs, and a list of kernels runs in order."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
 
-from ....common.errors import InputError, require_range
+from ....common.errors import require_range
 from ...tensor_core import compute
 from ..machine import run_queues
 from ..matrix import Multiply
 from ..memories import GlobalMemory
-from ..program import Program
+from ..program import Program, host_of
 
 _Tile = TypeVar("_Tile")
 
@@ -32,19 +32,17 @@ def shared_out(tiles: Sequence[_Tile], programs: int) -> list[Sequence[_Tile]]:
 
 
 def programs_of(kernels: Iterable[Kernel]) -> list[Program]:
-    """All of their programs in order, which must share a global memory."""
-    programs = [program for kernel in kernels for program in kernel.programs]
-    if not programs:
-        raise InputError("there is no program to run")
-    if any(program.host is not programs[0].host for program in programs):
-        raise InputError("kernels that run together must be built on one HostMemory")
-    return programs
+    """All of their programs, in order."""
+    return [program for kernel in kernels for program in kernel.programs]
 
 
-def run_kernels(kernels: Iterable[Kernel], *, multiply: Multiply = compute) -> np.ndarray:
-    """Global memory after the kernels, on the golden model. The host's own memory stays as it is."""
+def run_kernels(
+    kernels: Iterable[Kernel], *, multiply: Multiply = compute, on_progress: Callable[[int], None] = lambda ended: None
+) -> np.ndarray:
+    """Global memory after the kernels, on the golden model. `on_progress` is told how many programs have ended."""
     programs = programs_of(kernels)
-    memory = GlobalMemory(programs[0].host.data)
-    for program in programs:
+    memory = GlobalMemory(host_of(programs).data)
+    for ended, program in enumerate(programs, 1):
         run_queues(program.parameters, program.queues, memory, barrier_names=program.barrier_names, multiply=multiply)
+        on_progress(ended)
     return memory.lines.reshape(-1)

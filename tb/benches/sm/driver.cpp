@@ -1,11 +1,11 @@
-// Feeds a program to a Verilated SM, and plays its memory, whose bytes are the file `memory`.
+// Feeds programs to a Verilated SM, and plays its memory, whose bytes are the file `memory`.
 // A line is read in MISS_CYCLES the first time, and then in L2_CYCLES. `driver_cocotb.py` is its twin.
 //
-//   sim IDLE STALL SEED QUIET_CYCLES L2_CYCLES MISS_CYCLES
+//   sim IDLE STALL SEED QUIET_CYCLES L2_CYCLES MISS_CYCLES PROGRAMS
 #include "memory_port.h"
 
 int main(int argc, char** argv) {
-    if (argc < 7) return 2;
+    if (argc < 8) return 2;
     Driver driver(argc, argv);
     Memory memory{{}, {}, std::strtoull(argv[5], nullptr, 10), std::strtoull(argv[6], nullptr, 10)};
     FILE* file = open_file("memory", "r+b");
@@ -24,11 +24,14 @@ int main(int argc, char** argv) {
     Stream& status = *driver.find("status");
 
     driver.start([](const Stream& stream) { return stream.name.rfind("m_axi", 0) != 0; });
-    while (!status.taken && !driver.is_quiet()) {
+    for (uint64_t left = std::strtoull(argv[7], nullptr, 10); left && !driver.is_quiet();) {
         for (Port& port : ports) port.offer(memory, driver.cycle);
         driver.settle();
         for (Port& port : ports) port.take(memory, driver.cycle);
         driver.tick();
+        if (!status.taken) continue;
+        left--;
+        std::fflush(status.cycles);  // the caller counts the programs that have ended
     }
     driver.finish();
     std::rewind(file);

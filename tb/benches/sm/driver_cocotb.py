@@ -68,17 +68,18 @@ class _Port:
 
 @cocotb.test()
 async def run_program(dut: Any) -> None:
-    ports, traffic, sms, cycles = read_request()
+    ports, traffic, sms, cycles, programs_left = read_request()
     lines, touched = np.fromfile(MEMORY_FILE, np.uint8).reshape(-1, LINE_BYTES), set[int]()
     streams = FileStreams(dut, ports, traffic, with_files=[port for port in ports if not port.is_axi_channel])
     masters = [_Port(streams, sm, lines, touched, cycles) for sm in range(sms)]
     await streams.start()
-    while "status" not in streams.taken and not streams.is_quiet:
+    while programs_left and not streams.is_quiet:
         for master in masters:
             master.offer()
         await streams.settle()
         for master in masters:
             master.take()
         await streams.tick()
+        programs_left -= "status" in streams.taken
     streams.finish()
     Path(MEMORY_FILE).write_bytes(lines.tobytes())

@@ -1,21 +1,25 @@
-"""Running a program on the SM's RTL. The bench only feeds the commands and plays memory."""
+"""Running programs on the SM's RTL. The bench only feeds the commands and plays memory."""
 
 import tempfile
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
+from threading import Event, Thread
 
 import numpy as np
 
-from ....common.errors import CheckFailed, require_choice
+from ....common.errors import CheckFailed, InputError, require_choice
 from ....common.parameters.sm import SmParameters
 from ....common.sm_interface import QUEUES, Activity, SmError
 from ....golden.sm.errors import Status
-from ....golden.sm.program import Program
+from ....golden.sm.program import Program, host_of
 from ....rtl.sm.core import Sm
 from ....rtl.toolkit.ports import StreamPort
 from ...sim.builds import SIMULATORS
-from ...sim.bulk import Traffic, build_driver, read_beats, run_driver, write_beats
+from ...sim.bulk import BulkResult, Traffic, build_driver, read_beats, run_driver, write_beats
 from ...sim.cocotb_run import run_cocotb
 from ...sim.payload import Beat, Beats
 from ...sim.verilog import Verilog, to_verilog
@@ -25,12 +29,14 @@ from .silence import longest_silence_cycles
 MEMORY_FILE = "memory"
 """Where a driver finds global memory, and leaves it."""
 _NO_STALLS = Traffic()
+_POLL_S = 1.0
+_CYCLE_BYTES = 8
 
 
 @dataclass(frozen=True)
 class SmRun:
     memory: np.ndarray
-    """Global memory at the end."""
+    """Global memory at the end of the whole simulation."""
     status: Status
     cycles: int
     handshakes: dict[str, np.ndarray]
@@ -65,37 +71,93 @@ def run_on_rtl(
     An error in the status raises `CheckFailed`, unless `check` is false. So does a program that never ends.
     A command that no beat can hold raises `ProgramError`, before anything is built.
     """
+    return run_all_on_rtl([program], simulator=simulator, cold=cold, traffic=traffic, check=check)[0]
+
+
+def run_all_on_rtl(
+    programs: Sequence[Program],
+    *,
+    simulator: str = "verilator",
+    cold: bool = False,
+    traffic: Traffic = _NO_STALLS,
+    check: bool = True,
+    on_progress: Callable[[int], None] = lambda ended: None,
+) -> list[SmRun]:
+    """As `run_on_rtl`, for programs that share an SM and a global memory. They run in order, in one simulation.
+
+    While it runs, another thread tells `on_progress` how many of them have ended.
+    """
     require_choice("the simulator", simulator, SIMULATORS)
-    p = program.parameters
-    streams = program_beats(p, program.queues, program.barrier_names)
+    host, p = host_of(programs), programs[0].parameters
+    if any(program.parameters != p for program in programs):
+        raise InputError("programs that run in one simulation must be built for the same SM")
+    packets: dict[str, list[Beats]] = defaultdict(list)
+    for program in programs:
+        for name, beats in program_beats(p, program.queues, program.barrier_names).items():
+            packets[name].append(_stacked(verilog_of(p).streams[name], beats))
     design = verilog_of(p)
     ports = [port for port in design.streams.values() if not port.is_axi_channel]
-    traffic = replace(traffic, quiet_cycles=max(traffic.quiet_cycles, longest_silence_cycles(program, traffic)))
+    silences = (longest_silence_cycles(program, traffic) for program in programs)
+    traffic = replace(traffic, quiet_cycles=max(traffic.quiet_cycles, *silences))
     memory_cycles = (p.l2_cycles, p.hbm_cycles if cold else p.l2_cycles)
     with tempfile.TemporaryDirectory(prefix="bit2rack-") as temporary:
         folder = Path(temporary)
-        program.memory.tofile(folder / MEMORY_FILE)
-        write_beats(folder, ports, {name: [_stacked(design.streams[name], beats)] for name, beats in streams.items()})
-        if simulator == "verilator":
-            fault = run_driver(build_for(p), design, traffic, folder, *memory_cycles)
-        else:
-            request = (list(design.streams.values()), traffic, p.sms, memory_cycles)
-            outcome = run_cocotb(simulator, design, f"{__package__}.driver_cocotb", request, folder, seed=traffic.seed)
-            fault = outcome.fault_of("run_program")
+        host.data.tofile(folder / MEMORY_FILE)
+        write_beats(folder, ports, packets)
+        with _counting_statuses(folder, on_progress):
+            if simulator == "verilator":
+                fault = run_driver(build_for(p), design, traffic, folder, *memory_cycles, len(programs))
+            else:
+                request = (list(design.streams.values()), traffic, p.sms, memory_cycles, len(programs))
+                module = f"{__package__}.driver_cocotb"
+                fault = run_cocotb(simulator, design, module, request, folder, seed=traffic.seed).fault_of(
+                    "run_program"
+                )
         if fault:
             raise CheckFailed(f"simulating the SM on {simulator} failed: {fault}")
         result, memory = read_beats(folder, ports), np.fromfile(folder / MEMORY_FILE, np.uint8)
+    return list(_runs(programs, packets, result, memory, check=check))
 
-    activity = result.outputs["activity"]
-    if not len(result.handshakes["status"]):
-        raise CheckFailed(f"the program never ended: {_last_states(program, activity)}")
-    fields = {name: int(values[0]) for name, values in result.outputs["status"].items()}
-    status = Status(SmError(fields["error"]), fields["sm"], fields["queue"], fields["index"])
-    if check and status.error:
-        place = f"command {status.position} of the {QUEUES[status.queue]} queue"
-        place = f"barrier {status.position}" if status.error == SmError.BARRIER_OVERRUN else place
-        raise CheckFailed(f"the SM reported {status.error.name} at {place} of SM {status.sm}")
-    return SmRun(memory, status, fields["cycles"], {name: result.handshakes[name] for name in streams}, activity)
+
+def _runs(
+    programs: Sequence[Program], packets: dict[str, list[Beats]], result: BulkResult, memory: np.ndarray, *, check: bool
+) -> Iterator[SmRun]:
+    """Each program's share of the streams. Its last beat of activity comes before its status."""
+    entered = {
+        name: np.split(result.handshakes[name], np.cumsum([len(packet["last"]) for packet in each]))
+        for name, each in packets.items()
+    }
+    ends = np.searchsorted(result.handshakes["activity"], result.handshakes["status"], "right")
+    activities = {name: np.split(values, ends) for name, values in result.outputs["activity"].items()}
+    for number, program in enumerate(programs):
+        which = f"program {number}" if len(programs) > 1 else "the program"
+        activity = {name: parts[number] for name, parts in activities.items()}
+        if number == len(ends):
+            raise CheckFailed(f"{which} never ended: {_last_states(program, activity)}")
+        fields = {name: int(values[number]) for name, values in result.outputs["status"].items()}
+        status = Status(SmError(fields["error"]), fields["sm"], fields["queue"], fields["index"])
+        if check and status.error:
+            place = f"command {status.position} of the {QUEUES[status.queue]} queue"
+            place = f"barrier {status.position}" if status.error == SmError.BARRIER_OVERRUN else place
+            raise CheckFailed(f"the SM reported {status.error.name} at {place} of SM {status.sm}, in {which}")
+        yield SmRun(memory, status, fields["cycles"], {name: each[number] for name, each in entered.items()}, activity)
+
+
+@contextmanager
+def _counting_statuses(folder: Path, on_progress: Callable[[int], None]) -> Iterator[None]:
+    statuses, over = folder / "status.cycles", Event()
+
+    def watch() -> None:
+        while not over.wait(_POLL_S):
+            on_progress(statuses.stat().st_size // _CYCLE_BYTES if statuses.exists() else 0)
+
+    watcher = Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        yield
+    finally:
+        over.set()
+        watcher.join()
 
 
 def _stacked(port: StreamPort, beats: list[Beat]) -> Beats:

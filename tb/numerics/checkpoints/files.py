@@ -61,14 +61,14 @@ class Checkpoint:
             self._open()
         except OSError as error:
             raise InputError(f"cannot read {path}: {error.strerror}") from error
-        self._sorted = sorted(self._holders)
+        self.names = sorted(self._holders)
 
     def _open(self) -> None:
         if self.path.is_dir():
             self._folder = self.path
             self._add_folder()
         elif self.path.suffix.lower() == ".json":
-            self._add_index(_read_index(self.path))
+            self._add_index(read_index(self.path))
         else:
             self._is_one_file = True
             self._add_file(self.path)
@@ -92,7 +92,7 @@ class Checkpoint:
     def _add_folder(self) -> None:
         """Mistral's folders hold a model twice under different names, so every index counts, and so do other files."""
         for index in _files_in(self.path, _SHARD + _INDEX):
-            self._add_index(_read_index(index))
+            self._add_index(read_index(index))
         listed = set(self._holders)
         for file in _files_in(self.path, _SHARD):
             if file in self._indexed:
@@ -108,7 +108,7 @@ class Checkpoint:
         for file in _files_in(self.path.parent, _SHARD + _INDEX):
             protect_input(file)  # before the `try`, so that a clash with an output is not taken for damage
             try:
-                index = _read_index(file)
+                index = read_index(file)
             except InputError as error:  # it may belong to another model
                 self.notes.append(f"An index is not used: {error}.")
                 continue
@@ -128,9 +128,9 @@ class Checkpoint:
     def names_near(self, name: str) -> Names:
         """Those of its module, where all of a weight's tensors are. Sorting out a whole model would take seconds."""
         module = "".join(natural_name(name).rpartition(".")[:2])
-        start = bisect_left(self._sorted, module)
-        stop = bisect_right(self._sorted, module, key=lambda each: each[: len(module)])
-        return Names(self._sorted[start:stop])
+        start = bisect_left(self.names, module)
+        stop = bisect_right(self.names, module, key=lambda each: each[: len(module)])
+        return Names(self.names[start:stop])
 
     def stray_scales(self, name: str) -> list[str]:
         """The scales that belong to no weight, so that any of them could be this one's."""
@@ -199,7 +199,7 @@ def _files_in(folder: Path, ending: str) -> Iterable[Path]:
     return sorted(file for file in folder.glob("[!.]*") if file.name.lower().endswith(ending))
 
 
-def _read_index(path: Path) -> dict[str, Path]:
+def read_index(path: Path) -> dict[str, Path]:
     """The shard of each tensor. Only the names are checked, because Hugging Face's cache links each file to a blob."""
     shards = read_json_object(path, max_bytes=_MAX_INDEX_BYTES).get("weight_map")
     if not isinstance(shards, dict) or not shards:
