@@ -1,25 +1,15 @@
 """A dependency scoreboard that launches tiles on a limited number of slots."""
 
-from collections.abc import Iterable
 from dataclasses import replace
-from operator import or_
 
-from amaranth.hdl import Array, Cat, Module, Mux, Signal, Value, ValueLike
+from amaranth.hdl import Array, Cat, Module, Mux, Signal, Value
 from amaranth.lib.data import View
 
 from ..common.parameters.tile_scheduler import TileSchedulerParameters
 from .toolkit.part import Part
-from .toolkit.pipeline import named, new_signal, tree
+from .toolkit.pipeline import named, new_signal
+from .toolkit.routing import lowest_bit, select
 from .toolkit.streams import array, sink, source, struct, transfers
-
-
-def _lowest(bits: Value) -> Value:
-    """The lowest set bit alone."""
-    return Cat(bits[n] & ~bits[:n].any() for n in range(len(bits)))
-
-
-def _select(one_hot: Value, values: Iterable[ValueLike]) -> Value:
-    return tree(or_, [Mux(one_hot[n], value, 0) for n, value in enumerate(values)])
 
 
 class Entry:
@@ -68,7 +58,7 @@ class TileScheduler(Part):
         self.wake_totals = [new_signal(p.wake_bits, f"wake_total{n}") for n in range(p.waiters)]
 
     def build(self, m: Module) -> None:
-        admitted = named(m, Mux(transfers(self.tile), _lowest(~self.live), 0), "admitted")
+        admitted = named(m, Mux(transfers(self.tile), lowest_bit(~self.live), 0), "admitted")
         chosen, taken_slot = self._choose(m)
         freed_slot = self._finish(m)
         self._track_producers(m, admitted)
@@ -126,8 +116,8 @@ class TileScheduler(Part):
         """Load the next launch, and return its entry and its slot, both one-hot."""
         ready = named(m, self.queued & Cat(~(e.producers.any() | e.asleep) for e in self.entries), "ready")
         oldest = named(m, ready & Cat(~(entry.elders & ready).any() for entry in self.entries), "oldest")
-        free_slot = named(m, _lowest(~self.busy_slots), "free_slot")
-        slot = named(m, _select(free_slot, range(self.parameters.slots)), "slot", range(self.parameters.slots))
+        free_slot = named(m, lowest_bit(~self.busy_slots), "free_slot")
+        slot = named(m, select(free_slot, range(self.parameters.slots)), "slot", range(self.parameters.slots))
         has_room = ~self.launch.valid | self.launch.ready
         starts = named(m, has_room & ready.any() & ~self.busy_slots.all(), "starts")
         offer = new_signal(self.launch.payload.shape(), "offer", reset_less=True)
@@ -135,7 +125,7 @@ class TileScheduler(Part):
         with m.If(has_room):
             m.d.sync += [
                 self.launch.valid.eq(starts),
-                offer.number.eq(_select(oldest, [entry.number for entry in self.entries])),
+                offer.number.eq(select(oldest, [entry.number for entry in self.entries])),
                 offer.slot.eq(slot),
             ]
         chosen = named(m, Mux(starts, oldest, 0), "chosen")

@@ -1,6 +1,7 @@
 """Choosing among values and streams, delaying a stream, and resetting a part by itself."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from operator import or_
 from typing import TypeVar
 
 from amaranth.hdl import (
@@ -20,7 +21,7 @@ from amaranth.hdl import (
 from amaranth.lib.wiring import Out
 
 from .part import Part
-from .pipeline import new_signal
+from .pipeline import new_signal, tree
 from .streams import Queue, Stream, sink, source, transfers
 
 _SomePart = TypeVar("_SomePart", bound=Part)
@@ -33,6 +34,16 @@ def pick(index: Value, options: Sequence[ValueLike]) -> Value:
         pairs = [values[n : n + 2] for n in range(0, len(values), 2)]
         values = [Mux(index[bit], pair[1], pair[0]) if len(pair) == 2 else pair[0] for pair in pairs]
     return values[0]
+
+
+def lowest_bit(bits: Value) -> Value:
+    """The lowest set bit alone."""
+    return Cat(bits[n] & ~bits[:n].any() for n in range(len(bits)))
+
+
+def select(one_hot: Value, values: Iterable[ValueLike]) -> Value:
+    """The value whose bit is set, or zero."""
+    return tree(or_, [Mux(one_hot[n], value, 0) for n, value in enumerate(values)])
 
 
 def first_set(options: Sequence[tuple[Value, ValueLike]], otherwise: ValueLike = 0) -> Value:

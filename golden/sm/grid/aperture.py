@@ -1,0 +1,43 @@
+"""The addresses at which a store reaches other nodes."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from ....common.errors import InputError, require_range
+from ....common.parameters.node import COUNTER_SHIFT, MAX_NODES, NODES_SHIFT
+from ..host_memory import Matrix
+
+_COUNTERS = 1 << NODES_SHIFT - COUNTER_SHIFT
+
+
+class RemoteMatrix(Matrix):
+    """A matrix whose base lies in the aperture. `within` and `read` take the memory of a node that receives it."""
+
+    def __getitem__(self, index: slice | tuple[slice, slice]) -> "RemoteMatrix":
+        return RemoteMatrix(**vars(super().__getitem__(index)))
+
+    def within(self, memory: np.ndarray) -> np.ndarray:
+        return Matrix(**vars(replace(self, base=self.base % (1 << COUNTER_SHIFT)))).within(memory)
+
+
+def on_nodes(matrix: Matrix, nodes: Iterable[int], counter: int) -> RemoteMatrix:
+    """`matrix` of these nodes' memories, for a kernel of any node to store to. Each counts the bytes on `counter`."""
+    require_range("counter", counter, 0, _COUNTERS - 1)
+    if matrix.base >> COUNTER_SHIFT:
+        raise InputError(f"a matrix on other nodes must lie in their own memory, and not at {matrix.base:#x}")
+    targets = 0
+    for node in nodes:
+        require_range("each node", node, 0, MAX_NODES - 1)
+        targets |= 1 << node
+    if not targets:
+        raise InputError("a matrix on other nodes needs at least one node")
+    return RemoteMatrix(**vars(matrix) | {"base": targets << NODES_SHIFT | counter << COUNTER_SHIFT | matrix.base})
+
+
+def destinations(address: int) -> list[tuple[int, int]]:
+    """Each node that an address names, with the counter. A local address has none."""
+    targets = address >> NODES_SHIFT
+    counter = (address >> COUNTER_SHIFT) % _COUNTERS
+    return [(node, counter) for node in range(targets.bit_length()) if targets >> node & 1]
