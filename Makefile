@@ -4,7 +4,7 @@ INSTALLED := .venv/.installed
 # The reference data; see docs/data.md.
 DATA ?= ../shared
 
-.PHONY: all setup test lint blocks benchmarks accuracy claims calibration signoff synth mutate coverage long-tests million-packets full-size variants your-rtl soak installs peers clean
+.PHONY: all setup test lint blocks benchmarks accuracy claims calibration signoff synth mutate coverage long-tests million-packets full-size run-model variants your-rtl soak installs peers clean
 
 all: setup ## The main job: Verilog, verification, cycles, tokens per second
 	$(BIN)/bit2rack demo
@@ -88,7 +88,7 @@ if [ $$status -le 1 ] && [ -s $(SIGNOFF)/.$@.json ]; then \
 	mv $(SIGNOFF)/.$@.json $(SIGNOFF)/$@.json && $(SIGNOFF_REPORT) || exit; fi; exit $$status
 endef
 
-signoff: coverage synth mutate long-tests million-packets full-size variants your-rtl soak installs peers ## Slow evidence, kept out of CI
+signoff: coverage synth mutate long-tests million-packets full-size run-model variants your-rtl soak installs peers ## Slow evidence, kept out of CI
 
 coverage: setup ## Planned bins, lines and port toggles; goes on where it stopped
 	$(call keep_and_report,coverage)
@@ -103,12 +103,13 @@ synth: setup ## The tables of docs/synthesis.md; fails if a target is missed, an
 MILLION_PACKETS_TESTS := tests/tb/benches/test_counted_write.py
 YOUR_RTL_TESTS := tests/tb/user_rtl tests/test_examples.py
 FULL_SIZE_TESTS := tests/rtl/test_full_size.py
+RUN_MODEL_TESTS := tests/tb/numerics/test_run_model.py
 INSTALL_TESTS := tests/test_install.py
 LIBRARY_TESTS := tests/peers
 
 long-tests: setup ## Every test marked signoff that no other target runs: proofs, large builds and all recorded vectors
 	$(PYTEST_ON_ALL_CORES) -m signoff \
-		$(addprefix --ignore=,$(MILLION_PACKETS_TESTS) $(YOUR_RTL_TESTS) $(FULL_SIZE_TESTS) $(INSTALL_TESTS) $(LIBRARY_TESTS))
+		$(addprefix --ignore=,$(MILLION_PACKETS_TESTS) $(YOUR_RTL_TESTS) $(FULL_SIZE_TESTS) $(RUN_MODEL_TESTS) $(INSTALL_TESTS) $(LIBRARY_TESTS))
 
 million-packets: setup ## From 71 senders through the counted-write receiver
 	$(BIN)/pytest -m signoff --capture=no $(MILLION_PACKETS_TESTS)
@@ -118,6 +119,9 @@ your-rtl: setup ## The slower checks of a user's design, and of a user's block
 
 full-size: setup ## The 8 x 8 cores under Verilator
 	$(BIN)/pytest -m signoff --capture=no $(FULL_SIZE_TESTS)
+
+run-model: setup ## SmolLM2-135M generates two tokens on the SM's RTL, with golden's logits; it downloads 270 MB
+	$(BIN)/pytest -m signoff --capture=no $(RUN_MODEL_TESTS)
 
 variants: setup ## Every build of every block, on both simulators
 	$(BIN)/bit2rack verify --variants
@@ -143,7 +147,7 @@ $(LIBRARY_VENV)/.installed: pyproject.toml constraints.txt $(LIBRARY_TESTS)/requ
 		transformer-engine==2.21.0
 	touch $@
 
-peers: $(LIBRARY_VENV)/.installed ## The quantisers and checkpoints against torchao, ModelOpt and others
+peers: $(LIBRARY_VENV)/.installed ## The quantisers, checkpoints and run-model against torchao, ModelOpt, transformers and others
 	$(LIBRARY_VENV)/bin/pytest -m signoff $(LIBRARY_TESTS)
 
 clean:

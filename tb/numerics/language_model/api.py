@@ -73,8 +73,8 @@ def run_model(
     generation, tokenizer = read_generation_config(files.find("generation_config.json")), files.tokenizer()
     prompt_ids = _encoded(tokenizer, prompt, config, tokens)
 
-    progress(f"loading the weights of {model}")
     memory, checkpoint = HostMemory(), files.checkpoint()
+    progress(f"loading the weights of {model}")
     weights = Weights(memory, checkpoint, config, layers)
     engine = Engine(design, on, memory.data.size, progress)
     positions = len(prompt_ids) + tokens - 1
