@@ -39,7 +39,8 @@ def cycles_per_tile(preset: str, tokens: int, causal: bool, qk_dim: int = 128, v
     shapes = ((SAMPLE_QUERIES, qk_dim), (keys, qk_dim), (keys, v_dim), (SAMPLE_QUERIES, v_dim))
     matrices = [memory.zeros(*shape, BF16) for shape in shapes]
     (program,) = flash_attention(sm, memory, *matrices, head_dim=qk_dim, scale=1, causal=causal).programs
-    return run_on_rtl(program).cycles / tiles_of(SAMPLE_QUERIES, keys, causal)
+    # Every row's tensors are far larger than L2.
+    return run_on_rtl(program, cold=True).cycles / tiles_of(SAMPLE_QUERIES, keys, causal)
 
 
 def rows_of(path: Path) -> list[dict[str, str]]:

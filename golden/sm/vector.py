@@ -40,7 +40,7 @@ class VectorEngine:
             self._smem.write_tile(access, move.tile, words.view(np.uint8))
 
     def run(self, access: Access, command: Vector) -> None:
-        if problem := _overlap(command):
+        if problem := overlap(command):
             raise self._listing.error(f"a race in TMEM: {problem}", access.place)
         a, b = self._tmem.read(access, command.a, command.rows, command.columns), self._read_b(access, command)
         floor = self._column(access, command.row_d or 0, command.rows) if command.finish in SOFTMAXES else None
@@ -108,8 +108,8 @@ class VectorEngine:
         return weights, per_row
 
 
-def _overlap(command: Vector) -> str | None:
-    """The engine reads ahead of what it writes, by an amount that depends on timing."""
+def overlap(command: Vector) -> str | None:
+    """What is wrong with where the results lie. The engine reads ahead of its writes, as far as timing lets it."""
     if command.d is None:
         return None
     d, end = command.d, command.d + result_columns(command)

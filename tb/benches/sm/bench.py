@@ -1,6 +1,7 @@
 """The bench of `sm`."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from random import Random
@@ -8,7 +9,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from ....common.parameters.sm import SM, SM_FAMILIES
+from ....common.parameters.sm import SM
 from ....common.presets import Setting
 from ....rtl.sm.core import Sm
 from ...env.bench import Bench, Covers, Stimulus
@@ -17,6 +18,7 @@ from ...env.sizes import MutationSizes, Settings
 from .checker import SmChecker
 from .covers import covers_of
 from .memory_peer import Image, MemoryPeer
+from .silence import longest_vector_cycles
 from .stimulus.image import line_at
 from .stimulus.packets import stimulus_of
 from .stimulus.suites import directed_programs, flooding_programs, random_programs
@@ -49,6 +51,10 @@ class SmBench(SmTiming):
         "tensor_core.cols": 2,
         "tma.cache_entries": 4,
         "tma.lookahead": 2,
+        "softmax.tile": 4,
+        "exp_unit.lanes": 1,
+        "vector_lanes": 2,
+        "reciprocal_lanes": 1,
         "arrays": 1,
         "lanes": 16,
         "smem_kib": 5,
@@ -66,8 +72,22 @@ class SmBench(SmTiming):
     }
     mutation = MutationSizes(
         builds=[
-            {**_LARGE_MEMORIES, **_LONG_DELAYS, "tensor_core.rows": 2, "tensor_core.cols": 4},
-            {**_LARGE_MEMORIES, "pair": True, "arrays": 2, "tensor_core.family": "fp8", "tensor_core.k_fp8": 32},
+            {**_LARGE_MEMORIES, **_LONG_DELAYS, "tensor_core.rows": 2, "tensor_core.cols": 4, "vector_lanes": 0},
+            {
+                **_LARGE_MEMORIES,
+                "pair": True,
+                "arrays": 2,
+                "tensor_core.family": "fp8",
+                "tensor_core.k_fp8": 32,
+                "vector_lanes": 0,
+            },
+            {
+                "tensor_core.family": "16bit",
+                "tensor_core.sparse": True,
+                "sparse_compressor.lanes": 8,
+                "smem_kib": 64,
+                "tmem_columns": 272,
+            },
         ],
         too_large_to_flatten=True,
     )
@@ -79,18 +99,20 @@ class SmBench(SmTiming):
         """The arrays are silent while they work through the instructions that the SM holds."""
         p = self.parameters
         latencies = sum(cycles for name, cycles in vars(p).items() if name.endswith("_cycles"))
-        return super().patience_cycles + latencies + _HELD_INSTRUCTIONS * p.lanes * p.max_n // p.dot_products_per_cycle
+        matrix_cycles = _HELD_INSTRUCTIONS * p.lanes * p.max_n // p.dot_products_per_cycle
+        return super().patience_cycles + latencies + matrix_cycles + longest_vector_cycles(p)
 
     @property
     def _image(self) -> Image:
         return partial(line_at, self.parameters.tensor_core.family)
 
     def variants(self) -> list[Bench]:
-        families = [family for family in SM_FAMILIES if family in self.parameters.tensor_core.families]
-        return [type(self)(self.parameters.in_family(family)) for family in families]
+        builds = [replace(self.parameters, tensor_core=core) for core in self.parameters.tensor_core.variants()]
+        return [type(self)(build) for build in builds if not build.refusal]
 
     def variant_settings(self) -> dict[str, Setting]:
-        return {"tensor_core.family": self.parameters.tensor_core.family}
+        core = self.parameters.tensor_core
+        return {"tensor_core.family": core.family, **({"tensor_core.sparse": True} if core.sparse else {})}
 
     def directed(self) -> Stimulus:
         return stimulus_of(list(directed_programs(self.parameters)))

@@ -1,21 +1,25 @@
 """The SM's cover points. They watch the first SM of a pair."""
 
+from bisect import bisect
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from ....common.parameters.sm import SmParameters
 from ....common.sm_interface import CHUNK_BYTES, GROUP_ROWS, LINE_BYTES, PITCHES, QUEUES, Activity, Op, SmError
+from ....common.vector_interface import SEGMENT_COLUMNS, SOFTMAXES, Combine, OperandKind
 from ....golden.sm.commands import Load, Mma, Store, Tile
 from ...env.bench import Cover, PairCover, either
 from ...sim.payload import Beat
 from .decoding import OWN_OPS, SHARED_OPS, command_of
 from .memory_peer import OKAY
 from .stimulus.image import is_descriptor, tensor_at
+from .stimulus.vectors import finishes_of
 
 _SHORT_INSTRUCTION_CYCLES = 8
 
 
 def covers_of(parameters: SmParameters) -> list[Cover | PairCover]:
-    return [*_of_commands(), *_of_copies(parameters), *_of_matrix_queue(parameters), *_of_outputs(parameters)]
+    groups = (_of_copies, _of_matrix_queue, _of_vectors, _of_outputs)
+    return [*_of_commands(), *(cover for group in groups for cover in group(parameters))]
 
 
 def _of_op(name: str, queue: str, ops: Sequence[Op], bins: Sequence[str], hit: Callable[[Beat], str | None]) -> Cover:
@@ -30,7 +34,7 @@ def _of_commands() -> Iterator[Cover]:
     yield _of_op("arrivals", "load", [Op.ARRIVE], counts, lambda beat: counts[beat["arrivals"] > 1])
     yield _of_op("parity", "vector", [Op.WAIT], "01", lambda beat: str(beat["parity"]))
     pitches = [str(pitch) for pitch in PITCHES]
-    yield _of_op("move_pitch", "vector", OWN_OPS["vector"], pitches, lambda beat: pitches[beat["pitch"]])
+    yield _of_op("move_pitch", "vector", [Op.TO_SMEM, Op.TO_TMEM], pitches, lambda beat: pitches[beat["pitch"]])
 
 
 def _of_copies(parameters: SmParameters) -> Iterator[Cover]:
@@ -96,10 +100,33 @@ def _of_matrix_queue(parameters: SmParameters) -> Iterator[Cover | PairCover]:
         names = [each.name if each else "none" for each in arithmetic.scale_formats]
         yield of_mma("scale_format", names, lambda mma: mma.mode.scale.name if mma.mode.scale else "none")
         yield of_mma("scale_block", "01", lambda mma: mma.mode.scale and mma.scale_block)
+    if parameters.transposes_b:
+        yield of_mma("transposed", "01", lambda mma: int(mma.transposed_rows > 0))
+    if parameters.tensor_core.sparse:
+        yield of_mma("sparse_a", ["smem", "tmem"], lambda mma: mma.sparse and ("tmem", "smem")[isinstance(mma.a, Tile)])
     if parameters.pair:
         yield of_mma("pair", "01", lambda mma: int(mma.pair))
     if parameters.early_release:
         yield _of_op("early", "matrix", [Op.COMMIT], "01", lambda beat: str(beat["early"]))
+
+
+def _of_vectors(parameters: SmParameters) -> Iterator[Cover]:
+    if not (finishes := finishes_of(parameters)):
+        return
+    for field, members in (("combine", Combine), ("finish", finishes), ("b_kind", OperandKind)):
+        names = {member.value: member.name for member in members}
+        yield _of_op(field, "vector", [Op.VECTOR], [*names.values()], lambda b, f=field, n=names: n.get(b[f]))
+    lengths = ("part_of_a_segment", "one_segment", "more")
+    yield _of_op(
+        "vector_columns",
+        "vector",
+        [Op.VECTOR],
+        lengths,
+        lambda beat: lengths[bisect([SEGMENT_COLUMNS, SEGMENT_COLUMNS + 1], beat["columns"])],
+    )
+    yield _of_op(
+        "ends_rows", "vector", [Op.VECTOR], "01", lambda b: str(b["ends_rows"]) if b["finish"] in SOFTMAXES else None
+    )
 
 
 def _of_outputs(parameters: SmParameters) -> Iterator[Cover]:

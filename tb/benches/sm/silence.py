@@ -12,7 +12,7 @@ from ....common.sm_interface import CHUNK_BYTES, GROUP_ROWS, LINE_BYTES, TMEM_WO
 from ....common.vector_interface import SEGMENT_COLUMNS
 from ....golden.sm.commands import Command, Load, Mma, Move, Scales, Store, Vector
 from ....golden.sm.descriptors import descriptor_in
-from ....golden.sm.program import Program
+from ....golden.sm.program import Program, round_up
 from ...sim.bulk import Traffic
 
 _HELD_INSTRUCTIONS = 32
@@ -45,13 +45,17 @@ def _arithmetic_cycles(p: SmParameters, commands: list[Command]) -> int:
     reads = (2 * p.lanes + p.max_n) // GROUP_ROWS * 2 * p.k_chunks
     instruction = p.lanes * p.max_n // p.dot_products_per_cycle + reads + p.mma_issue_cycles
     move = 4 * p.lanes * p.tmem_columns // (GROUP_ROWS * TMEM_WORD_COLUMNS)
-    # No unit takes more than a cycle for a value, and none has a pipeline longer than twice `_PIPELINE_CYCLES`.
-    vector = p.lanes // p.arrays * (p.tmem_columns + SEGMENT_COLUMNS) + 2 * _PIPELINE_CYCLES
     return (
         min(kinds[Mma] + kinds[Scales], _HELD_INSTRUCTIONS) * instruction
         + min(kinds[Move], _HELD_VECTOR_COMMANDS) * move
-        + min(kinds[Vector], _HELD_VECTOR_COMMANDS) * vector
+        + (longest_vector_cycles(p) if kinds[Vector] else 0)
     )
+
+
+def longest_vector_cycles(p: SmParameters) -> int:
+    """For the commands that the vector engine holds. No unit takes more than a cycle for a value."""
+    values = p.lanes // p.arrays * round_up(p.tmem_columns, SEGMENT_COLUMNS)
+    return _HELD_VECTOR_COMMANDS * (values + _PIPELINE_CYCLES) if p.vector_lanes else 0
 
 
 def _copy_cycles(p: SmParameters, commands: list[Command], memory: np.ndarray) -> int:

@@ -10,10 +10,10 @@ from .....common.formats import Format
 from .....common.parameters.sm import SmParameters
 from .....common.parameters.tma import MAX_BOX
 from .....common.sm_interface import CHUNK_BYTES, GROUP_ROWS, LINE_BYTES, PITCHES
-from .....golden.sm.commands import Load, Mma, Move, Scales, Store, Tile
+from .....golden.sm.commands import Load, Mma, Move, PerRow, Scales, Store, Tile, Vector
 from .....golden.sm.memories import tile_chunks
 from .....golden.sm.program import round_up
-from .....golden.sm.rules import CHUNK_COLUMNS, COLUMN_BYTES
+from .....golden.sm.rules import CHUNK_COLUMNS, COLUMN_BYTES, result_columns
 from .....golden.tma import Copy
 from .schedule import Schedule, Use
 from .tensors import Boxes, Content, Tensor, Tensors
@@ -32,6 +32,20 @@ def extent(tile: Tile, rows: int, row_bytes: int) -> range:
 def place(random: Random, last: int, unit: int) -> int:
     """A multiple of `unit` up to `last`, and often the first or the last, where the rules have their edges."""
     return unit * random.choice([0, last // unit, *(random.randint(0, last // unit) for _ in range(4))])
+
+
+def size(random: Random, most: int, unit: int, usual: int | None = None) -> int:
+    """A multiple of `unit` up to `most`, and mostly up to `usual`. Powers of two show each bit alone."""
+    if random.random() < 0.05:
+        return unit << random.randrange((most // unit).bit_length())
+    if usual is not None:
+        doublings = random.randint(1, (most // unit).bit_length()) if random.random() < 0.1 else 0
+        most = min(most, max(usual, unit) << doublings)
+    return unit * random.randint(1, most // unit)
+
+
+def content_of_a(mma: Mma) -> Content:
+    return Content.SPARSE_ROWS if mma.sparse else Content.OPERANDS
 
 
 class Author:
@@ -112,26 +126,38 @@ class Author:
         self.schedule.add(Scales(m=m, n=n, a=a.start, b=b.start), Use("smem", a), Use("smem", b))
 
     def fill_operands(self, mma: Mma) -> list[Use]:
-        uses, k_bytes = [], self._parameters.k_bytes
+        uses, parameters = [], self._parameters
+        if mma.b and mma.transposed_rows:
+            uses.append(Use("smem", extent(mma.b, mma.transposed_rows, 2 * mma.n)))
+        elif mma.b:
+            uses.append(Use("smem", extent(mma.b, mma.n // (1 + mma.pair), parameters.b_bytes(sparse=mma.sparse))))
         if isinstance(mma.a, Tile):
-            uses.append(Use("smem", extent(mma.a, mma.m, k_bytes), is_a=True))
-        if mma.b:
-            uses.append(Use("smem", extent(mma.b, mma.n // (1 + mma.pair), k_bytes)))
+            uses.append(Use("smem", extent(mma.a, mma.m, parameters.a_bytes(sparse=mma.sparse)), is_a=True))
         for use in uses:
-            self.fill(use.cells, Content.OPERANDS)
+            self.fill(use.cells, content_of_a(mma) if use.is_a else Content.OPERANDS)
         return uses
 
     def mma(self, mma: Mma) -> None:
         """An A in TMEM, and a D that is added to, must have been written."""
-        uses = self.fill_operands(mma)
+        uses, a_columns = self.fill_operands(mma), self._parameters.a_bytes(sparse=mma.sparse) // COLUMN_BYTES
         if not isinstance(mma.a, Tile):
-            uses.append(Use("tmem", range(mma.a, mma.a + self._parameters.k_bytes // COLUMN_BYTES), is_a=True))
+            uses.append(Use("tmem", range(mma.a, mma.a + a_columns), is_a=True))
         self.schedule.add(mma, *uses, self._write_tmem(mma.d, mma.m, mma.n))
 
+    def vector(self, command: Vector) -> None:
+        """Its operands must have been written."""
+        uses = [Use("tmem", range(at, at + command.columns)) for at in (command.a, command.b) if isinstance(at, int)]
+        if isinstance(command.b, PerRow):
+            uses.append(Use("tmem", range(command.b.column, command.b.column + 1)))
+        for first, columns in ((command.d, result_columns(command)), (command.row_d, CHUNK_COLUMNS)):
+            if first is not None:
+                uses.append(self._write_tmem(first, command.rows, columns))
+        self.schedule.add(command, *uses)
+
     def _dense_rows(self, rows: int, content: Content) -> range:
-        size = rows * CHUNK_BYTES
-        starts = [place(self._random, self._parameters.smem_bytes - size, LINE_BYTES) for _ in range(4)]
-        choices = [range(start, start + size) for start in starts]
+        length = rows * CHUNK_BYTES
+        starts = [place(self._random, self._parameters.smem_bytes - length, LINE_BYTES) for _ in range(4)]
+        choices = [range(start, start + length) for start in starts]
         return next((cells for cells in choices if (self._contents(cells) == content).all()), choices[0])
 
     def _contents(self, cells: range) -> np.ndarray:
@@ -151,11 +177,11 @@ class Author:
         """Boxes that cover whole lines."""
         random, address = self._random, cells.start
         while address < cells.stop:
-            size = min(cells.stop - address, MAX_BOX * LINE_BYTES)
+            cut_bytes = min(cells.stop - address, MAX_BOX * LINE_BYTES)
             if random.random() < 0.15:
-                size = LINE_BYTES * random.randint(1, size // LINE_BYTES)
-            lengths = [gcd(size, length) for length in (*PITCHES, 256, 384, 2048)]
-            most_rows = max(size // LINE_BYTES, _USUAL_ROWS if random.random() < 0.9 else MAX_BOX // 4)
-            row_bytes = random.choice([length for length in lengths if size // length <= most_rows])
-            yield address, Boxes(row_bytes, size // row_bytes, content, ragged=random.random() < 0.05)
-            address += size
+                cut_bytes = LINE_BYTES * random.randint(1, cut_bytes // LINE_BYTES)
+            lengths = [gcd(cut_bytes, length) for length in (*PITCHES, 256, 384, 2048)]
+            most_rows = max(cut_bytes // LINE_BYTES, _USUAL_ROWS if random.random() < 0.9 else MAX_BOX // 4)
+            row_bytes = random.choice([length for length in lengths if cut_bytes // length <= most_rows])
+            yield address, Boxes(row_bytes, cut_bytes // row_bytes, content, ragged=random.random() < 0.05)
+            address += cut_bytes

@@ -6,12 +6,15 @@ from typing import NamedTuple
 
 from .....common.parameters.sm import SmParameters
 from .....common.sm_interface import CHUNK_BYTES, LINE_BYTES, QUEUES, Op
-from .....golden.sm.commands import Arrive, Command, Commit, Load, Mma, Move, Scales, Store, Tile, Wait
+from .....common.vector_interface import Combine, Finish
+from .....golden.sm.commands import Arrive, Command, Commit, Load, Mma, Move, PerRow, Scales, Store, Tile, Vector, Wait
 from .....golden.sm.rules import COLUMN_BYTES
 from .....golden.tma import Copy
 from ...matrix_stimulus import modes
 
 _MOVE = Move(to_tmem=False, column=0, tile=Tile(0, 16), rows=8, columns=8)
+_VECTOR = Vector(rows=8, columns=16, a=0, combine=Combine.ADD, b=0, d=0)
+_QUANTISE = Vector(rows=8, columns=32, a=0, finish=Finish.NVFP4, d=0, row_d=8)
 
 
 class BadCommand(NamedTuple):
@@ -33,6 +36,7 @@ def bad_commands(parameters: SmParameters) -> Iterator[BadCommand]:
     if not parameters.early_release:
         yield BadCommand("matrix", [Commit(0, early=True)])
     yield from (BadCommand("vector", [move]) for move in _moves(parameters))
+    yield from _vectors(parameters)
     yield from _of_matrix_queue(parameters)
 
 
@@ -43,6 +47,14 @@ def good_commands(parameters: SmParameters) -> Iterator[tuple[str, list[Command]
     yield "store", [Store(Copy(0), 0, 0)]
     yield "vector", [_MOVE]
     yield from (("matrix", [*first, command]) for command in (mma, replace(mma, a=8), Commit(0)))
+    if parameters.vector_lanes:
+        per_row = replace(_VECTOR, b=PerRow(0), finish=Finish.E4M3)
+        for command in (_VECTOR, _QUANTISE, per_row):
+            yield "vector", [command]
+    if parameters.transposes_b:
+        yield "matrix", [replace(mma, transposed_rows=parameters.k_bytes // 2)]
+    if parameters.tensor_core.sparse:
+        yield "matrix", [replace(mma, sparse=True)]
     if first:
         yield "matrix", [scales]
     for queue in QUEUES:
@@ -59,6 +71,25 @@ def _moves(parameters: SmParameters) -> Iterator[Move]:
     yield from (replace(_MOVE, columns=columns) for columns in (0, 6))
     yield from (replace(_MOVE, column=column) for column in (2, parameters.tmem_columns - 4))
     yield from (replace(_MOVE, to_tmem=True, tile=tile) for tile in _bad_tiles(parameters))
+
+
+def _vectors(parameters: SmParameters) -> Iterator[BadCommand]:
+    if not parameters.vector_lanes:
+        yield BadCommand("vector", [_VECTOR])
+        return
+    end = parameters.tmem_columns
+    changes = [
+        *({name: column} for name in "abd" for column in (4, end - 8)),
+        {"b": PerRow(end)},
+        {"finish": Finish.E4M3, "columns": 8},
+    ]
+    yield from (BadCommand("vector", [replace(_VECTOR, **change)]) for change in changes)
+    changes = [{"row_d": 12}, {"row_d": end}, {"columns": 16}, {"columns": 288}]
+    if not parameters.compressor:
+        changes.append({"finish": Finish.SPARSE_SOFTMAX})
+    yield from (BadCommand("vector", [replace(_QUANTISE, **change)]) for change in changes)
+    for fields in ({"combine": max(Combine) + 1}, {"finish": max(Finish) + 1}, {"b_kind": 3}):
+        yield BadCommand("vector", [_VECTOR], fields)
 
 
 def _matrix_commands(parameters: SmParameters) -> tuple[list[Command], Mma, Scales]:
@@ -85,6 +116,8 @@ def _of_matrix_queue(parameters: SmParameters) -> Iterator[BadCommand]:
         *({"a": a} for a in (12, a_beyond, *tiles)),
         *({"b": b} for b in (None, *tiles)),
         {"pair": True} if parameters.pair else {"pair": True, "n": 16},
+        *({"transposed_rows": rows} for rows in ((8, 20, 264) if parameters.transposes_b else (32,))),
+        {"sparse": True, "transposed_rows": 16} if parameters.tensor_core.sparse else {"sparse": True},
     ]
     yield from (BadCommand("matrix", [*first, replace(mma, **change)]) for change in changes)
     yield BadCommand("matrix", [*first, mma, replace(mma, n=16 if parameters.reuses_b else 8, b=None)])

@@ -19,7 +19,7 @@ _REGION_BITS = 61
 _DESCRIPTOR_REGIONS = (0, 7)
 _HOLE_REGION = 6
 HOLE = _HOLE_REGION << _REGION_BITS
-"""The first address that gives a bus error. Noise lies before it."""
+"""The first address that gives a bus error. Data lies before it."""
 _MARGIN_BYTES = 1 << 52
 """More than any box spans, so that none leaves its region."""
 FLAWS = ("none", "rank", "row_length")
@@ -39,8 +39,7 @@ def line_at(family: str, address: int) -> np.ndarray | None:
         return np.frombuffer(descriptor_bytes(tensor_at(address).descriptor), np.uint8)
     if region == _HOLE_REGION:
         return None
-    content = Content(region) if region <= max(Content) else Content.NOISE
-    return random_bytes(Random(address), family, content, LINE_BYTES)
+    return random_bytes(Random(address), family, Content(region), LINE_BYTES)
 
 
 @lru_cache(maxsize=256)

@@ -2,19 +2,22 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from itertools import cycle
 from random import Random
 
 from .....common.parameters.sm import SmParameters
 from .....common.parameters.tma import MAX_BOX
 from .....common.profiles import Mode
-from .....common.sm_interface import CHUNK_BYTES, GROUP_ROWS, LINE_BYTES, QUEUES, TMEM_WORD_COLUMNS
+from .....common.sm_interface import CHUNK_BYTES, GROUP_ROWS, LINE_BYTES, MAX_N, QUEUES, TMEM_WORD_COLUMNS
+from .....common.vector_interface import Combine, Finish
 from .....golden.sm.commands import Mma, Queues, Tile
-from .....golden.sm.program import Program, round_up
+from .....golden.sm.program import Program
 from .....golden.sm.rules import CHUNK_COLUMNS, COLUMN_BYTES
 from .....golden.tma import Copy
 from ...matrix_stimulus import modes
-from .author import Author, place
+from .author import Author, content_of_a, place, size
 from .tensors import Boxes, Content, PlacedTensors, Tensor, Tensors
+from .vectors import add_vectors, finishes_of
 
 _USUAL_STEPS = 64
 """Most instructions keep the arrays busy for no more cycles than this."""
@@ -41,7 +44,9 @@ class Writer:
         self._parameters, self._random, self._tensors = parameters, random, tensors
         self._known: list[dict[Boxes, Tensor]] = [{} for _ in range(parameters.sms)]
         self._modes = modes(parameters.datapath.arithmetic)
-        self._a_columns = parameters.k_bytes // COLUMN_BYTES
+        self._finishes = finishes_of(parameters)
+        # They are drawn without replacement, so that a short run tries many and a long run all.
+        self._next_finishes = cycle(random.sample(self._finishes, len(self._finishes)))
 
     def program(self, jobs: Iterable[Job]) -> list[Queues]:
         authors = [Author(self._parameters, self._random, self._tensors, known) for known in self._known]
@@ -51,9 +56,10 @@ class Writer:
 
     def jobs(self, count: int) -> list[Job]:
         """In a pair, some are for one SM alone."""
+        vectors = [self.vectors] * 2 if self._finishes else []
 
         def job(authors: list[Author]) -> None:
-            work = self._random.choice([self.copies, self.moves, self.products, self.products])
+            work = self._random.choice([self.copies, self.moves, self.products, self.products, *vectors])
             if self._random.random() < 0.03:
                 work = self._random.choice([self.crowd, self.long_products])
             work(authors if self._random.random() < 0.7 else [self._random.choice(authors)])
@@ -96,15 +102,26 @@ class Writer:
     def moves(self, authors: list[Author]) -> None:
         random, parameters = self._random, self._parameters
         for author in authors:
-            rows = self._size(parameters.lanes, GROUP_ROWS)
-            columns = self._size(parameters.tmem_columns, CHUNK_COLUMNS, usual=16)
+            rows = size(random, parameters.lanes, GROUP_ROWS)
+            columns = size(random, parameters.tmem_columns, CHUNK_COLUMNS, usual=16)
             column = place(random, parameters.tmem_columns - columns, CHUNK_COLUMNS)
             author.to_tmem(column, rows, columns, Content.NOISE)
             if random.random() < 0.5:
-                inner = self._size(columns, CHUNK_COLUMNS)
+                inner = size(random, columns, CHUNK_COLUMNS)
                 first = column + place(random, columns - inner, CHUNK_COLUMNS)
-                author.to_tmem(first, self._size(rows, GROUP_ROWS), inner, Content.NOISE)
+                author.to_tmem(first, size(random, rows, GROUP_ROWS), inner, Content.NOISE)
             author.show(column, rows, columns)
+
+    def vectors(self, authors: list[Author], finish: Finish | None = None) -> None:
+        """A finish hides much of what the lanes before it did, so half of the commands have none."""
+        random = self._random
+        for author in authors:
+            combine = random.choice([Combine.COPY, Combine.COPY, random.choice(list(Combine))])
+            add_vectors(
+                self._parameters, random, author, next(self._next_finishes) if finish is None else finish, combine
+            )
+            if finish is None:
+                add_vectors(self._parameters, random, author, Finish.FP32, random.choice(list(Combine)[1:]))
 
     def products(self, authors: list[Author], mode: Mode | None = None, count: int = 0) -> None:
         """A few instructions back to back, whose accumulators are the same, overlap or lie apart.
@@ -130,7 +147,7 @@ class Writer:
                 if random.random() < 0.15 and isinstance(mma.a, Tile):  # This load must wait for A, and only for A.
                     author.load(mma.a.address // LINE_BYTES * LINE_BYTES, Boxes(LINE_BYTES, 1, Content.OPERANDS))
                 if random.random() < (0.2 if count else 0.04):  # These meet the arrays at the banks of TMEM.
-                    self.moves([author])
+                    random.choice([self.moves, self.vectors] if self._finishes else [self.moves])([author])
             if count:
                 author.schedule.add_burst(["matrix"], _CROWD_COMMANDS)
             for d, n in dict.fromkeys((mma.d, mma.n) for mma in instructions):
@@ -143,29 +160,38 @@ class Writer:
     def _shapes(self, count: int, mode: Mode, *, pair: bool) -> list[Mma]:
         """What the two SMs of a pair must agree on: `n`, `pair`, and whether `b` is None."""
         random, parameters, shapes = self._random, self._parameters, []
+        most_n = self._most_rows(parameters.max_n, parameters.k_bytes)
         for _ in range(count):
             if shapes and random.random() < 0.6:
                 reuse = parameters.reuses_b and random.random() < 0.4
                 shapes.append(replace(shapes[-1], b=None if reuse else Tile(0, 0)))
                 continue
-            paired = pair and self._most_rows(parameters.max_n) > GROUP_ROWS and random.random() < 0.8
+            paired = pair and most_n > GROUP_ROWS and random.random() < 0.8
             usual_n = _USUAL_STEPS * parameters.dot_products_per_cycle // parameters.lanes
-            n = self._size(self._most_rows(parameters.max_n), GROUP_ROWS * (1 + paired), usual_n)
-            shapes.append(Mma(m=0, n=n, a=0, b=Tile(0, 0), d=0, mode=mode, pair=paired))
+            n = size(random, most_n, GROUP_ROWS * (1 + paired), usual_n)
+            sparse = parameters.tensor_core.sparse and not paired and random.random() < 0.5
+            n = min(n, self._most_rows(parameters.max_n, parameters.b_bytes(sparse=sparse)))
+            shapes.append(Mma(m=0, n=n, a=0, b=Tile(0, 0), d=0, mode=mode, pair=paired, sparse=sparse))
         return shapes
 
     def _instruction(self, author: Author, shape: Mma, before: Mma | None) -> Mma:
         random, parameters, n = self._random, self._parameters, shape.n
-        k_bytes, b_rows = parameters.k_bytes, n // (1 + shape.pair)
-        m = self._size(self._most_rows(parameters.lanes), GROUP_ROWS)
+        a_bytes, b_bytes = parameters.a_bytes(sparse=shape.sparse), parameters.b_bytes(sparse=shape.sparse)
+        a_columns = a_bytes // COLUMN_BYTES
+        m = size(random, self._most_rows(parameters.lanes, a_bytes), GROUP_ROWS)
         d = place(random, parameters.tmem_columns - n, TMEM_WORD_COLUMNS)
         if before and random.random() < 0.7:
             m, shift = random.choice([m, before.m]), TMEM_WORD_COLUMNS * random.choice([0, 0, 0, -1, 1])
             d = min(max(before.d + shift, 0), parameters.tmem_columns - n)
-        columns = range(0, parameters.tmem_columns - self._a_columns + 1, TMEM_WORD_COLUMNS)
-        apart = [column for column in columns if column >= d + n or column + self._a_columns <= d]
-        a = random.choice(apart) if apart and random.random() < 0.25 else author.tile(m, k_bytes, Content.OPERANDS)
-        b = shape.b and author.tile(b_rows, k_bytes, Content.OPERANDS)
+        columns = range(0, parameters.tmem_columns - a_columns + 1, TMEM_WORD_COLUMNS)
+        apart = [column for column in columns if column >= d + n or column + a_columns <= d]
+        a = random.choice(apart) if apart and random.random() < 0.25 else author.tile(m, a_bytes, content_of_a(shape))
+        if parameters.transposes_b and not shape.pair and random.random() < 0.4:
+            spare_rows = self._most_rows(MAX_N, 2 * n) - b_bytes // 2
+            rows = b_bytes // 2 + size(random, spare_rows + GROUP_ROWS, GROUP_ROWS, usual=32) - GROUP_ROWS
+            shape, b = replace(shape, transposed_rows=rows), author.tile(rows, 2 * n, Content.OPERANDS)
+        else:
+            b = shape.b and author.tile(n // (1 + shape.pair), b_bytes, Content.OPERANDS)
         formats = random.choice([shape.mode, random.choice(self._modes)])
         mma = replace(shape, m=m, a=a, b=b, d=d, mode=replace(shape.mode, a=formats.a, b=formats.b))
         if scale := mma.mode.scale:
@@ -179,17 +205,8 @@ class Writer:
         if add_to_data:
             author.to_tmem(mma.d, self._random.choice([mma.m, self._parameters.lanes]), mma.n, Content.OPERANDS)
         if not isinstance(mma.a, Tile):
-            author.to_tmem(mma.a, mma.m, round_up(self._a_columns, CHUNK_COLUMNS), Content.OPERANDS)
+            author.to_tmem(mma.a, mma.m, self._parameters.a_bytes(sparse=mma.sparse) // COLUMN_BYTES, content_of_a(mma))
 
-    def _most_rows(self, limit: int) -> int:
+    def _most_rows(self, limit: int, row_bytes: int) -> int:
         """Of an operand that must fit SMEM."""
-        return min(limit, self._parameters.smem_bytes // self._parameters.k_bytes)
-
-    def _size(self, most: int, unit: int, usual: int | None = None) -> int:
-        """A multiple of `unit` up to `most`, and mostly up to `usual`. Powers of two show each bit alone."""
-        if self._random.random() < 0.05:
-            return unit << self._random.randrange((most // unit).bit_length())
-        if usual is not None:
-            doublings = self._random.randint(1, (most // unit).bit_length()) if self._random.random() < 0.1 else 0
-            most = min(most, max(usual, unit) << doublings)
-        return unit * self._random.randint(1, most // unit)
+        return min(limit, self._parameters.smem_bytes // row_bytes // GROUP_ROWS * GROUP_ROWS)

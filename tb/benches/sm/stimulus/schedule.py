@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from .....common.parameters.sm import SmParameters
 from .....common.sm_interface import QUEUES
-from .....golden.sm.commands import Arrive, Commit, Load, Mma, Move, Nop, Queues, Scales, Store, Wait
+from .....golden.sm.commands import Arrive, Commit, Load, Mma, Move, Nop, Queues, Scales, Store, Vector, Wait
 from .....golden.sm.rules import MAX_ARRIVALS
 
 _MOST_BARRIERS = 8
@@ -57,8 +57,8 @@ class Schedule:
         self._phases: list[_Phase] = []
         self._work: list[_Work] = []
 
-    def add(self, command: Mma | Scales | Move, *uses: Use) -> None:
-        queue = "vector" if isinstance(command, Move) else "matrix"
+    def add(self, command: Mma | Scales | Move | Vector, *uses: Use) -> None:
+        queue = "vector" if isinstance(command, Move | Vector) else "matrix"
         self._await_conflicts(queue, uses)
         self.queues[queue].append(command)
         self._work.append(_Work(queue, list(uses)))

@@ -7,6 +7,7 @@ from random import Random
 
 from .....common.parameters.sm import SmParameters
 from .....common.sm_interface import QUEUES, stream_name
+from .....common.vector_interface import Finish
 from .....golden.sm.commands import Queues
 from ...matrix_stimulus import modes
 from .bad_commands import BadCommand, bad_commands
@@ -14,6 +15,7 @@ from .faults import BAD_COPIES, BUS_ERRORS, add_overrun, faulty_copy, flipped_bi
 from .image import ImageTensors
 from .packets import Packets, noisy_packets
 from .programs import Writer
+from .vectors import finishes_of
 
 _COPY_QUEUES = ("load", "store")
 
@@ -46,6 +48,8 @@ def directed_programs(parameters: SmParameters) -> Iterator[Packets]:
     add_overrun(parameters, random, queues[-1])
     yield packets(queues)
     yield packets(writer.program([partial(writer.products, mode=modes(parameters.datapath.arithmetic)[-1])]))
+    if finishes_of(parameters):
+        yield packets(writer.program([partial(writer.vectors, finish=Finish.BF16)]))
 
 
 def random_programs(parameters: SmParameters, random: Random, jobs: int) -> Iterator[Packets]:

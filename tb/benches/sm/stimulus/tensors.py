@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .....common.formats import FP32
 from .....common.parameters.tma import ALIGNMENT_BYTES, MAX_BOX, MAX_RANK, OVERRIDE_SIZE_BITS, STRIDE_BITS
 from .....common.sm_interface import CHUNK_BYTES
 from .....golden.sm.descriptors import descriptor_bytes
@@ -22,10 +23,37 @@ class Content(IntEnum):
     OPERANDS = 2
     POWER_SCALES = 3
     FLOAT_SCALES = 4
+    FLOATS = 5
+    SPARSE_ROWS = POWER_SCALES
+    """Numbers whose bytes are also sound metadata. Only a build without scales takes those, so they share a region."""
+
+
+_METADATA_NIBBLES = (0x4, 0x8, 0x9, 0xC, 0xD, 0xE)
+_METADATA_HIGH_BYTES = (0x44, 0x48, 0xC4, 0xC8)
+_EDGE_FIELDS = (0, 1, 253, 254, 255)
+_EDGE_FRACTIONS = (0, 0, 1, 2**23 - 1)
+
+
+def random_float(random: Random, *, at_an_edge: bool = False) -> int:
+    """An FP32 code. Most lie close enough together to cancel, and many have so few bits that results are ties."""
+    fraction = random.getrandbits(23) & -1 << random.choice([0, 0, 0, random.randrange(24)])
+    field = FP32.bias + random.choice([random.randint(-2, 2), random.randint(-2, 2), random.randint(-26, 9)])
+    if at_an_edge:
+        field = random.choice([random.choice(_EDGE_FIELDS), random.randrange(256), FP32.bias])
+        fraction = random.choice([fraction, *_EDGE_FRACTIONS])
+    return random.getrandbits(1) << 31 | field << 23 | fraction
 
 
 def random_bytes(random: Random, family: str, content: Content, count: int) -> np.ndarray:
     data = np.frombuffer(random.randbytes(count), np.uint8).copy()
+    if content == Content.FLOATS:
+        share_at_edges = random.choice([0, 0, 0, 0.03, 0.6])
+        codes = [random_float(random, at_an_edge=random.random() < share_at_edges) for _ in range(-(-count // 4))]
+        return np.array(codes, "<u4").view(np.uint8)[:count]
+    if (content, family) == (Content.SPARSE_ROWS, "16bit"):
+        data = np.take(_METADATA_NIBBLES, data % 6) << 4 | np.take(_METADATA_NIBBLES, data // 6 % 6)
+        data[1::2] = random.choices(_METADATA_HIGH_BYTES, k=count // 2)
+        return data.astype(np.uint8)
     if content == Content.POWER_SCALES:
         return 0x7C + (data & 7)
     if content == Content.FLOAT_SCALES or (content, family) == (Content.OPERANDS, "fp8"):
