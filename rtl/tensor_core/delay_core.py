@@ -1,6 +1,6 @@
 """The tensor core of the SM's timing build."""
 
-from amaranth.hdl import Cat, Mux, Value
+from amaranth.hdl import Const, Mux, Value
 from amaranth.lib.data import View
 
 from ..toolkit.pipeline import Pipeline
@@ -25,4 +25,4 @@ class DelayCore(TensorCore):
             ring.read_address.eq(Mux(at_end, 0, newest + 1)),
             d.eq(ring.read_data),
         ]
-        return Cat()
+        return Const(0, self.parameters.rows)
