@@ -1,6 +1,7 @@
 """The kernel library. The golden SM also finds any race or deadlock in a kernel."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -280,6 +281,11 @@ def test_the_first_stages_get_their_weights_before_any_activation():
 @pytest.mark.parametrize(("programs", "built"), [(1, 1), (4, 4), (1000, 32)])
 def test_tiles_shrink_so_that_every_program_has_one(programs, built):
     assert len(add_gemm(Bench(WIDE), (1, 256, 16), programs=programs).programs) == built
+
+
+def test_the_manual_s_example_runs():
+    page = (Path(__file__).parents[2] / "docs/kernels.md").read_text()
+    exec(page.split("```python\n")[1].split("```")[0], {})
 
 
 def f32(bench, rows, columns):

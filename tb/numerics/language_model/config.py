@@ -138,7 +138,7 @@ def _require_llama(keys: Mapping[str, Any], path: Path) -> None:
     kind, classes = keys.get("model_type"), keys.get("architectures") or []
     others = [each for each in (classes if isinstance(classes, list) else [classes]) if each not in _ARCHITECTURES]
     if others or kind != "llama":
-        found = f"{others[0]!s:.60} (model_type {kind!s:.40})" if others else f"the model_type {kind!s:.40}"
+        found = f"{others[0]!s:.60} (model_type {kind!r:.40})" if others else f"the model_type {kind!r:.40}"
         raise InputError(f"run-model runs only {_ARCHITECTURES[0]}, and {path} describes {found}")
     if keys.get("auto_map"):
         raise InputError(f"run-model runs only transformers' own Llama, and the auto_map of {path} names other code")

@@ -217,7 +217,7 @@ def test_shards_come_from_a_folder_or_from_the_hub(tiny, monkeypatch, tmp_path_f
     [
         ({"model_type": "qwen3", "architectures": ["Qwen3ForCausalLM"]}, "describes Qwen3ForCausalLM"),
         ({"architectures": ["LlamaForSequenceClassification"]}, "describes LlamaForSequenceClassification"),
-        ({"model_type": "gpt2", "architectures": None}, "describes the model_type gpt2"),
+        ({"model_type": "gpt2", "architectures": None}, "describes the model_type 'gpt2'"),
         ({"auto_map": {"AutoModel": "code.Model"}}, "auto_map"),
         ({"quantization_config": {"quant_method": "fp8"}}, "has a quantization_config"),
         ({"hidden_act": "gelu"}, "hidden_act.* not 'gelu'"),
