@@ -74,10 +74,11 @@ class Design:
     def parameters(self, block: str, **defaults: Setting) -> Any:
         """`defaults` take the place of the preset's values, but never of the user's.
 
-        One that is named `block.key` is for a block inside this one.
+        One that is named `block.key` is for a block inside this one, at any depth.
         """
         own = self._preset_parameters(block)
-        inner = {name: self.parameters(name, **_settings_under(name, defaults)) for name in inner_blocks(own)}
+        dotted = {key: value for key, value in defaults.items() if "." in key}
+        inner = {name: self.parameters(name, **dotted | _settings_under(name, defaults)) for name in inner_blocks(own)}
         own_defaults = {key: value for key, value in defaults.items() if "." not in key}
         return replace(own, **inner | own_defaults | self.overrides_of(block))
 

@@ -41,6 +41,7 @@ _NARROW = {
     "reciprocal_lanes": 1,
     "tensor_core.rows": 2,
     "tensor_core.cols": 2,
+    "exp_unit.lanes": 1,
     "sparse_compressor.lanes": 8,
 }
 
@@ -86,8 +87,6 @@ def kernel_sm(design: Design, *, narrow: bool, sparse: bool = False) -> SmParame
     """
     defaults = {"tensor_core.family": "16bit", "tensor_core.sparse": sparse} | (_NARROW if narrow else {})
     sm = design.parameters("sm", **defaults)
-    if narrow and "exp_unit.lanes" not in design.overrides:
-        sm = replace(sm, softmax=replace(sm.softmax, exp_unit=replace(sm.softmax.exp_unit, lanes=1)))
     sm.require_buildable()
     return sm
 

@@ -1,11 +1,10 @@
 """The operand collector."""
 
 from amaranth.hdl import Cat, Module, Mux, Value
-from amaranth.lib.data import View
 from amaranth.lib.wiring import In, Out
 
 from ....common.parameters.sm import SmParameters
-from ....common.sm_interface import Op
+from ....common.sm_interface import GROUP_ROWS, Op
 from ...toolkit.part import Part
 from ...toolkit.pipeline import Pipeline, named, new_signal
 from ...toolkit.routing import DelayQueue, first_set, join
@@ -87,9 +86,7 @@ class Collector(Part):
         groups = Mux(on_a, command.m[GROUP_LOG2:], Mux(scales, command.n[GROUP_LOG2:], b_groups(command)))
         groups = named(m, groups, "groups")
         pitch = named(m, Mux(scales, 0, Mux(on_a, command.a_pitch, command.b_pitch)), "pitch")
-        transposed = named(m, is_transposed(p, command) & ~on_a & ~scales, "transposed")
-        tile_groups = named(m, Mux(transposed, command.transposed_rows[GROUP_LOG2:], groups), "tile_groups")
-        tile = TileMap(m, named(m, Mux(on_a, command.a, command.b), "address"), pitch, tile_groups, "tile")
+        tile = TileMap(m, named(m, Mux(on_a, command.a, command.b), "address"), pitch, groups, "tile")
 
         reads = named(m, transfers(self.smem_read), "reads")
         chunk, group = new_signal(range(max(2, rings["b"].shape.parts)), "chunk"), new_signal(len(groups), "group")
@@ -97,10 +94,6 @@ class Collector(Part):
         last_chunk, last_group = named(m, scales | at_last_chunk, "last_chunk"), group + 1 == groups
         with m.If(reads):
             m.d.sync += chunk.eq(Mux(last_chunk, 0, chunk + 1))
-        if p.transposes_b:
-            turns = Pipeline(m, 1).reg(transposed, "turns")
-            b_data = named(m, Mux(turns, _transposed(self.smem_data), self.smem_data), "b_data")
-            m.d.comb += [data.eq(b_data) for data in rings["b"].fill_data]
         with m.If(reads & last_chunk):
             m.d.sync += group.eq(Mux(last_group, 0, group + 1))
 
@@ -119,14 +112,28 @@ class Collector(Part):
         if p.pair:
             shared = named(m, on_b & ~scales & command.pair, "shared")
             room &= ~shared | self._link(m, rings["partner_b"], reads & shared)
+        address = tile.chunk_address(group, chunk)
+        if p.transposes_b:
+            transposed = named(m, is_transposed(p, command) & ~on_a, "transposed")
+            address = Mux(transposed, self._transpose(m, rings["b"], transposed, group, chunk), address)
         m.d.comb += [
             self.smem_read.valid.eq(room),
-            self.smem_read.payload.chunk.eq(
-                tile.chunk_address(Mux(transposed, chunk, group), Mux(transposed, group, chunk))
-            ),
+            self.smem_read.payload.chunk.eq(address),
             self.smem_read.payload.pitch.eq(pitch),
         ]
         return named(m, reads & last_chunk & last_group, "smem_ends")
+
+    def _transpose(self, m: Module, ring: OperandRing, transposed: Value, group: Value, chunk: Value) -> Value:
+        """The address of a transposed B's chunk, whose groups and chunks have changed places.
+
+        A chunk from each row of a group is a square of 16-bit elements, so turning it takes only wires.
+        """
+        command, line = self.i.payload, self.smem_data
+        square = Cat(row.word_select(column, 16) for column in range(len(line)) for row in line)
+        data = named(m, Mux(Pipeline(m, 1).reg(transposed, "turns"), square, line), "b_data")
+        m.d.comb += [part.eq(data) for part in ring.fill_data]
+        tile = TileMap(m, command.b, command.b_pitch, command.transposed_rows[GROUP_LOG2:], "transposed_tile")
+        return tile.chunk_address(chunk, group[: (self.parameters.max_n // GROUP_ROWS - 1).bit_length()])
 
     def _read_tmem(self, m: Module, ring: OperandRing, wanted: Value) -> Value:
         """A read brings two chunks for every array. Returns whether this cycle has the operand's last."""
@@ -170,8 +177,3 @@ class Collector(Part):
             *(data.eq(received) for data in ring.fill_data),
         ]
         return link.spare
-
-
-def _transposed(line: View) -> Value:
-    """A chunk from each row of a group is a square of 16-bit elements, so turning it takes only wires."""
-    return Cat(row.word_select(column, 16) for column in range(len(line)) for row in line)
