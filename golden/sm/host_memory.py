@@ -127,12 +127,17 @@ class HostMemory:
         return address
 
     def zeros(self, rows: int, columns: int, dtype: DTypeLike | Format) -> Matrix:
+        require_range("rows", rows, 0)
+        require_range("columns", columns, 0)
+        if isinstance(dtype, Format) and dtype not in DTYPES:
+            raise InputError(f"a plain matrix cannot hold {dtype.name}; use Packed")
         dtype = DTYPES[dtype] if isinstance(dtype, Format) else np.dtype(dtype)
         row_bytes = columns * dtype.itemsize
         # A row that starts within a line takes two reads for every line of it.
         stride = round_up(row_bytes, LINE_BYTES if row_bytes > LINE_BYTES // 2 else ALIGNMENT_BYTES)
         return Matrix(self._allocate(rows * stride), rows, columns, stride, dtype)
 
+    @checked
     def matrix(self, values: np.ndarray, element: Format | None = None) -> Matrix:
         """A copy of a numpy matrix, in its own `dtype` or else rounded to `element`."""
         if values.ndim != 2 or values.itemsize not in (1, 2, 4, 8) or values.dtype.hasobject:

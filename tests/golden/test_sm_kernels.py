@@ -185,11 +185,26 @@ def test_every_kernel_gives_golden_s_bits_on_the_rtl(traffic):
     assert_rtl_equals_golden(bench_of(NARROW, *CASES), traffic=traffic)
 
 
+def test_a_program_among_others_has_the_cycles_and_activity_that_it_has_alone():
+    programs = programs_of(bench_of(NARROW, "gemm to fp16", "rope to fp32").kernels)
+    for program, run in zip(programs, run_all_on_rtl(programs), strict=True):
+        (alone,) = run_all_on_rtl([program])
+        assert run.cycles == alone.cycles
+        np.testing.assert_equal(run.activity, alone.activity)
+        assert len(run.handshakes["vector"]) == len(program.queues[0]["vector"])
+
+
+@pytest.mark.signoff
+def test_icarus_also_runs_one_program_after_another():
+    assert_rtl_equals_golden(bench_of(NARROW, "gemm to fp16", "swiglu to fp32"), simulator="icarus")
+
+
 @pytest.mark.signoff
 @pytest.mark.parametrize(("family", "operands"), [("fp8", (E4M3, UE8M0)), ("fp4", (E2M1, UE4M3))])
 def test_block_scaled_gemms_give_golden_s_bits_on_the_rtl(family, operands):
     bench = Bench(NARROW.in_family(family))
-    add_gemm(bench, (20, 64, 600), (*operands, 128), steps=ALL_STEPS, operands=operands, m=16)
+    add_gemm(bench, (20, 64, 600), (*operands, 128), steps=ALL_STEPS, operands=operands, m=8)
+    add_gemm(bench, (20, 40, 300), operands=operands, m=16)
     add_experts(bench, [5, 0, 13], k=300, operands=operands, override=True)
     assert_rtl_equals_golden(bench)
 
@@ -329,6 +344,10 @@ def plain_gemm(bench, a=None, b=None, d=None, **options):
         (lambda t: rms_norm(t.sm, t.memory, x := f32(t, 1, 8), x, x, epsilon=0), "must not overlap x"),
         (lambda t: run_kernels([Kernel("empty", [])]), "no program"),
         (lambda t: run_kernels([plain_gemm(t), plain_gemm(Bench(t.sm))]), "one HostMemory"),
+        (lambda t: Epilogue(bias=np.ones((1, 8))), "bias must be"),
+        (lambda t: rms_norm(t.sm, t.memory, f32(t, 1, 8), f32(t, 1, 8), f32(t, 1, 8), epsilon=-1), "epsilon must be"),
+        (lambda t: t.memory.zeros(8, 8, E2M1), "use Packed"),
+        (lambda t: f32(t, -1, 8), "rows must be at least 0"),
         (lambda t: f32(t, 8, 8)[::2], "without steps"),
     ],
 )

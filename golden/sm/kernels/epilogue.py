@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from math import e, log2
 
+from ....common.arguments import checked_fields
 from ....common.sm_interface import LINE_BYTES
 from ....common.vector_interface import Combine, Finish
 from ..commands import Vector, constant
@@ -22,6 +23,7 @@ _WIDEST_SLICE_BYTES = 16 * 1024
 """Over all of its rows. A larger slice would only make its store start later."""
 
 
+@checked_fields
 @dataclass(frozen=True, kw_only=True)
 class Epilogue:
     """Its steps come in this order, each in FP32."""

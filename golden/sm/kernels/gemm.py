@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from math import ceil
 from typing import NamedTuple
 
+from ....common.arguments import checked_fields
 from ....common.errors import InputError, require_range
 from ....common.parameters.sm import SmParameters
 from ....common.profiles import Mode
@@ -19,6 +20,7 @@ from .kernel import Kernel, shared_out
 from .output import column_unit, require_apart
 
 
+@checked_fields
 @dataclass(frozen=True, kw_only=True)
 class Tiling:
     """How a GEMM is cut up. Sizes that are left out are chosen to fit the SM. None of them changes a bit of D."""

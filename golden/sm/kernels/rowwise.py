@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
-from ....common.errors import InputError
+from ....common.errors import InputError, require_range
 from ....common.parameters.sm import SmParameters
 from ....common.sm_interface import GROUP_ROWS, LINE_BYTES, TMEM_WORD_COLUMNS
 from ....common.vector_interface import Combine, Finish
@@ -62,6 +62,7 @@ def rms_norm(
     require_fp32("x", x, out.shape)
     require_fp32("the gain", gain, (1, out.columns))
     require_apart(memory, out, x=x, gain=gain)
+    require_range("epsilon", epsilon, 0)
     gains, slices = gain.repeated(x.rows), _slices(out)
 
     def add_tiles(band: _Band, rows: Sequence[int]) -> None:

@@ -102,7 +102,7 @@ def run_all_on_rtl(
     memory_cycles = (p.l2_cycles, p.hbm_cycles if cold else p.l2_cycles)
     with tempfile.TemporaryDirectory(prefix="bit2rack-") as temporary:
         folder = Path(temporary)
-        host.data.tofile(folder / MEMORY_FILE)
+        (folder / MEMORY_FILE).write_bytes(host.data.data)
         write_beats(folder, ports, packets)
         with _counting_statuses(folder, on_progress):
             if simulator == "verilator":
