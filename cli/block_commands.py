@@ -128,6 +128,7 @@ def characterize(
     output: Annotated[Path | None, typer.Option("--output", "-o", help="The blocks.json to write.")] = None,
     sim: Annotated[str, typer.Option(help="icarus or verilator; both count the same cycles.")] = "icarus",
     full_size: FullSize = False,
+    kernels: Annotated[bool, typer.Option(help="Also time whole kernels on the SM, always on Verilator.")] = True,
     rtl: RtlFiles = None,
     top: Top = None,
     port_map: PortMap = None,
@@ -142,7 +143,7 @@ def characterize(
     from ..tb.regression.characterize import characterize
 
     result = characterize(
-        blocks or (), output=output, sim=sim, full_size=full_size, rtl=rtl or (), top=top,
+        blocks or (), output=output, sim=sim, full_size=full_size, kernels=kernels, rtl=rtl or (), top=top,
         port_map=port_map, ulps=ulps, max_latency=max_latency, timeout=timeout,
         preset=preset, overrides=settings or (), progress=progress,
     )  # fmt: skip
@@ -165,6 +166,9 @@ def show_timings(result: "BlocksFile") -> None:
             labels = (name, basis) if n == 0 else ("", "")
             rows.append((*labels, figure, f"{value:g}"))
     print_table(f"Cycles, {result.preset} preset", ["block", "basis", "figure", "value"], rows, text_columns=3)
+    for name, timing in result.blocks.items():
+        if timing.kernels_simulator:
+            say(f"The kernels of {name} ran on {timing.kernels_simulator}. Their cycles are in the file and in --json.")
     say_left_out(result.left_out)
 
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from .errors import InputError, require_range, unknown_name
 from .parameters.attention import EXP_FORMATS
+from .parameters.node import LAUNCHES, PROTOCOLS
 from .presets import DEFAULT_PRESET, PRESETS, Design, Setting, overrides_for, settings_of
 from .profiles import FAMILIES, LUT_FAMILY
 
@@ -14,6 +15,18 @@ MAX_CYCLES = 10**9
 
 _VARIANTS = [family + suffix for family in FAMILIES for suffix in ("", "_sparse")] + [LUT_FAMILY]
 _TYPE_NAMES = {bool: "true or false", int: "a whole number", str: "text"}
+
+_SM_KERNELS = ("gemm", "expert_gemm", "attention", "sparse_attention", "rms_norm", "rope", "swiglu")
+SM_KERNEL_RATES = [
+    f"{unit}_values_per_cycle" for unit in ("vector", "convert", "reciprocal", "exp", "softmax", "sparse_softmax")
+]
+SM_KERNEL_CYCLES = [
+    *(f"{kernel}_{phase}" for kernel in _SM_KERNELS for phase in ("prologue", "step", "drain")),
+    "vector_command",
+    *(f"{launch}_{gap}" for launch in LAUNCHES for gap in ("gap", "full_gap")),
+    *(f"{protocol}_remote_gap" for protocol in PROTOCOLS),
+]
+"""With `SM_KERNEL_RATES`, the figures that `characterize` leaves out without `kernels`."""
 
 
 class BlockSchema(NamedTuple):
@@ -74,8 +87,8 @@ SCHEMAS = {
         old_way=("tile_launch", "tile_latency", "grid_latency"),
     ),
     "sm": BlockSchema(
-        ["macs_per_cycle", "dot_products_per_cycle", "smem_bytes_per_cycle", "copy_rows_per_cycle"],
-        ["accumulator_loop", "load_round_trip", "stage_issue", "barrier_handover"],
+        ["macs_per_cycle", "dot_products_per_cycle", "smem_bytes_per_cycle", "copy_rows_per_cycle", *SM_KERNEL_RATES],
+        ["accumulator_loop", "load_round_trip", "stage_issue", "barrier_handover", *SM_KERNEL_CYCLES],
     ),
 }
 

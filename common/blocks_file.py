@@ -49,10 +49,13 @@ class BlockTiming(Document):
     scaled_from: dict[str, Setting] | None = None
     """The smaller parameters that were simulated, if the figures are scaled up from those."""
     user_rtl: UserDesign | None = None
+    kernels_simulator: str | None = None
+    """What measured the SM's figures of whole kernels, if the entry has them."""
 
     @model_serializer(mode="wrap")
     def _without_unused_key(self, serialise: SerializerFunctionWrapHandler) -> Any:
-        return {key: value for key, value in serialise(self).items() if key != "user_rtl" or value is not None}
+        optional = ("user_rtl", "kernels_simulator")
+        return {key: value for key, value in serialise(self).items() if key not in optional or value is not None}
 
 
 class BlocksFile(Document):

@@ -1,9 +1,11 @@
 """Parameters of a node, which is several SMs and a hub, and the addresses at which an SM reaches other nodes."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 
 from ..errors import require_range
 from .counted_write import CountedWriteParameters
+from .generations import Setting
 from .tile_scheduler import TileSchedulerParameters
 
 LAUNCHES = ("graph", "dependent", "tile")
@@ -21,6 +23,10 @@ TILE_BITS = 16
 
 _LONGEST_CYCLES = 100_000
 _WAITERS = 2
+_SETTINGS = (
+    "tile_scheduler.spans",
+    *(f"counted_write.{key}" for key in ("flit_bytes", "credits", "slots", "counters")),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,6 +62,11 @@ class NodeParameters:
             require_range(f"a node's {name}", cycles, 0, _LONGEST_CYCLES)
         self.scheduler(self.sms)
         self.receiver(MAX_NODES)
+
+    @classmethod
+    def of(cls, overrides: Mapping[str, Setting]) -> "NodeParameters":
+        """The usual node, with those of a design's overrides that size its blocks."""
+        return cls(**{name.partition(".")[2]: int(overrides[name]) for name in _SETTINGS if name in overrides})
 
     def scheduler(self, entries: int) -> TileSchedulerParameters:
         return TileSchedulerParameters(

@@ -10,6 +10,8 @@ from ...common.errors import CheckFailed, InputError, require_choice
 from ...common.files import PathLike, require_writable
 from ...common.jobs import Progress, run_jobs, silent
 from ...common.presets import DEFAULT_PRESET, Overrides
+from ..benches.sm.kernel_figures.entry import with_kernel_figures
+from ..benches.sm.timing import SmTiming
 from ..catalog import BlockArguments, selected
 from ..env.bench import Bench, Trace, repeats_to_fill
 from ..env.ledger import Request, TestSpec
@@ -45,6 +47,7 @@ def characterize(
     output: PathLike | None = None,
     sim: str = "icarus",
     full_size: bool = False,
+    kernels: bool = True,
     rtl: RtlFiles = (),
     top: str | None = None,
     port_map: PathLike | None = None,
@@ -58,7 +61,8 @@ def characterize(
     """Measure the blocks, and write `output` if it is given. The scoreboard checks every result on the way.
 
     Arrays are simulated small and scaled to their real size, unless `full_size`. `rtl` is never scaled.
-    `timeout` is the seconds that one cycle may take.
+    `timeout` is the seconds that one cycle may take. With `kernels`, our own SM also runs whole kernels, which always
+    takes Verilator.
     """
     require_writable(output)
     require_choice("--sim", sim, SIMULATORS)
@@ -72,6 +76,8 @@ def characterize(
         targets = [bench.of(design, full_size=True) for bench in benches]
         if user_rtl is None:
             timings = _generated_timings(targets, sim, timeout, full_size, progress)
+            if kernels and any(isinstance(target, SmTiming) for target in targets):
+                timings["sm"] = with_kernel_figures(timings["sm"], design, progress)
         else:
             (target,) = targets
             job = _Job(target, user_rtl, sim, timeout)

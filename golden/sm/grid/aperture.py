@@ -33,7 +33,8 @@ def on_nodes(matrix: Matrix, nodes: Iterable[int], counter: int) -> RemoteMatrix
         targets |= 1 << node
     if not targets:
         raise InputError("a matrix on other nodes needs at least one node")
-    return RemoteMatrix(**vars(matrix) | {"base": targets << NODES_SHIFT | counter << COUNTER_SHIFT | matrix.base})
+    base = targets << NODES_SHIFT | counter << COUNTER_SHIFT | matrix.base
+    return RemoteMatrix(**vars(replace(matrix, base=base)))
 
 
 def destinations(address: int) -> list[tuple[int, int]]:

@@ -59,7 +59,7 @@ def expert_parallel_mlp(
     _require_sound(x, gate_up, down, routes, weights)
     exchange, layer = _Exchange(parameters, routes, len(down), x.shape[2]), Layer([], [])
     for node, memory in enumerate(exchange.memories):
-        own, out = exchange.experts_of(node), memory.zeros(*x[node].shape, FP32)
+        own, out = exchange.experts_of(node), memory.zeros(x.shape[1], x.shape[2], FP32)
         layer.kernels.append(
             [
                 exchange.dispatch(node, memory.matrix(x[node], BF16), programs),

@@ -75,7 +75,7 @@ def tensor_parallel_mlp(
         a, up_weights, down_weights = (
             memory.matrix(each, BF16) for each in (x, np.vstack(shares[node::nodes]), own_down)
         )
-        inner, out = memory.zeros(len(x), own_down.shape[1], BF16), memory.zeros(*x.shape, FP32)
+        inner, out = memory.zeros(len(x), own_down.shape[1], BF16), memory.zeros(len(x), len(down), FP32)
         up = gemm(parameters, memory, a, up_weights, inner, epilogue=Epilogue(swiglu=True), tiling=tiling, name="up")
         part = gemm(parameters, memory, inner, down_weights, reduction.part_of(node), tiling=tiling, name="down")
         layer.kernels.append([up, part, reduction.sum_on(parameters, node, out, programs=programs)])

@@ -34,8 +34,11 @@ class SmTiming(Bench):
         return self
 
     def timed_variants(self) -> list[Bench]:
-        """Each family would take a large build of its own, so only the chosen one is measured."""
-        return [type(self)(replace(self.parameters, exact=False))]
+        """Each family would take a large build of its own, so only the chosen one is measured.
+
+        No probe does vector arithmetic, which would only slow the simulator.
+        """
+        return [type(self)(replace(self.parameters, exact=False, vector_lanes=0))]
 
     def probes(self, rng: np.random.Generator) -> dict[str, Stimulus]:
         programs = {name: sections(self.parameters).program for name, sections in PROBES.items()}
