@@ -61,6 +61,7 @@ benchmarks: setup $(PEER_VENV)/.installed $(ESTIMATOR_VENV)/.installed
 	$(BIN)/python benchmarks/tma_experts.py
 	$(BIN)/python benchmarks/sm.py $(DATA)/measured/cycles
 	$(BIN)/python benchmarks/sm_doubled_k.py
+	$(BIN)/python benchmarks/sm_clusters.py
 	$(PEER_VENV)/bin/python benchmarks/golden_gemm.py
 	$(BIN)/python benchmarks/golden_attention.py
 	$(BIN)/python benchmarks/gemm_formats.py $(DATA)/tensors/activations.npy $(DATA)/tensors/weights.npy

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 
+from ..arguments import checked_fields
 from ..errors import require_range
 from .counted_write import CountedWriteParameters
 from .generations import Setting
@@ -29,6 +30,7 @@ _SETTINGS = (
 )
 
 
+@checked_fields
 @dataclass(frozen=True, kw_only=True)
 class NodeParameters:
     """Those that end in `_cycles` are latencies that the bench plays, and no part of the RTL."""

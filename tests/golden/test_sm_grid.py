@@ -110,6 +110,7 @@ WRONG = {
     "built for the same SM": lambda x, y: [steps([x.copy(x.a, to=x.b), Program(WIDE, x.memory)])],
     "leave out sm.pair": lambda x, y: [steps([Program(replace(NARROW, pair=True))])],
     "each node needs a list of kernels": lambda x, y: steps([x.copy(x.a, to=x.b)]),
+    "read the matrix that `on_nodes` was given": lambda x, y: on_nodes(x.a, [1], 0)[:1].read(y.memory.data),
     "at least one node": lambda x, y: on_nodes(x.a, [], 0),
 }
 
@@ -146,6 +147,14 @@ def test_the_tensor_parallel_mlp_is_close_to_float64_and_the_same_on_every_node(
     first, *others = results_of(tensor_parallel_mlp(sm, x, gate_up, down, nodes=nodes, programs=programs))
     assert_close(first, mlp(x, gate_up, down))
     assert all(np.array_equal(first, other) for other in others)
+
+
+def test_a_remote_result_may_have_the_address_of_a_local_input():
+    here, there = HostMemory(), HostMemory()
+    a, d = here.matrix(np.eye(8, 16), BF16), there.zeros(8, 8, FP32)
+    assert a.base == d.base
+    idle = Kernel("idle", [Program(WIDE, there)])
+    assert np.array_equal(d.read(run_nodes([[gemm(WIDE, here, a, a, on_nodes(d, [1], 0))], [idle]])[1]), np.eye(8))
 
 
 def test_an_all_reduce_adds_a_residual_in_place_in_memories_of_unequal_sizes():

@@ -13,13 +13,17 @@ _COUNTERS = 1 << NODES_SHIFT - COUNTER_SHIFT
 
 
 class RemoteMatrix(Matrix):
-    """A matrix whose base lies in the aperture. `within` and `read` take the memory of a node that receives it."""
+    """A matrix whose base lies in the aperture, so that a kernel can only store to it."""
 
     def __getitem__(self, index: slice | tuple[slice, slice]) -> "RemoteMatrix":
         return RemoteMatrix(**vars(super().__getitem__(index)))
 
     def within(self, memory: np.ndarray) -> np.ndarray:
-        return Matrix(**vars(replace(self, base=self.base % (1 << COUNTER_SHIFT)))).within(memory)
+        """None of it lies in the sender's memory, so it overlaps no input there."""
+        return np.zeros((0, 0), self.dtype)
+
+    def read(self, memory: np.ndarray) -> np.ndarray:
+        raise InputError("to see what a node received, read the matrix that `on_nodes` was given")
 
 
 def on_nodes(matrix: Matrix, nodes: Iterable[int], counter: int) -> RemoteMatrix:

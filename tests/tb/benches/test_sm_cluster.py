@@ -1,9 +1,11 @@
 """Kernels on the RTL of several SMs and nodes, against the golden model."""
 
 import json
+import re
 from dataclasses import replace
 from functools import cache
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -103,8 +105,8 @@ def test_two_nodes_equal_golden_under_stalls_and_reordering(layer, launch, proto
 
 
 @pytest.mark.signoff
-@pytest.mark.parametrize(("layer", "nodes"), list(product((mlp, moe), (2, 3, 4))))
-def test_every_way_and_protocol_equals_golden_on_up_to_four_nodes(layer, nodes):
+@pytest.mark.parametrize(("layer", "nodes"), [*product((mlp, moe), (2, 3, 4)), (mlp, 8)])
+def test_every_way_and_protocol_equals_golden_on_more_nodes(layer, nodes):
     for seed, (launch, protocol) in enumerate(product(LAUNCHES, PROTOCOLS), 10 * nodes):
         check_under_stalls(layer, nodes, launch, protocol, seed)
 
@@ -177,6 +179,13 @@ def test_bad_settings_are_refused():
         run_on_nodes(moe(2), replace(NODE, counters=2))
     with pytest.raises(InputError, match="sms"):
         NodeParameters(sms=1)
+
+
+@pytest.mark.parametrize("blocks", [pytest.param(1, id="golden"), pytest.param(2, id="rtl", marks=pytest.mark.signoff)])
+def test_the_manuals_example_runs(blocks, tmp_path, monkeypatch):
+    page = (Path(__file__).parents[3] / "docs/sm-clusters.md").read_text()
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[:blocks]), {})
 
 
 def test_spans_join_across_the_smallest_gaps():

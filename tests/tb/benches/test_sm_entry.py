@@ -3,7 +3,9 @@
 import pytest
 
 from bit2rack import characterize, estimate
+from bit2rack.common.block_schemas import SM_KERNEL_CYCLES, SM_KERNEL_RATES
 from bit2rack.common.blocks_file import BlocksFile, shipped_blocks
+from bit2rack.common.parameters.node import NodeParameters
 from bit2rack.common.presets import PRESETS, Design
 from bit2rack.common.sm_interface import LINE_BYTES
 
@@ -36,8 +38,50 @@ def test_the_shipped_figures_are_those_that_the_parameters_promise(preset):
     ],
 )
 def test_other_settings_reach_the_figures(settings):
-    entry = characterize("sm", overrides=settings.split()).blocks["sm"]
+    entry = characterize("sm", overrides=settings.split(), kernels=False).blocks["sm"]
     assert_follows_its_parameters(entry, Design.of(overrides=settings.split()).parameters("sm"))
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_the_shipped_kernel_figures_agree_with_the_engines_rates_and_the_nodes_latencies(preset):
+    entry, sm, node = shipped_blocks(preset).blocks["sm"], Design.of(preset).parameters("sm"), NodeParameters()
+    rates, cycles, scores = entry.rates, entry.cycles, sm.lanes * 128
+    assert entry.kernels_simulator == "verilator"
+    assert rates["vector_values_per_cycle"] == sm.arrays * sm.vector_lanes
+    assert rates["exp_values_per_cycle"] == sm.arrays * sm.softmax.exp_unit.lanes
+    assert cycles["gemm_step"] >= sm.lanes * 256 * (LINE_BYTES // sm.k_bytes) / sm.dot_products_per_cycle
+    assert cycles["attention_step"] >= scores / rates["softmax_values_per_cycle"]
+    assert cycles["attention_step"] >= 2 * scores * 128 / (16 * sm.dot_products_per_cycle)
+    assert ("sparse_attention_step" in cycles) == (sm.sparse_compressor is not None)
+    load = cycles["load_round_trip"]
+    assert cycles["graph_gap"] > node.start_cycles + load
+    assert cycles["graph_gap"] > cycles["dependent_gap"] == cycles["tile_gap"] > node.release_cycles + load
+    assert cycles["counted_remote_gap"] > node.link_cycles + cycles["tile_gap"]
+    assert cycles["flag_remote_gap"] > cycles["counted_remote_gap"] + 2 * node.link_cycles
+
+
+@pytest.mark.signoff
+def test_other_settings_reach_the_kernels_figures():
+    settings = ["tensor_core.k_fp4=64", "exp_unit.lanes=2", "sm.l2_cycles=400", "counted_write.flit_bytes=16"]
+    entry, shipped = characterize("sm", overrides=settings).blocks["sm"], shipped_blocks("rubin").blocks["sm"]
+    assert entry.rates["exp_values_per_cycle"] == shipped.rates["exp_values_per_cycle"] / 4
+    for name in ("gemm_step", "attention_step", "rope_prologue", "tile_gap"):
+        assert entry.cycles[name] > shipped.cycles[name]
+
+    def on_the_way(of):
+        return of.cycles["counted_remote_gap"] - of.cycles["tile_gap"]
+
+    assert on_the_way(entry) > on_the_way(shipped) + 400 - 290, "memory commits later, and there are more flits"
+
+
+@pytest.mark.signoff
+def test_a_kernel_that_the_sm_cannot_run_is_left_out_with_the_reason():
+    notes, small = [], ["tensor_core.family=16bit", "sm.arrays=1", "sm.lanes=16"]
+    entry = characterize("sm", overrides=[*small, "sm.tmem_columns=128"], progress=notes.append).blocks["sm"]
+    assert "gemm_step" not in entry.cycles and "tile_gap" in entry.cycles
+    assert any(note.startswith("sm has no figures for gemm: ") for note in notes)
+    entry = characterize("sm", overrides=[*small, "sm.vector_lanes=0"], progress=notes.append).blocks["sm"]
+    assert entry.kernels_simulator is None and "need sm.vector_lanes" in notes[-1]
 
 
 def test_the_rack_says_that_it_reads_nothing_of_the_sm():
@@ -48,6 +92,17 @@ def test_the_rack_says_that_it_reads_nothing_of_the_sm():
     assert (given.ttft_ms, given.tpot_ms) == (plain.ttft_ms, plain.tpot_ms)
     assert given.unused == ["sm.macs_per_cycle", "sm.arrays"]
     assert any("no effect on any answer: sm.macs_per_cycle, sm.arrays" in note for note in given.notes)
+
+
+def test_every_figure_of_a_kernel_is_unused_and_none_is_needed():
+    entry = shipped_blocks("rubin").blocks["sm"]
+
+    def unused(**tables):
+        return estimate(model="llama-3.1-8b", blocks=BlocksFile(blocks={"sm": entry.model_copy(update=tables)})).unused
+
+    rates, cycles = (dict.fromkeys(keys, 0.5) for keys in (SM_KERNEL_RATES, SM_KERNEL_CYCLES))
+    assert sorted(unused(rates=rates, cycles=cycles)) == sorted(f"sm.{key}" for key in rates | cycles)
+    assert unused(rates={}, cycles={}, kernels_simulator=None) == []
 
 
 def test_a_setting_of_the_core_is_not_called_unused_because_the_sm_has_it_too():

@@ -1,6 +1,7 @@
 import pytest
 
 from bit2rack import characterize, verify
+from bit2rack.common.block_schemas import SM_KERNEL_CYCLES, SM_KERNEL_RATES
 from bit2rack.common.blocks_file import shipped_blocks
 from bit2rack.common.presets import PRESETS, Design, settings_of
 from bit2rack.tb.catalog import BENCHES
@@ -103,10 +104,21 @@ def test_the_shipped_blocks_have_the_presets_parameters(preset):
     assert shipped == {name: settings_of(design.parameters(name)) for name in design.blocks}, "run `make blocks`"
 
 
-@pytest.mark.first
-@pytest.mark.parametrize("preset", [signoff_if(preset != "rubin", preset) for preset in PRESETS])
+@pytest.mark.signoff
+@pytest.mark.parametrize("preset", PRESETS)
 def test_the_shipped_blocks_are_what_the_rtl_measures(preset):
-    assert characterize(preset=preset) == shipped_blocks(preset), "the RTL has changed: run `make blocks`"
+    assert characterize(preset=preset) == shipped_blocks(preset), "the RTL or a kernel has changed: run `make blocks`"
+
+
+@pytest.mark.first
+def test_rubins_shipped_blocks_are_what_the_rtl_measures_without_kernels():
+    wanted = shipped_blocks("rubin").model_copy(deep=True)
+    sm = wanted.blocks["sm"]
+    for table, keys in ((sm.rates, SM_KERNEL_RATES), (sm.cycles, SM_KERNEL_CYCLES)):
+        for key in keys:
+            del table[key]
+    wanted.blocks["sm"] = sm.model_copy(update={"kernels_simulator": None})
+    assert characterize(kernels=False) == wanted, "the RTL has changed: run `make blocks`"
 
 
 def test_both_simulators_measure_the_same():

@@ -59,7 +59,7 @@ def _operand(sm: SmParameters, memory: HostMemory, rows: int, k_tiles: int) -> P
 
 def gemm_of(sm: SmParameters, memory: HostMemory, steps: int) -> Kernel:
     a, b = (_operand(sm, memory, rows, steps) for rows in (sm.lanes, _GEMM_N))
-    epilogue = Epilogue(scale=0.5, bias=memory.zeros(1, _GEMM_N, FP32))
+    epilogue = Epilogue(scale=0.5)
     tiling = Tiling(m=sm.lanes, n=_GEMM_N, k=_k_tile(sm))
     return gemm(sm, memory, a, b, memory.zeros(sm.lanes, _GEMM_N, BF16), epilogue=epilogue, tiling=tiling)
 
