@@ -160,8 +160,7 @@ def test_a_tile_that_ends_before_its_release_keeps_its_sm_and_its_consumers_wait
 
 @pytest.mark.signoff
 def test_no_stage_of_the_hub_is_too_deep():
-    """The receiver's buffers have their own sizes here, as generic gates would take very long for a node's."""
+    """A node's buffers would take Yosys very long in generic gates, so these are those of `counted_write` alone."""
     unit = Hierarchy(to_verilog(Hub(NodeParameters(sms=8, credits=256, slots=64), 4), "hub")).flat()
     path = longest_path({unit.top: synthesise((unit, GENERIC))}, unit.top)
-    print(path)
     assert path.gates <= LOGIC_DEPTH

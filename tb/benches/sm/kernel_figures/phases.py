@@ -1,13 +1,14 @@
 """Each kernel's prologue, steady state and drain. Its operands are zeros, as no cycle depends on a value."""
 
 from collections.abc import Callable
+from math import lcm
 from typing import NamedTuple
 
 from .....common.formats import BF16, FP32
 from .....common.parameters.sm import SmParameters
 from .....common.sm_interface import GROUP_ROWS, LINE_BYTES
 from .....golden.sm.gemm.packing import Packed
-from .....golden.sm.host_memory import HostMemory
+from .....golden.sm.host_memory import HostMemory, round_up
 from .....golden.sm.kernels.attention import flash_attention
 from .....golden.sm.kernels.epilogue import Epilogue
 from .....golden.sm.kernels.experts import expert_gemm
@@ -48,13 +49,13 @@ class Probe(NamedTuple):
 
 
 def _k_tile(sm: SmParameters) -> int:
-    """A line of each row, or one instruction if that is longer."""
-    return max(1, LINE_BYTES // sm.k_bytes) * sm.datapath.k
+    """At least a line of each row, in whole instructions and half lines, since narrower rows copy slowly."""
+    return round_up(LINE_BYTES, lcm(sm.k_bytes, LINE_BYTES // 2)) // sm.k_bytes * sm.datapath.k
 
 
 def _operand(sm: SmParameters, memory: HostMemory, rows: int, k_tiles: int) -> Packed:
     mode = modes(sm.datapath.arithmetic)[0]
-    return Packed.zeros(sm, memory, (rows, k_tiles * _k_tile(sm)), mode.a, mode.scale)
+    return Packed.zeros(sm, memory, (rows, k_tiles * _k_tile(sm)), mode.a, mode.scale, tile_k=_k_tile(sm))
 
 
 def gemm_of(sm: SmParameters, memory: HostMemory, steps: int) -> Kernel:
