@@ -26,6 +26,7 @@ from bit2rack.golden.sm.kernels.rowwise import rms_norm
 from bit2rack.tb.benches.sm.cluster.launches import covering_spans
 from bit2rack.tb.benches.sm.cluster.run import run_on_nodes, run_plans
 from bit2rack.tb.benches.sm.cluster.timeline import tile_spans, write_cluster_timeline
+from bit2rack.tb.benches.sm.run import run_all_on_rtl
 from bit2rack.tb.numerics.sm_settings import kernel_sm
 from bit2rack.tb.sim.bulk import Traffic
 
@@ -134,6 +135,12 @@ def test_each_way_overlaps_more_than_the_one_before(tmp_path):
     events = [event for event in json.loads((tmp_path / "run.json").read_text())["traceEvents"] if event["ph"] == "X"]
     assert max(event["ts"] + event["dur"] for event in events) == tile.cycles
     assert {"up[0]", "up[0] placed", "busy"} <= {event["name"] for event in events}
+
+
+def test_a_tile_that_waits_for_nothing_takes_the_cycles_of_a_lone_sm():
+    (tiles,) = run_on_nodes(chain(1), NODE, launch="graph").tiles
+    alone = run_all_on_rtl([tile.plan.program for tile in tiles])
+    assert [tile.run.cycles for tile in tiles] == [run.cycles for run in alone]
 
 
 def test_the_flag_costs_a_round_trip_more_than_counting():
