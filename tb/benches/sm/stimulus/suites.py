@@ -76,8 +76,15 @@ def random_programs(parameters: SmParameters, random: Random, jobs: int) -> Iter
 
 
 def flooding_programs(parameters: SmParameters, random: Random, jobs: int) -> Iterator[Packets]:
-    """The empty program's status tells a test that the work which fills every queue has begun."""
+    """The empty program's status tells a test that the work which fills every queue has begun.
+
+    The last program has every finish, which the short random series are not sure to draw.
+    """
     writer = Writer(parameters, random, ImageTensors())
     crowded = [writer.crowd, writer.long_products]
     yield noisy_packets(parameters, empty_program(parameters), random)
     yield noisy_packets(parameters, writer.program([*random.sample(crowded, 2), *writer.jobs(jobs // 2)]), random)
+    if finishes := finishes_of(parameters):
+        yield noisy_packets(
+            parameters, writer.program([partial(writer.vectors, finish=each) for each in finishes]), random
+        )
