@@ -61,6 +61,8 @@ benchmarks: setup $(PEER_VENV)/.installed $(ESTIMATOR_VENV)/.installed
 	$(BIN)/python benchmarks/tma_experts.py
 	$(BIN)/python benchmarks/sm.py $(DATA)/measured/cycles
 	$(BIN)/python benchmarks/sm_doubled_k.py
+	$(BIN)/python benchmarks/sm_attention.py $(DATA)/measured/cycles
+	$(BIN)/python benchmarks/sm_mechanisms.py docs/mechanisms.svg
 	$(BIN)/python benchmarks/sm_clusters.py
 	$(PEER_VENV)/bin/python benchmarks/golden_gemm.py
 	$(BIN)/python benchmarks/golden_attention.py

@@ -29,10 +29,10 @@ def _subclasses(kind: type) -> list[type]:
 
 def builds_of(design: Design, block: type[Bench]) -> list[Bench]:
     """What the user has set holds in each, and a build that the preset or those settings rule out is dropped."""
-    benches = {}
+    everyday, benches = block.of(design), {}
     for settings in block.mutation.builds:
         overrides = overrides_for(block.name, settings) | dict(design.overrides)
         with suppress(InputError):
             bench = block.of(replace(design, overrides=overrides))
             benches.setdefault(bench.parameters, bench)
-    return list(benches.values()) or [block.of(design)]
+    return list(benches.values()) or [everyday]

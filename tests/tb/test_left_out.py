@@ -50,7 +50,7 @@ def test_an_sm_that_is_named_is_refused(cli, tmp_path, monkeypatch, command, set
 )
 def test_the_result_says_what_was_left_out(cli, command):
     arguments = [*command, *TINY, "--set", "tensor_core.family=tf32"]
-    reason = "an SM runs the dense families fp4, fp8, 16bit, not tf32"
+    reason = "an SM runs the dense families fp4, fp8, 16bit, and sparse 16bit, not tf32"
     assert cli(*arguments, "--json").json["left_out"] == {"sm": reason}
     assert f"Left out sm: {reason}." in cli(*arguments).out
 

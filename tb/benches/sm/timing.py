@@ -22,7 +22,7 @@ from .stimulus.packets import stimulus_of
 class SmTiming(Bench):
     proofs = PROOFS
     synthesis = SynthesisSizes(everyday_size=True, by_module=True)
-    unfollowed_settings = ("tma.request_bytes",)
+    unfollowed_settings = ("tma.request_bytes", "softmax.rows", "softmax.sparse")
     peer_settings = ("sm.l2_cycles", "sm.hbm_cycles", "sm.l2_mib")
 
     @classmethod

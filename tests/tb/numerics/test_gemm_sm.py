@@ -77,7 +77,7 @@ def test_the_tile_the_stages_and_the_pair_are_used(tile):
         ("--block sm --set tensor_core.sparse=true", "dense"),
         ("--block sm --set tensor_core.family=fp8", "needs tensor_core.family=fp4"),
         ("--block sm --set tensor_core.rows=3", "rows is 1, 2, 4 or 8, not 3"),
-        ("--block sm --set exp_unit.lanes=4", "would change nothing"),
+        ("--block sm --set attention.rows=4", "would change nothing"),
         ("--block sm --tile 16x16", "written MxNxK"),
         ("--block sm --tile 0x16x128", "written MxNxK"),
         ("--block sm --format fp16 --set tensor_core.profile=volta --set tensor_core.family=16bit", "16 bytes"),
