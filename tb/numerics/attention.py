@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from math import e, isfinite, log2, sqrt
 from pathlib import Path
 
@@ -85,14 +86,17 @@ def attention(
     if not isfinite(scale):
         raise InputError(f"--scale must be finite, not {scale}")
     position = k.shape[1] - q.shape[1] if causal else None
-    progress(f"running {len(q)} heads on {on}")
+    started = partial(progress, f"running {len(q)} heads on {on}")
     by_head = [(q[n], k[n * len(k) // len(q)], v[n * len(k) // len(q)]) for n in range(len(q))]
     if block == "sm":
-        run = attend_on_sm(design, [q, k, v], scale=scale, causal=causal, sparse=sparse, on=on, timeline=timeline)
+        run = attend_on_sm(
+            design, [q, k, v], scale=scale, causal=causal, sparse=sparse, on=on, timeline=timeline, started=started
+        )
         out, cycles, notes = run.out, run.cycles, run.notes
     else:
         p = _fitted(design, max(q.shape[-1], v.shape[-1]), k.shape[1], sparse)
         heads = [_quantised(p, *head, scale, position) for head in by_head]
+        started()
         codes, cycles = _on_golden(p, heads) if on == "golden" else _on_rtl(p, heads, on)
         out, sparse, notes = codes[..., : v.shape[-1]].view(np.float32), p.sparse, []
     # More BLAS threads would only spin while numpy works between the products.

@@ -1,6 +1,6 @@
 """`attention --block sm`: all heads run as one flash attention kernel on the SM."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -39,8 +39,9 @@ def attend_on_sm(
     sparse: bool,
     on: str,
     timeline: PathLike | None,
+    started: Callable[[], object],
 ) -> SmAttention:
-    """`heads` are Q, K and V [heads, tokens, width]. Only the exact build is too slow to compile at the real width."""
+    """`heads` are Q, K and V [heads, tokens, width]. `started` is called once nothing more can be refused."""
     from ...golden.fast import compute_fast
 
     require_sm_settings(design)
@@ -48,6 +49,7 @@ def attend_on_sm(
         raise InputError("tensor_core.sparse=true only chooses the SM's build; add --sparse for 2:4 attention")
     if sparse and "sparse_compressor" not in design.blocks:
         raise InputError(f"the {design.preset} preset has no sparse_compressor, so its SM cannot run --sparse")
+    # Only the exact build is too slow to compile at the real width.
     narrow = design.parameters("sm").exact
     # One build serves both kinds of attention, as sparse arrays also take dense instructions.
     sm = kernel_sm(design, narrow=narrow, sparse="sparse_compressor" in design.blocks)
@@ -73,6 +75,7 @@ def attend_on_sm(
         return kernel, out
 
     kernel, out = built(sm)
+    started()
     cold, run = starts_in_hbm(sm, len(kernel.programs[0].host.data)), None
     if on != "golden":
         run = run_on_rtl(kernel.programs[0], simulator=on, cold=cold)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import groupby
 from typing import TypeVar
 
 from ....common.errors import InputError, require_range
@@ -65,12 +66,13 @@ def rms_norm(
     require_range("epsilon", epsilon, 0)
     gains, slices = gain.repeated(x.rows), _slices(out)
 
-    def add_tiles(band: _Band, rows: Sequence[int]) -> None:
+    def add_tiles(band: _Band, tiles: Sequence[tuple[int, int, int]]) -> None:
         values, factors = (band.program.columns(max(slices[0][1], _SLICE_COLUMNS)) for _ in range(2))
         total, partial_sum = (band.program.columns(CHUNK_COLUMNS) for _ in range(2))
-        for row in rows:
+        for row, of_row in groupby(tiles, lambda tile: tile[0]):
+            own = [(column, columns) for _, column, columns in of_row]
             # The first gains go ahead of x, as they don't wait for an earlier kernel.
-            band.load(gains, row, 0, factors, slices[0][1])
+            band.load(gains, row, own[0][0], factors, own[0][1])
             for column in range(0, x.columns, _SLICE_COLUMNS):
                 columns = min(_SLICE_COLUMNS, round_up(x.columns - column, CHUNK_COLUMNS))
                 band.load(x, row, column, values, columns)
@@ -80,14 +82,16 @@ def rms_norm(
                     band.run(band.step(CHUNK_COLUMNS, total, Combine.ADD, partial_sum))
             band.run(band.step(CHUNK_COLUMNS, total, Combine.MULTIPLY, 1 / x.columns))
             band.run(replace(band.step(CHUNK_COLUMNS, total, Combine.ADD, float(epsilon)), finish=Finish.RSQRT))
-            for column, columns in slices:
-                if column:
+            for column, columns in own:
+                if column != own[0][0]:
                     band.load(gains, row, column, factors, columns)
                 band.load(x, row, column, values, columns)
                 band.run(band.step(columns, values, Combine.MULTIPLY, PerRow(total)))
                 band.write(row, column, band.step(columns, values, Combine.MULTIPLY, factors))
 
-    return _kernel(name, parameters, memory, out, _first_rows(parameters, out), programs, add_tiles)
+    # Programs that share rows each find the sums for themselves, which is quicker than waiting for one of them.
+    tiles = [(row, *each) for row in _first_rows(parameters, out) for each in slices]
+    return _kernel(name, parameters, memory, out, tiles, programs, add_tiles)
 
 
 def rope(

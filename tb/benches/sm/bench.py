@@ -91,7 +91,7 @@ class SmBench(SmTiming):
         ],
         too_large_to_flatten=True,
     )
-    transactions = 2
+    transactions = 3
     never_back_to_back = ("status",)
 
     @property

@@ -146,7 +146,7 @@ def test_settings_that_cannot_change_an_answer_are_named(table):
         ([MMA, "b200,bf16,smem,1,64,64"], "--set sm.pair=true", "sms column decides"),
         ([MMA, "b200,bf16,smem,1,64,64"], "--set tensor_core.family=fp8", "dtype column decides"),
         ([MMA, "b200,bf16,smem,1,64,64"], "--set tensor_core.sparse=true", "dense"),
-        ([MMA, "b200,bf16,smem,1,64,64"], "--set exp_unit.lanes=4", "would change nothing"),
+        ([MMA, "b200,bf16,smem,1,64,64"], "--set attention.rows=4", "would change nothing"),
         ([MMA, "b200,bf16,smem,1,64,64"], "--set sm.smem_cycle=4", "did you mean 'smem_cycles'"),
         ([MMA, "b200,bf16,smem,1,64,64"], "-o table.csv", "this command's input"),
         ([MMA, "b200,bf16,smem,1,64,6.5"], "", "line 2, column n"),

@@ -40,7 +40,7 @@ class Lane(Part):
             takes_larger=does(Combine.MAXIMUM),
             takes_x=does(Combine.COPY, Combine.MASK),
         )
-        product = apply(pipe, Multiplier(FP32), "multiplier", x=self.a, y=self.b)
+        product = apply(pipe, Multiplier(FP32), "times", x=self.a, y=self.b)
         product = pipe.delay(product, self.STAGES - Multiplier.STAGES, "product")
         m.d.comb += self.z.eq(Mux(does(Combine.MULTIPLY), product, total))
 

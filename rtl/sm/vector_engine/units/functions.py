@@ -57,7 +57,7 @@ class Reciprocals(Unit):
         pipe, lanes = Pipeline(m, self.advance), self.parameters.reciprocal_lanes
 
         def lane(n: int, x: Value) -> Value:
-            root = apply(pipe, SquareRoot(), f"root{n}", x=x)
+            root = apply(pipe, SquareRoot(), f"square_root{n}", x=x)
             return apply(pipe, Reciprocal(), f"reciprocal{n}", x=Mux(is_finish(self.job, Finish.RSQRT), root, x))
 
         passes = SEGMENT_COLUMNS // lanes
