@@ -354,3 +354,9 @@ def plain_gemm(bench, a=None, b=None, d=None, **options):
 def test_what_a_kernel_cannot_do_is_refused(build, cause):
     with pytest.raises(InputError, match=cause):
         build(Bench(WIDE))
+
+
+def test_every_program_gets_a_tile_where_the_sm_prefers_tiles_of_two_bands():
+    parameters, memory = Design.of().parameters("sm").in_family("fp8"), HostMemory()
+    a, b, d = memory.zeros(256, 128, E4M3), memory.zeros(1024, 128, E4M3), memory.zeros(256, 1024, FP32)
+    assert len(gemm(parameters, memory, a, b, d, tiling=Tiling(programs=8)).programs) == 8

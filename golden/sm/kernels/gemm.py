@@ -92,14 +92,19 @@ def _plan(parameters: SmParameters, problems: Sequence[Problem], tiling: Tiling)
     if (tiling.n or n_unit) % n_unit or n_unit > parameters.max_n:
         hint = "; a smaller tile_k of D makes that less" if d.scales else ""
         raise InputError(f"this result needs a tile's N of a multiple of {n_unit}, up to {parameters.max_n}{hint}")
+
+    def plan_for(n: int, tile_m: int | None) -> GemmPlan:
+        return plan_gemm(
+            parameters, Mode(a.format, b.format, a.scale_format), (a.rows, n, a.columns),
+            tile_m=tile_m, tile_n=tiling.n, tile_k=a.scales.tile_k if a.scales else tiling.k, stages=tiling.stages,
+            loads_c=epilogue.has_addends, scratch_columns=epilogue.scratch_columns(d), n_unit=n_unit,
+        )  # fmt: skip
+
     # Tiles are made narrower where that gives every program one.
-    row_tiles = sum(ceil(each.a.rows / (tiling.m or parameters.lanes * parameters.sms)) for each in problems)
-    n = ceil(b.rows / ceil(tiling.programs / max(row_tiles, 1)))
-    plan = plan_gemm(
-        parameters, Mode(a.format, b.format, a.scale_format), (a.rows, n, a.columns),
-        tile_m=tiling.m, tile_n=tiling.n, tile_k=a.scales.tile_k if a.scales else tiling.k, stages=tiling.stages,
-        loads_c=epilogue.has_addends, scratch_columns=epilogue.scratch_columns(d), n_unit=n_unit,
-    )  # fmt: skip
+    plan = plan_for(b.rows, tiling.m)
+    row_tiles = max(1, sum(ceil(each.a.rows / plan.tile_m) for each in problems))
+    if row_tiles < tiling.programs:
+        plan = plan_for(ceil(b.rows / ceil(tiling.programs / row_tiles)), plan.tile_m)
     if {a.element_bits, b.element_bits} != {parameters.datapath.arithmetic.element_bits}:
         raise InputError(f"A and B were not packed for an SM that is built for {parameters.tensor_core.family}")
     return plan
