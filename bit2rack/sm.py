@@ -5,7 +5,7 @@ from .common.formats import BF16, E2M1, E2M3, E3M2, E4M3, E5M2, FP16, FP32, UE4M
 from .common.parameters.sm import SmParameters
 from .common.presets import DEFAULT_PRESET, Design, Overrides
 from .common.profiles import Mode
-from .common.vector_interface import Combine, Finish
+from .common.vector_interface import Combine, Finish, SoftmaxColumn
 from .golden.sm import commands, machine
 from .golden.sm.commands import (
     Arrive,
@@ -69,6 +69,7 @@ __all__ = [
     "ProgramError",
     "Scales",
     "Shape",
+    "SoftmaxColumn",
     "Store",
     "Tile",
     "Vector",

@@ -112,8 +112,10 @@ class SmParameters:
             return f"an SM reads K in steps of {CHUNK_BYTES} bytes, and this core's instruction takes {self.k_bytes}"
         if self.vector_lanes and self.softmax.tile > SEGMENT_COLUMNS:
             return f"an SM's softmax.tile is at most {SEGMENT_COLUMNS}, not {self.softmax.tile}"
-        if (unit := self.compressor) and (unit.format != "fp32" or unit.lanes not in _SEGMENT_SHARES):
-            return f"an SM's sparse_compressor has 4, 8, 16 or 32 lanes of fp32, not {unit.lanes} of {unit.format}"
+        if self.compressor and self.compressor.format != "fp32":
+            return f"an SM's sparse_compressor.format is fp32, not {self.compressor.format}"
+        if self.compressor and self.compressor.lanes not in _SEGMENT_SHARES:
+            return f"an SM's sparse_compressor.lanes is 4, 8, 16 or 32, not {self.compressor.lanes}"
         return None
 
     def require_buildable(self) -> None:

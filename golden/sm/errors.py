@@ -25,6 +25,13 @@ class Status(NamedTuple):
     queue: int = 0
     position: int = 0
 
+    @property
+    def fault(self) -> str:
+        """The error and where it happened, in words."""
+        if self.error == SmError.BARRIER_OVERRUN:
+            return f"{self.error.name} at barrier {self.position}"
+        return f"{self.error.name} at command {self.position} of the {QUEUES[self.queue]} queue"
+
 
 class ProgramError(InputError):
     """A program is wrong. `status` is the fault in the terms of that port, or None if the RTL cannot tell."""

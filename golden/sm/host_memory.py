@@ -1,7 +1,7 @@
 """Global memory as the host lays it out: matrices, and the descriptors through which programs copy them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import ml_dtypes
 import numpy as np
@@ -12,6 +12,7 @@ from ...common.errors import InputError, require_range
 from ...common.formats import BF16, E4M3, E5M2, FP16, FP32, Format
 from ...common.parameters.tma import ALIGNMENT_BYTES, MAX_BOX
 from ...common.sm_interface import LINE_BYTES
+from ..numbers import holds_numbers
 from ..tma import Copy, Descriptor
 from .descriptors import descriptor_bytes
 
@@ -29,6 +30,14 @@ def round_up(count: int, unit: int) -> int:
     return -(-count // unit) * unit
 
 
+def _is_plain_slice(part: object) -> bool:
+    if not isinstance(part, slice):
+        return False
+    return part.step is None and all(
+        end is None or isinstance(end, int | np.integer) for end in (part.start, part.stop)
+    )
+
+
 @dataclass(frozen=True)
 class Matrix:
     """Rows in global memory, `stride` bytes apart. `matrix[2:4, 64:128]` is a view of some of them."""
@@ -38,6 +47,8 @@ class Matrix:
     columns: int
     stride: int
     dtype: np.dtype
+    owner: object = field(default=None, compare=False, repr=False)
+    """The memory that handed it out, if one did."""
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -56,11 +67,11 @@ class Matrix:
 
     def __getitem__(self, index: slice | tuple[slice, slice]) -> "Matrix":
         parts = index if isinstance(index, tuple) else (index, slice(None))
-        if len(parts) != 2 or not all(isinstance(part, slice) and part.step is None for part in parts):
+        if len(parts) != 2 or not all(map(_is_plain_slice, parts)):
             raise InputError(f"a view of a matrix takes a slice of rows and one of columns, without steps, not {index}")
         rows, columns = (range(size)[part] for size, part in zip(self.shape, parts, strict=True))
         base = self.base + rows.start * self.stride + columns.start * self.dtype.itemsize
-        return Matrix(base, len(rows), len(columns), self.stride, self.dtype)
+        return Matrix(base, len(rows), len(columns), self.stride, self.dtype, self.owner)
 
     def repeated(self, rows: int) -> "Matrix":
         """This one row as every row of a matrix, which is how a copy broadcasts it."""
@@ -74,6 +85,8 @@ class Matrix:
 
     def within(self, memory: np.ndarray) -> np.ndarray:
         """The matrix as a view of the bytes of `memory`, so that an assignment changes them."""
+        if self.rows and self.base + (self.rows - 1) * self.stride + self.row_bytes > memory.nbytes:
+            raise InputError(f"{self} ends beyond this memory of {memory.nbytes:,} bytes")
         return np.ndarray(self.shape, self.dtype, memory, self.base, (self.stride, self.dtype.itemsize))
 
     @checked
@@ -126,7 +139,8 @@ class HostMemory:
         self._room[address : address + len(data)] = np.frombuffer(data, np.uint8)
         return address
 
-    def zeros(self, rows: int, columns: int, dtype: DTypeLike | Format) -> Matrix:
+    @checked
+    def zeros(self, rows: int, columns: int, dtype: Format | np.dtype | type) -> Matrix:
         require_range("rows", rows, 0)
         require_range("columns", columns, 0)
         if isinstance(dtype, Format) and dtype not in DTYPES:
@@ -135,24 +149,30 @@ class HostMemory:
         row_bytes = columns * dtype.itemsize
         # A row that starts within a line takes two reads for every line of it.
         stride = round_up(row_bytes, LINE_BYTES if row_bytes > LINE_BYTES // 2 else ALIGNMENT_BYTES)
-        return Matrix(self._allocate(rows * stride), rows, columns, stride, dtype)
+        return Matrix(self._allocate(rows * stride), rows, columns, stride, dtype, self)
 
     @checked
     def matrix(self, values: np.ndarray, element: Format | None = None) -> Matrix:
         """A copy of a numpy matrix, in its own `dtype` or else rounded to `element`."""
         if values.ndim != 2 or values.itemsize not in (1, 2, 4, 8) or values.dtype.hasobject:
             raise InputError(f"a tensor must be a matrix of 1 to 8 bytes an element, not {values.dtype}{values.shape}")
+        if element and not holds_numbers(values):
+            raise InputError(f"only numbers can be rounded to {element.name}, not {values.dtype}")
         matrix = self.zeros(len(values), values.shape[1], element or values.dtype)
         matrix.within(self.data)[:] = values
+        # E4M3 has no infinity, and the cast would give a NaN in its place.
+        if element == E4M3 and (np.isnan(matrix.within(self.data)) & ~np.isnan(values)).any():
+            raise InputError(
+                f"e4m3 holds nothing beyond 448, and the values reach {np.nanmax(abs(values)):g}; scale them"
+            )
         return matrix
 
     def tensor(self, matrix: Matrix, box: tuple[int, int]) -> Tensor:
         """A descriptor for boxes of that many rows and columns. To ask again gives the same one."""
+        self.require_copyable(matrix)
         if (matrix, box) not in self._tensors:
             for extent in box:
                 require_range("each side of a box", extent, 1, MAX_BOX)
-            if matrix.base % ALIGNMENT_BYTES or matrix.stride % ALIGNMENT_BYTES:
-                raise InputError(f"a copy needs rows that start at multiples of {ALIGNMENT_BYTES} bytes, not {matrix}")
             descriptor = Descriptor(
                 base=matrix.base,
                 rank=2,
@@ -163,6 +183,12 @@ class HostMemory:
             )
             self._tensors[matrix, box] = Tensor(self.place(descriptor_bytes(descriptor)), descriptor, matrix)
         return self._tensors[matrix, box]
+
+    def require_copyable(self, matrix: Matrix) -> None:
+        if matrix.owner not in (None, self):
+            raise InputError(f"a matrix of {matrix.rows} x {matrix.columns} lies in another HostMemory")
+        if matrix.base % ALIGNMENT_BYTES or matrix.stride % ALIGNMENT_BYTES:
+            raise InputError(f"a copy needs rows that start at multiples of {ALIGNMENT_BYTES} bytes, not {matrix}")
 
     def locate(self, matrix: Matrix, box: tuple[int, int], row: int, column: int) -> Copy:
         """The plain `Locate`, with a descriptor for each matrix."""

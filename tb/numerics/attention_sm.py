@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ...common.errors import InputError
+from ...common.errors import InputError, require_range
 from ...common.files import PathLike
 from ...common.formats import BF16, FP32
 from ...common.parameters.sm import SmParameters
 from ...common.presets import Design
-from ...common.sm_interface import GROUP_ROWS
+from ...common.sm_interface import GROUP_ROWS, MAX_N
 from ...golden.operands import pad_last_axis
 from ...golden.sm.host_memory import HostMemory, Matrix, round_up
 from ...golden.sm.kernels.attention import flash_attention
@@ -53,6 +53,7 @@ def attend_on_sm(
     narrow = design.parameters("sm").exact
     # One build serves both kinds of attention, as sparse arrays also take dense instructions.
     sm = kernel_sm(design, narrow=narrow, sparse="sparse_compressor" in design.blocks)
+    require_range("a head's width on the SM", max(x.shape[-1] for x in heads), 1, MAX_N)
     value_dim = heads[2].shape[-1]
     q, k, v = (pad_last_axis(x, round_up(x.shape[-1], GROUP_ROWS)) for x in heads)
 

@@ -9,8 +9,9 @@ from ...common.files import PathLike
 from ...common.parameters.attention import ExpUnitParameters, SparseParameters
 from ...common.parameters.sm import SmParameters
 from ...common.parameters.tma import TmaParameters
-from ...common.presets import Design
+from ...common.presets import Design, Setting
 from ...common.profiles import Mode
+from ...common.sm_interface import GROUP_ROWS
 from ...golden.sm.gemm import GemmPlan
 from .gemm_notes import core_keys_read
 from .products import core_for
@@ -36,7 +37,6 @@ _VECTOR_SETTINGS = (
 )
 _NARROW = {
     "arrays": 1,
-    "lanes": 8,
     "vector_lanes": 2,
     "reciprocal_lanes": 1,
     "tensor_core.rows": 2,
@@ -85,7 +85,13 @@ def kernel_sm(design: Design, *, narrow: bool, sparse: bool = False) -> SmParame
 
     A narrow one compiles quickly and gives the same bits as the real width. The user's own settings come first.
     """
-    defaults = {"tensor_core.family": "16bit", "tensor_core.sparse": sparse} | (_NARROW if narrow else {})
+    if (family := design.overrides.get("tensor_core.family", "16bit")) != "16bit":
+        raise InputError(f"this kernel needs tensor_core.family=16bit, not {family}")
+    defaults: dict[str, Setting] = {"tensor_core.family": "16bit", "tensor_core.sparse": sparse} | (
+        _NARROW if narrow else {}
+    )
+    if narrow:
+        defaults["lanes"] = GROUP_ROWS * int(design.overrides.get("sm.arrays", 1))
     sm = design.parameters("sm", **defaults)
     sm.require_buildable()
     return sm

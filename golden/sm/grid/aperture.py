@@ -38,7 +38,7 @@ def on_nodes(matrix: Matrix, nodes: Iterable[int], counter: int) -> RemoteMatrix
     if not targets:
         raise InputError("a matrix on other nodes needs at least one node")
     base = targets << NODES_SHIFT | counter << COUNTER_SHIFT | matrix.base
-    return RemoteMatrix(**vars(replace(matrix, base=base)))
+    return RemoteMatrix(**vars(replace(matrix, base=base, owner=None)))
 
 
 def destinations(address: int) -> list[tuple[int, int]]:

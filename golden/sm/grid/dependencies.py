@@ -69,6 +69,8 @@ def _checked(nodes: NodeKernels) -> list[list[Program]]:
             raise WrongType(f"each node needs a list of kernels, not {kernels!r:.60}")
     require_range("the number of nodes", len(nodes), 1, MAX_NODES)
     programs = [programs_of(kernels) for kernels in nodes]
+    if not all(programs):
+        raise InputError(f"node {programs.index([])} has no program, and each node needs one, which names its memory")
     if len({id(each[0].host) for each in programs}) < len(nodes):
         raise InputError("each node's kernels must be built on a HostMemory of its own")
     parameters = programs[0][0].parameters

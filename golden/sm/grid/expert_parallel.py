@@ -78,6 +78,8 @@ def _require_sound(
         limit = f"a multiple of {_COLUMN_UNIT} up to {MAX_BOX * _COLUMN_UNIT}"
         raise InputError(f"x must be [nodes, tokens, hidden], where hidden is {limit}, not {x.shape}")
     require_range("the number of nodes", len(x), 1, MAX_NODES)
+    if gate_up.ndim != 3 or down.ndim != 3:
+        raise InputError(f"the weights need a matrix for each expert, not the shapes {gate_up.shape} and {down.shape}")
     if not len(down) or len(down) != len(gate_up) or len(down) % len(x):
         raise InputError(f"{len(x)} nodes cannot share {len(gate_up)} and {len(down)} experts' weights equally")
     require_mlp(x.shape[2], gate_up[0], down[0])

@@ -1,10 +1,10 @@
 """An all-reduce, and the tensor-parallel MLP that ends with one."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from ....common.arguments import checked
 from ....common.errors import InputError, require_range
 from ....common.formats import BF16, FP32
 from ....common.parameters.node import MAX_NODES
@@ -30,24 +30,34 @@ class AllReduce:
     So data crosses the links only once, and all nodes get the same bits. Each all-reduce needs its own counter.
     """
 
-    def __init__(self, memories: Sequence[HostMemory], rows: int, columns: int, counter: int) -> None:
-        self._memories, self._counter = memories, counter
+    @checked
+    def __init__(self, memories: list[HostMemory], rows: int, columns: int, counter: int) -> None:
+        require_range("the number of nodes", len(memories), 1, MAX_NODES)
+        require_range("rows", rows, 1)
+        require_range("columns", columns, 1)
+        self._memories, self._counter, self._slots = memories, counter, list[list[Matrix]]()
         # One store names one address for all nodes, so the slots must lie at the same place in each.
         end = max(len(memory.data) for memory in memories)
         for memory in memories:
             memory.place(bytes(end - len(memory.data)))
-            self._slots = [memory.zeros(rows, columns, FP32) for _ in memories]
+            self._slots.append([memory.zeros(rows, columns, FP32) for _ in memories])
 
+    @checked
     def part_of(self, node: int) -> RemoteMatrix:
         """What that node's kernel takes as its result."""
-        return on_nodes(self._slots[node], range(len(self._memories)), self._counter)
+        return on_nodes(self._slots_on(node)[node], range(len(self._memories)), self._counter)
 
+    @checked
     def sum_on(
         self, parameters: SmParameters, node: int, out: Matrix, *, residual: Matrix | None = None, programs: int = 1
     ) -> Kernel:
         """The kernel that gives that node the sum, for a later step. `residual` is added first, and may be `out`."""
-        terms = [(term, 1.0) for term in ([residual] if residual else []) + self._slots]
+        terms = [(term, 1.0) for term in ([residual] if residual else []) + self._slots_on(node)]
         return weighted_sums(parameters, self._memories[node], [Sum(terms, out)], programs=programs, name="all_reduce")
+
+    def _slots_on(self, node: int) -> list[Matrix]:
+        require_range("node", node, 0, len(self._slots) - 1)
+        return self._slots[node]
 
 
 def require_mlp(hidden: int, gate_up: np.ndarray, down: np.ndarray) -> None:

@@ -10,10 +10,12 @@ from ....common.formats import BF16, FP16, FP32
 from ....common.parameters.sm import SmParameters
 from ....common.sm_interface import GROUP_ROWS, MAX_N
 from ....common.vector_interface import SEGMENT_COLUMNS
+from ..gemm.packing import Packed
 from ..host_memory import HostMemory, Matrix, round_up
 from ..program import Program
 from .attention_pipeline import AttentionPipeline, QueryTile
 from .kernel import Kernel
+from .output import require_apart
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,7 @@ def flash_attention(
     scores. The query tiles are dealt out to at most `programs` programs. Neither that nor the width changes a bit.
     """
     _check(parameters, q, k, v, out, head_dim, sparse)
+    require_apart(memory, Packed.of(out), Q=q, K=k, V=v)
     require_range("programs", programs, 1)
     if not isfinite(scale):
         raise InputError(f"the scale must be finite, not {scale}")

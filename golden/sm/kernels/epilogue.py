@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from math import e, log2
 
 from ....common.arguments import checked_fields
+from ....common.errors import InputError
 from ....common.sm_interface import LINE_BYTES
 from ....common.vector_interface import Combine, Finish
 from ..commands import Vector, constant
@@ -12,7 +13,7 @@ from ..gemm.packing import Packed
 from ..gemm.plan import GemmPlan
 from ..host_memory import Locate, Matrix, round_up
 from ..program import Program
-from ..rules import COLUMN_BYTES
+from ..rules import CHUNK_COLUMNS, COLUMN_BYTES
 from ..staging import STAGING_BUFFERS, Staging
 from .output import Output, column_unit, require_fp32, scale_columns
 
@@ -53,6 +54,8 @@ class Epilogue:
     def require_fits(self, d: Packed) -> None:
         if self.bias:
             require_fp32("the bias", self.bias, (1, self.parts * d.columns))
+        if self.bias and self.swiglu and d.columns % CHUNK_COLUMNS:
+            raise InputError(f"SwiGLU with a bias needs a multiple of {CHUNK_COLUMNS} columns, not {d.columns}")
         if self.residual:
             require_fp32("the residual", self.residual, d.shape)
 

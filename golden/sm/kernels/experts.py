@@ -1,6 +1,6 @@
 """The grouped GEMM of a mixture of experts: each run of tokens is multiplied by its own expert's weights."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import accumulate
 
@@ -23,7 +23,7 @@ def expert_gemm(
     experts: Sequence[Matrix | Packed],
     d: Matrix | Packed,
     *,
-    counts: Sequence[int],
+    counts: Iterable[int],
     override: bool = False,
     epilogue: Epilogue = NO_EPILOGUE,
     tiling: Tiling = ANY_TILING,
@@ -34,6 +34,7 @@ def expert_gemm(
     Each expert has descriptors of its own for A, B and D. With `override` all share the first one's.
     """
     a, d, weights = Packed.of(a), Packed.of(d), [Packed.of(each) for each in experts]
+    counts = list(counts)
     if override and not parameters.tma.override:
         raise InputError("this preset's tma has no override; leave it out, or set tma.override=true")
     if len(counts) != len(weights) or not all(is_whole(count) and count >= 0 for count in counts):
@@ -62,6 +63,7 @@ class _Overrides:
         self._shared: dict[tuple[Matrix, tuple[int, int]], Tensor] = {}
 
     def locate(self, matrix: Matrix, box: tuple[int, int], row: int, column: int) -> Copy:
+        self._memory.require_copyable(matrix)
         # An override's sizes cannot describe the tallest box, so a matrix that takes it shares only with its equals.
         kind = (replace(matrix, base=0, rows=matrix.rows if box[0] >= 2**OVERRIDE_SIZE_BITS else 0), box)
         if kind not in self._shared:

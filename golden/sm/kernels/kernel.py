@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from ....common.errors import require_range
+from ....common.errors import WrongType, require_range
 from ...tensor_core import compute
 from ..machine import run_queues
 from ..matrix import Multiply
@@ -22,6 +22,10 @@ class Kernel:
 
     name: str
     programs: Sequence[Program]
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.programs, Sequence) or not all(isinstance(each, Program) for each in self.programs):
+            raise WrongType(f"a kernel needs a list of programs, not {self.programs!r:.60}")
 
 
 def shared_out(tiles: Sequence[_Tile], programs: int) -> list[Sequence[_Tile]]:

@@ -50,8 +50,12 @@ def require_fp32(name: str, matrix: Matrix, shape: tuple[int, int]) -> None:
 
 def require_apart(memory: HostMemory, d: Packed, **inputs: Matrix | Packed | None) -> None:
     """One tile would overwrite what another has still to read."""
+    memory.require_copyable(d.data)
     for name, each in inputs.items():
-        if each and np.shares_memory(d.data.within(memory.data), Packed.of(each).data.within(memory.data)):
+        if not each:
+            continue
+        memory.require_copyable(data := Packed.of(each).data)
+        if np.shares_memory(d.data.within(memory.data), data.within(memory.data)):
             raise InputError(f"the result must not overlap {name}")
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import groupby
+from itertools import groupby, product
 from typing import TypeVar
 
 from ....common.errors import InputError, require_range
@@ -22,6 +22,8 @@ from .output import Output, column_unit, require_apart, require_fp32
 
 _SLICE_COLUMNS = 128
 """RMSNorm sums this many squares at a time on every SM, so that its bits don't depend on the SM's size."""
+_ROPE_PAIRS = 64
+"""RoPE needs six columns of tensor memory for each pair that it turns at a time."""
 _INPUT_BUFFERS = 4
 _Tile = TypeVar("_Tile")
 
@@ -120,21 +122,30 @@ def rope(
         )
     require_apart(memory, result, x=x, cos=cos, sin=sin)
 
-    def add_tiles(band: _Band, tiles: Sequence[tuple[int, int]]) -> None:
-        cosines, sines, first, second, first_sine, second_sine = (band.program.columns(half) for _ in range(6))
-        for index, (row, column) in enumerate(tiles):
-            if not index or not column:
-                band.load(cos, row, 0, cosines, half)
-                band.load(sin, row, 0, sines, half)
-            band.load(x, row, column, first, 2 * half)
-            for values, product in ((first, first_sine), (second, second_sine)):
-                band.run(replace(band.step(half, values, Combine.MULTIPLY, sines), d=product))
-                band.run(band.step(half, values, Combine.MULTIPLY, cosines))
-            band.run(band.step(half, first, Combine.SUBTRACT, second_sine))
-            band.run(band.step(half, second, Combine.ADD, first_sine))
-            band.write(row, column, Vector(rows=band.rows, columns=2 * half, a=first))
+    width = min(half, _ROPE_PAIRS)
+    if half > width and half % column_unit(result):
+        raise InputError(f"a head of {2 * half} cannot be written as {out.dtype}; its halves must be whole chunks")
 
-    tiles = [(row, column) for row in _first_rows(parameters, result) for column in range(0, x.columns, 2 * half)]
+    def add_tiles(band: _Band, tiles: Sequence[tuple[int, int, int]]) -> None:
+        cosines, sines, first, second, first_sine, second_sine = (band.program.columns(width) for _ in range(6))
+        for (row, pair), heads in groupby(tiles, lambda tile: tile[:2]):
+            pairs = min(width, half - pair)
+            band.load(cos, row, pair, cosines, pairs)
+            band.load(sin, row, pair, sines, pairs)
+            # For each run of columns: its place in the head, its place in tensor memory, and its length.
+            runs = [(0, first, 2 * half)] if pairs == half else [(pair, first, pairs), (half + pair, second, pairs)]
+            for _, _, head in heads:
+                for column, values, columns in runs:
+                    band.load(x, row, head + column, values, columns)
+                for values, turned in ((first, first_sine), (second, second_sine)):
+                    band.run(replace(band.step(pairs, values, Combine.MULTIPLY, sines), d=turned))
+                    band.run(band.step(pairs, values, Combine.MULTIPLY, cosines))
+                band.run(band.step(pairs, first, Combine.SUBTRACT, second_sine))
+                band.run(band.step(pairs, second, Combine.ADD, first_sine))
+                for column, values, columns in runs:
+                    band.write(row, head + column, Vector(rows=band.rows, columns=columns, a=values))
+
+    tiles = list(product(_first_rows(parameters, result), range(0, half, width), range(0, x.columns, 2 * half)))
     return _kernel(name, parameters, memory, result, tiles, programs, add_tiles)
 
 

@@ -6,10 +6,10 @@ from amaranth.lib.wiring import In, Out
 from ....common.vector_interface import SOFTMAXES, OperandKind
 from ...toolkit.part import Part
 from ...toolkit.pipeline import Pipeline, named, new_signal
-from ...toolkit.routing import first_set
+from ...toolkit.routing import first_set, lowest_bit
 from ...toolkit.streams import array, source, struct, transfers
 from ..tensor_memory import PLACE, WORD_COLUMNS_LOG2
-from .walk import JOB, SEGMENT_WORDS, WORD_ORDER, Blocks, b_is, is_finish, lowest_set
+from .walk import JOB, SEGMENT_WORDS, WORD_ORDER, Blocks, b_is, is_finish
 
 OPERAND_SLOTS = 4
 """The blocks that may have been read and not yet issued."""
@@ -53,7 +53,7 @@ class Reader(Part):
 
         done = new_signal(len(reads), "done")
         left = named(m, Cat(needed for _, needed, _ in reads) & ~done, "left")
-        chosen = named(m, lowest_set(left), "chosen")
+        chosen = named(m, lowest_bit(left), "chosen")
         begun, whole, freed = (new_signal(range(2 * OPERAND_SLOTS), name) for name in ("begun", "whole", "freed"))
         taken = transfers(self.tmem_read)
         m.d.comb += [

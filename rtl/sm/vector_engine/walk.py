@@ -81,7 +81,3 @@ class Segments(Blocks):
 def arrays_in(job: View, band: Value, arrays: int) -> Value:
     """A bit for each array whose group of this band lies inside the job's rows."""
     return Cat((band * arrays + array) * GROUP_ROWS < job.rows for array in range(arrays))
-
-
-def lowest_set(bits: Value) -> Value:
-    return Cat(bit & ~bits[:n].any() for n, bit in enumerate(bits))

@@ -6,7 +6,7 @@ from amaranth.lib.wiring import In, Out
 from ....common.vector_interface import SEGMENT_COLUMNS
 from ...toolkit.part import Part
 from ...toolkit.pipeline import Pipeline, named, new_signal
-from ...toolkit.routing import first_set
+from ...toolkit.routing import first_set, lowest_bit
 from ...toolkit.streams import source, struct, transfers
 from ..tensor_memory import CHUNK_COLUMNS, WORD_COLUMNS_LOG2, side_write_layout
 from .walk import (
@@ -17,7 +17,6 @@ from .walk import (
     Blocks,
     arrays_in,
     by_finish,
-    lowest_set,
     result_chunks,
 )
 
@@ -62,7 +61,7 @@ class Writer(Part):
         writes.append((SEGMENT_WORDS, has_row_result, job.row_d[WORD_COLUMNS_LOG2:], Const(1)))
 
         left = new_signal(len(writes), "left")
-        then_left = named(m, left & ~Mux(transfers(self.tmem_write), lowest_set(left), 0), "then_left")
+        then_left = named(m, left & ~Mux(transfers(self.tmem_write), lowest_bit(left), 0), "then_left")
         m.d.sync += left.eq(Mux(takes, Cat(needed for _, needed, _, _ in writes), then_left))
         buffer, word, halves = (first_set([(left[n], each[i]) for n, each in enumerate(writes)]) for i in (0, 2, 3))
         m.d.comb += [

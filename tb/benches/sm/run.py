@@ -137,9 +137,7 @@ def _runs(
         fields = {name: int(values[number]) for name, values in result.outputs["status"].items()}
         status = Status(SmError(fields["error"]), fields["sm"], fields["queue"], fields["index"])
         if check and status.error:
-            place = f"command {status.position} of the {QUEUES[status.queue]} queue"
-            place = f"barrier {status.position}" if status.error == SmError.BARRIER_OVERRUN else place
-            raise CheckFailed(f"the SM reported {status.error.name} at {place} of SM {status.sm}, in {which}")
+            raise CheckFailed(f"the SM reported {status.fault} of SM {status.sm}, in {which}")
         yield SmRun(memory, status, fields["cycles"], {name: each[number] for name, each in entered.items()}, activity)
 
 

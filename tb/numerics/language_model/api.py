@@ -17,7 +17,7 @@ from ....golden.sm.host_memory import HostMemory
 from .config import GenerationConfig, LlamaConfig, read_config, read_generation_config
 from .decoder import Decoder
 from .engine import Engine, model_sm
-from .files import ModelFiles
+from .files import ModelFiles, tokenizer_errors
 from .weights import Weights
 
 if TYPE_CHECKING:
@@ -91,6 +91,8 @@ def run_model(
 
     logits, stopped = np.stack(rows).astype("<f4"), token_ids[-1] in ends
     notes = [*checkpoint.notes, *weights.notes(), *_notes(config, generation, layers, stopped), *engine.notes()]
+    if nameless := [each for each in token_ids if tokenizer.id_to_token(each) is None]:
+        notes.append(f"The tokenizer has no token {nameless[0]}, so the text leaves it out.")
     return RunModelResult(
         prompt=prompt,
         prompt_token_ids=prompt_ids,
@@ -108,10 +110,8 @@ def run_model(
 
 
 def _encoded(tokenizer: "Tokenizer", prompt: str, config: LlamaConfig, tokens: int) -> list[int]:
-    try:
+    with tokenizer_errors(f"the tokenizer cannot encode the prompt {prompt!r:.60}"):
         ids = tokenizer.encode(prompt).ids
-    except Exception as error:  # the library raises no narrower kind
-        raise InputError(f"the tokenizer cannot encode the prompt {prompt!r:.60}: {error!s:.200}") from error
     if not ids:
         raise InputError("the prompt has no token; give --prompt some text")
     if max(ids) >= config.vocab_size:
@@ -135,5 +135,5 @@ def _notes(config: LlamaConfig, generation: GenerationConfig, layers: int, stopp
         yield "The model ended its text: the last token is an end of sequence."
     if layers < config.num_hidden_layers:
         yield f"Only {layers} of {config.num_hidden_layers} layers ran, so this is not what the model would say."
-    if not generation.is_greedy:
-        yield "The likeliest token was taken, though generation_config.json asks for sampling, beams or a penalty."
+    if keys := generation.unused_keys:
+        yield f"The likeliest token was taken, so these generation settings had no effect: {', '.join(keys)}."

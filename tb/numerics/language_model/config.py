@@ -19,6 +19,10 @@ _TokenIds = Annotated[
 ]
 
 
+_NOT_FOR_PICKING = ("bos_token_id", "pad_token_id", "transformers_version", "use_cache")
+_NEUTRAL = [(key, 1) for key in ("num_beams", "repetition_penalty", "temperature", "top_p")]
+
+
 class _Keys(BaseModel):
     """Other keys don't bear on the logits."""
 
@@ -111,14 +115,15 @@ class LlamaConfig(_Keys):
 
 
 class GenerationConfig(_Keys):
+    model_config = ConfigDict(extra="allow")
+
     eos_token_id: _TokenIds = []
-    do_sample: bool | None = None
-    num_beams: int | None = None
-    repetition_penalty: float | None = None
 
     @property
-    def is_greedy(self) -> bool:
-        return not self.do_sample and self.num_beams in (None, 1) and self.repetition_penalty in (None, 1)
+    def unused_keys(self) -> list[str]:
+        """Those that ask for more than the likeliest token, such as sampling, beams, a penalty or a limit."""
+        given = {key: value for key, value in (self.model_extra or {}).items() if value and not key.startswith("_")}
+        return [key for key, value in given.items() if key not in _NOT_FOR_PICKING and (key, value) not in _NEUTRAL]
 
 
 def read_config(path: Path) -> LlamaConfig:

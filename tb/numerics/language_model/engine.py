@@ -29,8 +29,8 @@ def model_sm(design: Design, on: str) -> SmParameters:
     sm = kernel_sm(design, narrow=on != "golden")
     if not sm.exact:
         raise InputError("the timing build has no arithmetic, so it can pick no token; leave out sm.exact=false")
-    if sm.tensor_core.family != "16bit" or sm.pair or not sm.vector_lanes:
-        raise InputError("run-model needs tensor_core.family=16bit, sm.pair=false and some sm.vector_lanes")
+    if sm.pair or not sm.vector_lanes:
+        raise InputError("run-model needs sm.pair=false and some sm.vector_lanes")
     return sm
 
 

@@ -1,6 +1,8 @@
 """A checkpoint's files, in a folder or on Hugging Face. Each is fetched only once those before it have passed."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,6 +16,17 @@ if TYPE_CHECKING:
 
 _WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
 _MAX_TOKENIZER_BYTES = 256 << 20
+
+
+@contextmanager
+def tokenizer_errors(problem: str) -> Iterator[None]:
+    """The library raises a plain `Exception`, or where its Rust code panics, a kind that is not even that."""
+    try:
+        yield
+    except (KeyboardInterrupt, SystemExit):
+        raise
+    except BaseException as error:
+        raise InputError(f"{problem}: {error!s:.200}") from error
 
 
 class ModelFiles:
@@ -47,10 +60,8 @@ class ModelFiles:
             raise InputError(f"run-model needs the tokenizers package; {INSTALL_HUB}") from error
         path = self.require("tokenizer.json")
         text = read_text(path, max_bytes=_MAX_TOKENIZER_BYTES)
-        try:
+        with tokenizer_errors(f"{path} is not a tokenizer"):
             tokenizer = Tokenizer.from_str(text)
-        except Exception as error:  # the library raises no narrower kind
-            raise InputError(f"{path} is not a tokenizer: {error!s:.200}") from error
         # A file that was saved after training may ask for these, and they would change the prompt.
         tokenizer.no_padding()
         tokenizer.no_truncation()

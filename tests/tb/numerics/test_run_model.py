@@ -183,7 +183,7 @@ def test_it_stops_at_the_end_of_the_text_and_says_so(tiny):
     result = tiny.run(layers=1, tokens=5)
     assert (result.token_ids, result.text, result.stopped_at_eos) == (first, "", True)
     assert "end of sequence" in result.notes[0]
-    assert "asks for sampling" in result.notes[-1]
+    assert "had no effect: do_sample" in result.notes[-1]
 
 
 def test_rounded_and_unused_weights_are_noted(tmp_path):
@@ -293,3 +293,22 @@ def test_smollm2_on_the_rtl_gives_golden_s_logits():
     print(f"{rtl.text!r} in {rtl.cycles:,} cycles: {rtl.cycles_by_kernel}")
     assert rtl.logits.tobytes() == golden.logits.tobytes()
     assert rtl.text.startswith(" Paris")
+
+
+def test_a_tokenizer_that_makes_the_library_panic_is_refused(tmp_path):
+    tiny, path = Tiny(tmp_path), tmp_path / "tokenizer.json"
+    normalizer = {"type": "Precompiled", "precompiled_charsmap": None}
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"normalizer": normalizer}))
+    with pytest.raises(InputError, match="is not a tokenizer"):
+        tiny.run()
+
+
+def test_a_note_names_each_key_that_asks_for_more_than_the_likeliest_token(tmp_path):
+    keys = {"suppress_tokens": [3], "num_beams": 1, "do_sample": False, "pad_token_id": 2, "min_new_tokens": 4}
+    (tmp_path / "generation_config.json").write_text(json.dumps(keys))
+    assert Tiny(tmp_path).run().notes[-1].endswith("had no effect: suppress_tokens, min_new_tokens.")
+
+
+def test_the_widest_head_runs(tmp_path):
+    tiny = Tiny(tmp_path, head_dim=256)
+    assert tiny.error(tiny.run(preset="blackwell")) < 0.02

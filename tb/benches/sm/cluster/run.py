@@ -1,4 +1,4 @@
-"""Running kernels on nodes of several SMs. The hubs' RTL decides, and the bench carries bytes and plays latencies."""
+"""Running kernels on nodes of several SMs. The hubs' RTL decides, and the bench joins it to the SMs."""
 
 import tempfile
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ import numpy as np
 from .....common.errors import CheckFailed, require_choice, require_range
 from .....common.parameters.counted_write import Kind
 from .....common.parameters.node import LAUNCHES, NODES_SHIFT, PROTOCOLS, REGION_BYTES, NodeParameters
-from .....common.sm_interface import QUEUES, SmError
+from .....common.sm_interface import SmError
 from .....golden.sm.errors import Status
 from .....golden.sm.grid.dependencies import NodeKernels, TilePlan, plan_tiles
 from .....rtl.node.hub import Hub
@@ -130,9 +130,7 @@ def _require_clean_end(plans: Sequence[Sequence[TilePlan]], outputs: Sequence[No
             name = f"{plan.name} of node {node}"
             error, queue, index = (int(output.statuses[field][number]) for field in ("error", "queue", "index"))
             if error:
-                place = f"command {index} of the {QUEUES[queue]} queue"
-                place = f"barrier {index}" if error == SmError.BARRIER_OVERRUN else place
-                raise CheckFailed(f"the SM reported {SmError(error).name} at {place} of {name}")
+                raise CheckFailed(f"the SM reported {Status(SmError(error), 0, queue, index).fault} of {name}")
             if record["placed"] != NEVER and NEVER in (record["released"], record["done"]):
                 unfinished.append(f"{name} {'was never released' if record['released'] == NEVER else 'never ended'}")
     if unfinished or any((output.records["done"] == NEVER).any() for output in outputs):
