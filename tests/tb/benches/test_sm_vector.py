@@ -86,7 +86,7 @@ def test_every_operation_has_the_golden_bits(kind):
         ("rubin", True, ""),
         ("rubin", True, "sm.vector_lanes=32 sm.reciprocal_lanes=4 exp_unit.lanes=8 sparse_compressor.lanes=32"),
         ("rubin", True, "sm.arrays=2 sm.lanes=32 sm.vector_lanes=1 softmax.tile=32 tensor_core.rows=1"),
-        ("blackwell", False, "sm.vector_lanes=8 softmax.tile=4 exp_unit.lanes=4 sm.lanes=16"),
+        ("blackwell", False, "sm.vector_lanes=8 softmax.tile=4 exp_unit.lanes=4 sm.arrays=1 sm.lanes=16"),
     ],
 )
 def test_every_width_has_the_golden_bits_on_many_values(preset, sparse, settings):
