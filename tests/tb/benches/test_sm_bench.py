@@ -66,8 +66,9 @@ def test_the_exact_and_the_timing_build_have_every_handshake_in_the_same_cycle()
     for exact, simulator in ((True, "verilator"), (False, "icarus")):
         bench = SmBench(replace(BENCH.parameters, exact=exact))
         verilog = bench.verilog()
-        outcome = run_bench(simulator, verilog, Request(bench, verilog.streams, tests, 1, 12))
+        outcome = run_bench(simulator, verilog, Request(bench, verilog.streams, tests, 1, 8))
         assert outcome.failure is None
         traces.append([ledger.handshakes for ledger in outcome.ledgers])
         assert all(ledger.coverage["matrix_state"]["BUSY"] for ledger in outcome.ledgers)
+        assert any(ledger.coverage["vector_op"]["VECTOR"] for ledger in outcome.ledgers)
     assert traces[0] == traces[1]

@@ -73,9 +73,10 @@ def assert_equals_golden(parameters, kind, seed, **options):
     assert wrong == []
 
 
-@pytest.mark.parametrize("kind", ["usual", "ties", "corners"])
-def test_every_operation_has_the_golden_bits(kind):
-    for seed in range(2):
+@pytest.mark.first
+def test_every_operation_has_the_golden_bits():
+    """It is one test, so that no other worker waits for the build that the kernels' tests share."""
+    for seed, kind in enumerate(["usual", "ties", "corners"] * 2):
         assert_equals_golden(NARROW, kind, seed)
 
 
