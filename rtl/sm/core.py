@@ -42,7 +42,7 @@ class Sm(Part):
             m.d.comb += [processor.is_second.eq(sm), processor.abort.eq(status.error.any())]
 
         for sm, processor in reversed(list(enumerate(processors))):
-            with m.If(processor.fault.error.any() & ~status.error.any()):
+            with m.If(processor.fault.happens & ~status.error.any()):
                 m.d.sync += [
                     status.sm.eq(sm),
                     *(status[name].eq(processor.fault[name]) for name in ("error", "queue", "index")),

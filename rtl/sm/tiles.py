@@ -1,6 +1,6 @@
 """Where a tile's rows lie in shared memory."""
 
-from amaranth.hdl import Module, Value, ValueLike
+from amaranth.hdl import Cat, Module, Value, ValueLike
 
 from ...common.sm_interface import CHUNK_BYTES, GROUP_ROWS, LINE_BYTES
 from ..toolkit.pipeline import named
@@ -22,7 +22,10 @@ class TileMap:
     def chunk_address(self, group: Value, chunk: Value) -> Value:
         """Where the first row of a group has this chunk."""
         offset = self._within + chunk
-        return self._block_start((offset >> self._pitch) * self._groups + group) + (offset & self._mask)
+        # With the pitch applied before the product, the line is one sum, and no carry ripples twice.
+        within = offset & self._mask
+        line = self._base[GROUP_LOG2:] + (offset ^ within) * self._groups + (group << self._pitch)
+        return Cat((self._base | within)[:GROUP_LOG2], line)
 
     def is_bad(self, row_chunks: ValueLike, smem_bytes: int) -> Value:
         misaligned = self._address_bytes[:CHUNK_LOG2].any() | (self._base >> self._pitch)[:GROUP_LOG2].any()
@@ -31,9 +34,6 @@ class TileMap:
         chunks = smem_bytes // CHUNK_BYTES
         room_groups = (chunks - self._base[: chunks.bit_length()])[GROUP_LOG2 : chunks.bit_length()] >> self._pitch
         return misaligned | (self._base > chunks) | (blocks * self._groups > room_groups)
-
-    def _block_start(self, groups_before: Value) -> Value:
-        return self._base + (groups_before.shift_left(GROUP_LOG2) << self._pitch)
 
 
 def rows_are_bad(rows: Value, most: int) -> Value:
