@@ -1,11 +1,12 @@
 """Commands that build, verify and measure the RTL blocks."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ..common.presets import DEFAULT_PRESET
+from ..common.presets import DEFAULT_PRESET, Setting
 from ..tb.sim.heartbeat import TIMEOUT_S
 from .options import (
     Block,
@@ -26,7 +27,7 @@ from .output import AsJson, finish, print_table, progress, say, say_left_out
 from .verify_output import show_verification
 
 if TYPE_CHECKING:
-    from ..common.blocks_file import BlocksFile
+    from ..common.blocks_file import BlocksFile, BlockTiming
     from ..tb.formal.api import ProveResult
 
 app = typer.Typer()
@@ -127,7 +128,10 @@ def characterize(
     blocks: Blocks = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="The blocks.json to write.")] = None,
     sim: Annotated[str, typer.Option(help="icarus or verilator; both count the same cycles.")] = "icarus",
-    full_size: FullSize = False,
+    full_size: Annotated[
+        bool,
+        typer.Option("--full-size", help="Scale nothing: simulate arrays whole, and take --rtl at its size."),
+    ] = False,
     kernels: Annotated[bool, typer.Option(help="Also time whole kernels on the SM, always on Verilator.")] = True,
     rtl: RtlFiles = None,
     top: Top = None,
@@ -167,9 +171,31 @@ def show_timings(result: "BlocksFile") -> None:
             rows.append((*labels, figure, f"{value:g}"))
     print_table(f"Cycles, {result.preset} preset", ["block", "basis", "figure", "value"], rows, text_columns=3)
     for name, timing in result.blocks.items():
+        if note := _sizing_note(name, timing):
+            say(note)
         if timing.kernels_simulator:
             say(f"The kernels of {name} ran on {timing.kernels_simulator}. Their cycles are in the file and in --json.")
     say_left_out(result.left_out)
+
+
+def _sizing_note(name: str, timing: "BlockTiming") -> str | None:
+    def shape(size: Mapping[str, Setting]) -> str:
+        return f"{size['rows']} x {size['cols']}"
+
+    mine = timing.user_rtl
+    if timing.sizing == "another_size":
+        note = f"{name} is an array of another size, {shape(timing.parameters)}, and is not scaled to the preset's."
+        return f"{note} The builds that you did not supply have that size too." if mine else note
+    if timing.sizing == "scaled_to_preset" and mine:
+        own = ", ".join(f"{figure} = {value:g}" for figure, value in (mine.rates or {}).items())
+        small, whole = shape(timing.scaled_from or {}), shape(timing.parameters)
+        return (
+            f"Your {small} {name} is scaled to the preset's {whole} array. "
+            f"At its own size it has {own}; if that is the real size, add --full-size."
+        )
+    if timing.sizing == "one_cell":
+        return f"Your {name} stands for each cell of the FP4 array. These are the figures of one cell."
+    return None
 
 
 @app.command()

@@ -2,7 +2,7 @@
 
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, SerializerFunctionWrapHandler, model_serializer
 
@@ -24,6 +24,8 @@ def _refuse_bool(value: object) -> object:
 
 _NUMBER = BeforeValidator(_refuse_bool)
 Cycles = Annotated[float, Field(ge=0), _NUMBER]
+Sizing = Literal["scaled_to_preset", "another_size", "one_cell"]
+"""A user's small array scaled to the preset's, an array of another size, or a user's cell of the FP4 array."""
 
 
 class UserDesign(Document):
@@ -34,6 +36,12 @@ class UserDesign(Document):
     """The build that it replaces, if the block has several. The figures of the others are the project's."""
     ulps: int | None = None
     """The error that was allowed in its results."""
+    rates: dict[str, Annotated[float, Field(gt=0), _NUMBER]] | None = None
+    """What the design itself sustained, if the entry's rates are scaled up from that."""
+
+    @model_serializer(mode="wrap")
+    def _without_unused_key(self, serialise: SerializerFunctionWrapHandler) -> Any:
+        return {key: value for key, value in serialise(self).items() if key != "rates" or value is not None}
 
 
 class BlockTiming(Document):
@@ -48,13 +56,15 @@ class BlockTiming(Document):
     parameters: dict[str, Setting] = Field(default_factory=dict)
     scaled_from: dict[str, Setting] | None = None
     """The smaller parameters that were simulated, if the figures are scaled up from those."""
+    sizing: Sizing | None = None
+    """What was made of a size that is not the preset's array."""
     user_rtl: UserDesign | None = None
     kernels_simulator: str | None = None
     """What measured the SM's figures of whole kernels, if the entry has them."""
 
     @model_serializer(mode="wrap")
     def _without_unused_key(self, serialise: SerializerFunctionWrapHandler) -> Any:
-        optional = ("user_rtl", "kernels_simulator")
+        optional = ("sizing", "user_rtl", "kernels_simulator")
         return {key: value for key, value in serialise(self).items() if key not in optional or value is not None}
 
 

@@ -75,6 +75,12 @@ class Bench(ABC):
     """The test plan."""
     small: ClassVar[Settings] = {}
     """The size for everyday simulation, where the preset's would be slow. `block.key` is for a block inside it."""
+    array_size: ClassVar[tuple[str, ...]] = ()
+    """The parameters that only count its cells. A user's design with fewer than the preset's is scaled up."""
+    is_cell: ClassVar[bool] = False
+    """An array is built of it, and its figures stay those of one cell."""
+    rate_probes: ClassVar[tuple[str, ...]] = ()
+    """The probes that time a rate. With none named, they are the bursts through a plain pipeline."""
     unfollowed_settings: ClassVar[tuple[str, ...]] = ()
     """The settings of a block inside it, as `--set` names them, for which it chooses its own value."""
     peer_settings: ClassVar[tuple[str, ...]] = ()
@@ -182,6 +188,10 @@ class Bench(ABC):
     @abstractmethod
     def probes(self, rng: np.random.Generator) -> dict[str, Stimulus]:
         """Workloads to time. Each runs from idle, with no gaps and no backpressure."""
+
+    def long_probe(self, rng: np.random.Generator, name: str, times: int) -> Stimulus:
+        """A probe at so many times its length. A block with a loop lengthens one packet, whose end would rest it."""
+        return Stimulus.joined([self.probes(rng)[name]] * times)
 
     @abstractmethod
     def timing(self, target: Any, traces: list[dict[str, Trace]]) -> BlockTiming:

@@ -84,7 +84,8 @@ class StreamEnv(uvm_env):
         ledger, bench, tolerance = self.context.ledger, self.context.request.bench, self.context.request.tolerance
         patience = bench.patience_cycles
         if tolerance:
-            patience += tolerance.latency_cycles
+            # A design may queue the whole of a long probe, and be silent until it has worked through it.
+            patience = (patience + tolerance.latency_cycles) * self.context.spec.times
         if self.context.spec.backpressure == "long":
             patience += bench.fill_cycles
         await RisingEdge(self.context.dut.clk)
@@ -93,7 +94,8 @@ class StreamEnv(uvm_env):
                 self._replies_on(reply.stream).add(seen.cycle + reply.delay_cycles, reply.beat)
         since = max(self._started_cycle, self.context.stalled_until_cycle)
         latest = max([since, *(cycles[-1] for cycles in ledger.handshakes.values() if cycles)])
-        if self.busy and tolerance:
+        # A long probe's silence is its length and no latency, so `drain` need not wait for that again.
+        if self.busy and tolerance and self.context.spec.times == 1:
             outputs = [
                 ledger.handshakes[name] for name, port in self.context.request.streams.items() if not port.is_input
             ]

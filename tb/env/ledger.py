@@ -23,8 +23,8 @@ class TestSpec:
     """`directed`, `random`, `flood`, `reset`, `long_run`, `input_stall`, `output_stall` or `probe`."""
     idle: str = "none"
     backpressure: str = "none"
-    repeats: int = 1
-    """How many times a probe's stimulus is sent, back to back."""
+    times: int = 1
+    """A probe is made this many times its usual length."""
 
 
 SHORT_TESTS = [

@@ -90,7 +90,9 @@ class StallTest(StreamTest):
 class ProbeTest(StreamTest):
     def stimulus(self) -> Stimulus:
         spec = self.context.spec
-        return Stimulus.joined([self.bench.probes(self.rng)[spec.name]] * spec.repeats)
+        if spec.times > 1:
+            return self.bench.long_probe(self.rng, spec.name, spec.times)
+        return self.bench.probes(self.rng)[spec.name]
 
 
 class ResetTest(StreamTest):

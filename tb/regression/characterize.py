@@ -1,5 +1,6 @@
 """`characterize`: count each block's cycles in simulation, for the rack model."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -9,18 +10,20 @@ from ...common.blocks_file import BlocksFile, BlockTiming, UserDesign, shipped_b
 from ...common.errors import CheckFailed, InputError, require_choice
 from ...common.files import PathLike, require_writable
 from ...common.jobs import Progress, run_jobs, silent
-from ...common.presets import DEFAULT_PRESET, Overrides
+from ...common.presets import DEFAULT_PRESET, Design, Overrides
 from ..benches.sm.kernel_figures.entry import with_kernel_figures
 from ..benches.sm.timing import SmTiming
 from ..catalog import BlockArguments, selected
-from ..env.bench import Bench, Trace, repeats_to_fill
+from ..env.bench import Bench, Trace
 from ..env.ledger import Request, TestSpec
+from ..env.rates import times_to_settle
 from ..env.run import run_bench
 from ..sim.builds import SIMULATORS
 from ..sim.cache import cached_json, source_digest
 from ..sim.heartbeat import TIMEOUT_S, require_timeout
 from ..sim.tools import find_tool
 from ..user_rtl.design import RtlFiles, UserRtl, tolerance_for, verilog_for
+from .array_size import sized
 
 _BURST_BEATS = 4  # a probe with fewer results times a latency, not a rate
 
@@ -31,7 +34,8 @@ class _Job:
     user_rtl: UserRtl | None
     sim: str
     timeout_s: float
-    repeats: dict[str, int] = field(default_factory=dict)
+    times: dict[str, int] = field(default_factory=dict)
+    """The probes that are made longer, and by what factor."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +64,8 @@ def characterize(
 ) -> BlocksFile:
     """Measure the blocks, and write `output` if it is given. The scoreboard checks every result on the way.
 
-    Arrays are simulated small and scaled to their real size, unless `full_size`. `rtl` is never scaled.
+    Arrays are simulated small and scaled to their real size, unless `full_size`. A size in `overrides` is the real
+    one, except that a small array in `rtl` stands for the preset's unless `full_size`.
     `timeout` is the seconds that one cycle may take. With `kernels`, our own SM also runs whole kernels, which always
     takes Verilator.
     """
@@ -74,14 +79,20 @@ def characterize(
             progress(note)
         user_rtl = UserRtl.of(rtl, top, design, benches, [sim], port_map=port_map, ulps=ulps, max_latency=max_latency)
         targets = [bench.of(design, full_size=True) for bench in benches]
+        sizes = {
+            bench.name: sized(bench, design, is_users=user_rtl is not None, full_size=full_size) for bench in benches
+        }
         if user_rtl is None:
             timings = _generated_timings(targets, sim, timeout, full_size, progress)
             if kernels and any(isinstance(target, SmTiming) for target in targets):
                 timings["sm"] = with_kernel_figures(timings["sm"], design, progress)
         else:
-            (target,) = targets
-            job = _Job(target, user_rtl, sim, timeout)
-            timings = {target.name: _user_timing(job, user_rtl, preset, full_size, progress)}
+            (bench,) = targets
+            if full_size and not bench.array_size:
+                progress(f"--full-size has no effect: your {bench.name} is always measured at its own size")
+            design = sizes[bench.name].design
+            timings = {bench.name: _user_timing(_Job(bench, user_rtl, sim, timeout), user_rtl, design, progress)}
+    timings = {name: timing.model_copy(update={"sizing": sizes[name].sizing}) for name, timing in timings.items()}
     result = BlocksFile(preset=preset, overrides=dict(design.overrides), blocks=timings, left_out=left_out)
     if output is not None:
         result.save(output)
@@ -104,29 +115,55 @@ def _generated_timings(
     return timings
 
 
-def _user_timing(job: _Job, user_rtl: UserRtl, preset: str, full_size: bool, progress: Progress) -> BlockTiming:
-    """The user's design is the one build that the parameters choose. Any others keep our figures."""
-    bench, builds = job.bench, len(job.bench.timed_variants())
-    measured = _measure(job)
-    # A burst that fits inside a deep pipeline says nothing of the rate that it sustains.
-    bursts = {name: trace for name, trace in measured.probes.items() if len(trace.get("o", ())) >= _BURST_BEATS}
-    repeats = {name: repeats_to_fill(trace) for name, trace in bursts.items()}
-    if any(count > 1 for count in repeats.values()):
-        measured = _measure(replace(job, repeats=repeats))
+def _user_timing(job: _Job, user_rtl: UserRtl, design: Design, progress: Progress) -> BlockTiming:
+    """The entry for `design`. The user's RTL is the one build that the parameters choose, and any others are ours."""
+    bench, target = job.bench, job.bench.of(design, full_size=True)
+    # Our own pipelines are short and have no reserves, but this one may keep up a burst that it cannot sustain.
+    probes = _measure(job).probes
+    times = {name: times_to_settle(probes[name]) for name in _rate_probes(bench, probes)}
+    measured = _measure(replace(job, times=times))
     progress(f"measured {user_rtl.top} as {measured.label}")
-    timing = bench.timing(bench.parameters, [measured.probes] * builds)
-    changes: dict[str, object] = {
-        "user_rtl": UserDesign(top=user_rtl.top, build=bench.variant_settings(), ulps=user_rtl.tolerance.ulps)
-    }
-    if builds > 1:
-        ours = shipped_blocks(preset).blocks.get(bench.name)
-        if ours is None or full_size or ours.parameters | bench.variant_settings() != timing.parameters:
-            ours = _generated_timings([bench], job.sim, job.timeout_s, full_size, progress)[bench.name]
-        for table in ("rates", "cycles"):
-            own = {key: value for key, value in getattr(timing, table).items() if key in bench.variant_figures()}
-            changes[table] = getattr(ours, table) | own
-        changes["scaled_from"] = ours.scaled_from
-    return timing.model_copy(update=changes)
+    timing, unscaled = (_build_timing(bench, size, measured) for size in (target, bench))
+    own_rates = None if timing == unscaled else _of_build(unscaled.rates, bench)
+    mine = UserDesign(top=user_rtl.top, build=bench.variant_settings(), ulps=user_rtl.tolerance.ulps, rates=own_rates)
+    rates, cycles = dict(timing.rates), dict(timing.cycles)
+    for build, ours in _other_builds(job, target, design.preset, progress):
+        rates |= _of_build(ours.rates, build)
+        cycles |= _of_build(ours.cycles, build)
+    return timing.model_copy(update={"rates": rates, "cycles": cycles, "user_rtl": mine})
+
+
+def _rate_probes(bench: Bench, probes: dict[str, Trace]) -> Sequence[str]:
+    """Only a plain pipeline, from `i` to `o`, is sure to take a longer probe that its bench did not ask for."""
+    plain = [name for name, trace in probes.items() if trace.keys() == {"i", "o"}]
+    return bench.rate_probes or [name for name in plain if len(probes[name]["o"]) >= _BURST_BEATS]
+
+
+def _other_builds(job: _Job, target: Bench, preset: str, progress: Progress) -> list[tuple[Bench, BlockTiming]]:
+    """Each build that the user did not supply, with an entry that has its figures.
+
+    That is the shipped one, unless a setting has changed the build's hardware.
+    """
+    builds = [build for build in target.timed_variants() if build.variant_settings() != target.variant_settings()]
+    shipped = []
+    if builds and target.is_built_in():
+        shipped = [build.block().key for build in target.of(Design.of(preset), full_size=True).timed_variants()]
+    kept = [build for build in builds if build.block().key in shipped]
+    changed = [build for build in builds if build not in kept]
+    jobs = [_Job(build.shrunk(), None, job.sim, job.timeout_s) for build in changed]
+    measured = run_jobs(_measure, jobs, lambda result: progress(f"measured {result.label}"))
+    return [(build, shipped_blocks(preset).blocks[target.name]) for build in kept] + [
+        (build, _build_timing(build.shrunk(), build, result)) for build, result in zip(changed, measured, strict=True)
+    ]
+
+
+def _build_timing(bench: Bench, target: Bench, measured: _Measurement) -> BlockTiming:
+    """An entry from one build's probes. Of its rates and cycles, only those of that build have a meaning."""
+    return bench.timing(target.parameters, [measured.probes] * len(bench.timed_variants()))
+
+
+def _of_build(figures: dict[str, float], build: Bench) -> dict[str, float]:
+    return {key: value for key, value in figures.items() if key in build.variant_figures()}
 
 
 def _measure(job: _Job) -> _Measurement:
@@ -137,7 +174,7 @@ def _measure(job: _Job) -> _Measurement:
 
     def simulate() -> dict[str, Trace]:
         probes = bench.probes(np.random.default_rng(0))
-        tests = [TestSpec(name, "probe", repeats=job.repeats.get(name, 1)) for name in probes]
+        tests = [TestSpec(name, "probe", times=job.times.get(name, 1)) for name in probes]
         request = Request(
             bench, verilog.streams, tests, seed=1, transactions=0, tolerance=tolerance, timeout_s=job.timeout_s
         )
@@ -149,5 +186,5 @@ def _measure(job: _Job) -> _Measurement:
     if not bench.is_built_in():
         return _Measurement(label, simulate())
     code = source_digest("common", "golden", "tb")
-    inputs = (verilog.top, verilog.files, bench.block().key, tolerance, job.repeats, find_tool(job.sim), code)
+    inputs = (verilog.top, verilog.files, bench.block().key, tolerance, job.times, find_tool(job.sim), code)
     return _Measurement(label, cached_json(f"traces-{bench.name}", inputs, simulate))

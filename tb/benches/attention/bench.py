@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from math import ceil
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -14,8 +15,9 @@ from ....common.presets import Setting, settings_of
 from ....golden.attention import Head, attend
 from ....golden.numbers import encode, largest_code
 from ....rtl.attention import Attention
-from ...env.bench import Bench, Cover, Covers, PairCover, Stimulus, Trace, either, interval_cycles
+from ...env.bench import Bench, Cover, Covers, PairCover, Stimulus, Trace, either
 from ...env.checker import Checker, InOrder, Mismatch
+from ...env.rates import steady_interval_cycles
 from ...env.sizes import MutationSizes, Settings, SynthesisSizes
 from ...env.ulps import FLOATS, Floats
 from ...sim.payload import Beat, Beats, split_beats
@@ -39,6 +41,7 @@ class AttentionBench(Bench):
     small: ClassVar[Settings] = {"head_dim": 32, "max_keys": 70}
     mutation = MutationSizes(builds=[{"sparse": True, "exp_unit.lanes": 2}], too_large_to_flatten=True)
     synthesis = SynthesisSizes(everyday_size=True, by_module=True)
+    rate_probes = ("sustained",)
     rounds_floats = True
     transactions = 1
     read_in_place = ("q",)
@@ -221,20 +224,23 @@ class AttentionBench(Bench):
         ]
 
     def probes(self, rng: np.random.Generator) -> dict[str, Stimulus]:
-        keys = min(self.parameters.tile_keys, self.parameters.max_keys)
-        return {
-            "lone": self._stimulus([self._head(rng, 1, 1)]),
-            "sustained": self._stimulus([self._head(rng, 4, keys)]),
-        }
+        return {"lone": self._stimulus([self._head(rng, 1, 1)]), "sustained": self.long_probe(rng, "sustained", 1)}
+
+    def long_probe(self, rng: np.random.Generator, name: str, times: int) -> Stimulus:
+        """Longer rows come first, since only they show the loop from one tile of keys to the next."""
+        p = self.parameters
+        tiles = max(1, min(times, p.max_keys // p.tile_keys))
+        return self._stimulus([self._head(rng, 4 * times // tiles, min(tiles * p.tile_keys, p.max_keys))])
 
     def timing(self, target: Any, traces: list[dict[str, Trace]]) -> BlockTiming:
         rates, cycles = {}, {}
         for variant, probes in zip(self.variants(), traces, strict=True):
             p, name = variant.parameters, _figure_prefix(variant.parameters)
-            chunks = p.head_dim // p.cols
-            cycles[f"{name}tile"] = interval_cycles(probes["sustained"]["o"][chunks - 1 :: chunks])
+            chunks, keys = p.head_dim // p.cols, len(probes["sustained"]["kv"])
+            block_cycles = steady_interval_cycles(probes["sustained"]["o"][chunks - 1 :: chunks])
+            cycles[f"{name}tile"] = block_cycles / ceil(keys / p.tile_keys)
             cycles[f"{name}latency"] = probes["lone"]["o"][-1] - probes["lone"]["kv"][-1]
-            rates[f"{name}scores_per_cycle"] = p.rows * min(p.tile_keys, p.max_keys) / cycles[f"{name}tile"]
+            rates[f"{name}scores_per_cycle"] = p.rows * keys / block_cycles
         chosen = _figure_prefix(target)
         return BlockTiming(
             latency_cycles=cycles[f"{chosen}latency"],

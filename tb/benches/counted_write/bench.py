@@ -17,8 +17,9 @@ from ....common.parameters.counted_write import (
 )
 from ....common.presets import settings_of
 from ....rtl.counted_write import CountedWrite
-from ...env.bench import Bench, Cover, Covers, PairCover, Stimulus, Trace, either, interval_cycles
+from ...env.bench import Bench, Cover, Covers, PairCover, Stimulus, Trace, either
 from ...env.checker import Checker, Observed, Peer, Reply
+from ...env.rates import beat_interval_cycles
 from ...env.sizes import Settings
 from ...sim.payload import Beat
 from ..bit_patterns import one_bit_off, word_of_runs
@@ -161,6 +162,7 @@ class CountedWriteBench(Bench):
     rtl = CountedWrite
     plan = Path(__file__).with_name("plan.toml")
     small: ClassVar[Settings] = {"credits": 8, "slots": 8}
+    rate_probes = ("sustained",)
     proofs = PROOFS
     transactions = 22
     always_ready = ("commit",)
@@ -297,7 +299,7 @@ class CountedWriteBench(Bench):
             return trace[stream][0] - trace["flit"][0] - (sum(trace["commit"]) - sum(trace["write"]))
 
         latency, to_ack, to_wake = cycles_to("wake", "lone"), cycles_to("reply", "barrier"), cycles_to("wake", "flag")
-        interval = max(interval_cycles(probes["sustained"][stream]) for stream in ("flit", "write"))
+        interval = beat_interval_cycles(probes["sustained"], "flit", "write")
         shrunk = {key: value for key in self.small if (value := getattr(self.parameters, key)) != getattr(target, key)}
         return BlockTiming(
             latency_cycles=latency,

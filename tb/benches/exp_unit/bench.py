@@ -23,11 +23,11 @@ from ...env.bench import (
     Stimulus,
     Trace,
     change_of,
-    interval_cycles,
     latency_cycles,
     shuffled_together,
 )
 from ...env.checker import Checker, InOrder
+from ...env.rates import beat_interval_cycles
 from ...env.sizes import MutationSizes, SynthesisSizes
 from ...env.ulps import FLOATS, Floats
 from ...sim.payload import Beat, Beats, split_beats
@@ -143,13 +143,11 @@ class ExpUnitBench(Bench):
 
     def timing(self, target: Any, traces: list[dict[str, Trace]]) -> BlockTiming:
         (probes,) = traces
+        intervals = {fmt: beat_interval_cycles(probes[fmt.name]) for fmt in _FORMATS}
         return BlockTiming(
             latency_cycles=latency_cycles(probes["lone"]),
-            initiation_interval_cycles=max(interval_cycles(probes[name]["i"]) for name in EXP_FORMATS),
-            rates={
-                f"{fmt.name}_results_per_cycle": self.results_per_beat(fmt) / interval_cycles(probes[fmt.name]["o"])
-                for fmt in _FORMATS
-            },
+            initiation_interval_cycles=max(intervals.values()),
+            rates={f"{fmt.name}_results_per_cycle": self.results_per_beat(fmt) / intervals[fmt] for fmt in _FORMATS},
             parameters=settings_of(target),
         )
 

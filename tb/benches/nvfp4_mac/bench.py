@@ -15,8 +15,9 @@ from ....golden.nvfp4_mac import nvfp4_mac
 from ....golden.operands import pad_last_axis
 from ....golden.tensor_core import Product
 from ....rtl.nvfp4_mac import Nvfp4Mac
-from ...env.bench import Bench, Cover, Covers, Stimulus, Trace, change_of, interval_cycles, latency_cycles
+from ...env.bench import Bench, Cover, Covers, Stimulus, Trace, change_of, latency_cycles
 from ...env.checker import Checker, InOrder
+from ...env.rates import beat_interval_cycles
 from ...env.sizes import DoubledK, SynthesisSizes
 from ...env.ulps import FLOATS, Floats
 from ...sim.payload import Beat, Beats, split_beats
@@ -34,6 +35,7 @@ class Nvfp4MacBench(Bench):
     synthesis = SynthesisSizes(
         placed=[MXFP4_CELL], doubled_k=DoubledK(label="FP4, `nvfp4_mac`, 64 to 128", single={"k": 64}, double={})
     )
+    is_cell = True
     rounds_floats = True
 
     def beats(self, product: Product, step: int = 0) -> Beats:
@@ -96,9 +98,10 @@ class Nvfp4MacBench(Bench):
 
     def timing(self, target: Any, traces: list[dict[str, Trace]]) -> BlockTiming:
         (probes,) = traces
+        interval = beat_interval_cycles(probes["sustained"])
         return BlockTiming(
             latency_cycles=latency_cycles(probes["lone"]),
-            initiation_interval_cycles=interval_cycles(probes["sustained"]["i"]),
-            rates={"macs_per_cycle": target.k / interval_cycles(probes["sustained"]["o"])},
+            initiation_interval_cycles=interval,
+            rates={"macs_per_cycle": target.k / interval},
             parameters=settings_of(target),
         )

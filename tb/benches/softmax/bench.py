@@ -23,11 +23,11 @@ from ...env.bench import (
     Trace,
     either,
     interleaving,
-    interval_cycles,
     latency_cycles,
     shuffled_together,
 )
 from ...env.checker import Checker, InOrder
+from ...env.rates import beat_interval_cycles
 from ...env.sizes import MutationSizes, SynthesisSizes
 from ...env.ulps import FLOATS, Floats
 from ...sim.payload import Beat, Beats, split_beats
@@ -203,18 +203,22 @@ class SoftmaxBench(Bench):
             Cover("sum", "o", outcomes, lambda beat: value_classes(beat["sum"], FP32)),
         ]
 
-    def probes(self, rng: np.random.Generator) -> dict[str, Stimulus]:
-        def one_row(tiles: int) -> Stimulus:
-            scores = encode(rng.standard_normal(tiles * self.parameters.tile), FP32)
-            return Stimulus({"i": split_beats(self.row_beats(scores))}, tiles)
+    def _one_row(self, rng: np.random.Generator, tiles: int) -> Stimulus:
+        scores = encode(rng.standard_normal(tiles * self.parameters.tile), FP32)
+        return Stimulus({"i": split_beats(self.row_beats(scores))}, tiles)
 
-        return {"lone": one_row(1), "sustained": one_row(24)}
+    def probes(self, rng: np.random.Generator) -> dict[str, Stimulus]:
+        return {"lone": self._one_row(rng, 1), "sustained": self.long_probe(rng, "sustained", 1)}
+
+    def long_probe(self, rng: np.random.Generator, name: str, times: int) -> Stimulus:
+        return self._one_row(rng, 24 * times)
 
     def timing(self, target: Any, traces: list[dict[str, Trace]]) -> BlockTiming:
         (probes,) = traces
+        interval = beat_interval_cycles(probes["sustained"])
         return BlockTiming(
             latency_cycles=latency_cycles(probes["lone"]),
-            initiation_interval_cycles=interval_cycles(probes["sustained"]["i"]),
-            rates={"scores_per_cycle": target.tile / interval_cycles(probes["sustained"]["o"])},
+            initiation_interval_cycles=interval,
+            rates={"scores_per_cycle": target.tile / interval},
             parameters=settings_of(target),
         )

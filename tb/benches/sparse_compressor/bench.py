@@ -12,8 +12,9 @@ from ....common.presets import settings_of
 from ....golden.numbers import decode, encode, largest_code
 from ....golden.sparse_compressor import compress, row_maximum
 from ....rtl.sparse_compressor import SparseCompressor, lane_bits
-from ...env.bench import Bench, Cover, Covers, Stimulus, Trace, either, interval_cycles, latency_cycles
+from ...env.bench import Bench, Cover, Covers, Stimulus, Trace, either, latency_cycles
 from ...env.checker import Checker, InOrder
+from ...env.rates import beat_interval_cycles
 from ...env.sizes import MutationSizes
 from ...sim.payload import Beat, split_beats
 from ..bit_patterns import one_bit_off
@@ -46,14 +47,20 @@ class SparseBench(Bench):
         return [spare] if lane_bits(self.parameters) > self.format.bits else []
 
     def probes(self, rng: np.random.Generator) -> dict[str, Stimulus]:
-        return {"lone": self.random(rng, 1), "sustained": self.random(rng, 32)}
+        return {"lone": self.random(rng, 1), "sustained": self.long_probe(rng, "sustained", 1)}
+
+    def long_probe(self, rng: np.random.Generator, name: str, times: int) -> Stimulus:
+        """It is one row, so that each beat needs the running maximum of the one before."""
+        beats = self.random(rng, 32 * times).beats["i"]
+        return Stimulus({"i": [beat | {"last": int(n == len(beats))} for n, beat in enumerate(beats, 1)]}, len(beats))
 
     def timing(self, target: Any, traces: list[dict[str, Trace]]) -> BlockTiming:
-        lone, sustained = traces[0]["lone"], traces[0]["sustained"]
+        (probes,) = traces
+        interval = beat_interval_cycles(probes["sustained"])
         return BlockTiming(
-            latency_cycles=latency_cycles(lone),
-            initiation_interval_cycles=interval_cycles(sustained["i"]),
-            rates={"values_per_cycle": target.lanes / interval_cycles(sustained["o"])},
+            latency_cycles=latency_cycles(probes["lone"]),
+            initiation_interval_cycles=interval,
+            rates={"values_per_cycle": target.lanes / interval},
             parameters=settings_of(target),
         )
 

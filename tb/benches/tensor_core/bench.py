@@ -24,11 +24,11 @@ from ...env.bench import (
     Stimulus,
     Trace,
     interleaving,
-    interval_cycles,
     latency_cycles,
     shuffled_together,
 )
 from ...env.checker import Checker, InOrder
+from ...env.rates import steady_interval_cycles
 from ...env.sizes import DoubledK, MutationSizes, Settings, SynthesisSizes
 from ...env.ulps import FLOATS, Floats
 from ...sim.payload import Beat, split_beats
@@ -44,6 +44,8 @@ from ..matrix_stimulus import (
 from .tiling import Tiling, mode_of
 
 _ONE_CELL = {"rows": 1, "cols": 1}
+_PROBE_STEPS = 4
+"""The second half of so many K steps goes twice round the accumulator loop."""
 
 
 def _looked_up(beat: Beat) -> np.ndarray:
@@ -53,12 +55,24 @@ def _looked_up(beat: Beat) -> np.ndarray:
     return runs.looked_up.codes.reshape(indices.shape)
 
 
+def _step_interval_cycles(trace: Trace, latency: int) -> float:
+    """The cycles between the beats of tiles that take turns, at a K so long that their ends don't count.
+
+    A queue before the core would take beats faster than the core does, so the first result bounds the interval too.
+    """
+    beats_before = len(trace["i"]) - len(trace["o"])
+    through_core = (trace["o"][0] - latency - trace["i"][0]) / beats_before
+    return max(steady_interval_cycles(trace["i"]), through_core)
+
+
 class TensorCoreBench(Bench):
     name = "tensor_core"
     presets = TENSOR_CORE
     rtl = TensorCore
     plan = Path(__file__).with_name("plan.toml")
     small: ClassVar[Settings] = {"rows": 2, "cols": 2}
+    array_size = ("rows", "cols")
+    rate_probes = ("one_accumulator", "sustained")
     mutation = MutationSizes(
         builds=[
             {"family": "fp4", "sparse": True, "k_fp4_sparse": 128},
@@ -198,9 +212,12 @@ class TensorCoreBench(Bench):
         return covers
 
     def probes(self, rng: np.random.Generator) -> dict[str, Stimulus]:
-        slots = accumulator_slots(self.parameters.datapath)
-        shapes = {"lone": (1, 1), "one_accumulator": (1, 3), "sustained": (2 * slots, 2)}
-        return {name: self._in_order([self._tiles(rng, *shape, flavour="typical")]) for name, shape in shapes.items()}
+        lone = self._in_order([self._tiles(rng, 1, 1, flavour="typical")])
+        return {"lone": lone} | {name: self.long_probe(rng, name, 1) for name in self.rate_probes}
+
+    def long_probe(self, rng: np.random.Generator, name: str, times: int) -> Stimulus:
+        tiles = accumulator_slots(self.parameters.datapath) if name == "sustained" else 1
+        return self._in_order([self._tiles(rng, tiles, _PROBE_STEPS * times, flavour="typical")])
 
     def timing(self, target: Any, traces: list[dict[str, Trace]]) -> BlockTiming:
         """A larger array does the same in each cell, and adds a cycle of skew for each row and column."""
@@ -208,10 +225,11 @@ class TensorCoreBench(Bench):
         more_skew = target.rows + target.cols - p.rows - p.cols
         rates, cycles, intervals = {}, {}, []
         for variant, probes in zip(p.variants(), traces, strict=True):
-            intervals.append(interval_cycles(probes["sustained"]["i"]))
+            latency = latency_cycles(probes["lone"])
+            intervals.append(_step_interval_cycles(probes["sustained"], latency))
             rates[f"{variant.variant}_macs_per_cycle"] = target.rows * target.cols * variant.k / intervals[-1]
-            cycles[f"{variant.variant}_latency"] = latency_cycles(probes["lone"]) + more_skew
-            cycles[f"{variant.variant}_accumulator_loop"] = interval_cycles(probes["one_accumulator"]["i"])
+            cycles[f"{variant.variant}_latency"] = latency + more_skew
+            cycles[f"{variant.variant}_accumulator_loop"] = _step_interval_cycles(probes["one_accumulator"], latency)
         return BlockTiming(
             latency_cycles=cycles[f"{target.variant}_latency"],
             initiation_interval_cycles=max(intervals),

@@ -13,8 +13,9 @@ from ....common.parameters.tile_scheduler import TILE_SCHEDULER
 from ....common.presets import settings_of
 from ....golden.tile_scheduler import Tile
 from ....rtl.tile_scheduler import TileScheduler
-from ...env.bench import Bench, Cover, Covers, PairCover, Stimulus, Trace, interval_cycles
+from ...env.bench import Bench, Cover, Covers, PairCover, Stimulus, Trace
 from ...env.checker import Checker, Observed, Peer, Reply
+from ...env.rates import beat_interval_cycles
 from ...env.sizes import Settings
 from ...sim.payload import Beat
 from .checker import LaunchChecker, beat_of, tile_of
@@ -58,6 +59,7 @@ class TileSchedulerBench(Bench):
     rtl = TileScheduler
     plan = Path(__file__).with_name("plan.toml")
     small: ClassVar[Settings] = {"slots": 4, "entries": 8, "waiters": 2, "wake_bits": 4}
+    rate_probes = ("sustained",)
     proofs = PROOFS
     transactions = 54
     always_ready = ("done", "wake")
@@ -165,11 +167,12 @@ class TileSchedulerBench(Bench):
         def until_last_launch(probe: str, stream: str, beat: int) -> int:
             return probes[probe]["launch"][-1] - probes[probe][stream][beat]
 
+        interval = beat_interval_cycles(probes["sustained"], "tile", "launch")
         simulated = {key: getattr(self.parameters, key) for key in self.small}
         return BlockTiming(
             latency_cycles=until_last_launch("tile", "done", 0),
-            initiation_interval_cycles=interval_cycles(probes["sustained"]["tile"]),
-            rates={"launches_per_cycle": 1 / interval_cycles(probes["sustained"]["launch"])},
+            initiation_interval_cycles=interval,
+            rates={"launches_per_cycle": 1 / interval},
             cycles={
                 "tile_latency": until_last_launch("tile", "done", 0),
                 "grid_latency": until_last_launch("grid", "done", 1),

@@ -14,8 +14,9 @@ from ....common.parameters.tma import ALIGNMENT_BYTES, MAX_BOX, MAX_RANK, STRIDE
 from ....common.presets import settings_of
 from ....golden.tma import Copy, Descriptor, DescriptorCache, Shape, requests
 from ....rtl.tma import Tma
-from ...env.bench import Bench, Cover, Covers, PairCover, Stimulus, Trace, either, interval_cycles
+from ...env.bench import Bench, Cover, Covers, PairCover, Stimulus, Trace, either
 from ...env.checker import Checker, InOrder, Observed, Peer, Reply
+from ...env.rates import beat_interval_cycles, steady_interval_cycles
 from ...env.sizes import Settings
 from ...sim.payload import Beat
 from ..bit_patterns import word_of_runs
@@ -109,6 +110,7 @@ class TmaBench(Bench):
     rtl = Tma
     plan = Path(__file__).with_name("plan.toml")
     small: ClassVar[Settings] = {"cache_entries": 4}
+    rate_probes = ("sustained", "single_requests")
 
     def _directed_descriptors(self) -> list[Descriptor]:
         row_elements = self.parameters.request_bytes // 2
@@ -268,6 +270,7 @@ class TmaBench(Bench):
         return {
             "lone": replace(_stimulus([Copy(0)]), results=1 + len(_LONE_HITS)),
             "sustained": _stimulus(_LONE_HITS * 6),
+            # The queues fill behind the first miss, so only the later instructions show the steady state.
             "single_requests": _stimulus(_LONE_HITS * (self.parameters.lookahead + _STEADY_INSTRUCTIONS)),
         }
 
@@ -275,11 +278,10 @@ class TmaBench(Bench):
         (probes,) = traces
         lone = probes["lone"]
         miss, hit, override = (out - sent for sent, out in zip(lone["i"], lone["o"][::_PROBE_ROWS], strict=True))
-        requests_per_cycle = 1 / interval_cycles(probes["sustained"]["o"])
+        requests_per_cycle = 1 / steady_interval_cycles(probes["sustained"]["o"])
         return BlockTiming(
             latency_cycles=hit,
-            # The queues fill behind the first miss, so only the last instructions show the steady state.
-            initiation_interval_cycles=interval_cycles(probes["single_requests"]["i"][-_STEADY_INSTRUCTIONS:]),
+            initiation_interval_cycles=beat_interval_cycles(probes["single_requests"]),
             rates={
                 "requests_per_cycle": requests_per_cycle,
                 "bytes_per_cycle": requests_per_cycle * target.request_bytes,

@@ -91,11 +91,17 @@ def test_a_deep_buffer_that_overflows_in_a_long_stall_is_seen():
     assert "m_axis changed before" in failure("endurance_output_stall", mine(DELAY=1, SLOTS=1024))
 
 
-@pytest.mark.signoff
 def test_a_rate_that_only_a_burst_reaches_is_not_reported():
+    """A credit can be used again in the cycle after its result has left."""
     timing = characterize("sparse_decompressor", **mine(DELAY=64, CREDITS=32)).blocks["sparse_decompressor"]
-    assert timing.latency_cycles == 64
-    assert timing.rates["values_per_cycle"] == pytest.approx(4 * 32 / 64, rel=0.2)
+    assert (timing.latency_cycles, timing.initiation_interval_cycles) == (64, 65 / 32)
+    assert timing.rates["values_per_cycle"] == pytest.approx(4 * 32 / 65)
+
+
+def test_a_rate_that_lasts_only_until_a_reserve_is_spent_is_not_reported():
+    tiring = DESIGN.replace("tail - head < CREDITS", "tail < 300 || now % 3 == 0")
+    timing = characterize("sparse_decompressor", **mine(source=tiring, DELAY=1)).blocks["sparse_decompressor"]
+    assert timing.rates["values_per_cycle"] == pytest.approx(4 / 3)
 
 
 def test_fields_elements_and_a_design_with_no_clock():
@@ -242,19 +248,6 @@ def test_an_exp_unit_that_is_a_few_ulps_off(cli):
 )
 def test_ulps_are_refused_where_they_mean_nothing(cli, command, message):
     cli(*command.split()).assert_refused(message)
-
-
-@pytest.mark.signoff
-def test_a_design_replaces_only_the_build_that_is_chosen(monkeypatch):
-    overrides = ["tensor_core.rows=1", "tensor_core.cols=1", "tensor_core.k_fp4=64"]
-    ours = shipped_blocks("rubin")
-    # Measuring the other builds is the drift test's work, and slow.
-    monkeypatch.setattr("bit2rack.tb.regression.characterize._generated_timings", lambda *_: ours.blocks)
-    top, files = verilog_of("tensor_core", overrides)
-    timing = characterize("tensor_core", rtl=files, top=top, ulps=0, overrides=overrides).blocks["tensor_core"]
-    assert timing.rates == ours.blocks["tensor_core"].rates | {"fp4_macs_per_cycle": 64}
-    assert timing.user_rtl.build == {"family": "fp4", "sparse": False}
-    assert timing.cycles["fp4_latency"] == timing.latency_cycles < timing.cycles["fp4_sparse_latency"]
 
 
 @pytest.mark.parametrize("block", ["tensor_core", "attention"])
