@@ -15,6 +15,7 @@ from ...common.sm_interface import GROUP_ROWS
 from ...common.table import Count, Kind, Row
 from ...golden.sm.gemm import GemmPlan
 from ..benches.sm.probes import MmaProbe, k_tile_cycles
+from . import cycle_model
 from .sm_settings import MEMORY_SETTINGS, require_product_settings, sm_for, starts_in_hbm, unread_settings
 
 PRESET_OF_GPU = {
@@ -39,6 +40,8 @@ class Measurement:
     parameters: SmParameters
     probes: Sequence[Callable[[], float]]
     """One for each measured column."""
+    formula: Callable[[], list[float]]
+    """Gives them all without a simulation."""
     unread: set[str]
     """The settings that cannot change the answer."""
 
@@ -80,7 +83,7 @@ class MmaRow(SmRow):
                 raise InputError(f"this instruction's {name} is a multiple of {unit} up to {most}, not {side}")
         probe = MmaProbe(parameters=sm, mode=self.mode, m=self.m, n=self.n, a_in_tmem=self.a_from == "tmem")
         unread = unread_settings(sm) | MEMORY_SETTINGS | {"sm.tmem_cycles"}
-        return Measurement(sm, [probe.latency_cycles, probe.interval_cycles], unread)
+        return Measurement(sm, [probe.latency_cycles, probe.interval_cycles], partial(cycle_model.mma_cycles, probe), unread)
 
 
 class GemmRow(SmRow):
@@ -97,7 +100,8 @@ class GemmRow(SmRow):
         element_bits = sm.datapath.arithmetic.element_bits
         cold = starts_in_hbm(sm, (self.tile_m + self.tile_n) * MEASURED_K * element_bits // 8)
         unread = unread_settings(sm, plan, cold=cold) | {"sm.tmem_cycles"}
-        return Measurement(sm, [partial(k_tile_cycles, plan, cold=cold)], unread)
+        formula = partial(cycle_model.k_tile_cycles, plan, cold=cold)
+        return Measurement(sm, [partial(k_tile_cycles, plan, cold=cold)], formula, unread)
 
 
 class CycleTable(Kind):

@@ -1,4 +1,4 @@
-"""`cycles`: each row of a table of microbenchmarks, run on the SM's timing build."""
+"""`cycles`: each row of a table of microbenchmarks, run on the SM's timing build or given by the formula."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -16,6 +16,7 @@ from ...common.presets import Design, Overrides, Setting
 from ...common.table import Table, read_table_of, score, write_predictions
 from ...common.table_errors import Errors
 from ..benches.sm.run import build_for
+from . import cycle_model
 from .cycle_tables import KINDS, PRESET_OF_GPU, CycleTable, Measurement, SmRow
 from .sm_settings import require_product_settings, unread_notes
 
@@ -54,11 +55,10 @@ def cycles(
     """Copy `table` to `output` with a `predicted_` column for each measured one. Measured values are only scored.
 
     A row is one matrix instruction, or a K tile of the GEMM kernel. Its `gpu` picks the preset.
+    `on` is "verilator" for the RTL, or "model" for the formula that the rack model uses.
     """
     require_writable(output)
-    if on == "model":
-        raise InputError("there is no closed-form model of the SM's cycles; --on verilator measures them on the RTL")
-    require_choice("--on", on, ("verilator",))
+    require_choice("--on", on, ("verilator", "model"))
     read = read_table_of(table, KINDS)
     rows = cast("list[SmRow]", read.rows)
     settings = _settings(read, overrides)
@@ -73,7 +73,9 @@ def cycles(
     if not measurements:
         raise InputError(f"{table}, line {read.file.rows[0][0]}: {reasons[0]}")
     predicted = np.full(read.measured.shape, np.nan)
-    for index, answer in zip(measurements, _measure_all(list(measurements.values()), progress), strict=True):
+    runnable = list(measurements.values())
+    answers = [each.formula() for each in runnable] if on == "model" else _measure_all(runnable, progress)
+    for index, answer in zip(measurements, answers, strict=True):
         if isinstance(answer, str):
             reasons[index] = answer
         else:
@@ -81,7 +83,8 @@ def cycles(
 
     if output is not None:
         write_predictions(output, read, predicted)
-    unused = [name for name in settings if all(name in each.unread for each in measurements.values())]
+    unread = cycle_model.UNREAD_SETTINGS if on == "model" else ()
+    unused = [name for name in settings if name in unread or all(name in each.unread for each in runnable)]
     columns = [[None if np.isnan(x) else x for x in column] for column in predicted.T.tolist()]
     return CyclesResult(
         kind=read.kind.name,
