@@ -32,8 +32,8 @@ def main() -> None:
         for counted in (True, False):
             predicted = sum(
                 phase_time(
-                    timing,
-                    counted=counted,
+                    timing.latency_cycles,
+                    None if counted else timing.cycles["handshake_extra"],
                     serialisation=collective.busiest_port_bytes(phase) / timing.rates["bytes_per_cycle"],
                     link_latency=links.latency_cycles,
                     memory_latency=links.memory_cycles,

@@ -72,6 +72,10 @@ def _show_estimate(result: "Estimate") -> None:
             row += [f"{result.breakdown.get(key, 0):,.4f}", result.bounds.get(key, "")]
         rows.append(row)
     print_table("Where the time goes", ("", *(name for each in latencies.values() for name in (each, "bound"))), rows)
+    if result.time_from:
+        shares = ", ".join(f"{source} {share:.0%}" for source, share in result.time_from.items())
+        say(f"A user gets {result.tokens_per_s_per_user:,.1f} tokens/s. The TPOT comes from: {shares}")
+    say(f"Launch: {result.launch}")
     parts = ", ".join(f"{name} {size:,.1f}" for name, size in result.memory_gb.items())
     say(f"Memory per GPU: {result.memory_gb_per_gpu:,.1f} GB ({parts})")
     say(

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
-from ..system_model.commands.options import EstimateOptions, SweepOptions
+from ..system_model.commands.options import AblateOptions, SweepOptions
 from . import rack_commands
 from .flags import command
 from .output import finish, or_none, print_table, say
@@ -67,7 +67,7 @@ def _show_sweep(result: "SweepResult") -> None:
         say(f"Wrote {result.output}")
 
 
-@command(app, EstimateOptions)
+@command(app, AblateOptions)
 def ablate(arguments: dict[str, Any], as_json: bool) -> None:
     """Put back Blackwell's mechanisms one at a time, and show what each of Rubin's is worth."""
     from ..system_model.commands.ablate import ablate
@@ -77,10 +77,19 @@ def ablate(arguments: dict[str, Any], as_json: bool) -> None:
 
 def _show_ablation(result: "Ablation") -> None:
     rack_commands.show_comparison([result.baseline])
+    mechanisms = (*result.mechanisms, result.together)
+    header = ["mechanism", "", "TTFT", "TPOT", "tokens/s"]
     rows = [
-        (m.name, m.note, f"{m.ttft_ratio:.3f}", or_none(m.tpot_ratio, ".3f"))
-        for m in (*result.mechanisms, result.together)
+        [m.name, m.note, f"{m.ttft_ratio:.3f}", or_none(m.tpot_ratio, ".3f"), f"{m.throughput_ratio:.3f}"]
+        for m in mechanisms
     ]
-    print_table(
-        "Time without each mechanism, over the time with it", ["mechanism", "", "TTFT", "TPOT"], rows, text_columns=2
-    )
+    if result.best:
+        header.append("best")
+        for row, mechanism in zip(rows, mechanisms, strict=True):
+            row.append(or_none(mechanism.best_throughput_ratio, ".3f"))
+    print_table("How many times faster each mechanism makes it", header, rows, text_columns=2)
+    if result.best:
+        say(
+            "`best` compares the tokens/s of the best deployments with and without the mechanism. "
+            f"The baseline's gives {result.best.tokens_per_s_per_gpu:,.0f} tokens/s/GPU."
+        )

@@ -52,7 +52,7 @@ def _results_per_beat(unit: Any) -> dict[str, int]:
 
 
 SCHEMAS = {
-    "nvfp4_mac": BlockSchema(["macs_per_cycle"]),
+    "nvfp4_mac": BlockSchema(["macs_per_cycle"], work_per_beat=lambda cell: {"macs_per_cycle": cell.k}),
     "tensor_core": BlockSchema(
         [f"{variant}_macs_per_cycle" for variant in _VARIANTS],
         [f"{variant}_{duration}" for variant in _VARIANTS for duration in ("latency", "accumulator_loop")],
@@ -71,6 +71,7 @@ SCHEMAS = {
         ["flits_per_cycle", "bytes_per_cycle"],
         ["data_to_ack", "flag_to_wake", "handshake_extra"],
         ["counted"],
+        work_per_beat=lambda unit: {"bytes_per_cycle": unit.flit_bytes},
         old_way=("counted", "handshake_extra"),
     ),
     "tma": BlockSchema(

@@ -8,7 +8,7 @@ from ...common.errors import InputError
 from ...common.files import PathLike, require_writable, write_text
 from ...common.options import keyword_front
 from ...system_model.constants.calibration_file import load_calibration
-from ...system_model.costs.settings import MemorySettings
+from ...system_model.costs.settings import EngineSettings
 from ...system_model.workloads.trace_options import TraceOptions
 from .options import ReportOptions
 from .page import render
@@ -42,7 +42,7 @@ def report(options: ReportOptions) -> Report:
         dtype=options.dtype,
         isl=options.isl,
         osl=options.osl,
-        memory=options.group(MemorySettings),
+        engine_settings=options.group(EngineSettings),
         trace=options.trace,
         trace_options=options.group(TraceOptions),
         measured=None if measured is None else Path(measured),

@@ -5,12 +5,12 @@ from typing import Annotated
 from ...common.files import PathLike
 from ...common.options import Option
 from ...system_model.commands.options import Lengths, ScenarioOptions
-from ...system_model.costs.settings import MemorySettings
+from ...system_model.costs.settings import EngineSettings
 from ...system_model.workloads.trace_options import TraceOptions
 from ...tb.regression.results import VerifyResult
 
 
-class ReportOptions(ScenarioOptions, Lengths, MemorySettings, TraceOptions):
+class ReportOptions(ScenarioOptions, Lengths, EngineSettings, TraceOptions):
     trace: Annotated[
         PathLike | None, Option("A trace file or a generator to serve. Default: Poisson, at 60% of the peak.")
     ] = None

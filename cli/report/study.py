@@ -13,7 +13,7 @@ from ...system_model.commands.options import InferenceOptions, Lengths, ModelAnd
 from ...system_model.commands.scenario import Scenario
 from ...system_model.commands.sweep import SweepResult, sweep
 from ...system_model.constants.calibration_file import CalibrationFile, shipped_calibration
-from ...system_model.costs.settings import MemorySettings
+from ...system_model.costs.settings import EngineSettings
 from ...system_model.hardware.catalog import load_system
 from ...system_model.hardware.schema import System
 from ...system_model.models.catalog import load_model
@@ -42,7 +42,7 @@ class Study:
     dtype: str | None = None
     isl: int = Lengths.isl
     osl: int = Lengths.osl
-    memory: MemorySettings = field(default_factory=MemorySettings)
+    engine_settings: EngineSettings = field(default_factory=EngineSettings)
     trace: PathLike | None = None
     trace_options: TraceOptions = DEFAULT_TRACE_OPTIONS
     measured: Path | None = None
@@ -87,7 +87,7 @@ class Study:
 
     @cached_property
     def scenario(self) -> Scenario:
-        inference = InferenceOptions(**vars(self.memory))
+        inference = InferenceOptions(**vars(self.engine_settings))
         return Scenario(load_model(self.model), self.hardware, self.blocks, self.calibration, self.dtype, inference)
 
     @cached_property
@@ -101,7 +101,7 @@ class Study:
 
     def _contender(self, name: str, system: PathLike | System, blocks: BlocksFile | None) -> Contender:
         options: dict[str, Any] = {"model": self.model, "system": system, "dtype": self.dtype, "blocks": blocks}
-        options |= {"isl": self.isl, "osl": self.osl, "calibration": self.calibration, **vars(self.memory)}
+        options |= {"isl": self.isl, "osl": self.osl, "calibration": self.calibration, **vars(self.engine_settings)}
         try:
             swept = sweep(**options)
         except InputError as error:

@@ -83,7 +83,9 @@ def attention_phases(sm: SmFigures, tile: AttentionTile, miss_cycles: float = 0)
         "smem" if scoring.reading + weighing.reading > arrays else "tensor": scores + values,
         # The output is rescaled between one product with V and the next.
         "softmax": max(softmax + rescaling, values + dense.latency_cycles + rescaling + sm.handover_cycles),
-        "copy": max(of_keys + of_v, copy.stream_cycles(tile.keys * (key_bytes + value_bytes) / LINE_BYTES, miss_cycles)),
+        "copy": max(
+            of_keys + of_v, copy.stream_cycles(tile.keys * (key_bytes + value_bytes) / LINE_BYTES, miss_cycles)
+        ),
         "stages": turn / stages,
     }
     bound = max(limits, key=limits.__getitem__)

@@ -26,7 +26,9 @@ def output_of(sm: SmFigures, rows: float, columns: float, room_bytes: float, ban
     """`rows` are those of one band, and `room_bytes` is the SMEM that the buffers may take."""
     vector, copy = sm.vector, sm.copy
     fitting_bytes = min(room_bytes / _BUFFERS, _LARGEST_SLICE_BYTES) / rows
-    row_bytes = min(columns * _OUTPUT_BYTES, max((each for each in _ROW_BYTES if each <= fitting_bytes), default=CHUNK_BYTES))
+    row_bytes = min(
+        columns * _OUTPUT_BYTES, max((each for each in _ROW_BYTES if each <= fitting_bytes), default=CHUNK_BYTES)
+    )
     slices = bands * ceil(columns * _OUTPUT_BYTES / row_bytes)
 
     converting = vector.command_cycles + sm.matrix.filled_rows(rows) * row_bytes / _OUTPUT_BYTES / vector.convert_rate

@@ -10,7 +10,7 @@ from ...common.errors import InputError
 from ...common.files import PathLike
 from ...common.table import Row
 from ..constants.calibration_file import CalibrationFile, load_calibration
-from ..costs.settings import DEFAULT_SETTINGS, DeviceSettings, MemorySettings
+from ..costs.settings import DEFAULT_SETTINGS, DeviceSettings, EngineSettings
 from .tables.kind import Context, TableKind
 
 
@@ -18,11 +18,11 @@ def context_for(
     calibration: PathLike | CalibrationFile | None,
     models: PathLike | None,
     blocks: PathLike | BlocksFile | None,
-    memory: MemorySettings = DEFAULT_SETTINGS,
+    engine: EngineSettings = DEFAULT_SETTINGS,
 ) -> Context:
     if models is not None and not Path(models).is_dir():
         raise InputError(f"{models} is not a folder of models")
-    folder, settings = None if models is None else Path(models), DeviceSettings(**vars(memory.group(MemorySettings)))
+    folder, settings = None if models is None else Path(models), DeviceSettings(**vars(engine.group(EngineSettings)))
     return Context(load_calibration(calibration), folder, given_blocks(blocks), settings)
 
 

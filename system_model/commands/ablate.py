@@ -1,15 +1,18 @@
 """`ablate`: what each of Rubin's mechanisms is worth, found by putting Blackwell's back one at a time."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from ...common.blocks_file import BlocksFile, BlockTiming, shipped_blocks
 from ...common.errors import InputError
 from ...common.options import keyword_front
 from ..hardware.catalog import load_system
 from ..hardware.schema import Gpu
+from ..inference.frontier import Point
 from .estimate import Estimate, estimate_scenario
-from .options import EstimateOptions
+from .options import AblateOptions, SearchOptions, SweepOptions
 from .scenario import Scenario
+from .sweep import sweep_scenario
 
 _BLACKWELL = "gb200-nvl72"
 _NEGLIGIBLE = 0.01
@@ -30,6 +33,11 @@ class Mechanism:
     tpot_ratio: float | None
     """The time without the mechanism, over the time with it. A request of one output token has no TPOT."""
     note: str
+    throughput_ratio: float = 1.0
+    """The deployment's tokens per second with the mechanism, over those without it."""
+    best_throughput_ratio: float | None = None
+    """The same for the best deployment of each. It needs `search`, and a deployment within the limits both ways."""
+    best_without: Point | None = None
 
 
 @dataclass(frozen=True)
@@ -40,33 +48,57 @@ class Ablation:
     baseline: Estimate
     unused: list[str]
     """The blocks file's figures that differ from the shipped ones, and can change no answer."""
+    best: Point | None = None
+    """With `search`, the baseline's best deployment within the limits."""
 
 
-@keyword_front(EstimateOptions)
-def ablate(options: EstimateOptions) -> Ablation:
-    """What each of Rubin's mechanisms is worth to this `estimate`. The layout, the SMs and the clock stay."""
+class _Outcome(NamedTuple):
+    estimate: Estimate
+    best: Point | None
+
+
+@keyword_front(AblateOptions)
+def ablate(options: AblateOptions) -> Ablation:
+    """What each of Rubin's mechanisms is worth to this `estimate`. The layout, the SMs and the clock stay.
+
+    With `search`, the deployment with the most tokens per GPU is also found with and without each, as `sweep` does.
+    """
+    search = options.group(SearchOptions)
+    if not options.search and (
+        given := [name for name, x in vars(search).items() if x != getattr(SearchOptions, name)]
+    ):
+        raise InputError(f"{' and '.join(given)} would have no effect without search")
     scenario = Scenario.load(options)
     with scenario.noting_refusals(options.isl + options.osl):
         return _ablate(scenario, options)
 
 
-def _ablate(scenario: Scenario, options: EstimateOptions) -> Ablation:
+def _ablate(scenario: Scenario, options: AblateOptions) -> Ablation:
     if scenario.system.parts.gpu.preset != "rubin":
         raise InputError(f"ablate takes Rubin's mechanisms away, and {scenario.system.name}'s GPU is no Rubin")
-    baseline, blackwell = estimate_scenario(scenario, options), load_system(_BLACKWELL).parts.gpu
+    searching = SweepOptions(
+        model=options.model, isl=options.isl, osl=options.osl, **vars(options.group(SearchOptions))
+    )
+
+    def outcome(of: Scenario) -> _Outcome:
+        return _Outcome(estimate_scenario(of, options), sweep_scenario(of, searching).best if options.search else None)
+
+    baseline, blackwell = outcome(scenario), load_system(_BLACKWELL).parts.gpu
+    if options.search and baseline.best is None:
+        raise InputError("no deployment meets the limits, so there is no best one to take mechanisms from")
 
     def without(name: str, mechanisms: list[str]) -> Mechanism:
-        return _compare(name, estimate_scenario(_put_back(scenario, blackwell, mechanisms), options), baseline)
+        return _compare(name, outcome(_put_back(scenario, blackwell, mechanisms)), baseline)
 
-    def with_sparsity(on: bool) -> Estimate:
-        return estimate_scenario(replace(scenario, inference=replace(scenario.inference, sparse_attention=on)), options)
-
-    state = "it is on" if baseline.sparse_attention else "it is off in every other row"
-    sparsity = _compare("sparse_attention", with_sparsity(False), with_sparsity(True), f"lossy; {state}")
+    is_sparse = scenario.inference.sparse_attention
+    other = outcome(replace(scenario, inference=replace(scenario.inference, sparse_attention=not is_sparse)))
+    dense, sparse = (other, baseline) if is_sparse else (baseline, other)
+    state = "it is on" if is_sparse else "it is off in every other row"
     names = [*_BLOCKS_OF, *_FIGURE_OF]
     mechanisms = [without(name, [name]) for name in names]
-    mechanisms.insert(names.index("exp_rate") + 1, sparsity)
-    return Ablation(mechanisms, without("all_but_sparse_attention", names), baseline, baseline.unused)
+    mechanisms.insert(names.index("exp_rate") + 1, _compare("sparse_attention", dense, sparse, f"lossy; {state}"))
+    together = without("all_but_sparse_attention", names)
+    return Ablation(mechanisms, together, baseline.estimate, baseline.estimate.unused, baseline.best)
 
 
 def _put_back(scenario: Scenario, older: Gpu, mechanisms: list[str]) -> Scenario:
@@ -78,7 +110,11 @@ def _put_back(scenario: Scenario, older: Gpu, mechanisms: list[str]) -> Scenario
             figures[_FIGURE_OF[mechanism]] = getattr(older, _FIGURE_OF[mechanism])
         else:
             blocks |= {block: _older_block(older, block) for block in _BLOCKS_OF[mechanism]}
-    return replace(scenario, system=scenario.system.with_gpu(**figures), blocks=BlocksFile(blocks=blocks))
+    inference = scenario.inference
+    if "tile_launch" in mechanisms and inference.launch == "tile":
+        inference = replace(inference, launch="dependent")
+    system = scenario.system.with_gpu(**figures)
+    return replace(scenario, system=system, blocks=BlocksFile(blocks=blocks), inference=inference)
 
 
 def _older_block(older: Gpu, block: str) -> BlockTiming:
@@ -89,10 +125,17 @@ def _older_block(older: Gpu, block: str) -> BlockTiming:
     return entry.model_copy(update={"rates": entry.rates | {"lut3_macs_per_cycle": entry.rates["fp8_macs_per_cycle"]}})
 
 
-def _compare(name: str, without: Estimate, with_it: Estimate, note: str = "") -> Mechanism:
-    ttft_ratio = without.ttft_ms / with_it.ttft_ms
-    tpot_ratio = without.tpot_ms / with_it.tpot_ms if without.tpot_ms and with_it.tpot_ms else None
+def _compare(name: str, without: _Outcome, with_it: _Outcome, note: str = "") -> Mechanism:
+    slower, faster = without.estimate, with_it.estimate
+    ttft_ratio = slower.ttft_ms / faster.ttft_ms
+    tpot_ratio = slower.tpot_ms / faster.tpot_ms if slower.tpot_ms and faster.tpot_ms else None
+    throughput_ratio, best_ratio = faster.tokens_per_s_per_gpu / slower.tokens_per_s_per_gpu, None
     notes = [note] if note else []
-    if max(abs(ratio - 1) for ratio in (ttft_ratio, tpot_ratio or 1)) < _NEGLIGIBLE:
+    if with_it.best and without.best:
+        best_ratio = with_it.best.tokens_per_s_per_gpu / without.best.tokens_per_s_per_gpu
+    elif with_it.best:
+        notes.append("without it, no deployment meets the limits")
+    ratios = (ttft_ratio, tpot_ratio or 1, throughput_ratio, best_ratio or 1)
+    if max(abs(ratio - 1) for ratio in ratios) < _NEGLIGIBLE and bool(with_it.best) == bool(without.best):
         notes.insert(0, "worth nearly nothing here")
-    return Mechanism(name, ttft_ratio, tpot_ratio, "; ".join(notes))
+    return Mechanism(name, ttft_ratio, tpot_ratio, "; ".join(notes), throughput_ratio, best_ratio, without.best)

@@ -7,9 +7,10 @@ from ...common.errors import require_range
 from ...common.files import require_writable
 from ...common.options import keyword_front
 from ...common.table_errors import Errors
+from ..calibration.limits import constants_at_limit
 from ..calibration.predict import context_for
 from ..calibration.stages import fit_samples, read_samples
-from ..constants.calibration_file import CalibrationFile
+from ..constants.calibration_file import CalibrationFile, retired_notes
 from .options import CalibrateOptions
 from .refusals import noting_refusals
 from .table_notes import table_notes
@@ -25,6 +26,8 @@ class CalibrateResult:
     notes: list[str]
     unused: list[str]
     """The blocks file's figures that differ from the shipped ones, and can change no answer."""
+    at_limit: list[str]
+    """The constants of this fit that ended at a limit, as FAMILY.OWNER.NAME. That is a sign of a missing mechanism."""
 
 
 @keyword_front(CalibrateOptions)
@@ -43,5 +46,13 @@ def calibrate(options: CalibrateOptions) -> CalibrateResult:
         file.save(options.output)
     errors = {sample.kind.name: file.tables[sample.kind.name].errors for sample in samples}
     notes = table_notes(options, context, [(sample.kind, sample.rows) for sample in samples])
+    at_limit = constants_at_limit(
+        file, {kind for sample in samples for kind in sample.kind.fits}, context.calibration.file
+    )
+    if at_limit:
+        notes.append(
+            f"These constants ended at a limit, which is a sign of a missing mechanism: {', '.join(at_limit)}."
+        )
+    notes += retired_notes(file)
     output = None if options.output is None else Path(options.output)
-    return CalibrateResult(errors, options.folds > 1, file, output, notes, context.unused)
+    return CalibrateResult(errors, options.folds > 1, file, output, notes, context.unused, at_limit)

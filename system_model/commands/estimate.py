@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from math import ceil
 
+from ...common.files import PathLike, require_writable
 from ...common.options import keyword_front
 from ..forward.layout import Layout, degrees_of
 from ..forward.placement import place, prefill_system
 from ..forward.step import bounds_by_entry
+from ..inference.layer_timeline import write_layer_timeline
 from ..inference.operating_point import (
     Deployment,
     Disaggregation,
@@ -16,6 +18,7 @@ from ..inference.operating_point import (
     joules_per_token,
     operating_point,
 )
+from ..inference.time_sources import tpot_shares
 from ..workloads.workload import Workload
 from .evidence import Accuracy, assess_accuracy, input_statuses
 from .options import DeploymentOptions, EstimateOptions
@@ -65,13 +68,18 @@ class Estimate:
     breakdown: dict[str, float]
     """Milliseconds. The "prefill." entries add up to the TTFT, and the "decode." ones to the TPOT."""
     bounds: dict[str, str]
-    """What limits each operation of `breakdown`. The entries without a bound are waits."""
+    """What limits each operation of `breakdown`. The entries without a bound are waits and fitted losses."""
     inputs: dict[str, list[str]]
     """The inputs' names, by how they are known: measured, announced, observed, inferred or assumed."""
     accuracy: Accuracy
     notes: tuple[str, ...]
     unused: list[str]
     """The blocks file's figures that differ from the shipped ones, and can change no answer."""
+    launch: str
+    """How the kernels follow each other: as `launch` asked, or as the engine does on this GPU."""
+    time_from: dict[str, float] | None
+    """The shares of the TPOT that come from the blocks' cycles ("rtl"), from the system file's memory and links
+    ("system"), and from fitted or assumed constants ("fitted")."""
 
 
 @keyword_front(EstimateOptions)
@@ -82,13 +90,15 @@ def estimate(options: EstimateOptions) -> Estimate:
     `attn_dp` and `ep` are a decode worker's. With no `tp`, `pp` or `attn_dp`, the fewest GPUs that fit are chosen.
     A load that overflows the KV cache is refused, unless `queue` lets requests wait.
     `sparse_attention` keeps two of every four scores, which is lossy.
+    `timeline` gets one layer of a prefill step and one of a decode step.
     """
+    require_writable(options.timeline)
     scenario = Scenario.load(options)
     with scenario.noting_refusals(options.isl + options.osl):
-        return estimate_scenario(scenario, options)
+        return estimate_scenario(scenario, options, options.timeline)
 
 
-def estimate_scenario(scenario: Scenario, options: DeploymentOptions) -> Estimate:
+def estimate_scenario(scenario: Scenario, options: DeploymentOptions, timeline: PathLike | None = None) -> Estimate:
     deployment, workload = _deploy(scenario, options), Workload(options.isl, options.osl, options.concurrency)
     worker, precision = deployment.worker, deployment.worker.precision
     point = operating_point(deployment, workload, options.length_spread)
@@ -98,6 +108,8 @@ def estimate_scenario(scenario: Scenario, options: DeploymentOptions) -> Estimat
     memory = memory._replace(kv_cache=min(memory.kv_cache, filled.kv_cache))
     tpot_s = point.tpot_s if workload.osl > 1 else None
     titles = ("prefill", "decode") if tpot_s else ("prefill",)
+    if timeline is not None:
+        write_layer_timeline(timeline, {title: point.phases[title] for title in titles})
     return Estimate(
         model=scenario.model.name,
         system=scenario.system.name,
@@ -133,6 +145,8 @@ def estimate_scenario(scenario: Scenario, options: DeploymentOptions) -> Estimat
         accuracy=_accuracy(scenario, deployment, workload),
         notes=tuple(_notes(scenario, options, deployment, point, running)),
         unused=scenario.unused,
+        launch=worker.device.launcher.mode,
+        time_from=tpot_shares(point) if tpot_s else None,
     )
 
 

@@ -15,7 +15,7 @@ from ...common.options import COUNT, POSITIVE_AMOUNT, SHARE, Option, OptionGroup
 from ..constants.assumed_training import SEQUENCES_PER_GPU
 from ..constants.calibration_file import CalibrationFile
 from ..constants.search import RECOMPUTE
-from ..costs.settings import DeviceSettings, MemorySettings
+from ..costs.settings import DeviceSettings, EngineSettings
 from ..forward.layout import ParallelDegrees
 from ..hardware.schema import System
 from ..serving.settings import ServingSettings
@@ -99,14 +99,27 @@ class DeploymentOptions(SteadyLoad, LayoutOptions):
 
 
 class EstimateOptions(ScenarioOptions, DeploymentOptions, InferenceOptions):
-    """`ablate` takes these too."""
+    timeline: Annotated[
+        PathLike | None, Option("Write one layer's kernels as a JSON timeline that Perfetto opens.", metavar="FILE")
+    ] = None
 
 
-class SweepOptions(ScenarioOptions, Lengths, InferenceOptions):
+class SearchOptions(OptionGroup):
+    """Which deployments a search may choose among."""
+
     gpus: Annotated[int | None, Option("The GPUs to use. Default: one rack or server.", COUNT)] = None
     max_ttft_ms: Annotated[float, Option("Leave out deployments with a longer TTFT.", (0, None))] = inf
     max_tpot_ms: Annotated[float, Option("Leave out deployments with a longer TPOT.", (0, None))] = inf
     mode: Annotated[str, Option("Whether to try one pool, two, or both.", choices=MODES)] = "both"
+
+
+class AblateOptions(ScenarioOptions, DeploymentOptions, InferenceOptions, SearchOptions):
+    search: Annotated[
+        bool, Option("Also search the best deployment with and without each mechanism, as sweep does.")
+    ] = False
+
+
+class SweepOptions(ScenarioOptions, Lengths, InferenceOptions, SearchOptions):
     output: Annotated[PathLike | None, Option("Write the frontier as CSV.", flags=_CSV_FLAGS, metavar="FILE")] = None
     scheduler: Annotated[
         str | None,
@@ -171,7 +184,7 @@ class ModelOptions(MeasuredInputs):
     kv_dtype: Annotated[str, Option("bf16 or fp8.")] = "bf16"
 
 
-class TableOptions(MeasuredInputs, MemorySettings):
+class TableOptions(MeasuredInputs, EngineSettings):
     models: Annotated[PathLike | None, Option("The folder in which a row's model is found.", metavar="DIR")] = None
     output: Annotated[PathLike | None, Option("The file to write.", flags=("--output", "-o"), metavar="FILE")] = None
 

@@ -9,6 +9,7 @@ from ...common.blocks_file import BlocksFile, given_blocks
 from ...common.errors import InputError
 from ..constants.calibration_file import Calibration, CalibrationFile, load_calibration
 from ..costs.device import Device
+from ..costs.launch import PERSISTENT_BOUND
 from ..costs.settings import DeviceSettings
 from ..forward.precision import choose_precision, precision_notes
 from ..hardware.catalog import load_system
@@ -88,6 +89,8 @@ class Scenario:
             yield f"moe_dtype has no effect, since {self.model.name} has no experts."
         if options.sparse_attention:
             yield _LOSSY
+        if options.launch == "persistent":
+            yield PERSISTENT_BOUND
         if drafts := options.draft_tokens:
             yield f"Assumed: each of {drafts} drafted tokens is accepted {options.acceptance:.0%} of the time."
         elif options.acceptance != InferenceOptions.acceptance:

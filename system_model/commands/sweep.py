@@ -50,10 +50,10 @@ def sweep(options: SweepOptions) -> SweepResult:
     require_writable(options.output)
     scenario = Scenario.load(options)
     with scenario.noting_refusals(options.isl + options.osl):
-        return _sweep(scenario, options)
+        return sweep_scenario(scenario, options)
 
 
-def _sweep(scenario: Scenario, options: SweepOptions) -> SweepResult:
+def sweep_scenario(scenario: Scenario, options: SweepOptions) -> SweepResult:
     rack, device = scenario.system.parts.rack, scenario.device().cached()
     prefill_device = scenario.device(prefill_system(scenario.system), device.calibration).cached()
     precision, gpus = scenario.precision(device), options.gpus or rack.gpus

@@ -10,6 +10,7 @@ from ..costs.achieved import Transfer, achieved_transfers
 from ..costs.device import Device
 from ..hardware.catalog import load_system
 from ..hardware.given_figures import unused_figures
+from ..hardware.matrix_figures import macs_per_cycle
 from ..hardware.measured import MeasuredChip
 from ..hardware.notes import hardware_notes
 from ..hardware.schema import Chip, Figure, System
@@ -111,14 +112,15 @@ def _summarise(system: System, blocks: BlocksFile | None, calibration: Calibrati
         transfers=achieved_transfers(Device(system, blocks, calibration)),
         figures=system.figures,
         notes=(*hardware_notes(blocks, system), *solved, *calibration.notes()),
-        unused=unused_figures(blocks, system),
+        unused=unused_figures(blocks, system, with_peaks=True),
     )
 
 
 def _pool(measured: MeasuredChip, gpus: int) -> Pool:
     def peaks(suffix: str) -> Peaks:
-        flops = {dtype.name: measured.peak_flops(dtype.mode + suffix) for dtype in (NVFP4, FP8, BF16)}
-        return {name: None if value is None else value / 1e15 for name, value in flops.items()}
+        macs = {dtype.name: macs_per_cycle(measured, dtype.mode + suffix) for dtype in (NVFP4, FP8, BF16)}
+        sm_cycles_per_s = measured.chip.sms * measured.clock_hz
+        return {name: None if each is None else 2 * each * sm_cycles_per_s / 1e15 for name, each in macs.items()}
 
     return Pool(measured.chip.name, measured.chip.preset, gpus, peaks(""), peaks("_sparse"))
 

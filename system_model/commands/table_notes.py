@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from ...common.table import Row
 from ..calibration.tables.kind import Context, TableKind
-from ..costs.settings import MemorySettings
+from ..costs.launch import PERSISTENT_BOUND
+from ..costs.settings import EngineSettings
 from ..hardware.notes import hardware_notes
 from .options import TableOptions
 
@@ -15,11 +16,14 @@ def table_notes(
     hardware = hardware_notes(context.blocks, *context.systems.values())
     of_rows = (note for kind, rows in tables for note in kind.notes(rows))
     unread = _unread_options(options, [kind for kind, _ in tables])
+    unread = [*unread, *([PERSISTENT_BOUND] if options.launch == "persistent" else [])]
     return list(dict.fromkeys([*hardware, *context.model_notes(), *of_rows, *unread]))
 
 
 def _unread_options(options: TableOptions, kinds: Sequence[TableKind]) -> Iterator[str]:
-    unread = [] if any(kind.fills_memory for kind in kinds) else list(MemorySettings.__dataclass_fields__)
+    unread = [] if any(kind.fills_memory for kind in kinds) else list(EngineSettings.__dataclass_fields__)
+    if any(kind.runs_steps for kind in kinds) and unread:
+        unread.remove("launch")
     if not any("model" in kind.row.model_fields for kind in kinds):
         unread.append("models")
     for name in unread:

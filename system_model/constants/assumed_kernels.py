@@ -1,23 +1,14 @@
 """What the cost of a kernel or a transfer assumes. `calibrate` does not change these."""
 
-from typing import NamedTuple
-
-
-class Tile(NamedTuple):
-    rows: int
-    columns: int
-    sms: int
-    """The size of the cluster that shares the tile's operands and its work."""
-
-
-GEMM_TILES = (Tile(32, 64, 1), Tile(128, 128, 2), Tile(256, 256, 4), Tile(256, 512, 4))
-"""A few shapes stand for a library's many, from a decode's few rows to a prefill's large clusters."""
-FP4_GEMM_TILES = (Tile(128, 128, 1), Tile(256, 512, 4))
-"""The layout of FP4's block scales allows no tile below 128 x 128."""
-EXPERT_TILES = (Tile(16, 128, 1), Tile(64, 128, 1), Tile(128, 512, 2))
-"""An expert often gets only a few rows, so these start lower than a dense matmul's."""
-EXPERT_TILES_BY_KERNEL = {"nvfp4": (Tile(128, 128, 1), Tile(128, 512, 2))}
-"""FP4's block scales allow no fewer than 128 rows. The low-latency kernel avoids that by swapping its operands."""
+FEW_ROWS_TILE_COLUMNS = (32, 128, 256)
+"""The widths of a tile that is just high enough for a matmul's rows. A few shapes stand for a library's many."""
+MANY_ROWS_TILES = ((128, 64, False), (128, 128, False), (256, 128, True), (256, 256, True), (512, 256, True))
+"""The rows and columns of the tiles of a larger matmul, and whether a pair of SMs shares each."""
+MOST_SPLITS = 4
+"""A matmul whose tiles would leave SMs idle cuts K among up to this many."""
+ACCUMULATES_IN_REGISTERS = ("hopper",)
+"""The presets without TMEM. There the warps that multiply also hold the sums, so the timed kernels are taken to run
+their softmax in turn with the products. That loss counts as fitted time, since better kernels avoid it."""
 DESCRIPTOR_TILE = 128
 """The side of the square tile by which a grouped matmul's visits to descriptors are counted."""
 TIMED_GEMM_DTYPES = ("bf16", "fp8", "fp8_block", "nvfp4")
@@ -26,7 +17,9 @@ TIMED_EXPERT_DTYPES = (*TIMED_GEMM_DTYPES, "w4a16_mxfp4", "w4a8_mxfp4_mxfp8")
 """The tables time experts in these."""
 
 ATTENTION_TILE = 128
-"""The queries of a prefill tile, and the keys that it takes at a time: the usual size of fused attention."""
+"""The queries of a prefill tile, and the keys by which its diagonal advances: the usual size of fused attention."""
+STEP_KEYS = (128, 64, 32)
+"""The keys of a step of attention. Wide heads take fewer, or SMEM would hold only one stage of them."""
 NARROW_DECODE_ROWS = 16
 """The query rows of a tile in the decode kernel for small groups, which serves up to two tiles' worth."""
 WIDE_DECODE_ROWS = 64
@@ -53,8 +46,8 @@ FUSED_NORM_SHARE = 0.5
 
 STREAM_SHARE = 0.85
 """The share of a link's rate that one long stream gets, after headers and flow control."""
-TRANSFER_LAUNCH_S = 2.5e-6
-"""No table times a point-to-point copy, so it pays a round figure for a kernel's launch in a CUDA graph."""
+TRANSFER_LAUNCH_S = 2e-6
+"""No table times a point-to-point copy, so it pays a round figure for what software adds to a kernel."""
 
 LEAST_POPULARITY_SPAN = 2
 """The least ln(tokens) over which experts' popularities spread, since a few tokens still route unevenly."""

@@ -16,6 +16,21 @@ from .fitted import Fitted
 VERSION = 1
 SHIPPED_PATH = Path(__file__).with_name("shipped.json")
 LINEAGE = ("hopper", "blackwell", "blackwell-ultra", "rubin")
+_OF_MATMULS = ("tensor_share", "feed_bytes_per_cycle", "idle_wave_share")
+RETIRED = {
+    "stream": ("launch_us",),
+    "gemm": _OF_MATMULS,
+    "experts": (*_OF_MATMULS, "launch_us"),
+    "attention_loop": ("unit_efficiency", "staging_cycles_per_element"),
+    "attention_prefill": ("launch_us",),
+    "attention_decode": ("launch_us",),
+    "attention_decode_loop": ("unit_efficiency", "l2_resident_mb"),
+    "engine": (
+        *("attention_efficiency", "collective_efficiency", "matmul_excess_share", "expert_excess_share"),
+        "launch_share",
+    ),
+}
+"""By family, the constants that stored files may hold. They stood for time that the SM's formula now gives."""
 
 FittedT = TypeVar("FittedT", bound=Fitted)
 
@@ -92,11 +107,30 @@ class Calibration:
         ]
         if unfitted:
             notes.append(f"Assumed, not fitted: the constants of {', '.join(sorted(set(unfitted)))}.")
-        return notes
+        return notes + retired_notes(self.file)
+
+
+def retired_notes(file: CalibrationFile) -> list[str]:
+    held = {
+        (with_variant.partition(".")[0], name)
+        for with_variant, owners in file.constants.items()
+        for values in owners.values()
+        for name in values
+    }
+    names = [f"{family}.{name}" for family, retired in RETIRED.items() for name in retired if (family, name) in held]
+    if not names:
+        return []
+    return [
+        f"These constants of the calibration no longer apply: {', '.join(names)}. The shipped values of those that "
+        "took their place are used; `calibrate` fits them to your tables."
+    ]
 
 
 def _checked(slot: Slot, values: Mapping[str, float]) -> Fitted:
-    limits = slot.kind.limits()
+    limits, retired = slot.kind.limits(), RETIRED.get(slot.kind.family, ())
+    if any(name in values for name in retired):
+        shipped = Calibration(shipped_calibration()).get(slot.kind, slot.owner, slot.variant)
+        values = vars(shipped) | {name: value for name, value in values.items() if name not in retired}
     for name, value in values.items():
         if name not in limits:
             raise InputError(f"calibration, {slot.family}: {unknown_name('constant', name, limits)}")

@@ -23,3 +23,7 @@ PREEMPTION = {"trtllm": "none", "vllm": "recompute", "sglang": "recompute"}
 """TensorRT-LLM's `guaranteed_no_evict` admits only what can finish. The others drop the newest request's cache."""
 DECODE_POOL_PREEMPTION = PREEMPTION | {"sglang": "swap"}
 """A decode worker of SGLang cannot prefill, so it moves a retracted request's cache to the host."""
+
+GRAPH_LAUNCHED = {("vllm", "hopper")}
+"""The engines and architectures on which most kernels of a step wait for the one before to end. All others launch
+most of theirs early. This is read from vLLM 0.36, SGLang 1.0 and FlashInfer 0.7; docs/rack/timeline.md has more."""

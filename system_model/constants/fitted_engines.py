@@ -12,21 +12,25 @@ ENGINES = ("trtllm", "vllm", "sglang")
 
 @dataclass(frozen=True)
 class Engine(Fitted):
-    """Each efficiency is the speed of the engine's kernels as a share of the best that could be had."""
+    """An engine's kernels take the formula's time over an efficiency, and a share of what the kernels that were timed
+    alone take beyond the formula. So no value of these makes a kernel faster than the formula."""
 
     family = "engine"
     scope = "engine"
 
-    prefill_efficiency: float = fitted(0.9, 0.7, 1)
-    matmul_efficiency: float = fitted(0.85, 0.7, 1)
-    expert_efficiency: float = fitted(0.85, 0.7, 1)
-    attention_efficiency: float = fitted(0.9, 0.75, 1)
-    collective_efficiency: float = fitted(0.8, 0.6, 1)
-    matmul_excess_share: float = fitted(0.5, 0.15, 1)
-    expert_excess_share: float = fitted(0.5, 0.15, 1)
-    """A kernel timed alone is slower than its roofline. The engine's decode kernels keep this share of the excess."""
-    launch_share: float = fitted(0.8, 0.5, 2)
-    """The share of the kernels' fixed costs that the engine pays, after fusing some and adding others."""
+    prefill_efficiency: float = fitted(0.95, 0.6, 1)
+    matmul_efficiency: float = fitted(0.85, 0.5, 1)
+    expert_efficiency: float = fitted(0.85, 0.5, 1)
+    prefill_loss_share: float = fitted(1, 0.3, 3)
+    prefill_collective_loss_share: float = fitted(1, 0.1, 4)
+    matmul_loss_share: float = fitted(0.5, 0.03, 2)
+    expert_loss_share: float = fitted(0.5, 0.03, 2)
+    attention_loss_share: float = fitted(1, 0.5, 2)
+    collective_loss_share: float = fitted(1, 0.5, 2)
+    """Those without `prefill` in their names are decode's, for which engines bring kernels of their own."""
+    software_share: float = fitted(0.8, 0.1, 4)
+    expert_software_share: float = fitted(0.5, 0.02, 2)
+    """The share of software's fixed costs that the engine pays, after fusing some kernels and adding others."""
     routing_us: float = fitted(15, 0.5, 200)
     """The small kernels that choose and sort a layer's experts."""
     exchange_us: float = fitted(4, 0.1, 50)

@@ -10,7 +10,8 @@ class Stream(Fitted):
     """What holds for a dense kernel of any dtype."""
 
     family = "stream"
-    launch_us: float = fitted(2, 0.2, 10)
+    software_us: float = fitted(1, 0.01, 10)
+    """What the driver and a kernel's own setup add to the formula's fixed time."""
     ramp_us: float = fitted(2, 0.01, 20)
     """What a long stream loses while memory's queues fill and drain."""
     ramp_mb: float = fitted(20, 1, 500)
@@ -23,14 +24,14 @@ class Stream(Fitted):
 
 @dataclass(frozen=True)
 class TiledKernel(Fitted):
-    tensor_share: float = fitted(0.75, 0.05, 1)
-    """The share of the tensor peak that a tile reaches when its operands are always there."""
-    feed_bytes_per_cycle: float = fitted(100, 4, 1000)
-    """How fast one SM takes in operands, in the type that it multiplies: this includes expanding narrow weights."""
+    """What a library's matmul loses against the formula."""
+
+    loop_share: float = fitted(0.85, 0.05, 1)
+    """The share of the formula's pace that its main loop keeps."""
     epilogue_cycles_per_output: float = fitted(0.03, 0.001, 2)
-    """The part of scaling and storing a tile that the next tile does not hide."""
-    idle_wave_share: float = fitted(0.6, 0.01, 1)
-    """How much of a wave's empty places is lost; splitting K and the freed power win back the rest."""
+    """Its further work on each result, which the next tile does not hide."""
+    serial_cycles_per_input: float = fitted(1.5, 0.01, 30)
+    """Its least time for each element of K, where it splits K among fewer SMs than it could."""
     memory_share: float = fitted(0.85, 0.1, 1)
 
 
@@ -54,8 +55,8 @@ class Quantiser(Fitted):
 @dataclass(frozen=True)
 class ExpertKernel(TiledKernel):
     family = "experts"
-    launch_us: float = fitted(20, 2, 200)
-    """The fixed cost of the whole chain of kernels."""
+    software_us: float = fitted(15, 0.1, 200)
+    """What the whole chain of kernels takes beyond the formula's fixed time for the four that it needs."""
     row_passes: float = fitted(1.5, 0.05, 30)
     """Gathering, activating and summing this GPU's rows, over one read and write of each at the peak bandwidth."""
     token_passes: float = fitted(1, 0.05, 30)
@@ -71,9 +72,8 @@ class ScoreLoop(Fitted):
     """The inner loop of both prefill kernels, by KV dtype."""
 
     family = "attention_loop"
-    unit_efficiency: float = fitted(0.85, 0.3, 1)
-    staging_cycles_per_element: float = fitted(0.012, 1e-4, 0.2)
-    """What the units stand idle for each element of keys and values that passes through an SM."""
+    lost_cycles_per_element: float = fitted(0.003, 1e-5, 0.2)
+    """What a tile's loop takes beyond the formula, for each element of keys and values that it meets."""
 
 
 @dataclass(frozen=True)
@@ -81,9 +81,9 @@ class PrefillKernel(Fitted):
     """What surrounds the loop, by kind of attention and KV dtype."""
 
     family = "attention_prefill"
-    launch_us: float = fitted(12, 1, 40)
+    software_us: float = fitted(8, 0.1, 40)
     tile_cycles: float = fitted(3000, 10, 50_000)
-    """A tile's prologue and epilogue."""
+    """What a tile's prologue and epilogue add to the formula's."""
     query_cycles_per_element: float = fitted(0.1, 1e-3, 2)
     """Rotating and converting queries, and writing the output."""
     cache_cycles_per_element: float = fitted(0.1, 1e-3, 2)
@@ -104,7 +104,7 @@ class DecodeKernel(Fitted):
     """The decode kernel, with a variant for each kind of attention and KV dtype."""
 
     family = "attention_decode"
-    launch_us: float = fitted(9, 1, 40)
+    software_us: float = fitted(7, 0.1, 40)
     memory_efficiency: float = fitted(0.88, 0.3, 1)
     narrow_bytes_per_cycle: float = fitted(25, 2, 256)
     """What one SM streams of the cache in the narrow kernel."""
@@ -122,9 +122,10 @@ class DecodeLoop(Fitted):
     """What both kinds of attention share in decode, by KV dtype."""
 
     family = "attention_decode_loop"
-    unit_efficiency: float = fitted(0.6, 0.3, 1)
-    l2_resident_mb: float = fitted(60, 1, 256)
-    """The size of cache that stays in L2 when one kernel is run again and again."""
+    loop_share: float = fitted(0.7, 0.2, 1)
+    """The share of the formula's pace that the kernel for larger groups keeps."""
+    l2_resident_share: float = fitted(0.8, 0.1, 2)
+    """The size of cache, over that of L2, half of which stays there when one kernel is run again and again."""
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from .collectives import all_reduce, collective
-from .device import Cost, Device
+from .cost import Cost
+from .device import Device
 from .links import host_copy, send
 
 SMALL_BYTES, LARGE_BYTES = 2**14, 2**30

@@ -11,7 +11,10 @@ from ..constants.assumed_kernels import (
 )
 from ..constants.fitted_kernels import DecodeKernel, DecodeLoop, HeadByHead, PrefillKernel, ScoreLoop, WindowMask
 from ..models.dtypes import BF16, Dtype
-from .device import LAUNCH, Cost, Device, cached_cost
+from .attention_tiles import QueryTile, attention_waits, query_tile
+from .cost import GAP, LAUNCH, Cost
+from .device import Device, cached_cost
+from .matmul import bound_of
 from .numbers import Number, ceil_div, maximum, minimum
 
 
@@ -59,7 +62,6 @@ def latent_attention(
 def _prefill(
     device: Device, heads: _Heads, sequences: Number, new: Number, past: Number, kv: Dtype, window: int
 ) -> Cost:
-    path = device.attention_path
     loop, kernel = device.fitted(ScoreLoop, kv.name), device.fitted(PrefillKernel, f"{heads.kind}.{kv.name}")
     width = heads.key_dim + heads.value_dim
     tiles_per_head = ceil_div(new, ATTENTION_TILE)
@@ -74,30 +76,31 @@ def _prefill(
         past, longest_keys = minimum(past, window), minimum(rows, window + ATTENTION_TILE)
         slowdown = 1 + (device.fitted(WindowMask, kv.name).masking_factor - 1) * (1 - still_growing / rows)
 
-    score_s, bound = path.score_time(heads.key_dim, heads.value_dim, kv.mode)
-    # From here on, times are those of the whole GPU: one SM alone takes `sms` times as long.
-    staging_s = width * loop.staging_cycles_per_element * path.cycle_s
-    key_s = (ATTENTION_TILE * score_s / loop.unit_efficiency + staging_s) * slowdown
-    fixed_s = kernel.tile_cycles * path.cycle_s
-    waves_s = sequences * heads.queries * tiles_per_head * (fixed_s + mean_keys * key_s)
-    longest_s = device.sms * (fixed_s + longest_keys * key_s)
-    tiles_s = maximum(waves_s + kernel.tail_share * longest_s, longest_s)
+    tile = query_tile(device, kv.mode, ATTENTION_TILE, heads.key_dim, heads.value_dim, False)
+    cycle_s, tiles_each = device.cycle_s, sequences * heads.queries * tiles_per_head / device.sms
+    least_s = maximum(tiles_each * (tile.next_tile_s + mean_keys * tile.key_s), longest_keys * tile.key_s)
+
+    key_s = (tile.timed_key_s + width * loop.lost_cycles_per_element * cycle_s) * slowdown
+    fixed_s = tile.next_tile_s + kernel.tile_cycles * cycle_s
+    longest_s = fixed_s + longest_keys * key_s
+    tiles_s = maximum(tiles_each * (fixed_s + mean_keys * key_s) + kernel.tail_share * longest_s, longest_s)
 
     query_elements, kv_elements = sequences * new * heads.queries * width, sequences * heads.kv * heads.stored
-    around_s = path.cycle_s * (
+    around_cycles = (
         query_elements * kernel.query_cycles_per_element + new * kv_elements * kernel.cache_cycles_per_element
     )
     moved_bytes = query_elements * BF16.element_bytes + (past + new) * kv_elements * kv.element_bytes
-    return _cost(device, tiles_s + around_s, bound, moved_bytes / device.peak_memory_bytes_per_s, 0, kernel.launch_us)
+    memory_s = moved_bytes / device.peak_memory_bytes_per_s
+    busy_s = maximum(tiles_s + around_cycles * cycle_s / device.sms, memory_s)
+    return _cost(device, tile, kv, least_s, memory_s, busy_s, kernel.software_us)
 
 
 def _decode(
     device: Device, heads: _Heads, sequences: Number, new: Number, past: Number, kv: Dtype, window: int, repeated: bool
 ) -> Cost:
-    path, kernel = device.attention_path, device.fitted(DecodeKernel, f"{heads.kind}.{kv.name}")
-    loop = device.fitted(DecodeLoop, kv.name)
+    kernel, loop = device.fitted(DecodeKernel, f"{heads.kind}.{kv.name}"), device.fitted(DecodeLoop, kv.name)
     keys = minimum(past, window - 1) + new if window else past + new
-    key_bytes = heads.stored * kv.element_bytes
+    key_bytes, sms, shared_cycle_s = heads.stored * kv.element_bytes, device.sms, device.cycle_s / device.sms
     # The queries that share a KV head are the rows of one matmul, padded to whole tiles.
     group, contexts = heads.queries / heads.kv, sequences * heads.kv
     rows = new * group
@@ -105,38 +108,48 @@ def _decode(
     narrow = rows <= 2 * NARROW_DECODE_ROWS
     tile_rows = WIDE_DECODE_ROWS - narrow * (WIDE_DECODE_ROWS - NARROW_DECODE_ROWS)
     tiles = contexts * ceil_div(rows, tile_rows)
+    tile = query_tile(device, kv.mode, tile_rows, heads.key_dim, heads.value_dim, heads.kind == "latent")
+    # Contexts are split evenly over the SMs.
+    least_s = tiles * keys * tile.key_s / sms
 
-    score_s, bound = path.score_time(heads.key_dim, heads.value_dim, kv.mode)
-    units_s = tile_rows * score_s / loop.unit_efficiency
     stream_cycles = (
         key_bytes / kernel.narrow_bytes_per_cycle + minimum(rows, tile_rows) * kernel.narrow_cycles_per_score
     )
-    key_s = maximum(units_s, narrow * stream_cycles * path.cycle_s)
+    key_s = (
+        narrow * maximum(tile.key_s, stream_cycles * device.cycle_s) + (1 - narrow) * tile.timed_key_s / loop.loop_share
+    )
     cache_bytes = contexts * keys * key_bytes
-    memory_s = cache_bytes / (device.peak_memory_bytes_per_s * kernel.memory_efficiency)
+    least_memory_s = cache_bytes / device.peak_memory_bytes_per_s
+    memory_s = least_memory_s / kernel.memory_efficiency
     if repeated:
-        # L2 saves no more than the launch lasts, so the whole kernel stays above the roofline.
-        resident_share = 1 / (1 + (cache_bytes / (1e6 * loop.l2_resident_mb)) ** L2_EDGE_EXPONENT)
-        memory_s -= resident_share * minimum(memory_s, 1e-6 * kernel.launch_us)
-    sms_s = tiles * keys * key_s
+        # L2 saves no more than software adds, so the whole kernel stays above the roofline.
+        resident_share = 1 / (
+            1 + (cache_bytes / (device.figures.l2_bytes * loop.l2_resident_share)) ** L2_EDGE_EXPONENT
+        )
+        memory_s = memory_s - resident_share * minimum(memory_s, 1e-6 * kernel.software_us)
+    sms_s = tiles * keys * key_s / sms
     if heads.kind == "grouped":
         alone = device.fitted(HeadByHead, kv.name)
-        head_s = path.cycle_s * (alone.head_cycles + keys * heads.stored * alone.cycles_per_element)
+        head_s = shared_cycle_s * (alone.head_cycles + keys * heads.stored * alone.cycles_per_element)
         sms_s = maximum(sms_s, (group > LARGEST_HEAD_GROUP) * contexts * rows * head_s)
-    if isinstance(sms_s, float) and sms_s > tiles * keys * units_s:
-        bound = "memory"  # the SMs cannot take the cache in any faster
 
-    first_part_s = minimum(keys, kernel.split_keys) * key_s * device.sms
-    first_wave_s = 1e-6 * kernel.first_wave_us * minimum(tiles / device.sms, 1)
+    first_part_s = minimum(keys, kernel.split_keys) * key_s
+    first_wave_s = 1e-6 * kernel.first_wave_us * minimum(tiles / sms, 1)
     query_s = maximum(
-        kernel.query_cycles_per_element * path.cycle_s, BF16.element_bytes / device.peak_memory_bytes_per_s
+        kernel.query_cycles_per_element * shared_cycle_s, BF16.element_bytes / device.peak_memory_bytes_per_s
     )
-    around_s = tiles * kernel.tile_cycles * path.cycle_s + contexts * rows * (heads.key_dim + heads.value_dim) * query_s
-    return _cost(device, sms_s, bound, memory_s, first_part_s + first_wave_s + around_s, kernel.launch_us)
+    around_s = (
+        tiles * kernel.tile_cycles * shared_cycle_s + contexts * rows * (heads.key_dim + heads.value_dim) * query_s
+    )
+    busy_s = maximum(sms_s, memory_s) + first_part_s + first_wave_s + around_s
+    return _cost(device, tile, kv, least_s, least_memory_s, busy_s, kernel.software_us)
 
 
-def _cost(device: Device, sms_s: Number, bound: str, memory_s: Number, serial_s: Number, launch_us: float) -> Cost:
-    if isinstance(sms_s, float) and memory_s >= sms_s:
-        bound = "memory"
-    waits = ((LAUNCH, launch_us * 1e-6), *device.attention_waits)
-    return Cost(maximum(sms_s, memory_s) + serial_s, bound, waits)
+def _cost(
+    device: Device, tile: QueryTile, kv: Dtype, sms_s: Number, memory_s: Number, busy_s: Number, software_us: float
+) -> Cost:
+    """`sms_s` and `memory_s` are the formula's."""
+    waits = ((LAUNCH, software_us * 1e-6), *attention_waits(device, tile, kv.mode))
+    hidden = (*device.launcher.streaming_hidden, (GAP, device.launcher.tiled_gain_s))
+    excess_s = maximum(busy_s - maximum(sms_s, memory_s), 0)
+    return Cost(busy_s, bound_of(tile.bound, sms_s, memory_s), waits, excess_s, hidden)

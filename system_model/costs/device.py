@@ -2,41 +2,26 @@
 
 from collections.abc import Callable
 from copy import copy
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, Concatenate, NamedTuple, ParamSpec, Self, TypeVar
 
 from ...common.blocks_file import BlocksFile
+from ...common.errors import InputError
+from ..constants.assumed_kernels import ACCUMULATES_IN_REGISTERS
 from ..constants.calibration_file import Calibration, FittedT
+from ..hardware.gpu_figures import gpu_figures
+from ..hardware.matrix_figures import ELEMENT_BYTES
 from ..hardware.measured import MeasuredChip
 from ..hardware.schema import System
-from ..models.dtypes import DTYPES
-from .attention_path import AttentionPath
 from .data_movement import DataMovement
+from .launch import Launcher, launch_of
+from .numbers import row_by_row
 from .settings import DEFAULT_SETTINGS, DeviceSettings
 
-Waits = tuple[tuple[str, float], ...]
 Shape = ParamSpec("Shape")
 PriceT = TypeVar("PriceT")
 
-LAUNCH = "kernel_launch"
-"""The name of the wait that every kernel has."""
-
 _MOST_CACHED_COSTS = 50_000
-
-
-class Cost(NamedTuple):
-    busy_s: float
-    bound: str
-    """What sets `busy_s`: "tensor", "exp", "softmax", "compression", "memory", "nvlink", "network" or "host".
-
-    A collective adds its algorithm, as in "nvlink ring".
-    """
-    waits: Waits = ()
-    """Named seconds that come on top, however little work there is."""
-
-    @property
-    def seconds(self) -> float:
-        return self.busy_s + sum(seconds for _, seconds in self.waits)
 
 
 class Link(NamedTuple):
@@ -55,37 +40,38 @@ class Device:
         settings: DeviceSettings = DEFAULT_SETTINGS,
     ) -> None:
         gpu, rack = system.parts.gpu, system.parts.rack
-        measured = MeasuredChip(gpu, blocks)
+        self.figures = figures = gpu_figures(MeasuredChip(gpu, blocks))
+        if settings.sparse_attention and figures.sm.vector.sparse_softmax_rate is None:
+            raise InputError(f"2:4 attention needs a sparse_compressor, and {gpu.name} has none")
         self.name = gpu.name
         self.architecture = gpu.preset
+        self.has_tensor_memory = gpu.preset not in ACCUMULATES_IN_REGISTERS
         self.calibration = calibration
         self.settings = settings
         self.cache: dict[Any, Any] | None = None
         self._fitted: dict[tuple[type, str], Any] = {}
+        self.formulas: dict[Any, Any] = {}
 
-        peaks = {dtype.mode: measured.peak_flops(dtype.mode) for dtype in DTYPES.values()}
-        self.peak_flops = {mode: flops for mode, flops in peaks.items() if flops is not None}
         self.sms = gpu.sms
         self.clock_hz = gpu.clock_ghz * 1e9
-        self.operand_feed_factor = gpu.operand_feed_factor
-        self.peak_memory_bytes_per_s = measured.memory_bytes_per_s
+        self.cycle_s = 1 / self.clock_hz
+        self.peak_flops = {
+            mode: 2 * instruction.macs_per_cycle * self.sms * self.clock_hz
+            for mode, instruction in figures.sm.matrix.instructions.items()
+            if mode in ELEMENT_BYTES
+        }
+        self.peak_memory_bytes_per_s = figures.memory_bytes_per_s
         self.memory_bytes = (gpu.device_memory_gb or gpu.memory_gb) * 1e9
 
         self.domain_gpus = min(rack.nvlink_domain_gpus, rack.gpus)
-        self.nvlink = Link("nvlink", gpu.nvlink_gb_per_s * 1e9, rack.nvlink_latency_us * 1e-6)
-        self.network = Link("network", gpu.network_gb_per_s * 1e9, rack.network_latency_us * 1e-6)
+        receivable = figures.receiver.bytes_per_s
+        self.nvlink = Link("nvlink", min(gpu.nvlink_gb_per_s * 1e9, receivable), rack.nvlink_latency_us * 1e-6)
+        self.network = Link("network", min(gpu.network_gb_per_s * 1e9, receivable), rack.network_latency_us * 1e-6)
         self.host = Link("host", system.parts.host_gb_per_s * 1e9, rack.host_latency_us * 1e-6)
         self.cluster = system.parts.cluster
 
-        self.movement = movement = DataMovement(measured)
-        self.attention_path = AttentionPath(measured, sparse=settings.sparse_attention)
-
-        # These are the blocks' latencies that each kind of kernel waits for, on top of its launch.
-        self.kernel_waits: Waits = (("kernel_gap", movement.kernel_gap_s),)
-        copying_waits = (*self.kernel_waits, ("tma_latency", movement.first_copy_s))
-        # Tiles run back to back, so a matmul fills and drains the array once.
-        self.gemm_waits: Waits = (*copying_waits, ("tensor_core_latency", measured.latency_s("tensor_core")))
-        self.attention_waits: Waits = (*copying_waits, *self.attention_path.latencies_s.items())
+        self.movement = DataMovement(gpu, figures)
+        self.launcher = Launcher(launch_of(gpu, figures, settings), figures, self.cycle_s)
 
     def network_spanning(self, gpus: int) -> Link:
         """The network between the two ends of a run of this many GPUs."""
@@ -131,6 +117,30 @@ def cached_cost(price: Callable[Concatenate[Device, Shape], PriceT]) -> Callable
             if len(cache) >= _MOST_CACHED_COSTS:
                 cache.clear()
             found = cache[key] = price(device, *args, **options)
+        return found
+
+    return look_up
+
+
+def formula(work_out: Callable[..., PriceT]) -> Callable[..., PriceT]:
+    """For a function of a device and plain values that reads no fitted constant, so that every copy shares its answers.
+
+    Given arrays, it is applied to each row, and each field of its result becomes an array.
+    """
+
+    @wraps(work_out)
+    def look_up(device: Device, /, *args: Any) -> PriceT:
+        cache = device.formulas
+        if len(cache) >= _MOST_CACHED_COSTS:
+            cache.clear()
+        try:
+            found = cache.get(key := (work_out, args))
+        except TypeError:  # arrays have no hash
+            key = (work_out, *(each.tobytes() if hasattr(each, "tobytes") else each for each in args))
+            if (found := cache.get(key)) is None:
+                found = cache[key] = row_by_row(partial(work_out, device), args)
+        if found is None:
+            found = cache[key] = work_out(device, *args)
         return found
 
     return look_up

@@ -5,7 +5,8 @@ from math import log2
 from ..constants.assumed_kernels import STREAM_SHARE
 from ..constants.fitted_collectives import ExchangeKernel, ExchangeRouting
 from ..models.dtypes import BF16, Dtype
-from .device import Cost, Device, cached_cost
+from .cost import Cost
+from .device import Device, cached_cost
 from .links import NO_NETWORK, Algorithm, NetworkTransfer, fastest, group_span
 from .numbers import Number
 
@@ -23,7 +24,9 @@ def expert_dispatch(
     shape = (tokens_per_rank, hidden, token_bytes, _others_reached(per_token, gpus), gpus)
     first = prepare_algorithm(device, tokens_per_rank * per_token, gpus)
     then = exchange_algorithm(device, TWO_SIDED, "dispatch", *shape)
-    both = Algorithm(then.name, first.launch_s + then.launch_s, first.nvlink_s + then.nvlink_s, 2, phases=2)
+    both = Algorithm(
+        then.name, first.launch_s + then.launch_s, first.nvlink_s + then.nvlink_s, then.peak_s, 2, phases=2
+    )
     algorithms = (exchange_algorithm(device, ONE_SIDED, "dispatch", *shape), both)
     return fastest(device, algorithms, exchange_between_domains(device, tokens_per_rank * token_bytes, per_token, gpus))
 
@@ -41,7 +44,7 @@ def expert_combine(device: Device, tokens_per_rank: Number, hidden: int, per_tok
 def prepare_algorithm(device: Device, choices: Number, gpus: int) -> Algorithm:
     routing = device.fitted(ExchangeRouting)
     launch_s = (routing.launch_us + routing.doubling_us * log2(max(1, gpus / 2))) * 1e-6
-    return Algorithm(TWO_SIDED, launch_s, choices * (routing.choice_cycles / device.clock_hz), 1)
+    return Algorithm(TWO_SIDED, launch_s, choices * (routing.choice_cycles / device.clock_hz), 0, 1)
 
 
 def exchange_algorithm(
@@ -55,7 +58,7 @@ def exchange_algorithm(
     # Packing and sending overlap, though not perfectly where they take about as long.
     token_s = crowding * (link_s**3 + packing_s**3) ** (1 / 3)
     launch_s = (exchange.launch_us + exchange.doubling_us * log2(max(1, gpus / 2))) * 1e-6
-    return Algorithm(kernel, launch_s, tokens * token_s, 1)
+    return Algorithm(kernel, launch_s, tokens * token_s, tokens * (copies * token_bytes / device.nvlink.bytes_per_s), 1)
 
 
 def exchange_between_domains(device: Device, size_bytes: Number, per_token: int, gpus: int) -> NetworkTransfer:
@@ -64,7 +67,8 @@ def exchange_between_domains(device: Device, size_bytes: Number, per_token: int,
         return NO_NETWORK
     span = group_span(device, gpus)
     network, copies = span.network, _others_reached(per_token, span.domains)
-    return NetworkTransfer(size_bytes * (copies / (network.bytes_per_s * STREAM_SHARE)), network.latency_s, 1)
+    peak_s = size_bytes * (copies / network.bytes_per_s)
+    return NetworkTransfer(peak_s / STREAM_SHARE, peak_s, network.latency_s, 1)
 
 
 def _others_reached(choices: int, places: int) -> float:

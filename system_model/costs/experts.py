@@ -1,13 +1,15 @@
 """One GPU's routed experts: sorting the tokens, two grouped matmuls, the activation, and the weighted sum."""
 
-from ..constants.assumed_kernels import DESCRIPTOR_TILE, EXPERT_TILES, EXPERT_TILES_BY_KERNEL
-from ..constants.fitted_kernels import ExpertKernel, Stream
+from ..constants.assumed_kernels import DESCRIPTOR_TILE
+from ..constants.fitted_kernels import ExpertKernel
 from ..models.dtypes import ACTIVATION_BYTES, Dtype
-from .device import LAUNCH, Cost, Device, cached_cost
+from .cost import LAUNCH, Cost
+from .device import Device, cached_cost
 from .kernel_names import expert_kernel
-from .matmul import bound_of, overlapped, streaming_s, throttled_s, tiled_s
+from .matmul import matmul
 from .numbers import Number, ceil_div
-from .routing import expert_load
+from .routing import expert_load, independent_load
+from .tiling import tiled
 
 LOW_LATENCY_KERNELS = {"nvfp4": "nvfp4_min_latency"}
 """The dtypes that have a second kernel, made for few tokens."""
@@ -20,39 +22,46 @@ def experts(
 ) -> Cost:  # fmt: skip
     """The busiest of `ep` GPUs that share `count` experts, each `width` wide here. `tokens` counts the whole group.
 
-    `low_latency` picks one of a dtype's two kernels, as arrays must; by default the faster is taken.
+    `low_latency` picks one of a dtype's two kernels, as arrays must; by default the faster is taken. A kernel that is
+    timed `alone` is dealt its tokens by a power law, where real tokens choose independently.
     """
-    touched, rows = expert_load(tokens, count, per_token, ep, balanced=balanced)
-    stream, rows_each = device.fitted(Stream), rows / touched
-    up_width = 2 * width if gated else width
-    weights = hidden * (up_width + width)
+    if alone or balanced:
+        touched, rows = expert_load(tokens, count, per_token, ep, balanced=balanced)
+    else:
+        touched, rows = independent_load(tokens, count, per_token, ep)
+    launcher, rows_each = device.launcher, rows / touched
+    fills, up_width = launcher.fills_waves and not alone, 2 * width if gated else width
+    matmuls = []
+    for inputs, outputs in ((hidden, up_width), (width, hidden)):
+        weights = touched * inputs * outputs
+        moved_bytes = weights * dtype.element_bytes + rows * (inputs * dtype.input_bytes + outputs * ACTIVATION_BYTES)
+        tiles = tiled(device, dtype, rows_each, inputs, outputs, touched, not balanced, fills)
+        matmuls.append((tiles, moved_bytes, inputs, rows * outputs))
     row_bytes = (hidden + width) * dtype.input_bytes + (up_width + hidden) * ACTIVATION_BYTES
-    moved_bytes = touched * weights * dtype.element_bytes + rows * row_bytes
     token_bytes = hidden * (2 * ACTIVATION_BYTES)
-    tiles = touched * ceil_div(rows_each, DESCRIPTOR_TILE) * ceil_div(up_width + hidden, DESCRIPTOR_TILE)
+    visited_tiles = touched * ceil_div(rows_each, DESCRIPTOR_TILE) * ceil_div(up_width + hidden, DESCRIPTOR_TILE)
 
     def cost(variant: str) -> Cost:
-        kernel, shapes = device.fitted(ExpertKernel, variant), EXPERT_TILES_BY_KERNEL.get(variant, EXPERT_TILES)
-        memory_s = streaming_s(device, moved_bytes, kernel.memory_share)
-        up = tiled_s(device, kernel, shapes, dtype, rows_each, hidden, up_width, touched, ragged=not balanced)
-        down = tiled_s(device, kernel, shapes, dtype, rows_each, width, hidden, touched, ragged=not balanced)
-        matmuls_s = overlapped(throttled_s(stream, up.filled_s + down.filled_s), memory_s)
-        idle_s = 0.0
-        if alone or not device.movement.tile_launch:
-            idle_s = overlapped(throttled_s(stream, up.unfilled_s + down.unfilled_s), memory_s) - matmuls_s
+        kernel = device.fitted(ExpertKernel, variant)
+        up, down = [matmul(device, kernel, *each, fills=fills) for each in matmuls]
         shuffled_bytes = kernel.row_passes * rows * row_bytes + kernel.token_passes * tokens * token_bytes
         serial_cycles = kernel.sort_cycles_per_pick * tokens * per_token + kernel.setup_cycles_per_expert * count / ep
+        around_s = shuffled_bytes / device.peak_memory_bytes_per_s + serial_cycles * device.cycle_s
+        matmuls_s, excess_s = up.busy_s + down.busy_s, up.excess_s + down.excess_s
         # The stalls are those of two matmuls of the same size.
-        stalls_s = 2 * device.movement.expert_descriptors_s(touched, tiles / 2, matmuls_s / 2)
+        stalls_s = 2 * device.movement.expert_descriptors_s(touched, visited_tiles / 2, (matmuls_s - excess_s) / 2)
+        # The leanest chain in use has one kernel that routes the tokens, and one that sums the results.
         waits = (
-            (LAUNCH, 1e-6 * kernel.launch_us),
-            *((name, 2 * seconds) for name, seconds in device.gemm_waits),
-            ("idle_last_wave", idle_s),
+            (LAUNCH, 1e-6 * kernel.software_us),
+            *launcher.streaming_waits,
+            *up.waits,
+            *down.waits,
             ("descriptor_stalls", stalls_s),
+            *launcher.streaming_waits,
         )
-        tensor_s = 2 * rows * weights / (device.peak_flops[dtype.mode] * kernel.tensor_share)
-        busy_s = matmuls_s + shuffled_bytes / device.peak_memory_bytes_per_s + serial_cycles / device.clock_hz
-        return Cost(busy_s, bound_of(tensor_s, memory_s), waits)
+        # Neither matmul can fetch weights before the routing is known, nor the second get an SM before the first ends.
+        hidden_waits = (*launcher.streaming_hidden, up.hidden[0], *launcher.streaming_hidden)
+        return Cost(matmuls_s + around_s, up.bound, waits, excess_s + around_s, hidden_waits)
 
     usual = expert_kernel(dtype)
     second = LOW_LATENCY_KERNELS.get(usual)

@@ -5,7 +5,8 @@ from functools import reduce
 from typing import NamedTuple
 
 from ..constants.assumed_kernels import STREAM_SHARE, TRANSFER_LAUNCH_S
-from .device import LAUNCH, Cost, Device, Link, cached_cost
+from .cost import LAUNCH, Cost
+from .device import Device, Link, cached_cost
 from .numbers import Number, ceil_div, maximum, minimum
 
 
@@ -30,6 +31,8 @@ class Algorithm(NamedTuple):
     name: str
     launch_s: float
     nvlink_s: Number
+    peak_s: Number
+    """The same bytes at the link's peak rate."""
     nvlink_crossings: int
     """One after the other."""
     phases: int = 1
@@ -40,6 +43,7 @@ class NetworkTransfer(NamedTuple):
     """The part of a transfer that runs between domains, at the same time as the part within them."""
 
     busy_s: Number = 0.0
+    peak_s: Number = 0.0
     latency_s: float = 0.0
     crossings: int = 0
     algorithm: str = "all-to-all"
@@ -50,7 +54,7 @@ NO_NETWORK = NetworkTransfer()
 
 def fastest(device: Device, algorithms: Sequence[Algorithm], network: NetworkTransfer = NO_NETWORK) -> Cost:
     """The best algorithm's cost, whose `bound` names the link and the algorithm. For arrays it has only the total."""
-    nvlink_latency_s, gap_s = device.nvlink.latency_s, device.movement.kernel_gap_s
+    nvlink_latency_s, launcher = device.nvlink.latency_s, device.launcher
     synchronise_s = device.movement.synchronisation_s(nvlink_latency_s)
     network_latency_s = network.crossings * network.latency_s
     network_synchronise_s = device.movement.synchronisation_s(network.latency_s) if network.crossings else 0.0
@@ -60,29 +64,30 @@ def fastest(device: Device, algorithms: Sequence[Algorithm], network: NetworkTra
         for each in algorithms
     ]
     if not isinstance(totals[0], float):
-        return Cost(reduce(minimum, totals) + (gap_s + network_latency_s + network_synchronise_s), "")
+        on_network_s = network_latency_s + network_synchronise_s
+        return Cost(reduce(minimum, totals) + on_network_s, "", launcher.transfer_waits)
     best = algorithms[totals.index(min(totals))]
     waits = (
         (LAUNCH, best.launch_s),
-        ("kernel_gap", gap_s),
+        *launcher.transfer_waits,
         ("link_latency", best.nvlink_crossings * nvlink_latency_s + network_latency_s),
         ("synchronisation", best.phases * synchronise_s + network_synchronise_s),
     )
-    if network.busy_s > best.nvlink_s:
-        return Cost(network.busy_s, f"network {network.algorithm}", waits)
-    return Cost(best.nvlink_s, f"nvlink {best.name}", waits)
+    busy_s = max(network.busy_s, best.nvlink_s)
+    bound = f"network {network.algorithm}" if network.busy_s > best.nvlink_s else f"nvlink {best.name}"
+    return Cost(busy_s, bound, waits, max(busy_s - max(network.peak_s, best.peak_s), 0), launcher.streaming_hidden)
 
 
 def _stream(device: Device, link: Link, size_bytes: Number) -> Cost:
     """One phase of writes from one end of a link to the other."""
-    synchronisation_s = device.movement.synchronisation_s(link.latency_s)
     waits = (
         (LAUNCH, TRANSFER_LAUNCH_S),
-        *device.kernel_waits,
+        *device.launcher.transfer_waits,
         ("link_latency", link.latency_s),
-        ("synchronisation", synchronisation_s),
+        ("synchronisation", device.movement.synchronisation_s(link.latency_s)),
     )
-    return Cost(size_bytes / (link.bytes_per_s * STREAM_SHARE), link.name, waits)
+    busy_s = size_bytes / (link.bytes_per_s * STREAM_SHARE)
+    return Cost(busy_s, link.name, waits, busy_s * (1 - STREAM_SHARE))
 
 
 @cached_cost

@@ -1,23 +1,10 @@
-"""What dense and grouped matmuls share: the choice of a tile, its waves over the SMs, and what limits its rate."""
+"""What dense and grouped matmuls share: the formula's time beside memory's, and what real kernels add to it."""
 
-from collections.abc import Sequence
-from math import inf
-from typing import NamedTuple
-
-from ..constants.assumed_kernels import Tile
 from ..constants.fitted_kernels import Stream, TiledKernel
-from ..models.dtypes import Dtype
+from .cost import GAP, PROLOGUE, Cost
 from .device import Device
-from .numbers import Number, ceil_div, minimum
-
-
-class TiledTime(NamedTuple):
-    """The SMs' time with the best tile."""
-
-    filled_s: Number
-    """If the next kernel's tiles fill the last of several waves."""
-    unfilled_s: Number
-    """If that wave's empty places stay idle."""
+from .numbers import Number, maximum
+from .tiling import Tiled
 
 
 def overlapped(first_s: Number, second_s: Number) -> Number:
@@ -40,31 +27,41 @@ def throttled_s(stream: Stream, burst_s: Number) -> Number:
     return burst_s * (1 + (1 / stream.sustained_share - 1) * burst_s / (burst_s + 1e-6 * stream.burst_us))
 
 
-def tiled_s(
-    device: Device, kernel: TiledKernel, tiles: Sequence[Tile], dtype: Dtype,
-    rows: Number, inputs: Number, outputs: Number, groups: Number, *, ragged: bool = False,
-) -> TiledTime:  # fmt: skip
-    """The groups of a `ragged` matmul have `rows` on average."""
-    mac_s = 2 * device.sms / (device.peak_flops[dtype.mode] * kernel.tensor_share)
-    operand_s = dtype.input_bytes / (kernel.feed_bytes_per_cycle * device.operand_feed_factor * device.clock_hz)
-    output_s = kernel.epilogue_cycles_per_output / device.clock_hz
-    filled_s = unfilled_s = inf
-    for height, width, cluster_sms in tiles:
-        area = height * width
-        tile_s = (inputs * overlapped(area * mac_s, (height + width) * operand_s) + area * output_s) / cluster_sms
-        # A ragged group wastes half a tile when it is large, and takes one whole tile when it is small.
-        row_tiles = rows / height + 0.5 + 0.5 / (1 + 2 * rows / height) if ragged else ceil_div(rows, height)
-        waves = groups * row_tiles * ceil_div(outputs, width) * cluster_sms / device.sms
-        work_s, empty_s = tile_s * waves, tile_s * kernel.idle_wave_share * (-waves % 1)
-        # No consumer can start before a lone wave ends, so its empty places are always lost.
-        filled_s = minimum(filled_s, work_s + empty_s * (waves < 1))
-        unfilled_s = minimum(unfilled_s, work_s + empty_s)
-    return TiledTime(filled_s, unfilled_s)
+def matmul(
+    device: Device, kernel: TiledKernel, tiles: Tiled, moved_bytes: Number, inputs: Number, results: Number,
+    *, fills: bool,
+) -> Cost:  # fmt: skip
+    """One kernel, without what software adds to its launch. `inputs` is its K, and `results` counts its outputs."""
+    memory_s = moved_bytes / device.peak_memory_bytes_per_s
+    # Memory works all the while, so the SMs' prologue and their idle wave count only where they stick out beyond it.
+    unfilled_s = tiles.loop_s if fills else tiles.loop_s + tiles.idle_s
+    least_s, with_idle_s = maximum(tiles.loop_s, memory_s), maximum(unfilled_s, memory_s)
+    whole_s = maximum(unfilled_s + tiles.weights_s, memory_s)
+
+    each_sm_s = device.cycle_s / device.sms
+    in_sms_s = unfilled_s / kernel.loop_share + results * kernel.epilogue_cycles_per_output * each_sm_s
+    in_sms_s = overlapped(in_sms_s, inputs * kernel.serial_cycles_per_input * device.cycle_s)
+    in_sms_s = throttled_s(device.fitted(Stream), in_sms_s) + tiles.weights_s
+    excess_s = overlapped(in_sms_s, streaming_s(device, moved_bytes, kernel.memory_share)) - whole_s
+
+    miss_s, prefetch_s = device.movement.miss_cycles * device.cycle_s, whole_s - with_idle_s
+    waits = (
+        (GAP, tiles.gap_s),
+        (PROLOGUE, tiles.descriptor_s + prefetch_s),
+        ("memory_latency", miss_s),
+        ("tma_latency", tiles.first_load_s - miss_s),
+        ("idle_last_wave", with_idle_s - least_s),
+        ("tensor_core_latency", tiles.latency_s),
+        ("drain", tiles.drain_s),
+    )
+    hidden = ((GAP, device.launcher.tiled_gain_s), (PROLOGUE, prefetch_s))
+    bound = bound_of(tiles.bound, tiles.loop_s, memory_s)
+    return Cost(least_s + excess_s, bound, waits, excess_s, hidden, tiles.sm_share)
 
 
-def bound_of(tensor_s: Number, memory_s: Number) -> str:
-    """Which of the two bounds a single kernel; an array of kernels has no one answer."""
-    is_tensor = tensor_s > memory_s
-    if not isinstance(is_tensor, bool):
+def bound_of(in_sms: str, sms_s: Number, memory_s: Number) -> str:
+    """Whether the SMs or memory bound a single kernel; an array of kernels has no one answer."""
+    is_in_sms = sms_s > memory_s
+    if not isinstance(is_in_sms, bool):
         return ""
-    return "tensor" if is_tensor else "memory"
+    return in_sms if is_in_sms else "memory"

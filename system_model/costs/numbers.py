@@ -4,6 +4,8 @@ One cost function then serves a single estimate at Python's speed, and thousands
 """
 
 import math
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 Number = Any
@@ -30,6 +32,14 @@ def log(x: Number) -> Number:
 
 def ceil_div(x: Number, divisor: Number) -> Number:
     return -(-x // divisor)
+
+
+def row_by_row(function: Callable[..., Any], args: Sequence[Any]) -> Any:
+    """Applies a function of plain values to arrays among `args`. Its named tuples become one tuple of arrays."""
+    array = next(each for each in args if hasattr(each, "tolist"))
+    columns = [each.tolist() if hasattr(each, "tolist") else [each] * len(array) for each in args]
+    results = list(map(cache(function), *columns))
+    return type(results[0])(*map(_numpy_of(array).asarray, zip(*results, strict=True)))
 
 
 def _numpy_of(array: Any) -> Any:

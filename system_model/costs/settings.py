@@ -3,10 +3,19 @@
 from typing import Annotated
 
 from ...common.options import AMOUNT, Option, OptionGroup
+from ...common.parameters.node import LAUNCHES as ON_THE_RTL
 from ..constants.fitted_engines import ENGINES
 
+LAUNCHES = (*ON_THE_RTL, "persistent")
 
-class MemorySettings(OptionGroup):
+
+class EngineSettings(OptionGroup):
+    """What an engine chooses by itself unless it is told otherwise."""
+
+    launch: Annotated[
+        str | None,
+        Option("How kernels follow each other; persistent is a bound. Default: as the engine does.", choices=LAUNCHES),
+    ] = None
     memory_utilization: Annotated[
         float | None,
         Option("The share of each GPU's memory that the engine takes. Default: its own.", (1e-3, 1), metavar="SHARE"),
@@ -16,7 +25,7 @@ class MemorySettings(OptionGroup):
     ] = None
 
 
-class DeviceSettings(MemorySettings):
+class DeviceSettings(EngineSettings):
     engine: Annotated[str, Option("The serving engine.", choices=ENGINES)] = "trtllm"
     sparse_attention: Annotated[bool, Option("Keep two of every four attention scores. Lossy; Rubin only.")] = False
 

@@ -9,7 +9,8 @@ from ..constants.assumed_kernels import (
 )
 from ..models.dtypes import ACTIVATION_BYTES, BF16, FP8
 from ..models.layers.recurrent import Recurrent
-from .device import Cost, Device
+from .cost import Cost, times
+from .device import Device
 from .gemm import elementwise
 from .matmul import bound_of
 
@@ -24,20 +25,22 @@ def scan(device: Device, layer: Recurrent, sequences: float, new: float, *, deco
     macs = (1 + readouts) * layer.state_elements
     peak = device.peak_flops[BF16.mode]
     if decode:
-        return _kernels(device, 1, (sequences + tokens) * state_bytes + stream_bytes, 2 * tokens * macs / peak)
+        return _kernels(device, 1, (sequences + tokens) * state_bytes + stream_bytes, 2 * tokens * macs / peak, 1)
     macs += readouts * SCAN_CHUNK_TOKENS * layer.heads * (layer.head_dim + layer.state_dim)
     chunk_states_bytes = tokens / SCAN_CHUNK_TOKENS * layer.state_elements * ACTIVATION_BYTES
     moved_bytes = 2 * (sequences * state_bytes + chunk_states_bytes) + SCAN_MEMORY_PASSES * stream_bytes
-    return _kernels(device, SCAN_KERNELS, moved_bytes, 2 * tokens * macs / (peak * SCAN_TENSOR_SHARE))
+    return _kernels(device, SCAN_KERNELS, moved_bytes, 2 * tokens * macs / peak, SCAN_TENSOR_SHARE)
 
 
 def indexer(device: Device, flops: float, moved_bytes: float) -> Cost:
     """One kernel scores every earlier token for each new one, and a second keeps the best."""
     peak = device.peak_flops.get(FP8.mode) or device.peak_flops[BF16.mode]
-    return _kernels(device, 2, moved_bytes, flops / (peak * INDEXER_TENSOR_SHARE))
+    return _kernels(device, 2, moved_bytes, flops / peak, INDEXER_TENSOR_SHARE)
 
 
-def _kernels(device: Device, count: int, moved_bytes: float, tensor_s: float) -> Cost:
-    stream = elementwise(device, moved_bytes)
-    waits = tuple((name, count * seconds) for name, seconds in stream.waits)
-    return Cost(max(stream.busy_s, tensor_s), bound_of(tensor_s, stream.busy_s), waits)
+def _kernels(device: Device, count: int, moved_bytes: float, peak_s: float, tensor_share: float) -> Cost:
+    """`peak_s` is the tensor cores' time at their peak."""
+    stream, tensor_s = elementwise(device, moved_bytes), peak_s / tensor_share
+    busy_s, least_s = max(stream.busy_s, tensor_s), max(stream.busy_s - stream.excess_s, peak_s)
+    bound = bound_of("tensor", tensor_s, stream.busy_s)
+    return Cost(busy_s, bound, times(count, stream.waits), busy_s - least_s, times(count, stream.hidden))

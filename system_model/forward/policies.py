@@ -4,7 +4,7 @@ Each reader has a policy here. The shipped calibration was fitted with these dif
 results and needs a new fit.
 
 Three more differences lie between an operation's kernels, which give its time, and its FLOPs and bytes:
-- `Experts` times the busiest GPU under `expert_load`'s power law, and counts the mean one under `uniform_load`.
+- `Experts` times the busiest GPU under `independent_load`, and counts the mean one under `uniform_load`.
 - `Scan` counts two multiply-adds for each element of the state. Its kernels add the delta rule's and each chunk's.
 - `LatentCoreAttention` counts a prefill with an indexer as expanded, and times it as absorbed.
 """
@@ -14,7 +14,6 @@ from dataclasses import dataclass
 
 from ..costs.operations.base import Kind, Repeated, unknown_operation
 from ..costs.operations.compute import SideStream
-from ..costs.routing import independent_load
 from ..models.dtypes import BF16
 
 
@@ -42,16 +41,7 @@ TIME_LEAVES_OUT = frozenset({"kv_up_as_defined"})
 """A step's time counts every other operation, of whatever kind. The other readers count this one, and leave out
 `kv_up_as_run`."""
 GENERAL_MATMULS = frozenset({"router", "output_head"})
-"""Engines run these with a library's general kernels, so their time is neither scaled nor drawn to the roofline."""
-
-ROOFLINE = Policy(
-    "the roofline",
-    counted={"matmul", "experts"},
-    ignored={"attention", "collective", "elementwise"},
-    left_out=GENERAL_MATMULS | {"draft_join", "kv_up_as_run"},
-)
-ROOFLINE_ROUTING = independent_load
-"""Real tokens choose their experts independently, where the timed kernels were dealt theirs by a power law."""
+"""Engines run these with a library's general kernels, so their time is that of the kernel timed alone."""
 
 ENERGY = Policy(
     "the energy model",

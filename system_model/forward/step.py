@@ -2,9 +2,12 @@
 
 from collections.abc import Iterable
 from itertools import pairwise
+from math import inf
 from typing import NamedTuple
 
-from ..costs.device import Cost, Device
+from ...common.kernel_time.launch import starts_early
+from ..costs.cost import Cost
+from ..costs.device import Device
 from ..costs.operations.base import Operation, Repeated
 from ..costs.operations.collectives import AllGather, AllReduce, Send
 from ..costs.operations.compute import Elementwise, Matmul
@@ -16,15 +19,19 @@ from .policies import TIME_LEAVES_OUT
 from .shard import Shard
 from .worker import Worker
 
+RESIDUAL_NORM = "residual_norm"
+
 
 class Kernel(NamedTuple):
     operation: Operation
     repeats: float
     cost: Cost
+    early: bool = False
+    """It starts while the kernel before it still runs."""
 
 
 def forward_pass(worker: Worker, *batches: Batch) -> list[Repeated]:
-    """The GPUs' work through every pipeline stage, without the host's. Operations run one after another."""
+    """The GPUs' work through every pipeline stage, without the host's, in the order in which it runs."""
     layout, load = worker.layout, load_of(batches)
     operations = _layers_and_head(worker, worker.shards, load)
     if layout.pp > 1:
@@ -47,36 +54,43 @@ def output_head(model: Model, tp: int, tokens: float, dtype: Dtype = BF16) -> Ma
 
 
 def price(device: Device, operations: Iterable[Repeated]) -> list[Kernel]:
-    return [
-        Kernel(operation, repeats, cost)
-        for operation, repeats in operations
-        if operation.name not in TIME_LEAVES_OUT
-        for cost in operation.kernels(device)
-    ]
+    """Each kernel depends on the one before. The first follows the host, and never starts early."""
+    mode, kernels, held_share = device.launcher.mode, [], inf
+    for operation, repeats in operations:
+        if operation.name not in TIME_LEAVES_OUT:
+            for cost in operation.kernels(device):
+                early = mode != "graph" and starts_early(held_share, cost.sm_share)
+                kernels.append(Kernel(operation, repeats, device.launcher.launched(cost), early))
+                if cost.waits:
+                    held_share = cost.sm_share
+    return kernels
 
 
 def bounds_by_entry(kernels: Iterable[Kernel]) -> dict[str, str]:
     """For each line of a breakdown, what bounds the kernel that takes most of its time."""
-    ranked = sorted(kernels, key=lambda kernel: kernel.repeats * kernel.cost.busy_s)
+    ranked = sorted(kernels, key=lambda kernel: kernel.repeats * (kernel.cost.busy_s - kernel.cost.excess_s))
     return {kernel.operation.entry: kernel.cost.bound for kernel in ranked}
 
 
-def _layers_and_head(worker: Worker, shards: list[tuple[Shard, int]], load: Load) -> list[Repeated]:
-    model, tp = worker.model, worker.layout.tp
-    operations: list[Repeated] = [(each, count) for shard, count in shards for each in layer_operations(shard, load)]
-
-    # Every branch ends by adding to the residual and normalising, as does the embedding.
-    # That reads the branch's output and the residual, and writes the sum and its norm.
-    branches, residual = sum([count for _, count in shards]), load.tokens * model.hidden
-    norm = Elementwise("residual_norm", 4 * residual)
-    head = output_head(model, tp, load.sampled, worker.head_dtype)
+def branch_end(worker: Worker, load: Load) -> list[Operation]:
+    """Every residual branch ends by adding to the residual and normalising."""
+    tp, residual = worker.layout.tp, load.tokens * worker.model.hidden
     if tp == 1:
-        return [*operations, (norm, branches + 1), (head, 1)]
-    return [
-        *operations,
-        (norm, 1),
-        (Elementwise(norm.name, norm.elements, in_all_reduce=True), branches),
-        (AllReduce("residual", residual * ACTIVATION_BYTES, tp), branches),
-        (head, 1),
-        (AllGather("logits", load.sampled * model.vocabulary * ACTIVATION_BYTES, tp), 1),
-    ]
+        return [_residual_norm(residual)]
+    return [AllReduce("residual", residual * ACTIVATION_BYTES, tp), _residual_norm(residual, in_all_reduce=True)]
+
+
+def _residual_norm(residual_elements: float, *, in_all_reduce: bool = False) -> Elementwise:
+    """It reads a branch's output and the residual, and writes the sum and its norm."""
+    return Elementwise(RESIDUAL_NORM, 4 * residual_elements, in_all_reduce)
+
+
+def _layers_and_head(worker: Worker, shards: list[tuple[Shard, int]], load: Load) -> list[Repeated]:
+    model, tp, end = worker.model, worker.layout.tp, branch_end(worker, load)
+    operations: list[Repeated] = [(_residual_norm(load.tokens * model.hidden), 1)]  # that of the embedding
+    for shard, count in shards:
+        operations += [(each, count) for each in (*layer_operations(shard, load), *end)]
+    operations.append((output_head(model, tp, load.sampled, worker.head_dtype), 1))
+    if tp > 1:
+        operations.append((AllGather("logits", load.sampled * model.vocabulary * ACTIVATION_BYTES, tp), 1))
+    return operations

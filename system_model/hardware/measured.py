@@ -1,58 +1,82 @@
 """The link from RTL to rack: a GPU's rates and latencies, from `blocks.json` and its clock."""
 
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from typing import Any
+
+from ...common.block_schemas import SCHEMAS, is_built_in, parameters_of
 from ...common.blocks_file import BlocksFile, BlockTiming, shipped_blocks
 from ...common.errors import InputError, look_up
 from ...common.presets import PRESETS
 from .schema import Chip
 
+LATENCY = "latency_cycles"
+
 
 class MeasuredChip:
-    """A GPU with its preset's blocks; those in `replacements` take the place of the shipped ones."""
+    """A GPU with its preset's blocks; those in `replacements` take the place of the shipped ones.
+
+    Blocks lie inside each other, as a cell in the tensor core and that in the SM, and a file may replace any of them.
+    So a change to an inner block must reach the outer one's figures, and must not count twice if it already has.
+    """
 
     def __init__(self, chip: Chip, replacements: BlocksFile | None = None) -> None:
         look_up("preset", chip.preset, PRESETS)
         self.chip = chip
-        self._clock_hz = chip.clock_ghz * 1e9
-        self._shipped = shipped_blocks(chip.preset).blocks
-        self._given = replacements.blocks if replacements else {}
+        self.clock_hz = chip.clock_ghz * 1e9
+        self.shipped = shipped_blocks(chip.preset).blocks
+        given = replacements.blocks if replacements else {}
+        self._blocks = self.shipped | {name: each for name, each in given.items() if is_built_in(name, each.parameters)}
+
+    @cached_property
+    def as_shipped(self) -> "MeasuredChip":
+        return MeasuredChip(self.chip)
 
     def has(self, block: str) -> bool:
         """A blocks file replaces a GPU's blocks, and adds none."""
-        return block in self._shipped
+        return block in self.shipped
 
     def block(self, name: str) -> BlockTiming:
-        return look_up("block", name, self._shipped | self._given)
+        return look_up("block", name, self._blocks)
 
-    def latency_s(self, block: str) -> float:
-        return self.block(block).latency_cycles / self._clock_hz
+    def parameter(self, block: str, name: str) -> Any:
+        return self.block(block).parameters.get(name, self.shipped[block].parameters[name])
 
-    def cycles(self, block: str, duration: str) -> float:
-        return look_up(f"{block} duration", duration, self.block(block).cycles)
+    def cycles(self, block: str, duration: str = LATENCY) -> float:
+        """A duration that the entry leaves out is the shipped one."""
+        entry = self.block(block)
+        return entry.latency_cycles if duration == LATENCY else entry.cycles.get(duration, self._ours(block, duration))
 
-    @property
-    def exp_rate(self) -> str:
-        """The exp unit's rate in the format that the softmax asks of it."""
-        return f"{self.block('softmax').parameters['exp_format']}_results_per_cycle"
+    def own_cycles(self, block: str, duration: str, inner_cycles: Callable[["MeasuredChip"], float]) -> float:
+        """A duration less what it holds of other figures. If it is as shipped, so were they when it was measured."""
+        cycles = self.cycles(block, duration)
+        measured_with = self.as_shipped if cycles == self._ours(block, duration) else self
+        return max(0, cycles - inner_cycles(measured_with))
 
-    @property
-    def memory_bytes_per_s(self) -> float:
-        """Kernels fetch their tiles through each SM's one tma, so those can hold the memory back."""
-        return min(self.chip.reachable_memory_tb_per_s * 1e12, self.per_s("tma", "bytes_per_cycle", units_per_sm=1))
+    def rate(self, block: str, name: str) -> float:
+        """One block's work a cycle. It does no more than one beat's work in each initiation interval."""
+        entry, shipped = self.block(block), self.shipped[block]
+        if name not in entry.rates:
+            raise InputError(f"{self.chip.name}'s {block} has no {name} rate")
+        interval = entry.initiation_interval_cycles
+        # If a user's design is one of several builds, the interval is that build's, and its own rate has it already.
+        if interval <= shipped.initiation_interval_cycles or (entry.user_rtl and entry.user_rtl.build):
+            return entry.rates[name]
+        work = SCHEMAS[block].work_per_beat(parameters_of(block, entry.parameters, self.chip.preset))
+        return min(entry.rates[name], work.get(name, shipped.rates.get(name, entry.rates[name])) / interval)
 
-    def softmax_own_latency_s(self) -> float:
-        """The softmax's latency less that of the exp lanes that it was measured with."""
-        is_as_shipped = self.block("softmax").latency_cycles == self._shipped["softmax"].latency_cycles
-        lanes = self._shipped["exp_unit"] if is_as_shipped else self.block("exp_unit")
-        return max(0, self.block("softmax").latency_cycles - lanes.latency_cycles) / self._clock_hz
+    def share(self, block: str, *names: str) -> float:
+        """The block's rates over the shipped ones. A rate that either leaves out has not changed."""
+        given, shipped = self.block(block).rates, self.shipped[block].rates
+        return least_change(
+            self.rate(block, name) / shipped[name] for name in names if name in given and name in shipped
+        )
 
-    def per_s(self, block: str, rate: str, units_per_sm: int | None = None) -> float:
-        """A block's rate over the whole GPU. By default there is one such block for each tensor core."""
-        rates = self.block(block).rates
-        if rate not in rates:
-            raise InputError(f"{self.chip.name}'s {block} has no {rate} rate")
-        return rates[rate] * (units_per_sm or self.chip.tensor_cores_per_sm) * self.chip.sms * self._clock_hz
+    def _ours(self, block: str, duration: str) -> float:
+        entry = self.shipped[block]
+        return entry.latency_cycles if duration == LATENCY else entry.cycles.get(duration, 0)
 
-    def peak_flops(self, mode: str) -> float | None:
-        """The peak in a mode such as "fp4" or "fp4_sparse", or None if the tensor core lacks it."""
-        rate = f"{mode}_macs_per_cycle"
-        return 2 * self.per_s("tensor_core", rate) if rate in self.block("tensor_core").rates else None
+
+def least_change(shares: Iterable[float]) -> float:
+    """Of several figures that describe one rate, those that are as shipped say nothing, and the slowest other holds."""
+    return min((share for share in shares if share != 1), default=1)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ...common.blocks_file import BlocksFile
 from ...common.toml_file import read_toml
+from .gpu_figures import memory_bytes_per_s
 from .measured import MeasuredChip
 from .schema import System
 
@@ -24,6 +25,9 @@ def system_warnings(system: System, blocks: BlocksFile | None = None) -> list[st
 def _idle_figures(system: System) -> Iterator[str]:
     if system.parts.cpu and "rack.host_gb_per_s" in system.figures:
         yield "rack.host_gb_per_s has no effect, since the [cpu] table gives the link to the host."
+    for key in system.figures:
+        if key.endswith(".operand_feed_factor"):
+            yield f"{key} has no effect, since the SM's figures in the blocks file give the rate of its operands."
 
 
 def _units(system: System) -> Iterator[str]:
@@ -43,7 +47,7 @@ def _units(system: System) -> Iterator[str]:
 
 def _copy_limits(system: System, blocks: BlocksFile | None) -> Iterator[str]:
     for chip in system.parts.chips:
-        tb_per_s = MeasuredChip(chip, blocks).memory_bytes_per_s / 1e12
+        tb_per_s = memory_bytes_per_s(MeasuredChip(chip, blocks)) / 1e12
         if chip.reachable_memory_tb_per_s < chip.memory_tb_per_s:
             yield (
                 f"{chip.name}'s die_link_tb_per_s lets its dies reach only {chip.reachable_memory_tb_per_s:g} of its "

@@ -3,6 +3,7 @@
 `constants/system_defaults.toml` has the assumed values of the keys that a file may leave out.
 """
 
+from abc import abstractmethod
 from dataclasses import dataclass, replace
 from typing import Annotated, Literal, Self
 
@@ -38,7 +39,7 @@ class Chip(Document):
     compressors_per_sm: Count | None = None
     """Where one of these three is left out, there is one for each tensor core."""
     operand_feed_factor: Amount = 1.0
-    """Multiplies the fitted rate at which an SM takes in a matmul's operands."""
+    """It has no effect, and is kept so that older files open. The SM's figures give the rate of the operands."""
     clock_ghz: Amount
     memory_gb: Amount
     device_memory_gb: Amount | None = None
@@ -58,14 +59,27 @@ class Chip(Document):
             return self.memory_tb_per_s
         return min(self.memory_tb_per_s, self.die_link_tb_per_s * self.dies**2 / (self.dies - 1))
 
+    @property
+    @abstractmethod
+    def fastest_link_gb_per_s(self) -> float:
+        """The most that other GPUs can send it."""
+
 
 class Gpu(Chip):
     nvlink_gb_per_s: Amount
     network_gb_per_s: Amount
 
+    @property
+    def fastest_link_gb_per_s(self) -> float:
+        return max(self.nvlink_gb_per_s, self.network_gb_per_s)
+
 
 class PrefillGpu(Chip):
     pcie_gb_per_s: Amount
+
+    @property
+    def fastest_link_gb_per_s(self) -> float:
+        return self.pcie_gb_per_s
 
 
 class Cpu(Document):

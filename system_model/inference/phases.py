@@ -11,8 +11,7 @@ from ..constants.engine_defaults import PREEMPTION
 from ..constants.fitted_engines import Engine
 from ..costs.device import Device, cached_cost
 from ..costs.numbers import Number, maximum
-from ..forward.roofline import add_rooflines
-from ..forward.step import draft_pass, forward_pass, price
+from ..forward.step import draft_pass, forward_pass
 from ..forward.worker import Worker
 from ..workloads.batch import Batch
 from ..workloads.workload import Workload
@@ -107,7 +106,8 @@ class Decode(NamedTuple):
 
     def shareable_s(self, engine: Engine) -> Number:
         """The weight reads and the launches, which a prompt in the same step pays for anyway."""
-        return self.totals._replace(attention_s=0, collectives_s=0).seconds(decode_scales(engine))
+        shared = self.totals._replace(attention_s=0, attention_excess_s=0, collectives_s=0, collectives_excess_s=0)
+        return shared.seconds(decode_scales(engine))
 
 
 def price_prefill(worker: Worker, isl: float, ranks: int, users: float) -> tuple[Prefill, PricedStep]:
@@ -135,7 +135,7 @@ def prefill_step(worker: Worker, batch: Batch) -> PricedStep:
 
 @cached_cost
 def _prefill_step(device: Device, worker: Worker, batch: Batch) -> PricedStep:
-    return priced_step(price(device, forward_pass(worker, batch)), rooflines_s={})
+    return priced_step(device, forward_pass(worker, batch))
 
 
 def price_decode(worker: Worker, running: int, context: float, speculation: Speculation) -> tuple[Decode, PricedStep]:
@@ -171,13 +171,11 @@ def decode_step(worker: Worker, batch: Batch, draft_tokens: int = 0) -> PricedSt
 
 @cached_cost
 def _decode_step(device: Device, worker: Worker, batch: Batch, draft_tokens: int) -> PricedStep:
-    operations, rooflines_s = forward_pass(worker, batch), {}
-    add_rooflines(rooflines_s, device, operations)
+    operations = forward_pass(worker, batch)
     if draft_tokens:
         drafting = draft_pass(worker, batch._replace(new_tokens=1))
-        add_rooflines(rooflines_s, device, drafting, draft_tokens)
         operations += [(operation, repeats * draft_tokens) for operation, repeats in drafting]
-    return priced_step(price(device, operations), rooflines_s)
+    return priced_step(device, operations)
 
 
 def mean_lengths(workload: Workload, length_spread: float) -> tuple[float, float]:

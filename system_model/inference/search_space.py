@@ -7,7 +7,7 @@ from itertools import product
 from ...common.errors import InputError
 from ..constants.search import BATCH_LADDER, MAX_SWEPT_BATCH, SWEEP_PP, SWEEP_STAGE_GPUS, SWEEP_TP
 from ..costs.device import Device
-from ..costs.settings import MemorySettings
+from ..costs.settings import EngineSettings
 from ..forward.layout import Layout
 from ..forward.worker import Worker
 from ..models.dtypes import Precision
@@ -45,8 +45,10 @@ def candidate_loads(worker: Worker, isl: int, osl: int) -> Iterator[Workload]:
 
 
 def does_not_fit(model: Model, device: Device, precision: Precision, gpus: int) -> InputError:
-    settings = vars(device.settings.group(MemorySettings))
-    given = " and ".join(f"{name} = {value:g}" for name, value in settings.items() if value is not None)
+    settings = vars(device.settings.group(EngineSettings))
+    given = " and ".join(
+        f"{name} = {value:g}" for name, value in settings.items() if name != "launch" and value is not None
+    )
     return InputError(
         f"{model.name} in {precision.weights.name} does not fit in memory on {gpus} {device.name} of "
         f"{device.memory_bytes / 1e9:,.1f} GB each, with {given or f'the defaults of {device.settings.engine}'}"

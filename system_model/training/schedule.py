@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ..constants.assumed_training import GRADIENT_BYTES, LAUNCHES_PER_UNFUSED_EXPERT, OPTIMISER_BYTES, WEIGHT_BYTES
 from ..constants.fitted_engines import TrainingEngine
 from ..costs.collectives import collective
-from ..costs.device import Cost
+from ..costs.cost import Cost
 from ..costs.gemm import elementwise
 from ..costs.links import send
 from ..models.dtypes import ACTIVATION_BYTES

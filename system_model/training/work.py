@@ -12,7 +12,7 @@ from ..constants.assumed_training import (
     RESIDUAL_PASSES,
 )
 from ..costs.collectives import collective
-from ..costs.device import Cost
+from ..costs.cost import Cost
 from ..costs.gemm import elementwise, gemm
 from ..costs.operations.attention import Attention, Scan
 from ..costs.operations.base import Operation, unknown_operation

@@ -12,9 +12,7 @@ from ...golden.sm.gemm import GemmPlan
 from ...rtl.arithmetic.chain import chain_latency
 from ..benches.sm.probes import MmaProbe
 
-UNREAD_SETTINGS = frozenset(
-    {"sm.barrier_cycles", "tma.cache_entries", "tma.lookahead"}
-)
+UNREAD_SETTINGS = frozenset({"sm.barrier_cycles", "tma.cache_entries", "tma.lookahead"})
 """They can change a row on the RTL, but the formula has no term for them."""
 
 _LOOP_STAGES = 4

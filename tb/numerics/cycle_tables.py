@@ -83,7 +83,9 @@ class MmaRow(SmRow):
                 raise InputError(f"this instruction's {name} is a multiple of {unit} up to {most}, not {side}")
         probe = MmaProbe(parameters=sm, mode=self.mode, m=self.m, n=self.n, a_in_tmem=self.a_from == "tmem")
         unread = unread_settings(sm) | MEMORY_SETTINGS | {"sm.tmem_cycles"}
-        return Measurement(sm, [probe.latency_cycles, probe.interval_cycles], partial(cycle_model.mma_cycles, probe), unread)
+        return Measurement(
+            sm, [probe.latency_cycles, probe.interval_cycles], partial(cycle_model.mma_cycles, probe), unread
+        )
 
 
 class GemmRow(SmRow):

@@ -7,6 +7,8 @@ from ....system_model.hardware.given_figures import replacement_notes
 from ..content import Section, Table, spoken, without_folders
 from ..study import Study
 
+_SIZINGS = {"another_size": ", at another size than the preset's", "one_cell": ", for every cell of the FP4 array"}
+
 
 def build(study: Study) -> Section:
     preset = study.hardware.parts.gpu.preset
@@ -40,4 +42,5 @@ def _rates(timing: BlockTiming) -> str:
 
 def _basis(timing: BlockTiming) -> str:
     smaller = ", ".join(f"{key}={value}" for key, value in (timing.scaled_from or {}).items())
-    return f"scaled from {smaller}" if smaller else "measured"
+    basis = f"scaled from {smaller}" if smaller else "measured"
+    return basis + _SIZINGS.get(timing.sizing or "", "")

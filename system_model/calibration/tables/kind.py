@@ -96,6 +96,8 @@ class TableKind(Kind, ABC, Generic[RowT]):
     """The constants that this table decides. Kinds that name the same ones are fitted together."""
     fills_memory: ClassVar[bool] = False
     """Whether the size of the KV cache decides how many requests run."""
+    runs_steps: ClassVar[bool] = False
+    """Whether its kernels follow each other in an engine's steps, where the way of launching them counts."""
 
     @abstractmethod
     def prepare(self, rows: Sequence[RowT], context: Context) -> Predictor:

@@ -149,6 +149,8 @@ class _Workers:
 class _EngineKind(TableKind[EngineRowT]):
     """Prices each row's steps once. A predictor then only combines those with an engine's constants."""
 
+    runs_steps = True
+
     @abstractmethod
     def price(self, row: EngineRowT, workers: _Workers) -> tuple[Any, ...]:
         """Numbers, in tuples that may nest."""

@@ -11,7 +11,8 @@ from ...models.layers.latent_attention import Indexer, LatentAttention
 from ...models.layers.recurrent import Recurrent
 from ...workloads.batch import Batch
 from ..attention import grouped_attention, latent_attention
-from ..device import Cost, Device
+from ..cost import Cost
+from ..device import Device
 from ..unmeasured import indexer, scan
 from .base import Operation
 

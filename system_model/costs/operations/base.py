@@ -4,7 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import ClassVar, Literal
 
-from ..device import Cost, Device
+from ..cost import Cost
+from ..device import Device
 
 Kind = Literal["matmul", "attention", "experts", "collective", "elementwise"]
 

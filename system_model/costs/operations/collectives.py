@@ -8,7 +8,8 @@ from ...models.dtypes import Dtype
 from ...models.layers.experts import MixtureOfExperts
 from ...models.sublayer import Split
 from ..collectives import all_reduce, collective
-from ..device import Cost, Device
+from ..cost import Cost
+from ..device import Device
 from ..expert_exchange import expert_combine, expert_dispatch
 from ..links import send
 from .base import Operation

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from ...constants.assumed_kernels import FUSED_NORM_SHARE
 from ...models.dtypes import ACTIVATION_BYTES, Dtype
 from ...models.layers.experts import MixtureOfExperts
-from ..device import Cost, Device
+from ..cost import Cost
+from ..device import Device
 from ..experts import experts
 from ..gemm import elementwise, gemm
 from ..routing import ExpertLoad, uniform_load
@@ -99,6 +100,7 @@ class Elementwise(Operation):
     """The activations that it reads and writes."""
     in_all_reduce: bool = False
     """An all-reduce's kernel does it on the way, so it has no launch of its own."""
+    sigmoids: float = 0
 
     @property
     def entry(self) -> str:
@@ -113,8 +115,10 @@ class Elementwise(Operation):
         return self.elements * ACTIVATION_BYTES
 
     def kernels(self, device: Device) -> Sequence[Cost]:
-        cost = elementwise(device, self.elements * ACTIVATION_BYTES)
-        return (Cost(cost.busy_s * FUSED_NORM_SHARE, cost.bound) if self.in_all_reduce else cost,)
+        cost = elementwise(device, self.elements * ACTIVATION_BYTES, self.sigmoids)
+        if self.in_all_reduce:
+            return (Cost(cost.busy_s * FUSED_NORM_SHARE, cost.bound, (), cost.excess_s * FUSED_NORM_SHARE),)
+        return (cost,)
 
 
 @dataclass(slots=True)
@@ -125,6 +129,8 @@ class SideStream(Operation):
 
     name: str
     operations: Sequence[Operation]
+    beside: Operation | None = None
+    """A transfer on the first stream. It leaves the SMs and memory idle, so it hides the matmuls' own time too."""
 
     @property
     def entry(self) -> str:
@@ -140,4 +146,6 @@ class SideStream(Operation):
 
     def kernels(self, device: Device) -> Sequence[Cost]:
         costs = [cost for each in self.operations for cost in each.kernels(device)]
-        return (Cost(sum([cost.busy_s for cost in costs]), costs[0].bound),)
+        hidden_s = sum([cost.seconds for cost in self.beside.kernels(device)]) if self.beside else 0
+        busy_s = max(sum([cost.busy_s for cost in costs]) - hidden_s, 0)
+        return (Cost(busy_s, costs[0].bound, (), min(sum([cost.excess_s for cost in costs]), busy_s)),)

@@ -40,8 +40,8 @@ def test_the_formula_predicts_the_fabric_within_5_percent(timing, nodes, links, 
     predicted = [
         sum(
             phase_time(
-                timing,
-                counted=counted,
+                timing.latency_cycles,
+                None if counted else timing.cycles["handshake_extra"],
                 serialisation=collective.busiest_port_bytes(phase) / bytes_per_cycle,
                 link_latency=links.latency_cycles,
                 memory_latency=links.memory_cycles,
@@ -64,8 +64,21 @@ def test_senders_that_run_out_of_credits_wait_a_round_trip():
 
 @pytest.mark.parametrize("counted", [True, False])
 def test_the_formula_works_in_any_unit(timing, counted):
-    cycles = phase_time(timing, counted=counted, serialisation=10, link_latency=100, memory_latency=40)
-    halves = phase_time(timing, counted=counted, serialisation=20, link_latency=200, memory_latency=80, cycle=2)
+    cycles = phase_time(
+        timing.latency_cycles,
+        None if counted else timing.cycles["handshake_extra"],
+        serialisation=10,
+        link_latency=100,
+        memory_latency=40,
+    )
+    halves = phase_time(
+        timing.latency_cycles,
+        None if counted else timing.cycles["handshake_extra"],
+        serialisation=20,
+        link_latency=200,
+        memory_latency=80,
+        cycle=2,
+    )
     assert halves == 2 * cycles
 
 

@@ -1,0 +1,40 @@
+"""The time of one kernel, or of a short chain of them, and where each part of it comes from."""
+
+from typing import NamedTuple
+
+Waits = tuple[tuple[str, float], ...]
+
+LAUNCH = "kernel_launch"
+"""The wait that software adds to every kernel. It is fitted."""
+GAP = "kernel_gap"
+PROLOGUE = "prologue"
+BEFORE_WORK = (GAP, PROLOGUE, "descriptor_stalls", "memory_latency", "tma_latency")
+"""The other waits that come before a kernel's work. The rest follow it."""
+
+
+class Cost(NamedTuple):
+    """The kernel begins once the one before it has ended, as in a CUDA graph."""
+
+    busy_s: float
+    bound: str
+    """What sets `busy_s`. In an SM it is "tensor", "smem", "copy", "stages", "epilogue", "scheduler", "vector", "exp",
+    "softmax" or "compression". Otherwise it is "memory", "nvlink", "network" or "host".
+
+    A collective adds its algorithm, as in "nvlink ring".
+    """
+    waits: Waits = ()
+    """Named seconds that come on top, however little work there is."""
+    excess_s: float = 0.0
+    """The part of `busy_s` that fitted and assumed constants add to the formula. It is never negative."""
+    hidden: Waits = ()
+    """What an early start takes off the waits."""
+    sm_share: float = 0.0
+    """The share of the SMs that its last wave keeps from other kernels. One that needs little SMEM keeps none."""
+
+    @property
+    def seconds(self) -> float:
+        return self.busy_s + sum([seconds for _, seconds in self.waits])
+
+
+def times(count: float, waits: Waits) -> Waits:
+    return tuple([(name, count * seconds) for name, seconds in waits])

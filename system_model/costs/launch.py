@@ -1,0 +1,62 @@
+"""How a GPU's kernels follow each other, and what every kernel waits for at its two ends."""
+
+from ...common.errors import InputError
+from ...common.kernel_time.launch import early_gain_cycles
+from ...common.kernel_time.streaming import streaming_ends
+from ..constants.engine_defaults import GRAPH_LAUNCHED
+from ..hardware.gpu_figures import GpuFigures
+from ..hardware.schema import Chip
+from .cost import GAP, LAUNCH, PROLOGUE, Cost, Waits
+from .settings import DeviceSettings
+
+PERSISTENT_BOUND = (
+    "A persistent launch is a bound: the whole step is one fused kernel, without any launch or setup. "
+    "No engine is known to do that."
+)
+_SETUP = (LAUNCH, PROLOGUE)
+
+
+def launch_of(chip: Chip, figures: GpuFigures, settings: DeviceSettings) -> str:
+    """An engine that launches early is taken to do so by tile on a GPU that can."""
+    if settings.launch == "tile" and not figures.tile_launch:
+        raise InputError(f"--launch tile needs a tile_scheduler with tile_launch, and {chip.name} has none")
+    if settings.launch:
+        return settings.launch
+    if (settings.engine, chip.preset) in GRAPH_LAUNCHED:
+        return "graph"
+    return "tile" if figures.tile_launch else "dependent"
+
+
+class Launcher:
+    def __init__(self, mode: str, figures: GpuFigures, cycle_s: float) -> None:
+        self.mode = mode
+        self.fills_waves = mode in ("tile", "persistent")
+        """The next kernel's tiles take the places that a last wave leaves empty."""
+        gaps = figures.sm.gaps
+        self.start_s = gaps.start_cycles * cycle_s
+
+        def gain_s(by_tile: bool) -> float:
+            return early_gain_cycles(gaps, 0, by_tile=by_tile) * cycle_s
+
+        self.tiled_gain_s = gain_s(self.fills_waves)
+        """What an early start takes off the gap before a kernel of tiles."""
+        ends = streaming_ends(figures.sm)
+        self.streaming_waits: Waits = (
+            (GAP, self.start_s),
+            (PROLOGUE, ends.prologue * cycle_s),
+            ("tma_latency", ends.first_load * cycle_s),
+            ("drain", ends.drain * cycle_s),
+        )
+        """Those of a kernel that only streams, such as a norm."""
+        self.transfer_waits: Waits = ((GAP, self.start_s), ("drain", ends.drain * cycle_s))
+        """A collective addresses its peers without descriptors, and its synchronisation counts the trip to memory."""
+        # Such a kernel reads whole rows, so it waits for all of its producer even where tiles are launched alone.
+        self.streaming_hidden: Waits = ((GAP, gain_s(by_tile=False)),)
+        self._release_s = gaps.tile_release_cycles * cycle_s
+
+    def launched(self, cost: Cost) -> Cost:
+        """In one persistent kernel nothing is launched or set up again, and a tile only waits to be released."""
+        if self.mode != "persistent":
+            return cost
+        waits = [(name, self._release_s if name == GAP else 0.0 if name in _SETUP else s) for name, s in cost.waits]
+        return cost._replace(waits=tuple(waits), hidden=())
