@@ -11,7 +11,7 @@ from statistics import median
 
 from process import BIT2RACK, run
 
-REQUIRED_RATIO = 30
+REQUIRED_RATIO = 50
 MOST_MEGABYTES = 1000
 # DeepSeek-V3.1 and R1 are the same network.
 OURS = "sweep --model deepseek-r1 --dtype nvfp4 --system gb200-nvl72 --gpus 72 --max-ttft-ms 2000 --max-tpot-ms 20"

@@ -1,5 +1,6 @@
 """The commands that take many estimates: `sweep` and `ablate`."""
 
+import os
 from math import ceil
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +24,8 @@ _SHOWN_POINTS = 24
 @command(app, SweepOptions)
 def sweep(arguments: dict[str, Any], as_json: bool) -> None:
     """Search layouts, batch sizes and pool splits for the most tokens/s per GPU at each speed per user."""
+    # A sweep multiplies no matrices, and the library's idle threads would take a tenth of its time.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from ..system_model.commands.sweep import sweep
 
     result = sweep(**arguments)

@@ -1,6 +1,7 @@
 """What each built-in block's entry in `blocks.json` may hold, and the check of an entry against that."""
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from .errors import InputError, require_range, unknown_name
@@ -135,3 +136,13 @@ def parameters_of(block: str, settings: Mapping[str, Setting], preset: str | Non
     if preset is None or block not in PRESETS[preset]:
         preset = DEFAULT_PRESET
     return Design.of(preset, overrides_for(block, settings)).parameters(block)
+
+
+@lru_cache(maxsize=256)
+def _work_per_beat(block: str, settings: tuple[tuple[str, Setting], ...], preset: str | None) -> dict[str, int]:
+    return SCHEMAS[block].work_per_beat(parameters_of(block, dict(settings), preset))
+
+
+def work_per_beat(block: str, settings: Mapping[str, Setting], preset: str | None) -> Mapping[str, int]:
+    """What an entry's parameters make its rates at one beat a cycle."""
+    return _work_per_beat(block, tuple(settings.items()), preset)

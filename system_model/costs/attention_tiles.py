@@ -36,9 +36,11 @@ def query_tile(device: Device, mode: str, rows: int, key_dim: float, value_dim: 
     units = device.figures.units
     bound = phases.bound if phases.bound != "softmax" else units.slowest_sparse if sparse else units.slowest
     timed_step = phases.step if device.has_tensor_memory else max(phases.step, phases.in_turn)
-    ends = (phases.next_tile, phases.prologue, phases.first_load, phases.fill, phases.drain)
-    cycles = (phases.step / keys, timed_step / keys, *ends)
-    return QueryTile(*(each * device.cycle_s for each in cycles), bound)  # pyright: ignore[reportArgumentType]
+    s = device.cycle_s
+    return QueryTile(
+        phases.step / keys * s, timed_step / keys * s, phases.next_tile * s,
+        phases.prologue * s, phases.first_load * s, phases.fill * s, phases.drain * s, bound,
+    )  # fmt: skip
 
 
 def attention_waits(device: Device, tile: QueryTile, mode: str) -> Waits:

@@ -1,5 +1,6 @@
 """The time of one kernel, or of a short chain of them, and where each part of it comes from."""
 
+from operator import itemgetter
 from typing import NamedTuple
 
 Waits = tuple[tuple[str, float], ...]
@@ -10,6 +11,8 @@ GAP = "kernel_gap"
 PROLOGUE = "prologue"
 BEFORE_WORK = (GAP, PROLOGUE, "descriptor_stalls", "memory_latency", "tma_latency")
 """The other waits that come before a kernel's work. The rest follow it."""
+
+_SECONDS = itemgetter(1)
 
 
 class Cost(NamedTuple):
@@ -23,7 +26,7 @@ class Cost(NamedTuple):
     A collective adds its algorithm, as in "nvlink ring".
     """
     waits: Waits = ()
-    """Named seconds that come on top, however little work there is."""
+    """Named seconds that come on top, however little work there is. If there are any, `LAUNCH` is the first."""
     excess_s: float = 0.0
     """The part of `busy_s` that fitted and assumed constants add to the formula. It is never negative."""
     hidden: Waits = ()
@@ -33,7 +36,11 @@ class Cost(NamedTuple):
 
     @property
     def seconds(self) -> float:
-        return self.busy_s + sum([seconds for _, seconds in self.waits])
+        return self.busy_s + total_s(self.waits)
+
+
+def total_s(waits: Waits) -> float:
+    return sum(map(_SECONDS, waits))
 
 
 def times(count: float, waits: Waits) -> Waits:

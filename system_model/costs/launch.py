@@ -54,9 +54,7 @@ class Launcher:
         self.streaming_hidden: Waits = ((GAP, gain_s(by_tile=False)),)
         self._release_s = gaps.tile_release_cycles * cycle_s
 
-    def launched(self, cost: Cost) -> Cost:
+    def fused(self, cost: Cost) -> Cost:
         """In one persistent kernel nothing is launched or set up again, and a tile only waits to be released."""
-        if self.mode != "persistent":
-            return cost
         waits = [(name, self._release_s if name == GAP else 0.0 if name in _SETUP else s) for name, s in cost.waits]
         return cost._replace(waits=tuple(waits), hidden=())

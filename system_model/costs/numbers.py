@@ -6,6 +6,7 @@ One cost function then serves a single estimate at Python's speed, and thousands
 import math
 from collections.abc import Callable, Sequence
 from functools import cache
+from importlib import import_module
 from typing import Any
 
 Number = Any
@@ -17,17 +18,17 @@ _PLAIN = (float, int)
 def maximum(x: Number, y: Number) -> Number:
     if isinstance(x, _PLAIN) and isinstance(y, _PLAIN):
         return y if y > x else x
-    return _numpy_of(x + y).maximum(x, y)
+    return _numpy().maximum(x, y)
 
 
 def minimum(x: Number, y: Number) -> Number:
     if isinstance(x, _PLAIN) and isinstance(y, _PLAIN):
         return y if y < x else x
-    return _numpy_of(x + y).minimum(x, y)
+    return _numpy().minimum(x, y)
 
 
 def log(x: Number) -> Number:
-    return math.log(x) if isinstance(x, _PLAIN) else _numpy_of(x).log(x)
+    return math.log(x) if isinstance(x, _PLAIN) else _numpy().log(x)
 
 
 def ceil_div(x: Number, divisor: Number) -> Number:
@@ -39,9 +40,10 @@ def row_by_row(function: Callable[..., Any], args: Sequence[Any]) -> Any:
     array = next(each for each in args if hasattr(each, "tolist"))
     columns = [each.tolist() if hasattr(each, "tolist") else [each] * len(array) for each in args]
     results = list(map(cache(function), *columns))
-    return type(results[0])(*map(_numpy_of(array).asarray, zip(*results, strict=True)))
+    return type(results[0])(*map(_numpy().asarray, zip(*results, strict=True)))
 
 
-def _numpy_of(array: Any) -> Any:
+@cache
+def _numpy() -> Any:
     """An estimate never needs numpy, and starts faster without importing it."""
-    return array.__array_namespace__()
+    return import_module("numpy")

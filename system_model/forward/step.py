@@ -55,13 +55,14 @@ def output_head(model: Model, tp: int, tokens: float, dtype: Dtype = BF16) -> Ma
 
 def price(device: Device, operations: Iterable[Repeated]) -> list[Kernel]:
     """Each kernel depends on the one before. The first follows the host, and never starts early."""
-    mode, kernels, held_share = device.launcher.mode, [], inf
+    launcher, kernels, held_share = device.launcher, [], inf
+    can_start_early, is_fused = launcher.mode != "graph", launcher.mode == "persistent"
     for operation, repeats in operations:
         if operation.name not in TIME_LEAVES_OUT:
             for cost in operation.kernels(device):
-                early = mode != "graph" and starts_early(held_share, cost.sm_share)
-                kernels.append(Kernel(operation, repeats, device.launcher.launched(cost), early))
-                if cost.waits:
+                early = can_start_early and starts_early(held_share, cost.sm_share)
+                kernels.append(Kernel(operation, repeats, launcher.fused(cost) if is_fused else cost, early))
+                if cost.waits:  # one without any runs inside another, or beside it
                     held_share = cost.sm_share
     return kernels
 

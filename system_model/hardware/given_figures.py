@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator
 from difflib import get_close_matches
 from math import isclose
 
-from ...common.block_schemas import SCHEMAS, is_built_in, parameters_of
+from ...common.block_schemas import SCHEMAS, is_built_in, work_per_beat
 from ...common.blocks_file import BlocksFile, BlockTiming, shipped_blocks
 from ...common.presets import overrides_for
 from ...common.profiles import LUT_FAMILY
@@ -128,12 +128,12 @@ def _entry_notes(block: str, entry: BlockTiming, blocks: BlocksFile, chip: Chip)
     rates = {name: measured.rate(block, name) for name in entry.rates}
     if rates != entry.rates:
         yield f"Its {block} takes a beat only every {interval:,g} cycles, which holds it below the rates as written."
-    work_per_beat = SCHEMAS[block].work_per_beat(parameters_of(block, entry.parameters, blocks.preset))
+    beat_work = work_per_beat(block, entry.parameters, blocks.preset)
     disagreeing = []
-    for name, rate in rates.items() if entry.parameters and work_per_beat else ():
-        if name not in work_per_beat and block != "tensor_core":
+    for name, rate in rates.items() if entry.parameters and beat_work else ():
+        if name not in beat_work and block != "tensor_core":
             continue
-        most = work_per_beat.get(name, 0)
+        most = beat_work.get(name, 0)
         # A user's design may stall between its results, and its interval is that of one build.
         expected = min(rate, most) if mine else most / interval
         if not isclose(rate, expected, rel_tol=_RATE_TOLERANCE) and is_read(chip, block, name):

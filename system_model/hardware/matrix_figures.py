@@ -1,8 +1,9 @@
 """The matrix engine's figures, from three entries: the cell, the array that is built of it, and the SM."""
 
 from collections.abc import Iterable
+from math import prod
 
-from ...common.block_schemas import parameters_of
+from ...common.formats import FP32
 from ...common.kernel_time.figures import Instruction, MatrixEngine
 from ...common.profiles import LUT_FAMILY
 from .measured import LATENCY, MeasuredChip, least_change
@@ -69,7 +70,11 @@ def _k(measured: MeasuredChip, mode: str) -> int:
     name = f"{mode}_macs_per_cycle"
     is_as_shipped = measured.block("tensor_core").rates.get(name) == measured.shipped["tensor_core"].rates.get(name)
     chip = measured.as_shipped if is_as_shipped else measured
-    return chip.parameter("tensor_core", "k_fp8" if mode == LUT_FAMILY else f"k_{mode}")
+    return chip.parameter("tensor_core", _k_name(mode))
+
+
+def _k_name(mode: str) -> str:
+    return "k_fp8" if mode == LUT_FAMILY else f"k_{mode}"
 
 
 def _core_latency(measured: MeasuredChip, mode: str) -> float:
@@ -97,7 +102,8 @@ def _latency_inside_sm(measured: MeasuredChip) -> float:
 
 def _probe_cycles(measured: MeasuredChip) -> float:
     """The probe's instruction reads its A, and then multiplies as its B comes in."""
-    entry = measured.block("sm")
-    sm = parameters_of("sm", entry.parameters, measured.chip.preset)
-    row_cycles = sm.k_bytes / measured.rate("sm", "smem_bytes_per_cycle")
-    return sm.lanes * row_cycles + _PROBE_COLUMNS * max(row_cycles, sm.lanes / sm.dot_products_per_cycle)
+    family, lanes = _family_of_sm(measured), measured.parameter("sm", "lanes")
+    k_bytes = measured.parameter("sm", f"tensor_core.{_k_name(family)}") * ELEMENT_BYTES.get(family, FP32.bits / 8)
+    cells = prod(measured.parameter("sm", name) for name in ("arrays", "tensor_core.rows", "tensor_core.cols"))
+    row_cycles = k_bytes / measured.rate("sm", "smem_bytes_per_cycle")
+    return lanes * row_cycles + _PROBE_COLUMNS * max(row_cycles, lanes / cells)

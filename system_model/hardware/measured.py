@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any
 
-from ...common.block_schemas import SCHEMAS, is_built_in, parameters_of
+from ...common.block_schemas import is_built_in, work_per_beat
 from ...common.blocks_file import BlocksFile, BlockTiming, shipped_blocks
 from ...common.errors import InputError, look_up
 from ...common.presets import PRESETS
@@ -62,7 +62,7 @@ class MeasuredChip:
         # If a user's design is one of several builds, the interval is that build's, and its own rate has it already.
         if interval <= shipped.initiation_interval_cycles or (entry.user_rtl and entry.user_rtl.build):
             return entry.rates[name]
-        work = SCHEMAS[block].work_per_beat(parameters_of(block, entry.parameters, self.chip.preset))
+        work = work_per_beat(block, entry.parameters, self.chip.preset)
         return min(entry.rates[name], work.get(name, shipped.rates.get(name, entry.rates[name])) / interval)
 
     def share(self, block: str, *names: str) -> float:

@@ -1,13 +1,13 @@
 """Every decode pool that a sweep tries, as arrays, and the prefill pool and the load that suit each."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, cast
 
 import numpy as np
 
 from ..constants.search import WORKER_COUNT_BITS
 from ..forward.layout import Layout
-from .batch_curve import BatchCurve
+from .batch_table import BatchTable
 from .pools import DecodePool, JoinedPools, PrefillPool, join_pools, user_limits
 from .stacking import stack
 
@@ -33,7 +33,7 @@ class Splits(NamedTuple):
     decoder: np.ndarray
     workers: np.ndarray
     pool: DecodePool
-    """`running` is the most users that each worker may have."""
+    """`running` is the most users that each worker may have, and `curve` is a `BatchTable`."""
     network_transfer_s: np.ndarray
 
     @classmethod
@@ -45,7 +45,9 @@ class Splits(NamedTuple):
             for load in pool.curve.batches
         ]
         which, workers, loads = np.array(entries).T
-        pool = _take(stack([decoder.pool for decoder in decoders]), which)._replace(running=loads.astype(float))
+        pools = stack([decoder.pool for decoder in decoders])
+        pools = pools._replace(curve=BatchTable(*map(np.array, pools.curve)))
+        pool = _take(pools, which)._replace(running=loads.astype(float))
         return cls(which, workers.astype(float), pool, np.array([each.network_transfer_s for each in decoders])[which])
 
     def where(self, chosen: np.ndarray) -> "Splits":
@@ -85,8 +87,9 @@ class Splits(NamedTuple):
 
 
 def _take(pool: DecodePool, chosen: np.ndarray) -> DecodePool:
-    curve = BatchCurve(*(tuple(column[chosen] for column in columns) for columns in pool.curve))
-    return DecodePool(curve, pool.gpus[chosen], pool.running[chosen], pool.osl[chosen], pool.transfer_s[chosen])
+    curve = cast("BatchTable", pool.curve).take(chosen)
+    rest = (column[chosen] for column in (pool.gpus, pool.running, pool.osl, pool.transfer_s))
+    return DecodePool._make([curve, *rest, ()])
 
 
 def _worker_counts(most: int) -> list[int]:

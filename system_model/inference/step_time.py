@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ..constants.fitted_engines import Engine
-from ..costs.cost import BEFORE_WORK, LAUNCH
+from ..costs.cost import BEFORE_WORK, LAUNCH, total_s
 from ..costs.device import Device
 from ..costs.numbers import Number
 from ..costs.operations.base import Kind, Operation, Repeated, unknown_operation
@@ -124,27 +124,20 @@ def priced_step(device: Device, operations: Iterable[Repeated]) -> PricedStep:
     kernels = price(device, operations)
     least_s, excess_s, launches_s, counts = ([0.0] * len(LOSSES) for _ in range(4))
     waits_s = kernel_count = 0.0
-    for operation, repeats, cost, early in kernels:
+    for operation, repeats, (busy_s, _, waits, its_excess_s, hidden, _), early in kernels:
         group = _group(operation)
-        least_s[group] += repeats * (cost.busy_s - cost.excess_s)
-        excess_s[group] += repeats * cost.excess_s
+        least_s[group] += repeats * (busy_s - its_excess_s)
+        excess_s[group] += repeats * its_excess_s
         kernel_count += repeats
-        own_s = 0.0
-        for wait, seconds in cost.waits:
-            if wait != LAUNCH:
-                own_s += seconds
-            elif seconds:
-                launches_s[group] += repeats * seconds
-                counts[group] += repeats
-        if early:
-            for _, seconds in cost.hidden:
-                own_s -= seconds
-        waits_s += repeats * own_s
+        if waits:
+            launch_s = waits[0][1]
+            launches_s[group] += repeats * launch_s
+            counts[group] += repeats * (launch_s > 0)
+            waits_s += repeats * (total_s(waits) - launch_s - (total_s(hidden) if early else 0))
     least_s[_OTHER] += waits_s
     of_experts_s = launches_s[_EXPERTS]
-    software_s = sum(launches_s) - of_experts_s, of_experts_s
-    numbers = counts[_EXPERTS], counts[_COLLECTIVES], kernel_count
-    return PricedStep(kernels, StepTotals(*least_s, *excess_s, *software_s, *numbers))
+    totals = [*least_s, *excess_s, sum(launches_s) - of_experts_s, of_experts_s]
+    return PricedStep(kernels, StepTotals._make([*totals, counts[_EXPERTS], counts[_COLLECTIVES], kernel_count]))
 
 
 class Part(NamedTuple):

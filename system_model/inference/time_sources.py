@@ -7,7 +7,8 @@ from .operating_point import OperatingPoint
 from .phases import Phase
 from .step_time import LOSSES, ROUTING, SKEW, Part, parts_of
 
-SOURCES = RTL, SYSTEM, FITTED = ("rtl", "system", "fitted")
+RTL, SYSTEM, FITTED = "rtl", "system", "fitted"
+SOURCES: tuple[str, ...] = (RTL, SYSTEM, FITTED)
 
 _FITTED_PARTS = frozenset({LAUNCH, ROUTING, SKEW, *LOSSES})
 _SYSTEM_WAITS = frozenset({"memory_latency", "link_latency", "synchronisation"})
