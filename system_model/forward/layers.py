@@ -104,11 +104,13 @@ def _mixture_of_experts(layer: MixtureOfExperts, shard: Shard, load: Load) -> Op
     yield Matmul("router", "router", load.tokens, layer.hidden, layer.experts, BF16)
     if layer.latent:
         yield from shard.matmuls("feed_forward", load.tokens, ("to_latent",))
-    dispatch = None
-    if shard.exchanges_tokens:
-        yield (dispatch := ExpertExchange("expert_dispatch", layer, tokens, split, dtype, returning=False))
+    shared = None
     if layer.shared_width:
-        yield SideStream("shared_experts", _up_and_down("shared_experts", shard, load, gated=layer.gated), dispatch)
+        shared = SideStream("shared_experts", _up_and_down("shared_experts", shard, load, gated=layer.gated))
+    if shard.exchanges_tokens:
+        yield ExpertExchange("expert_dispatch", layer, tokens, split, dtype, returning=False, beside=shared)
+    if shared:
+        yield shared
     yield Experts("experts", layer, load.all_tokens, split.ep, dtype)
     if shard.exchanges_tokens:
         yield ExpertExchange("expert_combine", layer, tokens, split, BF16, returning=True)

@@ -92,7 +92,7 @@ def _branch(job: Job, layer: Sublayer) -> Iterator[Task]:
             case Experts():
                 yield from _experts(job, operation)
             case ExpertExchange():
-                for cost in replace(operation, dtype=TRAINING_EXCHANGE_DTYPE).kernels(job.device):
+                for cost in replace(operation, dtype=TRAINING_EXCHANGE_DTYPE, beside=None).kernels(job.device):
                     yield from _transfer("expert_parallel", cost)
             case Collective():
                 for cost in operation.kernels(job.device):

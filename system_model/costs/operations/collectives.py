@@ -102,6 +102,8 @@ class ExpertExchange(Collective):
     split: Split
     dtype: Dtype
     returning: bool
+    beside: Operation | None = None
+    """Work on a second stream, behind which the tokens cross the links."""
 
     @property
     def entry(self) -> str:
@@ -113,11 +115,18 @@ class ExpertExchange(Collective):
         return self.tokens * copies * self.layer.expert_hidden * self.dtype.input_bytes
 
     def kernels(self, device: Device) -> Sequence[Cost]:
+        cost = self._alone(device)
+        if self.beside is None:
+            return (cost,)
+        beside_s = sum([each.busy_s - each.excess_s for each in self.beside.kernels(device)])
+        return (cost._replace(busy_s=max(cost.busy_s - beside_s, cost.excess_s)),)
+
+    def _alone(self, device: Device) -> Cost:
         hidden, per_token = self.layer.expert_hidden, self.layer.experts_per_token
         gpus = self.split.moe_tp * self.split.ep
         if self.split.moe_tp > 1:  # sliced experts need every token on every GPU
             op = "reduce_scatter" if self.returning else "all_gather"
-            return (collective(device, op, self.tokens * gpus * hidden * self.dtype.input_bytes, gpus),)
+            return collective(device, op, self.tokens * gpus * hidden * self.dtype.input_bytes, gpus)
         if self.returning:
-            return (expert_combine(device, self.tokens, hidden, per_token, gpus),)
-        return (expert_dispatch(device, self.tokens, hidden, per_token, gpus, self.dtype),)
+            return expert_combine(device, self.tokens, hidden, per_token, gpus)
+        return expert_dispatch(device, self.tokens, hidden, per_token, gpus, self.dtype)

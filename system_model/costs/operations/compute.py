@@ -129,8 +129,6 @@ class SideStream(Operation):
 
     name: str
     operations: Sequence[Operation]
-    beside: Operation | None = None
-    """A transfer on the first stream. It leaves the SMs and memory idle, so it hides the matmuls' own time too."""
 
     @property
     def entry(self) -> str:
@@ -146,6 +144,4 @@ class SideStream(Operation):
 
     def kernels(self, device: Device) -> Sequence[Cost]:
         costs = [cost for each in self.operations for cost in each.kernels(device)]
-        hidden_s = sum([cost.seconds for cost in self.beside.kernels(device)]) if self.beside else 0
-        busy_s = max(sum([cost.busy_s for cost in costs]) - hidden_s, 0)
-        return (Cost(busy_s, costs[0].bound, (), min(sum([cost.excess_s for cost in costs]), busy_s)),)
+        return (Cost(sum([cost.busy_s for cost in costs]), costs[0].bound, (), sum([cost.excess_s for cost in costs])),)

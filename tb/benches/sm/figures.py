@@ -7,6 +7,7 @@ of which enters the queue a fixed time later. A rate comes from two sections of 
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import count
+from math import ceil
 
 import numpy as np
 
@@ -134,8 +135,11 @@ class CopySections(Sections):
             return [*issued(*tensors), full.wait(next(phases))]
 
         self.begin(loaded(box))
-        self.add("one box", loaded(box))
-        self.add("two boxes", loaded(box, box))
+        # A barrier's phase also waits for the arrival that expects the bytes, which must not hide the last box.
+        hidden_cycles = max(0, parameters.barrier_cycles - parameters.l2_cycles - parameters.copy_cycles)
+        boxes = [box] * (1 + ceil(hidden_cycles / self.rows))
+        self.add("some boxes", loaded(*boxes))
+        self.add("one box more", loaded(*boxes, box))
         self.add("another descriptor", loaded(line))
         self.add("load_round_trip", loaded(line))
         # The vector queue answers the arrival, which makes two hand-overs.
@@ -146,7 +150,7 @@ class CopySections(Sections):
     def figures(self, trace: Trace) -> dict[str, float]:
         cycles = self.cycles(trace)
         return {
-            "copy_rows_per_cycle": self.rows / (cycles["two boxes"] - cycles["one box"]),
+            "copy_rows_per_cycle": self.rows / (cycles["one box more"] - cycles["some boxes"]),
             "load_round_trip": cycles["load_round_trip"],
             "stage_issue": cycles["stage_issue"],
             "barrier_handover": cycles["two hand-overs"] / 2,
