@@ -17,7 +17,6 @@ class AttentionTile(NamedTuple):
     """The queries. More than the SM has lanes make several tiles."""
     key_dim: float
     value_dim: float
-    keys: int = TILE_KEYS
     sparse: bool = False
     values_in_keys: bool = False
     """The values are a part of the keys, as in latent attention, and are not loaded again."""
@@ -25,6 +24,8 @@ class AttentionTile(NamedTuple):
     """The keys are A and the few queries are B, which keeps every lane busy."""
     pair: bool = False
     """The SM is one of a pair, and so runs only the lanes that its queries fill."""
+    sliced: bool = False
+    """K and V are staged a line of each row at a time, so that even a wide head keeps SMEM full of loads."""
 
 
 class AttentionPhases(NamedTuple):
@@ -37,13 +38,15 @@ class AttentionPhases(NamedTuple):
     """The scores, their softmax and the product with V one after the other, where `step` overlaps them."""
     fill: float
     """What the first step takes beyond a later one, as it has nothing to overlap."""
+    refill: float
+    """What the first product waits besides, if there are at least three steps and fewer stages."""
     next_tile: float
     """What a change of query tile adds."""
     drain: float
 
     def cycles(self, steps: float, tiles: int = 1) -> float:
         """One SM's program, from its first command to its last store."""
-        ends = self.prologue + self.first_load + self.fill + self.drain
+        ends = self.prologue + self.first_load + self.fill + self.refill * (steps * tiles >= _MOST_STAGES) + self.drain
         return ends + tiles * steps * self.step + (tiles - 1) * self.next_tile
 
 
@@ -53,39 +56,47 @@ def attention_phases(sm: SmFigures, tile: AttentionTile, miss_cycles: float = 0)
     dense = matrix.instructions[tile.mode]
     of_values = matrix.instructions[f"{tile.mode}_sparse"] if tile.sparse else dense
     if tile.swapped:
-        scoring = _product(matrix, dense, (tile.keys, tile.rows, tile.key_dim))
-        weighing = _product(matrix, of_values, (tile.value_dim, tile.rows, tile.keys))
+        scoring = _product(matrix, dense, (TILE_KEYS, tile.rows, tile.key_dim))
+        weighing = _product(matrix, of_values, (tile.value_dim, tile.rows, TILE_KEYS))
     else:
-        scoring = _product(matrix, dense, (tile.rows, tile.keys, tile.key_dim), pair=tile.pair)
-        weighing = _product(matrix, of_values, (tile.rows, tile.value_dim, tile.keys), pair=tile.pair, a_in_tmem=True)
+        scoring = _product(matrix, dense, (tile.rows, TILE_KEYS, tile.key_dim), pair=tile.pair)
+        weighing = _product(matrix, of_values, (tile.rows, tile.value_dim, TILE_KEYS), pair=tile.pair, a_in_tmem=True)
     scores, values = max(scoring), max(weighing)
 
     rows = tile.rows if tile.swapped else matrix.filled_rows(tile.rows)
     softmax_rate = vector.sparse_softmax_rate if tile.sparse and vector.sparse_softmax_rate else vector.softmax_rate
-    softmax = rows * tile.keys * (1 / vector.plain_rate + 1 / softmax_rate) + vector.softmax_cycles
+    softmax = rows * TILE_KEYS * (1 / vector.plain_rate + 1 / softmax_rate) + vector.softmax_cycles
     softmax += 2 * vector.command_cycles + copy.wait_cycles + tile.sparse * vector.compressor_cycles
     rescaling = rows * tile.value_dim / vector.plain_rate + vector.command_cycles + copy.wait_cycles
 
     key_bytes, value_bytes = (dim * dense.element_bytes for dim in (tile.key_dim, tile.value_dim))
     value_bytes *= not tile.values_in_keys
     of_queries = copy.box_cycles(tile.rows, key_bytes)
-    of_keys, of_v = copy.box_cycles(tile.keys, key_bytes), copy.box_cycles(tile.keys, value_bytes)
+    of_keys, of_v = copy.box_cycles(TILE_KEYS, key_bytes), copy.box_cycles(TILE_KEYS, value_bytes)
     round_trip = copy.round_trip_cycles + miss_cycles
     staging_bytes = 2 * tile.rows * (LINE_BYTES + CHUNK_BYTES)
     room_bytes = sm.smem_bytes - tile.rows * key_bytes - staging_bytes
-    stages = min(max(room_bytes // (tile.keys * (key_bytes + value_bytes)), 1), _MOST_STAGES)
-    if stages == _MOST_STAGES and room_bytes - tile.rows * key_bytes < stages * tile.keys * (key_bytes + value_bytes):
-        stages -= 1
-    turn = round_trip + dense.latency_cycles + max(of_keys + scores, of_v + values)
+    step_bytes = TILE_KEYS * (key_bytes + value_bytes)
+    if tile.sliced:
+        stages = max(room_bytes, TILE_KEYS * LINE_BYTES) / step_bytes
+        turn = (
+            round_trip + dense.latency_cycles + (of_keys + of_v + scores + values) * TILE_KEYS * LINE_BYTES / step_bytes
+        )
+        refill = 0
+    else:
+        # The last stage must leave room for a second tile of queries.
+        has_all = room_bytes - tile.rows * key_bytes >= _MOST_STAGES * step_bytes
+        stages = _MOST_STAGES if has_all else min(max(room_bytes // step_bytes, 1), _MOST_STAGES - 1)
+        turn = round_trip + dense.latency_cycles + max(of_keys + scores, of_v + values)
+        # The scores run three steps ahead, so with fewer stages the first product waits for them to be filled again.
+        refill = (_MOST_STAGES - stages) * max(0, turn - (stages - 1) * (2 * scores + softmax))
 
     arrays = scoring.arrays + weighing.arrays
     limits = {
         "smem" if scoring.reading + weighing.reading > arrays else "tensor": scores + values,
         # The output is rescaled between one product with V and the next.
         "softmax": max(softmax + rescaling, values + dense.latency_cycles + rescaling + sm.handover_cycles),
-        "copy": max(
-            of_keys + of_v, copy.stream_cycles(tile.keys * (key_bytes + value_bytes) / LINE_BYTES, miss_cycles)
-        ),
+        "copy": max(of_keys + of_v, copy.stream_cycles(step_bytes / LINE_BYTES, miss_cycles)),
         "stages": turn / stages,
     }
     bound = max(limits, key=limits.__getitem__)
@@ -95,15 +106,14 @@ def attention_phases(sm: SmFigures, tile: AttentionTile, miss_cycles: float = 0)
     # Behind more copies than the engine looks ahead, a descriptor is fetched only after the one before.
     boxes = ceil(key_bytes / LINE_BYTES)
     late_values = (2 * boxes >= copy.lookahead) * max(0, copy.descriptor_cycles + of_v - scores - softmax)
-    # The scores run three steps ahead, so with fewer stages the first product waits for one to be filled again.
-    refill = (stages < _MOST_STAGES) * max(0, round_trip - softmax)
     return AttentionPhases(
         prologue=copy.descriptor_cycles * (1 + (boxes >= copy.lookahead)),
         first_load=round_trip + of_queries + of_keys,
         step=limits[bound],
         bound=bound,
         in_turn=in_turn,
-        fill=in_turn + 2 * dense.latency_cycles + sm.handover_cycles + late_values + refill - limits[bound],
+        fill=in_turn + 2 * dense.latency_cycles + sm.handover_cycles + late_values - limits[bound],
+        refill=refill,
         next_tile=max(output.period - rescaling, 0) + normalising,
         drain=output.drain + normalising,
     )

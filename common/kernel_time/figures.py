@@ -58,6 +58,8 @@ class CopyEngine(NamedTuple):
     """The same for a wait whose barrier is already complete."""
     round_trip_cycles: float
     """From issuing the copy of one row that L2 holds to the end of the wait for it."""
+    arrival_cycles: float
+    """The same for the arrival that tells the barrier to expect it. The wait ends once both are there."""
     descriptor_cycles: float
     """Fetching a descriptor that the cache lacks."""
     l2_cycles: float

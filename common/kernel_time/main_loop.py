@@ -85,7 +85,7 @@ def main_loop(matrix: MatrixEngine, copy: CopyEngine, tile: GemmTile, stages: in
     filling = max(copying, (copies - 1) * copy.issue_cycles + min(b_rows / copy.rows_per_cycle, copy.issue_cycles))
     # Of the K tiles that share a line, only the first misses, and each round of the stages waits for one miss at most.
     missing = miss_cycles * min(1, stages * tile.row_bytes / LINE_BYTES)
-    turn = copy.round_trip_cycles + missing + filling + multiplying + latency
+    turn = max(copy.round_trip_cycles + missing + filling, copy.arrival_cycles) + multiplying + latency
     if matrix.releases_a_early and not sets:
         turn -= max(0, min(loading_a, multiplying / instructions / bands) - copy.wait_cycles)
 

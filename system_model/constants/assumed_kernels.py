@@ -4,8 +4,10 @@ FEW_ROWS_TILE_COLUMNS = (32, 128, 256)
 """The widths of a tile that is just high enough for a matmul's rows. A few shapes stand for a library's many."""
 MANY_ROWS_TILES = ((128, 64, False), (128, 128, False), (256, 128, True), (256, 256, True), (512, 256, True))
 """The rows and columns of the tiles of a larger matmul, and whether a pair of SMs shares each."""
-MOST_SPLITS = 4
-"""A matmul whose tiles would leave SMs idle cuts K among up to this many."""
+K_SPLITS = (1, 2, 4)
+"""A matmul whose tiles would leave SMs idle may cut K among this many."""
+SM_FILLING_TILE = 128
+"""A kernel is taken to keep one SM from other kernels for each square tile of this side in its output."""
 ACCUMULATES_IN_REGISTERS = ("hopper",)
 """The presets without TMEM. There the warps that multiply also hold the sums, so the timed kernels are taken to run
 their softmax in turn with the products. That loss counts as fitted time, since better kernels avoid it."""
@@ -18,8 +20,6 @@ TIMED_EXPERT_DTYPES = (*TIMED_GEMM_DTYPES, "w4a16_mxfp4", "w4a8_mxfp4_mxfp8")
 
 ATTENTION_TILE = 128
 """The queries of a prefill tile, and the keys by which its diagonal advances: the usual size of fused attention."""
-STEP_KEYS = (128, 64, 32)
-"""The keys of a step of attention. Wide heads take fewer, or SMEM would hold only one stage of them."""
 NARROW_DECODE_ROWS = 16
 """The query rows of a tile in the decode kernel for small groups, which serves up to two tiles' worth."""
 WIDE_DECODE_ROWS = 64

@@ -12,21 +12,21 @@ ENGINES = ("trtllm", "vllm", "sglang")
 
 @dataclass(frozen=True)
 class Engine(Fitted):
-    """An engine's kernels take the formula's time over an efficiency, and a share of what the kernels that were timed
-    alone take beyond the formula. So no value of these makes a kernel faster than the formula."""
+    """An engine's kernel takes the formula's time, and a share of what the kernel that was timed alone takes beyond it.
+    An efficiency then lengthens its time at the peak rate. So no values make a kernel faster than the formula."""
 
     family = "engine"
     scope = "engine"
 
-    prefill_efficiency: float = fitted(0.95, 0.6, 1)
+    prefill_efficiency: float = fitted(0.9, 0.6, 1)
     matmul_efficiency: float = fitted(0.85, 0.5, 1)
     expert_efficiency: float = fitted(0.85, 0.5, 1)
-    prefill_loss_share: float = fitted(1, 0.3, 3)
-    prefill_collective_loss_share: float = fitted(1, 0.1, 4)
-    matmul_loss_share: float = fitted(0.5, 0.03, 2)
-    expert_loss_share: float = fitted(0.5, 0.03, 2)
-    attention_loss_share: float = fitted(1, 0.5, 2)
-    collective_loss_share: float = fitted(1, 0.5, 2)
+    collective_efficiency: float = fitted(0.8, 0.6, 1)
+    prefill_collective_efficiency: float = fitted(0.8, 0.4, 1)
+    prefill_loss_share: float = fitted(0.8, 0.3, 1)
+    matmul_loss_share: float = fitted(0.5, 0.03, 1)
+    expert_loss_share: float = fitted(0.5, 0.03, 1)
+    attention_loss_share: float = fitted(0.8, 0.3, 1)
     """Those without `prefill` in their names are decode's, for which engines bring kernels of their own."""
     software_share: float = fitted(0.8, 0.1, 4)
     expert_software_share: float = fitted(0.5, 0.02, 2)

@@ -5,8 +5,10 @@ ROBUST_SCALE = 0.1
 PRIOR_WEIGHT = 0.05
 """Moving a constant by a factor of e costs as much as one row that is off by this much. That settles the constants
 which the rows leave open."""
-TTFT_WEIGHT = 0.3
+TTFT_WEIGHT = 0.5
 """TTFT repeats less well than TPOT, so it has less say in the constants that they share."""
+DISAGGREGATED_TPOT_WEIGHT = 2
+"""These rows time decode steps alone, without prompts among them, and there are a twelfth as many."""
 FUSED_EXPERTS_RELEASE = (26, 6)
 """Megatron-Bridge's first release with fused experts inside a CUDA graph, as (year, month)."""
 OLD_RELEASE_WEIGHT = 0.5

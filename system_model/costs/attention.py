@@ -12,7 +12,7 @@ from ..constants.assumed_kernels import (
 from ..constants.fitted_kernels import DecodeKernel, DecodeLoop, HeadByHead, PrefillKernel, ScoreLoop, WindowMask
 from ..models.dtypes import BF16, Dtype
 from .attention_tiles import QueryTile, attention_waits, query_tile
-from .cost import GAP, LAUNCH, Cost
+from .cost import LAUNCH, Cost
 from .device import Device, cached_cost
 from .matmul import bound_of
 from .numbers import Number, ceil_div, maximum, minimum
@@ -150,6 +150,6 @@ def _cost(
 ) -> Cost:
     """`sms_s` and `memory_s` are the formula's."""
     waits = ((LAUNCH, software_us * 1e-6), *attention_waits(device, tile, kv.mode))
-    hidden = (*device.launcher.streaming_hidden, (GAP, device.launcher.tiled_gain_s))
-    excess_s = maximum(busy_s - maximum(sms_s, memory_s), 0)
-    return Cost(busy_s, bound_of(tile.bound, sms_s, memory_s), waits, excess_s, hidden)
+    hidden = (*device.launcher.streaming_hidden, *device.launcher.tiled_hidden)
+    least_s = minimum(maximum(sms_s, memory_s), busy_s)
+    return Cost(busy_s, bound_of(tile.bound, sms_s, memory_s), waits, busy_s - least_s, least_s, hidden)

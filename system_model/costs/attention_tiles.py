@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from ...common.kernel_time.attention import AttentionTile, attention_phases
-from ..constants.assumed_kernels import ATTENTION_TILE, NARROW_DECODE_ROWS, STEP_KEYS
-from .cost import GAP, PROLOGUE, Waits
+from ...common.kernel_time.attention import TILE_KEYS, AttentionTile, attention_phases
+from ..constants.assumed_kernels import ATTENTION_TILE, NARROW_DECODE_ROWS
+from .cost import Waits
 from .device import Device, formula
 from .numbers import maximum
 
@@ -15,7 +15,6 @@ class QueryTile(NamedTuple):
     timed_key_s: float
     """The same in the libraries' kernels, which overlap the softmax with the products only if the GPU has TMEM."""
     next_tile_s: float
-    descriptor_s: float
     first_load_s: float
     fill_s: float
     drain_s: float
@@ -24,29 +23,31 @@ class QueryTile(NamedTuple):
 
 @formula
 def query_tile(device: Device, mode: str, rows: int, key_dim: float, value_dim: float, in_keys: bool) -> QueryTile:
-    """With `in_keys`, the values are a part of the keys. A decode tile of few rows swaps its operands, and a larger
-    one is half of a pair's."""
+    """With `in_keys`, the values are a part of the keys.
+
+    A prefill tile is the RTL's kernel. Decode has kernels that the RTL lacks, which the formula is assumed to hold for.
+    """
     sm, sparse, swapped = device.figures.sm, device.settings.sparse_attention, rows <= NARROW_DECODE_ROWS
+    decodes = rows < ATTENTION_TILE
     tile = AttentionTile(
         mode, rows, key_dim, value_dim, sparse=sparse, values_in_keys=in_keys, swapped=swapped,
-        pair=rows < ATTENTION_TILE,
+        pair=decodes, sliced=decodes,
     )  # fmt: skip
-    by_keys = {keys: attention_phases(sm, tile._replace(keys=keys), device.movement.miss_cycles) for keys in STEP_KEYS}
-    keys, phases = min(by_keys.items(), key=lambda option: option[1].step / option[0])
+    phases = attention_phases(sm, tile, device.movement.miss_cycles)
     units = device.figures.units
     bound = phases.bound if phases.bound != "softmax" else units.slowest_sparse if sparse else units.slowest
     timed_step = phases.step if device.has_tensor_memory else max(phases.step, phases.in_turn)
     s = device.cycle_s
     return QueryTile(
-        phases.step / keys * s, timed_step / keys * s, phases.next_tile * s,
-        phases.prologue * s, phases.first_load * s, phases.fill * s, phases.drain * s, bound,
+        phases.step / TILE_KEYS * s, timed_step / TILE_KEYS * s, phases.next_tile * s,
+        (phases.prologue - sm.copy.descriptor_cycles + phases.first_load) * s, phases.fill * s, phases.drain * s, bound,
     )  # fmt: skip
 
 
 def attention_waits(device: Device, tile: QueryTile, mode: str) -> Waits:
     """A streaming kernel rotates the queries and the new keys and writes the cache. Then the tiles run."""
     sm, cycle_s = device.figures.sm, device.cycle_s
-    miss_s, exp_s = device.movement.miss_cycles * cycle_s, device.figures.units.exp_cycles * cycle_s
+    miss_s, exp_s = device.launcher.miss_s, device.figures.units.exp_cycles * cycle_s
     latencies = [
         ("tensor_core_latency", 2 * sm.matrix.instructions[mode].latency_cycles * cycle_s),
         ("exp_unit_latency", exp_s),
@@ -56,9 +57,7 @@ def attention_waits(device: Device, tile: QueryTile, mode: str) -> Waits:
         latencies.append(("sparse_compressor_latency", sm.vector.compressor_cycles * cycle_s))
     return (
         *device.launcher.streaming_waits,
-        (GAP, device.launcher.start_s),
-        (PROLOGUE, tile.descriptor_s),
-        ("memory_latency", miss_s),
+        *device.launcher.tiled_waits,
         ("tma_latency", tile.first_load_s - miss_s),
         *latencies,
         ("drain", maximum(tile.fill_s - sum(seconds for _, seconds in latencies), 0) + tile.drain_s),

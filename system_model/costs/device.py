@@ -71,7 +71,7 @@ class Device:
         self.cluster = system.parts.cluster
 
         self.movement = DataMovement(gpu, figures)
-        self.launcher = Launcher(launch_of(gpu, figures, settings), figures, self.cycle_s)
+        self.launcher = Launcher(launch_of(gpu, figures, settings), figures, self.cycle_s, self.movement.miss_cycles)
 
     def network_spanning(self, gpus: int) -> Link:
         """The network between the two ends of a run of this many GPUs."""

@@ -6,10 +6,9 @@ from ..models.dtypes import ACTIVATION_BYTES, Dtype
 from .cost import LAUNCH, Cost
 from .device import Device, cached_cost
 from .kernel_names import expert_kernel
-from .matmul import matmul
+from .matmul import excess_s, product, waits_of
 from .numbers import Number, ceil_div
 from .routing import expert_load, independent_load
-from .tiling import tiled
 
 LOW_LATENCY_KERNELS = {"nvfp4": "nvfp4_min_latency"}
 """The dtypes that have a second kernel, made for few tokens."""
@@ -30,38 +29,34 @@ def experts(
     else:
         touched, rows = independent_load(tokens, count, per_token, ep)
     launcher, rows_each = device.launcher, rows / touched
-    fills, up_width = launcher.fills_waves and not alone, 2 * width if gated else width
-    matmuls = []
-    for inputs, outputs in ((hidden, up_width), (width, hidden)):
-        weights = touched * inputs * outputs
-        moved_bytes = weights * dtype.element_bytes + rows * (inputs * dtype.input_bytes + outputs * ACTIVATION_BYTES)
-        tiles = tiled(device, dtype, rows_each, inputs, outputs, touched, not balanced, fills)
-        matmuls.append((tiles, moved_bytes, inputs, rows * outputs))
+    up_width = 2 * width if gated else width
+    up = product(device, dtype, rows_each, hidden, up_width, touched, ragged=not balanced, alone=alone)
+    down = product(device, dtype, rows_each, width, hidden, touched, ragged=not balanced, alone=alone)
+    least_s, roofline_s = up.tiles.busy_s + down.tiles.busy_s, up.roofline_s + down.roofline_s
     row_bytes = (hidden + width) * dtype.input_bytes + (up_width + hidden) * ACTIVATION_BYTES
     token_bytes = hidden * (2 * ACTIVATION_BYTES)
     visited_tiles = touched * ceil_div(rows_each, DESCRIPTOR_TILE) * ceil_div(up_width + hidden, DESCRIPTOR_TILE)
+    # The stalls are those of two matmuls of the same size.
+    stalls_s = 2 * device.movement.expert_descriptors_s(touched, visited_tiles / 2, least_s / 2)
+    # The leanest chain in use has one kernel that routes the tokens, and one that sums the results.
+    waits = (
+        *launcher.streaming_waits,
+        *waits_of(device, up.tiles),
+        *waits_of(device, down.tiles),
+        ("descriptor_stalls", stalls_s),
+        *launcher.streaming_waits,
+    )
+    # Neither matmul can fetch weights before the routing is known, nor the second get an SM before the first ends.
+    hidden_waits = (*launcher.streaming_hidden, *launcher.tiled_hidden, *launcher.streaming_hidden)
 
     def cost(variant: str) -> Cost:
         kernel = device.fitted(ExpertKernel, variant)
-        up, down = [matmul(device, kernel, *each, fills=fills) for each in matmuls]
         shuffled_bytes = kernel.row_passes * rows * row_bytes + kernel.token_passes * tokens * token_bytes
         serial_cycles = kernel.sort_cycles_per_pick * tokens * per_token + kernel.setup_cycles_per_expert * count / ep
         around_s = shuffled_bytes / device.peak_memory_bytes_per_s + serial_cycles * device.cycle_s
-        matmuls_s, excess_s = up.busy_s + down.busy_s, up.excess_s + down.excess_s
-        # The stalls are those of two matmuls of the same size.
-        stalls_s = 2 * device.movement.expert_descriptors_s(touched, visited_tiles / 2, (matmuls_s - excess_s) / 2)
-        # The leanest chain in use has one kernel that routes the tokens, and one that sums the results.
-        waits = (
-            (LAUNCH, 1e-6 * kernel.software_us),
-            *launcher.streaming_waits,
-            *up.waits,
-            *down.waits,
-            ("descriptor_stalls", stalls_s),
-            *launcher.streaming_waits,
-        )
-        # Neither matmul can fetch weights before the routing is known, nor the second get an SM before the first ends.
-        hidden_waits = (*launcher.streaming_hidden, up.hidden[0], *launcher.streaming_hidden)
-        return Cost(matmuls_s + around_s, up.bound, waits, excess_s + around_s, hidden_waits)
+        extra_s = excess_s(device, kernel, up) + excess_s(device, kernel, down) + around_s
+        launch = (LAUNCH, 1e-6 * kernel.software_us)
+        return Cost(least_s + extra_s, up.tiles.bound, (launch, *waits), extra_s, roofline_s, hidden_waits)
 
     usual = expert_kernel(dtype)
     second = LOW_LATENCY_KERNELS.get(usual)

@@ -1,14 +1,14 @@
 """Dense matmuls, and the kernels that only stream through memory."""
 
 from ...common.kernel_time.streaming import sigmoid_cycles, value_cycles
+from ..constants.assumed_kernels import SM_FILLING_TILE
 from ..constants.fitted_kernels import GemmKernel, Quantiser, Stream
 from ..models.dtypes import ACTIVATION_BYTES, Dtype
 from .cost import LAUNCH, Cost
 from .device import Device, cached_cost
 from .kernel_names import gemm_kernel
-from .matmul import bound_of, matmul, overlapped, streaming_s
-from .numbers import Number
-from .tiling import tiled
+from .matmul import bound_of, excess_s, overlapped, product, streaming_s, waits_of
+from .numbers import Number, ceil_div, minimum
 
 
 @cached_cost
@@ -21,8 +21,10 @@ def elementwise(device: Device, moved_bytes: float, sigmoids: float = 0) -> Cost
     memory_s = moved_bytes / device.peak_memory_bytes_per_s
     busy_s = max(streaming_s(device, moved_bytes, device.fitted(GemmKernel, "bf16").memory_share), vector_s)
     waits = ((LAUNCH, 1e-6 * device.fitted(Stream).software_us), *launcher.streaming_waits)
-    excess_s = busy_s - max(memory_s, vector_s)
-    return Cost(busy_s, bound_of("vector", vector_s, memory_s), waits, excess_s, launcher.streaming_hidden)
+    least_s = max(memory_s, vector_s)
+    return Cost(
+        busy_s, bound_of("vector", vector_s, memory_s), waits, busy_s - least_s, least_s, launcher.streaming_hidden
+    )
 
 
 @cached_cost
@@ -34,14 +36,11 @@ def gemm(
 
     A kernel that runs `alone` has no consumer whose tiles could fill its last wave.
     """
-    variant, fills = gemm_kernel(dtype), device.launcher.fills_waves and not alone
-    weights, all_rows = groups * inputs * outputs, groups * rows
-    moved_bytes = weights * dtype.element_bytes + all_rows * (inputs * dtype.input_bytes + outputs * ACTIVATION_BYTES)
-    tiles = tiled(device, dtype, rows, inputs, outputs, groups, False, fills)
-    kernel = device.fitted(GemmKernel, variant)
-    cost = matmul(device, kernel, tiles, moved_bytes, inputs, all_rows * outputs, fills=fills)
+    variant = gemm_kernel(dtype)
+    work = product(device, dtype, rows, inputs, outputs, groups, alone=alone)
+    extra_s = excess_s(device, device.fitted(GemmKernel, variant), work)
 
-    launch_us, quantising_s = device.fitted(Stream).software_us, 0.0
+    launch_us = device.fitted(Stream).software_us
     if quantise_input and dtype.input_bytes < ACTIVATION_BYTES:
         quantiser = device.fitted(Quantiser, variant)
         launch_us += quantiser.launch_us
@@ -49,7 +48,8 @@ def gemm(
             quantiser.memory_passes * (ACTIVATION_BYTES + dtype.input_bytes) / device.peak_memory_bytes_per_s,
             quantiser.cycles_per_element * device.cycle_s / device.sms,
         )
-        quantising_s = all_rows * inputs * element_s
-    busy_s, bound, waits, excess_s, hidden, sm_share = cost
-    waits = ((LAUNCH, 1e-6 * launch_us), *waits)
-    return Cost(busy_s + quantising_s, bound, waits, excess_s + quantising_s, hidden, sm_share)
+        extra_s = extra_s + groups * rows * inputs * element_s
+    waits = ((LAUNCH, 1e-6 * launch_us), *waits_of(device, work.tiles))
+    sm_share = minimum(groups * ceil_div(rows, SM_FILLING_TILE) * ceil_div(outputs, SM_FILLING_TILE) / device.sms, 1.0)
+    hidden = device.launcher.matmul_hidden
+    return Cost(work.tiles.busy_s + extra_s, work.tiles.bound, waits, extra_s, work.roofline_s, hidden, sm_share)

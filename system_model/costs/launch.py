@@ -28,27 +28,31 @@ def launch_of(chip: Chip, figures: GpuFigures, settings: DeviceSettings) -> str:
 
 
 class Launcher:
-    def __init__(self, mode: str, figures: GpuFigures, cycle_s: float) -> None:
+    def __init__(self, mode: str, figures: GpuFigures, cycle_s: float, miss_cycles: float) -> None:
         self.mode = mode
         self.fills_waves = mode in ("tile", "persistent")
         """The next kernel's tiles take the places that a last wave leaves empty."""
         gaps = figures.sm.gaps
-        self.start_s = gaps.start_cycles * cycle_s
+        start_s, self.miss_s = gaps.start_cycles * cycle_s, miss_cycles * cycle_s
 
         def gain_s(by_tile: bool) -> float:
             return early_gain_cycles(gaps, 0, by_tile=by_tile) * cycle_s
 
-        self.tiled_gain_s = gain_s(self.fills_waves)
-        """What an early start takes off the gap before a kernel of tiles."""
+        descriptor_s = figures.sm.copy.descriptor_cycles * cycle_s
+        self.tiled_waits: Waits = ((GAP, start_s), (PROLOGUE, descriptor_s), ("memory_latency", self.miss_s))
+        """What a kernel of tiles waits for whatever its tile is. Its weights or its cache come from HBM."""
+        self.tiled_hidden: Waits = ((GAP, gain_s(self.fills_waves)),)
+        self.matmul_hidden: Waits = (*self.tiled_hidden, ("memory_latency", self.miss_s))
+        """A dense matmul that starts early has fetched its first weights, and its inputs are in L2."""
         ends = streaming_ends(figures.sm)
         self.streaming_waits: Waits = (
-            (GAP, self.start_s),
+            (GAP, start_s),
             (PROLOGUE, ends.prologue * cycle_s),
             ("tma_latency", ends.first_load * cycle_s),
             ("drain", ends.drain * cycle_s),
         )
         """Those of a kernel that only streams, such as a norm."""
-        self.transfer_waits: Waits = ((GAP, self.start_s), ("drain", ends.drain * cycle_s))
+        self.transfer_waits: Waits = ((GAP, start_s), ("drain", ends.drain * cycle_s))
         """A collective addresses its peers without descriptors, and its synchronisation counts the trip to memory."""
         # Such a kernel reads whole rows, so it waits for all of its producer even where tiles are launched alone.
         self.streaming_hidden: Waits = ((GAP, gain_s(by_tile=False)),)

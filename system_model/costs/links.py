@@ -75,7 +75,9 @@ def fastest(device: Device, algorithms: Sequence[Algorithm], network: NetworkTra
     )
     busy_s = max(network.busy_s, best.nvlink_s)
     bound = f"network {network.algorithm}" if network.busy_s > best.nvlink_s else f"nvlink {best.name}"
-    return Cost(busy_s, bound, waits, max(busy_s - max(network.peak_s, best.peak_s), 0), launcher.streaming_hidden)
+    return Cost(
+        busy_s, bound, waits, max(busy_s - max(network.peak_s, best.peak_s), 0), busy_s, launcher.streaming_hidden
+    )
 
 
 def _stream(device: Device, link: Link, size_bytes: Number) -> Cost:
@@ -87,7 +89,7 @@ def _stream(device: Device, link: Link, size_bytes: Number) -> Cost:
         ("synchronisation", device.movement.synchronisation_s(link.latency_s)),
     )
     busy_s = size_bytes / (link.bytes_per_s * STREAM_SHARE)
-    return Cost(busy_s, link.name, waits, busy_s * (1 - STREAM_SHARE))
+    return Cost(busy_s, link.name, waits, busy_s * (1 - STREAM_SHARE), busy_s)
 
 
 @cached_cost

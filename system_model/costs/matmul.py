@@ -1,10 +1,13 @@
 """What dense and grouped matmuls share: the formula's time beside memory's, and what real kernels add to it."""
 
+from typing import NamedTuple
+
 from ..constants.fitted_kernels import Stream, TiledKernel
-from .cost import GAP, PROLOGUE, Cost
+from ..models.dtypes import ACTIVATION_BYTES, Dtype
+from .cost import Waits
 from .device import Device
 from .numbers import Number, maximum
-from .tiling import Tiled
+from .tiling import Tiled, tiled
 
 
 def overlapped(first_s: Number, second_s: Number) -> Number:
@@ -27,36 +30,55 @@ def throttled_s(stream: Stream, burst_s: Number) -> Number:
     return burst_s * (1 + (1 / stream.sustained_share - 1) * burst_s / (burst_s + 1e-6 * stream.burst_us))
 
 
-def matmul(
-    device: Device, kernel: TiledKernel, tiles: Tiled, moved_bytes: Number, inputs: Number, results: Number,
-    *, fills: bool,
-) -> Cost:  # fmt: skip
-    """One kernel, without what software adds to its launch. `inputs` is its K, and `results` counts its outputs."""
-    memory_s = moved_bytes / device.peak_memory_bytes_per_s
-    # Memory works all the while, so the SMs' prologue and their idle wave count only where they stick out beyond it.
-    unfilled_s = tiles.loop_s if fills else tiles.loop_s + tiles.idle_s
-    least_s, with_idle_s = maximum(tiles.loop_s, memory_s), maximum(unfilled_s, memory_s)
-    whole_s = maximum(unfilled_s + tiles.weights_s, memory_s)
+class Product(NamedTuple):
+    """`groups` products of [rows, inputs] x [inputs, outputs], each with its own weights, as the formula has them."""
 
-    each_sm_s = device.cycle_s / device.sms
-    in_sms_s = unfilled_s / kernel.loop_share + results * kernel.epilogue_cycles_per_output * each_sm_s
-    in_sms_s = overlapped(in_sms_s, inputs * kernel.serial_cycles_per_input * device.cycle_s)
-    in_sms_s = throttled_s(device.fitted(Stream), in_sms_s) + tiles.weights_s
-    excess_s = overlapped(in_sms_s, streaming_s(device, moved_bytes, kernel.memory_share)) - whole_s
+    tiles: Tiled
+    inputs: Number
+    results: Number
+    moved_bytes: Number
+    roofline_s: Number
 
-    miss_s, prefetch_s = device.movement.miss_cycles * device.cycle_s, whole_s - with_idle_s
-    waits = (
-        (GAP, tiles.gap_s),
-        (PROLOGUE, tiles.descriptor_s + prefetch_s),
-        ("memory_latency", miss_s),
-        ("tma_latency", tiles.first_load_s - miss_s),
-        ("idle_last_wave", with_idle_s - least_s),
+
+def product(
+    device: Device, dtype: Dtype, rows: Number, inputs: Number, outputs: Number, groups: Number,
+    *, ragged: bool = False, alone: bool = False,
+) -> Product:  # fmt: skip
+    """A kernel that runs `alone` has no consumer whose tiles could fill its last wave."""
+    results = groups * rows * outputs
+    moved_bytes = (
+        groups * inputs * (outputs * dtype.element_bytes + rows * dtype.input_bytes) + results * ACTIVATION_BYTES
+    )
+    memory_s, fills = moved_bytes / device.peak_memory_bytes_per_s, device.launcher.fills_waves and not alone
+    tiles = tiled(device, dtype, rows, inputs, outputs, groups, memory_s, ragged, fills)
+    return Product(
+        tiles, inputs, results, moved_bytes, maximum(memory_s, 2 * results * inputs / device.peak_flops[dtype.mode])
+    )
+
+
+def excess_s(device: Device, kernel: TiledKernel, of: Product) -> Number:
+    """What a library's kernel takes beyond the formula's, besides its launch.
+
+    It is built on the least times over all tiles, so that faster hardware never lengthens it by changing the tile.
+    """
+    tiles, cycle_s = of.tiles, device.cycle_s
+    in_sms_s = tiles.in_sms_s / kernel.loop_share + of.results * (
+        kernel.epilogue_cycles_per_output * cycle_s / device.sms
+    )
+    in_sms_s = overlapped(in_sms_s, of.inputs * (kernel.serial_cycles_per_input * cycle_s))
+    in_memory_s = streaming_s(device, of.moved_bytes, kernel.memory_share)
+    timed_s = tiles.least_ends_s + overlapped(throttled_s(device.fitted(Stream), in_sms_s), in_memory_s)
+    return maximum(timed_s - (tiles.first_load_s + tiles.busy_s + tiles.idle_s + tiles.latency_s + tiles.drain_s), 0.0)
+
+
+def waits_of(device: Device, tiles: Tiled) -> Waits:
+    return (
+        *device.launcher.tiled_waits,
+        ("tma_latency", tiles.first_load_s - device.launcher.miss_s),
+        ("idle_last_wave", tiles.idle_s),
         ("tensor_core_latency", tiles.latency_s),
         ("drain", tiles.drain_s),
     )
-    hidden = ((GAP, device.launcher.tiled_gain_s), (PROLOGUE, prefetch_s))
-    bound = bound_of(tiles.bound, tiles.loop_s, memory_s)
-    return Cost(least_s + excess_s, bound, waits, excess_s, hidden, tiles.sm_share)
 
 
 def bound_of(in_sms: str, sms_s: Number, memory_s: Number) -> str:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ...common.kernel_time.gemm import GemmPhases, gemm_phases
 from ...common.kernel_time.main_loop import GemmTile
 from ...common.sm_interface import GROUP_ROWS, LINE_BYTES
-from ..constants.assumed_kernels import FEW_ROWS_TILE_COLUMNS, MANY_ROWS_TILES, MOST_SPLITS
+from ..constants.assumed_kernels import FEW_ROWS_TILE_COLUMNS, K_SPLITS, MANY_ROWS_TILES
 from ..models.dtypes import Dtype
 from .device import Device, formula
 
@@ -14,60 +14,72 @@ _FEW_ROWS = 128
 
 
 class Tiled(NamedTuple):
-    """Seconds, in the order in which they pass."""
+    """The seconds of the fastest tile, between the kernel's descriptor and its end."""
 
-    gap_s: float
-    descriptor_s: float
-    weights_s: float
     first_load_s: float
-    loop_s: float
-    """As if the next kernel's tiles filled the last of several waves."""
+    busy_s: float
+    """The SMs' work or memory's, whichever is longer, if the next kernel's tiles fill the last of several waves."""
     idle_s: float
-    """What that wave's empty places add."""
+    """What that wave's empty places add if they do not."""
     latency_s: float
     drain_s: float
-    sm_share: float
     bound: str
+    least_ends_s: float
+    """The shortest first load, latency and drain of any tile."""
+    in_sms_s: float
+    """The least time beyond those if memory took none."""
 
 
 @formula
 def tiled(
-    device: Device, dtype: Dtype, rows: float, inputs: float, outputs: float, groups: float, ragged: bool, fills: bool
-) -> Tiled:
+    device: Device, dtype: Dtype, rows: float, inputs: float, outputs: float, groups: float, memory_s: float,
+    ragged: bool, fills: bool,
+) -> Tiled:  # fmt: skip
     """The groups of a `ragged` matmul have `rows` on average. With `fills`, a last wave is taken as filled."""
-    sm, sms = device.figures.sm, device.sms
+    sm, sms, cycle_s = device.figures.sm, device.sms, device.cycle_s
     k_tiles = ceil(inputs * sm.matrix.instructions[dtype.mode].element_bytes / LINE_BYTES)
-    launch_cycles = sm.gaps.launch_cycles
-    least_cycles, best = inf, None
-    for tile, phases, ends in _candidates(device, dtype, _tile_rows(rows * (1 + ragged))):
-        height = tile.rows
+    memory, launch = memory_s / cycle_s, sm.gaps.launch_cycles
+    # The parts of a split K pass their sums from one SM to another.
+    joining = sm.copy.round_trip_cycles + sm.handover_cycles
+    least = least_in_sms = least_ends = inf
+    best = None
+    for height, width, tile_sms, phases, ends in _candidates(device, dtype, _tile_rows(rows * (1 + ragged))):
         # A ragged group wastes half a tile when it is large, and takes one whole tile when it is small.
         row_tiles = rows / height + 0.5 + 0.5 / (1 + 2 * rows / height) if ragged else ceil(rows / height)
-        waves = groups * row_tiles * ceil(outputs / tile.columns) * (1 + tile.pair) / sms
-        steps, joining, bound = k_tiles, 0, phases.k_tile.bound
-        if waves <= 0.5 and k_tiles > 1:
-            splits = min(int(1 / waves), MOST_SPLITS, k_tiles)
-            # The parts' sums pass from one SM to another.
-            steps, joining, waves = k_tiles / splits, sm.copy.round_trip_cycles + sm.handover_cycles, waves * splits
-        weights, loop, idle = phases.weights(steps), phases.loop(steps), 0
-        # No consumer can start before a lone wave ends, so its empty places are never filled.
-        if waves > 1:
-            period = phases.period(steps)
-            if period < sms * launch_cycles:
-                period, bound = sms * launch_cycles, "scheduler"
-            elif period > 2 * steps * phases.k_tile.step:
-                bound = "epilogue"
-            loop, idle = loop + (waves - 1) * period, (-waves % 1) * period
-        launching = min(waves, 1) * sms * launch_cycles
-        cycles = launching + ends + joining + weights + loop + (0 if fills else idle)
-        if cycles < least_cycles:
-            least_cycles, best = cycles, (phases, launching, weights, loop, idle, joining, waves, bound)
+        tiles = groups * row_tiles * ceil(outputs / width) * tile_sms
+        least_ends = min(least_ends, ends)
+        for splits in K_SPLITS:
+            if splits > 1 and (tiles * splits > sms or splits > k_tiles):
+                break
+            steps, waves, launching = k_tiles / splits, tiles * splits / sms, tiles * splits * launch
+            first = phases.weights(steps) + phases.loop(steps)
+            filled = unfilled = first + launching
+            # No consumer can start before a lone wave ends, so its empty places are never filled.
+            if waves > 1:
+                period = phases.period(steps)
+                filled = first + max(launching, (waves - 1) * period)
+                unfilled = filled if fills else first + max(launching, (ceil(waves) - 1) * period)
+            fixed = ends + (splits > 1) * joining
+            least_in_sms = min(least_in_sms, fixed + unfilled)
+            if (cycles := fixed + max(unfilled, memory)) < least:
+                least, best = cycles, (phases, steps, waves, launching, filled, unfilled, fixed - ends)
     assert best
-    (phases, launching, weights, loop, idle, joining, waves, bound), s = best, device.cycle_s
+    phases, steps, waves, launching, filled, unfilled, joined = best
+    busy = max(filled, memory)
     return Tiled(
-        (sm.gaps.start_cycles + launching) * s, phases.descriptor * s, weights * s, phases.first_load * s,
-        loop * s, idle * s, phases.k_tile.latency * s, (phases.output.drain + joining) * s, 1 - -waves % 1, bound,
-    )  # fmt: skip
+        first_load_s=phases.first_load * cycle_s,
+        busy_s=busy * cycle_s,
+        idle_s=(max(unfilled, memory) - busy) * cycle_s,
+        latency_s=phases.k_tile.latency * cycle_s,
+        drain_s=(phases.output.drain + joined) * cycle_s,
+        bound="memory" if memory >= filled else "scheduler" if 2 * launching > filled else _bound(phases, steps, waves),
+        least_ends_s=least_ends * cycle_s,
+        in_sms_s=(least_in_sms - least_ends) * cycle_s,
+    )
+
+
+def _bound(phases: GemmPhases, steps: float, waves: float) -> str:
+    return "epilogue" if waves > 1 and phases.period(steps) > 2 * steps * phases.k_tile.step else phases.k_tile.bound
 
 
 def _tile_rows(rows: float) -> int:
@@ -75,9 +87,18 @@ def _tile_rows(rows: float) -> int:
     return min(max(1 << (ceil(rows) - 1).bit_length(), GROUP_ROWS), 2 * _FEW_ROWS)
 
 
+class _Candidate(NamedTuple):
+    rows: int
+    columns: int
+    sms: int
+    phases: GemmPhases
+    ends_cycles: float
+    """Its first load, latency and drain."""
+
+
 @formula
-def _candidates(device: Device, dtype: Dtype, rows: int) -> list[tuple[GemmTile, GemmPhases, float]]:
-    """The tiles that fit the SM, each with its phases and the cycles of those that are always the same."""
+def _candidates(device: Device, dtype: Dtype, rows: int) -> list[_Candidate]:
+    """The tiles that fit the SM."""
     sm, miss_cycles = device.figures.sm, device.movement.miss_cycles
     # Weights that are narrower than the inputs are taken to be expanded before they reach SMEM.
     scale_bytes = LINE_BYTES * (dtype.input_bytes / sm.matrix.instructions[dtype.mode].element_bytes - 1)
@@ -92,5 +113,6 @@ def _candidates(device: Device, dtype: Dtype, rows: int) -> list[tuple[GemmTile,
         )
         if fits or not candidates:
             phases = gemm_phases(sm, tile, miss_cycles=miss_cycles)
-            candidates.append((tile, phases, phases.first_load + phases.k_tile.latency + phases.output.drain))
+            ends = phases.first_load + phases.k_tile.latency + phases.output.drain
+            candidates.append(_Candidate(height, width, 1 + pair, phases, ends))
     return candidates

@@ -80,13 +80,19 @@ def _copy_engine(measured: MeasuredChip) -> CopyEngine:
     def through_tma(chip: MeasuredChip) -> float:
         return chip.cycles("tma") + chip.parameter("sm", "l2_cycles")
 
+    arrival_cycles = measured.cycles("sm", "barrier_handover")
+    beyond_tma = measured.own_cycles("sm", "load_round_trip", through_tma)
+    if 0 <= measured.cycles("sm", "load_round_trip") - arrival_cycles <= _wait_cycles(measured):
+        # The probe timed the barrier and not the load, whose latencies are then known only as parameters.
+        beyond_tma = min(beyond_tma, measured.parameter("sm", "copy_cycles") + _wait_cycles(measured))
     share = least_change([_tma_share(measured), measured.share("sm", "copy_rows_per_cycle")])
     return CopyEngine(
         rows_per_cycle=measured.shipped["sm"].rates["copy_rows_per_cycle"] * share,
         # The probe issues two copies after a wait.
         issue_cycles=measured.own_cycles("sm", "stage_issue", _wait_cycles) / 2,
         wait_cycles=_wait_cycles(measured),
-        round_trip_cycles=measured.own_cycles("sm", "load_round_trip", through_tma) + through_tma(measured),
+        round_trip_cycles=beyond_tma + through_tma(measured),
+        arrival_cycles=arrival_cycles,
         descriptor_cycles=through_tma(measured) + measured.cycles("tma", "miss_penalty") + _wait_cycles(measured),
         l2_cycles=measured.parameter("sm", "l2_cycles"),
         rows_in_flight=measured.parameter("sm", "copies_in_flight"),

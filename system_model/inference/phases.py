@@ -106,8 +106,7 @@ class Decode(NamedTuple):
 
     def shareable_s(self, engine: Engine) -> Number:
         """The weight reads and the launches, which a prompt in the same step pays for anyway."""
-        shared = self.totals._replace(attention_s=0, attention_excess_s=0, collectives_s=0, collectives_excess_s=0)
-        return shared.seconds(decode_scales(engine))
+        return self.totals.shareable().seconds(decode_scales(engine))
 
 
 def price_prefill(worker: Worker, isl: float, ranks: int, users: float) -> tuple[Prefill, PricedStep]:

@@ -2,6 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from itertools import chain
+from operator import mul
 from typing import NamedTuple
 
 from ..constants.fitted_engines import Engine
@@ -17,6 +20,7 @@ LOSSES = ("matmul_loss", "expert_loss", "attention_loss", "collective_loss", "ot
 """For each group of kernels, the name of the time that it takes beyond the formula's while it is busy."""
 
 _MATMUL, _EXPERTS, _ATTENTION, _COLLECTIVES, _OTHER = range(len(LOSSES))
+_ADDED_TO_EACH = {_EXPERTS: ROUTING, _COLLECTIVES: SKEW}
 _GROUP_OF_KIND: dict[Kind, int] = {
     "matmul": _MATMUL,
     "experts": _EXPERTS,
@@ -26,62 +30,44 @@ _GROUP_OF_KIND: dict[Kind, int] = {
 }
 
 
+ByGroup = tuple[Number, ...]
+"""A number for each group of kernels, in the order of `LOSSES`."""
+_NONE: ByGroup = (0,) * len(LOSSES)
+
+
 class Scales(NamedTuple):
     """What an engine multiplies each of a step's totals by."""
 
-    matmul: Number
-    experts: Number
-    attention: Number
-    matmul_excess: Number
-    experts_excess: Number
-    attention_excess: Number
-    collectives_excess: Number
-    launches: Number
-    expert_launches: Number
-    routing_s: Number = 0
-    """The time added for each layer of experts."""
-    exchange_s: Number = 0
-    """The time added for each collective."""
+    rated: ByGroup
+    excess: ByGroup
+    launches: ByGroup
+    each_s: ByGroup = _NONE
+    """The time added for each layer of experts, and for each collective."""
 
 
 class StepTotals(NamedTuple):
-    """The time of one step by group of kernels: first the formula's, then what they take beyond it if timed alone."""
+    """The sums of a step's costs, by group of kernels."""
 
-    matmul_s: Number = 0
-    experts_s: Number = 0
-    attention_s: Number = 0
-    collectives_s: Number = 0
-    other_s: Number = 0
-    """The remaining kernels, and the blocks' and links' latencies."""
-    matmul_excess_s: Number = 0
-    experts_excess_s: Number = 0
-    attention_excess_s: Number = 0
-    collectives_excess_s: Number = 0
-    other_excess_s: Number = 0
-    launches_s: Number = 0
-    expert_launches_s: Number = 0
-    routings: Number = 0
-    exchanges: Number = 0
-    """The layers of experts and the collectives that are kernels of their own."""
+    least_s: ByGroup = _NONE
+    """The formula's time. The blocks' and links' latencies all count with the last group."""
+    rated_s: ByGroup = _NONE
+    excess_s: ByGroup = _NONE
+    launches_s: ByGroup = _NONE
+    launched: ByGroup = _NONE
+    """The operations that are launched by themselves."""
     kernel_count: Number = 0
 
     def seconds(self, scales: Scales) -> Number:
-        return (
-            self.matmul_s * scales.matmul
-            + self.experts_s * scales.experts
-            + self.attention_s * scales.attention
-            + self.collectives_s
-            + self.other_s
-            + self.matmul_excess_s * scales.matmul_excess
-            + self.experts_excess_s * scales.experts_excess
-            + self.attention_excess_s * scales.attention_excess
-            + self.collectives_excess_s * scales.collectives_excess
-            + self.other_excess_s
-            + self.launches_s * scales.launches
-            + self.expert_launches_s * scales.expert_launches
-            + self.routings * scales.routing_s
-            + self.exchanges * scales.exchange_s
-        )
+        fitted = chain(*self[1:-1]), chain(*scales)
+        return sum(self.least_s) + sum(map(mul, *fitted))
+
+    def shareable(self) -> "StepTotals":
+        """Without the work of attention and of the collectives, which grows with every sequence."""
+
+        def kept(seconds: ByGroup) -> ByGroup:
+            return (*seconds[:_ATTENTION], 0, 0, seconds[_OTHER])
+
+        return self._replace(least_s=kept(self.least_s), rated_s=kept(self.rated_s), excess_s=kept(self.excess_s))
 
 
 class PricedStep(NamedTuple):
@@ -89,55 +75,46 @@ class PricedStep(NamedTuple):
     totals: StepTotals
 
 
+@lru_cache(maxsize=8)
 def decode_scales(engine: Engine) -> Scales:
+    efficiencies = (engine.matmul_efficiency, engine.expert_efficiency, 1, engine.collective_efficiency, 1)
+    software = engine.software_share
     return Scales(
-        matmul=1 / engine.matmul_efficiency,
-        experts=1 / engine.expert_efficiency,
-        attention=1,
-        matmul_excess=engine.matmul_loss_share,
-        experts_excess=engine.expert_loss_share,
-        attention_excess=engine.attention_loss_share,
-        collectives_excess=engine.collective_loss_share,
-        launches=engine.software_share,
-        expert_launches=engine.expert_software_share,
-        routing_s=engine.routing_us * 1e-6,
-        exchange_s=engine.exchange_us * 1e-6,
+        rated=tuple(1 / each - 1 for each in efficiencies),
+        excess=(engine.matmul_loss_share, engine.expert_loss_share, engine.attention_loss_share, 1, 1),
+        launches=(software, engine.expert_software_share, software, software, software),
+        each_s=(0, engine.routing_us * 1e-6, 0, engine.exchange_us * 1e-6, 0),
     )
 
 
+@lru_cache(maxsize=8)
 def prefill_scales(engine: Engine) -> Scales:
-    slowdown, loss = 1 / engine.prefill_efficiency, engine.prefill_loss_share
+    efficiencies = (*[engine.prefill_efficiency] * 3, engine.prefill_collective_efficiency, 1)
+    software = engine.software_share
     return Scales(
-        matmul=slowdown,
-        experts=slowdown,
-        attention=slowdown,
-        matmul_excess=loss,
-        experts_excess=loss,
-        attention_excess=loss,
-        collectives_excess=engine.prefill_collective_loss_share,
-        launches=engine.software_share,
-        expert_launches=1,
+        rated=tuple(1 / each - 1 for each in efficiencies),
+        excess=(*[engine.prefill_loss_share] * 3, 1, 1),
+        launches=(software, 1, software, software, software),
     )
 
 
 def priced_step(device: Device, operations: Iterable[Repeated]) -> PricedStep:
     kernels = price(device, operations)
-    least_s, excess_s, launches_s, counts = ([0.0] * len(LOSSES) for _ in range(4))
+    sums = least_s, rated_s, excess_s, launches_s, launched = [[0.0] * len(LOSSES) for _ in range(5)]
     waits_s = kernel_count = 0.0
-    for operation, repeats, (busy_s, _, waits, its_excess_s, hidden, _), early in kernels:
+    for operation, repeats, (busy_s, _, waits, its_excess_s, its_rated_s, hidden, _), early in kernels:
         group = _group(operation)
         least_s[group] += repeats * (busy_s - its_excess_s)
+        rated_s[group] += repeats * its_rated_s
         excess_s[group] += repeats * its_excess_s
         kernel_count += repeats
         if waits:
             launch_s = waits[0][1]
             launches_s[group] += repeats * launch_s
-            counts[group] += repeats * (launch_s > 0)
+            launched[group] += repeats * (launch_s > 0)
             waits_s += repeats * (total_s(waits) - launch_s - (total_s(hidden) if early else 0))
     least_s[_OTHER] += waits_s
-    of_experts_s = launches_s[_EXPERTS]
-    totals = [*least_s, *excess_s, sum(launches_s) - of_experts_s, of_experts_s]
-    return PricedStep(kernels, StepTotals._make([*totals, counts[_EXPERTS], counts[_COLLECTIVES], kernel_count]))
+    return PricedStep(kernels, StepTotals._make([*map(tuple, sums), kernel_count]))
 
 
 class Part(NamedTuple):
@@ -159,17 +136,12 @@ def parts_of(kernel: Kernel, scales: Scales) -> Iterator[Part]:
         waits_s[name] -= seconds
     if LAUNCH in waits_s:
         launch_s = waits_s.pop(LAUNCH)
-        yield Part(LAUNCH, launch_s * (scales.expert_launches if group == _EXPERTS else scales.launches))
-        if group == _EXPERTS:
-            yield Part(ROUTING, scales.routing_s * (launch_s > 0))
-        elif group == _COLLECTIVES:
-            yield Part(SKEW, scales.exchange_s * (launch_s > 0))
+        yield Part(LAUNCH, launch_s * scales.launches[group])
+        if group in _ADDED_TO_EACH:
+            yield Part(_ADDED_TO_EACH[group], scales.each_s[group] * (launch_s > 0))
     yield from (Part(name, waits_s.pop(name)) for name in BEFORE_WORK if name in waits_s)
-    least_s = cost.busy_s - cost.excess_s
-    yield Part(operation.entry, least_s, cost.bound)
-    of_least = (scales.matmul, scales.experts, scales.attention, 1, 1)[group]
-    of_excess = (scales.matmul_excess, scales.experts_excess, scales.attention_excess, scales.collectives_excess, 1)
-    yield Part(LOSSES[group], least_s * (of_least - 1) + cost.excess_s * of_excess[group])
+    yield Part(operation.entry, cost.busy_s - cost.excess_s, cost.bound)
+    yield Part(LOSSES[group], cost.rated_s * scales.rated[group] + cost.excess_s * scales.excess[group])
     yield from (Part(name, seconds) for name, seconds in waits_s.items())
 
 

@@ -12,7 +12,7 @@ from ...golden.sm.gemm import GemmPlan
 from ...rtl.arithmetic.chain import chain_latency
 from ..benches.sm.probes import MmaProbe
 
-UNREAD_SETTINGS = frozenset({"sm.barrier_cycles", "tma.cache_entries", "tma.lookahead"})
+UNREAD_SETTINGS = frozenset({"tma.cache_entries", "tma.lookahead"})
 """They can change a row on the RTL, but the formula has no term for them."""
 
 _LOOP_STAGES = 4
@@ -51,6 +51,7 @@ def copy_engine_of(sm: SmParameters) -> CopyEngine:
         issue_cycles=sm.copy_issue_cycles,
         wait_cycles=sm.smem_cycles,
         round_trip_cycles=sm.l2_cycles + sm.copy_cycles + sm.smem_cycles + _LOAD_STAGES,
+        arrival_cycles=sm.barrier_cycles,
         descriptor_cycles=sm.l2_cycles + sm.smem_cycles,
         l2_cycles=sm.l2_cycles,
         rows_in_flight=sm.copies_in_flight,

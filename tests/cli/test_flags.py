@@ -96,8 +96,10 @@ def test_a_command_and_its_function_take_the_same_options(name):
     assert flags - {"as_json"} == arguments.keys() - {"progress"}
 
 
-def test_ablate_has_the_signature_of_estimate():
-    assert inspect.signature(bit2rack.ablate).parameters == inspect.signature(bit2rack.estimate).parameters
+def test_ablate_takes_every_deployment_that_estimate_does():
+    of_ablate, of_estimate = (dict(inspect.signature(each).parameters) for each in (bit2rack.ablate, bit2rack.estimate))
+    del of_estimate["timeline"]
+    assert of_estimate == {name: of_ablate[name] for name in of_estimate}
     with pytest.raises(TypeError, match=r"^ablate\(\) got an unexpected keyword argument .concurency"):
         bit2rack.ablate(concurency=1)
 

@@ -1,6 +1,7 @@
 """What users stored with a release opens whole. The files in `stored/` are of that time, and are never edited."""
 
 import json
+import re
 import tomllib
 from pathlib import Path
 
@@ -63,11 +64,13 @@ def test_a_system_file_opens_whole():
     assert bit2rack.estimate(model="llama-3.1-8b", system=path, prefill_workers=1).pools.prefill_gpu == "Stored prefill"
 
 
-def test_a_calibration_opens_whole_and_every_constant_is_read():
+def test_a_calibration_opens_whole_and_every_constant_is_read_or_named():
     path = STORED / "calibration-v1.json"
     stored, calibration = json.loads(path.read_text()), load_calibration(path)
     assert_whole(stored, calibration.file)
-    assert bit2rack.estimate(calibration=path).tpot_ms > 0
+    result = bit2rack.estimate(calibration=path)
+    assert result.tpot_ms == pytest.approx(bit2rack.estimate().tpot_ms, rel=0.15)
+    (note,) = [note for note in result.notes if "no longer apply" in note]
     assert bit2rack.train(model="llama-3.1-8b", tp=1, calibration=path).step_s > 0
 
     kinds, unseen = {}, [Fitted]
@@ -78,7 +81,10 @@ def test_a_calibration_opens_whole_and_every_constant_is_read():
     for name, owners in stored["constants"].items():
         family, _, variant = name.partition(".")
         for owner, values in owners.items():
-            assert values.items() <= vars(calibration.get(kinds[family], owner, variant)).items()
+            used = vars(calibration.get(kinds[family], owner, variant))
+            for constant, value in values.items():
+                is_named = re.search(rf" {family}\.{constant}[,.]", note) is not None
+                assert used.get(constant) == (None if is_named else value)
 
 
 def test_a_port_map_opens_whole_and_joins_its_design():

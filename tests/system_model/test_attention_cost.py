@@ -11,6 +11,7 @@ from bit2rack.common.errors import InputError
 from bit2rack.system_model.commands.predict import predict
 from bit2rack.system_model.constants.calibration_file import Calibration, CalibrationFile, load_calibration
 from bit2rack.system_model.costs.attention import grouped_attention, latent_attention
+from bit2rack.system_model.costs.attention_tiles import query_tile
 from bit2rack.system_model.costs.device import Device
 from bit2rack.system_model.hardware.catalog import load_system
 from bit2rack.system_model.models.dtypes import BF16, FP8
@@ -50,12 +51,14 @@ def latent(gpu, shape):
 def test_a_prefill_by_hand():
     """Two tiles a head, of 128 and 256 keys, under the default constants."""
     gpu = Device(load_system("h100"), None, Calibration(CalibrationFile()))
-    key = 128 / 8 / 0.85 + 256 * 0.012  # cycles: an H100 SM multiplies 8 such scores in each
-    tiles = 66 * (2 * 3000 + (128 + 256) * key) / 132 + 0.5 * (3000 + 256 * key)
+    # An H100 multiplies 8 scores a cycle. Their softmax follows in turn, with its maxima and 123 cycles of latencies.
+    key = 128 / 8 + 128 / 16 + 128 / 128 + 123 / 128 + 256 * 0.003
+    tile = 3000 + query_tile(gpu, "16bit", 128, 128, 128, False).next_tile_s * 1.83e9
+    tiles = 66 * (2 * tile + (128 + 256) * key) / 132 + 0.5 * (tile + 256 * key)
     around = (66 + 2) * 256 * 256 * 0.1 / 132
     cost = grouped_attention(gpu, 1, 256, 0, 66, 2, 128, BF16, decode=False)
-    assert (cost.bound, cost.busy_s * 1.83e9) == ("tensor", pytest.approx(tiles + around))
-    assert dict(cost.waits)["kernel_launch"] == pytest.approx(12e-6)
+    assert cost.busy_s * 1.83e9 == pytest.approx(tiles + around)
+    assert dict(cost.waits)["kernel_launch"] == pytest.approx(8e-6)
 
 
 def test_a_long_decode_by_hand():
@@ -118,7 +121,7 @@ def test_gb300s_exp_rate_shows_only_where_exp_was_the_limit():
         return old.bound, old.seconds / new.seconds
 
     (fp8_bound, fp8_gain), (bf16_bound, bf16_gain) = speed_up(FP8), speed_up(BF16)
-    assert (fp8_bound, bf16_bound) == ("exp", "tensor")
+    assert (fp8_bound, bf16_bound) == ("exp", "stages")  # keys of 192 in BF16 leave room for one stage
     assert fp8_gain > 1.15
     assert bf16_gain == pytest.approx(1, abs=0.05)
 

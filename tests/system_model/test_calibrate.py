@@ -1,11 +1,15 @@
 import csv
 import json
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from bit2rack import calibrate, estimate, predict
+from bit2rack.system_model.calibration.limits import constants_at_limit
 from bit2rack.system_model.constants.calibration_file import shipped_calibration
+from bit2rack.system_model.constants.fitted_engines import Arrivals, Engine, Handover
 
 HEADER = "gpu,dtype,m,n,k,latency_us"
 ROWS = ["b200,bf16,1,1536,2048,6.5", "h100,fp8,4096,4096,4096,120.25", "rubin,nvfp4,8192,8192,8192,50.5"]
@@ -118,3 +122,19 @@ def test_every_measured_row_is_answered(shared):
         result = predict(table, models=shared / "models")
         assert result.answered == result.rows, table
         assert table.stem.startswith(result.kind)
+
+
+def test_a_constant_that_ends_at_a_limit_is_named(tmp_path):
+    """No share of its peak lets memory stream these weights so quickly."""
+    rows = [f"h100,bf16,1,{n},16384,{n / 200}" for n in (8192, 16384, 32768)]
+    (tmp_path / "gemm.csv").write_text("\n".join([HEADER, *rows]))
+    result = calibrate(tmp_path / "gemm.csv", folds=1)
+    assert "gemm.bf16.hopper.memory_share" in result.at_limit
+    assert all(".hopper." in name and name.startswith(("gemm.bf16", "stream")) for name in result.at_limit)
+    assert any("at a limit" in note and "gemm.bf16.hopper.memory_share" in note for note in result.notes)
+
+
+def test_the_manual_names_the_engine_constants_that_are_at_a_limit():
+    manual = (Path(__file__).parents[2] / "docs/rack/calibration.md").read_text()
+    named = set(re.findall(r"`((?:engine|arrivals|handover)\.\w+\.\w+)`", manual))
+    assert named == set(constants_at_limit(shipped_calibration(), [Engine, Arrivals, Handover]))

@@ -2,14 +2,10 @@
 
 import pytest
 
-from bit2rack import InputError, estimate, system
+from bit2rack import estimate, system
 from bit2rack.common.blocks_file import BlocksFile, shipped_blocks
-from bit2rack.system_model.constants.calibration_file import load_calibration
-from bit2rack.system_model.costs.device import Device
-from bit2rack.system_model.costs.settings import DeviceSettings
 from bit2rack.system_model.hardware.catalog import load_system
 from bit2rack.system_model.hardware.given_figures import replacement_notes, unused_figures
-from bit2rack.system_model.models.dtypes import KV_DTYPES
 
 RUBIN = shipped_blocks("rubin").blocks
 
@@ -20,40 +16,92 @@ def edited(block, table, preset="rubin", /, **changes):
     return BlocksFile(preset=preset, blocks={block: entry.model_copy(update=update)})
 
 
-def every_edit(preset):
+def made_worse(preset):
+    """Every figure of every block, a thousand times worse."""
     for block, entry in shipped_blocks(preset).blocks.items():
         for key in ("latency_cycles", "initiation_interval_cycles"):
-            yield f"{block}.{key}", edited(block, None, preset, **{key: getattr(entry, key) + 1})
+            yield f"{block}.{key}", edited(block, None, preset, **{key: getattr(entry, key) * 1000})
         for key, rate in entry.rates.items():
             yield f"{block}.{key}", edited(block, "rates", preset, **{key: rate / 1000})
         for key, cycles in entry.cycles.items():
-            yield f"{block}.{key}", edited(block, "cycles", preset, **{key: cycles + 1})
-        for key, value in entry.parameters.items():
-            other = {bool: not value, int: 2 * value, str: "fp32" if value == "fp16" else "fp16"}[type(value)]
-            yield f"{block}.{key}", edited(block, "parameters", preset, **{key: other})
+            yield f"{block}.{key}", edited(block, "cycles", preset, **{key: cycles * 1000})
 
 
-def all_that_the_costs_see(hardware, blocks):
-    sparse = hardware.parts.gpu.preset == "rubin"
-    seen = []
-    for settings in (DeviceSettings(), DeviceSettings(sparse_attention=sparse)):
-        device = Device(hardware, blocks, load_calibration(None), settings)
-        movement, path = device.movement, device.attention_path
-        seen += [value for value in vars(device).values() if isinstance(value, float | tuple | dict)]
-        seen += [movement.tile_launch, movement.synchronisation_s(1e-6), movement.expert_descriptors_s(99, 1e6, 0)]
-        seen += [path.score_time(dim, dim, kv.mode) for dim in (0.0, 1e6) for kv in KV_DTYPES.values()]
-    return seen
+def times_ms(name, blocks, **options):
+    """A small model with every kind of kernel, on two GPUs."""
+    result = estimate(**{"model": "qwen3-30b-a3b"} | options, system=name, attn_dp=2, isl=4096, blocks=blocks)
+    return result.ttft_ms, result.tpot_ms
 
 
-@pytest.mark.parametrize("name", ["vr-nvl72", "gb200-nvl72", "h100"])
-def test_a_figure_is_unused_exactly_if_nothing_follows_it(name):
-    hardware = load_system(name)
-    shipped, peaks = all_that_the_costs_see(hardware, None), system(hardware).totals
-    for figure, blocks in every_edit(hardware.parts.gpu.preset):
-        is_read = all_that_the_costs_see(hardware, blocks) != shipped
-        if "sparse_macs" in figure:
-            is_read |= system(hardware, blocks=blocks).totals != peaks
-        assert unused_figures(blocks, hardware) == ([] if is_read else [figure]), figure
+WAYS = {
+    "vr-nvl72": [
+        {},
+        {"dtype": "lut3"},
+        {"dtype": "bf16", "sparse_attention": True},
+        {"kv_dtype": "fp8", "sparse_attention": True},
+    ],
+    "gb200-nvl72": [{}],
+    "h100": [{}],
+}
+
+
+@pytest.mark.parametrize("name", WAYS)
+def test_a_figure_that_is_a_thousand_times_worse_slows_an_estimate_or_is_unused(name):
+    hardware, ways = load_system(name), [*WAYS[name], {"model": "llama-3.1-8b"}]
+    shipped = [times_ms(name, None, **way) for way in ways]
+    for figure, blocks in made_worse(hardware.parts.gpu.preset):
+        changed = (times_ms(name, blocks, **way) for way in ways)
+        if unused_figures(blocks, hardware):
+            assert (unused_figures(blocks, hardware), next(changed)) == ([figure], shipped[0])
+        else:
+            assert any(sum(now) > 1.001 * sum(usual) for now, usual in zip(changed, shipped, strict=True)), figure
+
+
+@pytest.mark.parametrize(
+    "figure",
+    [
+        "nvfp4_mac.macs_per_cycle",
+        "nvfp4_mac.latency_cycles",
+        "nvfp4_mac.initiation_interval_cycles",
+        "tensor_core.initiation_interval_cycles",
+        "tensor_core.fp4_accumulator_loop",
+        "tma.requests_per_cycle",
+        "counted_write.flits_per_cycle",
+        "tile_scheduler.launches_per_cycle",
+        "sm.smem_bytes_per_cycle",
+        "sm.load_round_trip",
+        "sm.graph_gap",
+    ],
+)
+def test_the_figures_that_must_count_do(figure):
+    assert unused_figures(dict(made_worse("rubin"))[figure], load_system("vr-nvl72")) == []
+
+
+def test_a_rate_that_only_sets_a_peak_is_unused_by_an_estimate():
+    blocks = edited("tensor_core", "rates", fp4_sparse_macs_per_cycle=8192)
+    assert (estimate(blocks=blocks).unused, system(blocks=blocks).unused) == (
+        ["tensor_core.fp4_sparse_macs_per_cycle"],
+        [],
+    )
+
+
+def test_two_changes_that_hide_each_other_are_both_used():
+    blocks = edited("softmax", None, initiation_interval_cycles=2, rates={"scores_per_cycle": 8})
+    assert system(blocks=blocks).unused == []
+
+
+def test_an_interval_holds_the_rates_that_were_left_as_they_were():
+    summary = system(blocks=edited("tensor_core", None, initiation_interval_cycles=8))
+    assert summary.dense_pflops_per_gpu["nvfp4"] == pytest.approx(system().dense_pflops_per_gpu["nvfp4"] / 8)
+    assert any("only every 8 cycles" in note for note in summary.notes)
+
+
+@pytest.mark.parametrize(
+    ("sizing", "words"),
+    [("scaled_to_preset", "scaled to the preset's array"), ("another_size", "used at that size")],
+)
+def test_the_answer_says_whether_an_array_was_scaled(sizing, words):
+    assert words in notes_of(edited("tensor_core", None, sizing=sizing))
 
 
 def notes_of(blocks, name="vr-nvl72"):
@@ -83,7 +131,6 @@ def test_a_figure_that_needs_an_option_says_which():
     [
         (edited("tensor_core", "parameters", k_fp8=32), "tensor_core.k_fp8", "is 4,096, not 2,048"),
         (edited("exp_unit", "parameters", lanes=16), "exp_unit.lanes", "is 16, not 32"),
-        (edited("softmax", None, initiation_interval_cycles=4), "softmax.initiation_interval_cycles", "is 16, not 4"),
     ],
 )
 def test_a_figure_changed_without_its_rates_is_named(blocks, figure, words):
@@ -136,9 +183,9 @@ def test_a_slow_tma_holds_the_memory_back():
     )
     assert slow.tpot_ms > 2 * usual.tpot_ms
     assert any("can copy only 4.27 of its memory's 22 TB/s" in note for note in slow.notes)
-    assert system(blocks=edited("tma", "rates", bytes_per_cycle=128)).unused == ["tma.bytes_per_cycle"]
 
 
-def test_no_edit_makes_a_launch_take_negative_time():
-    with pytest.raises(InputError, match="tile_latency is more than"):
-        estimate(system="b200", blocks=edited("tile_scheduler", "cycles", "blackwell", tile_latency=5000))
+def test_no_edit_makes_a_wait_negative():
+    for key in ("graph_gap", "dependent_gap", "load_round_trip", "stage_issue", "vector_command"):
+        result = estimate(model="llama-3.1-8b", tp=2, blocks=edited("sm", "cycles", **{key: 0}))
+        assert min(result.breakdown.values()) >= 0, key

@@ -1,5 +1,4 @@
 import random
-from copy import copy
 
 import numpy as np
 import pytest
@@ -8,11 +7,11 @@ from bit2rack.common.errors import InputError
 from bit2rack.system_model.calibration.predict import context_for
 from bit2rack.system_model.commands.predict import predict
 from bit2rack.system_model.constants.calibration_file import Calibration, CalibrationFile
-from bit2rack.system_model.constants.fitted_kernels import TiledKernel
+from bit2rack.system_model.costs.device import Device
 from bit2rack.system_model.costs.experts import experts
 from bit2rack.system_model.costs.gemm import elementwise, gemm
-from bit2rack.system_model.costs.matmul import tiled_s
-from bit2rack.system_model.costs.routing import expert_load
+from bit2rack.system_model.costs.matmul import product
+from bit2rack.system_model.costs.routing import expert_load, independent_load
 from bit2rack.system_model.models.dtypes import BF16, DTYPES, FP8, NVFP4
 
 GPUS = ["h100", "gb200", "gb300", "rubin"]
@@ -35,7 +34,8 @@ def cases(device, count=60):
             dtype.mode, 2 * m * k * n, k * n * dtype.element_bytes + 2 * m * n,
         )  # fmt: skip
         ep, balanced = rng.choice([1, 4, 32]), rng.random() < 0.5
-        touched, rows = expert_load(m, 128, 4, ep, balanced=balanced)
+        load = m, 128, 4, ep
+        touched, rows = expert_load(*load, balanced=balanced) if alone or balanced else independent_load(*load)
         yield (
             lambda on, s=(m, k, n, 128, 4, ep, dtype), b=balanced, a=alone: experts(on, *s, balanced=b, alone=a),
             dtype.mode, 6 * rows * k * n, 3 * touched * k * n * dtype.element_bytes,
@@ -46,35 +46,39 @@ def cases(device, count=60):
 def test_nothing_beats_the_roofline(context, gpu):
     device = context.device(gpu)
     for cost, mode, flops, moved in cases(device):
-        assert cost(device).busy_s >= max(flops / device.peak_flops[mode], moved / device.peak_memory_bytes_per_s)
-        assert all(seconds >= 0 for _, seconds in cost(device).waits)
+        busy_s, _, waits, excess_s, *_ = cost(device)
+        roofline_s = max(flops / device.peak_flops[mode], moved / device.peak_memory_bytes_per_s)
+        assert busy_s >= busy_s - excess_s >= roofline_s * (1 - 1e-9)
+        assert all(seconds >= 0 for _, seconds in waits)
 
 
 @pytest.mark.parametrize("gpu", GPUS)
-@pytest.mark.parametrize("figure", ["peak_memory_bytes_per_s", "sms", "clock_hz", "peak_flops"])
+@pytest.mark.parametrize("figure", ["memory_tb_per_s", "sms", "clock_ghz", "tensor_cores_per_sm"])
 def test_faster_hardware_is_never_slower(context, gpu, figure):
-    device = context.device(gpu)
-    faster = copy(device)
-    if figure != "peak_flops":
-        setattr(faster, figure, getattr(device, figure) * 1.25)
-    if figure != "peak_memory_bytes_per_s":
-        faster.peak_flops = {mode: flops * 1.25 for mode, flops in device.peak_flops.items()}
+    device, system = context.device(gpu), context.system(gpu)
+    value = getattr(system.parts.gpu, figure)
+    faster = Device(system.with_gpu(**{figure: type(value)(value * 1.25)}), None, device.calibration)
     for cost, *_ in cases(device):
         assert cost(faster).seconds <= cost(device).seconds * (1 + 1e-12)
 
 
-def test_one_row_too_many_costs_a_whole_wave(context):
-    device = context.device("h100")
-    ideal = TiledKernel(1, 1e12, 0, 1, 1)
-    tile_s = 128 * 128 * 1024 / (4 * 32 * 16) / device.clock_hz  # 4 cores of 32 cells, each 16 deep
+def test_one_tile_too_many_costs_a_whole_wave(context):
+    """An H100 has 132 SMs, and each takes 1,024 cycles for a K tile of 128 x 256 in BF16."""
+    device = Device(context.system("h100").with_gpu(memory_tb_per_s=8), None, context.calibration)
 
-    def in_tiles(rows):
-        return [s / tile_s for s in tiled_s(device, ideal, ((128, 128, 1),), BF16, rows, 1024, 128 * 132, 1)]
+    def in_waves(row_tiles):
+        tiles = product(device, BF16, 128 * row_tiles, 64 * 1000, 256, 1).tiles
+        return (tiles.busy_s + tiles.idle_s) * device.clock_hz / (1000 * 1024)
 
-    assert in_tiles(1) == pytest.approx([1, 1])
-    assert in_tiles(129) == pytest.approx([2, 2])
-    filled, unfilled = tiled_s(device, ideal, ((128, 128, 1),), BF16, 128, 1024, 128 * 133, 1)
-    assert (filled / tile_s, unfilled / tile_s) == pytest.approx((133 / 132, 2))
+    assert in_waves(132) == pytest.approx(1, abs=0.01)
+    assert in_waves(133) == pytest.approx(1.25, abs=0.01)  # with tiles a quarter as wide, in five waves
+
+
+def test_a_few_tiles_of_a_long_k_are_split_among_the_sms(context):
+    """A K tile takes 120 cycles to issue, however small it is."""
+    device = context.device("gb200")
+    tiles = product(device, BF16, 8, 64 * 1000, 32, 1).tiles
+    assert tiles.busy_s * device.clock_hz == pytest.approx(1000 * 120 / 4, rel=0.1)
 
 
 def test_tile_launch_fills_the_last_wave_only_inside_a_step(context):
@@ -107,7 +111,7 @@ def test_arrays_agree_with_numbers(context):
     device, tokens = context.device("gb200"), [1, 33, 700, 9000]
     for cost in (
         lambda m: gemm(device, m, 4096, 1536, NVFP4, quantise_input=True),
-        lambda m: experts(device, m, 4096, 1536, 128, 8, 4, NVFP4, low_latency=False),
+        lambda m: experts(device, m, 4096, 1536, 128, 8, 4, NVFP4, low_latency=False, alone=True),
     ):
         assert cost(np.array(tokens, float)).seconds == pytest.approx([cost(m).seconds for m in tokens])
 

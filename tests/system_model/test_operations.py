@@ -16,7 +16,6 @@ from bit2rack.system_model.forward.layout import Layout
 from bit2rack.system_model.forward.policies import (
     ENERGY,
     MODEL_FLOPS,
-    ROOFLINE,
     TRAINING,
 )
 from bit2rack.system_model.forward.step import draft_pass, forward_pass, price
@@ -97,7 +96,6 @@ def test_each_reader_skips_what_the_manual_says():
     assert skipped(TRAINING) == {"kv_up_as_run", "qk_sums"}
     assert skipped(ENERGY) == {"kv_up_as_run", "router", "indexer", "qk_sums", "logits", "pipeline_send"}
     assert skipped(MODEL_FLOPS) == {"kv_up_as_run", "router", "indexer", *transfers}
-    assert skipped(ROOFLINE) == skipped(MODEL_FLOPS) | {"attention", "output_head", "draft_join"}
 
 
 def test_the_energy_of_a_dense_pass_is_that_worked_by_hand(config_file):
@@ -148,14 +146,14 @@ def train(path):
     return bit2rack.train(model=path, gpus=1, tp=1, seq=64)
 
 
-def test_a_new_type_of_layer_reaches_time_roofline_energy_and_training(bottleneck_model, monkeypatch):
+def test_a_new_type_of_layer_reaches_time_energy_and_training(bottleneck_model, monkeypatch):
     monkeypatch.setitem(OPERATIONS, Bottleneck, lambda _, shard, load: shard.matmuls("bottleneck", load.tokens))
 
     def figures(width):
         path, batch = bottleneck_model(width), Batch(1, 1, 1, 5, decode=True)
         return (
             estimate(path).breakdown["decode.bottleneck"],
-            decode_step(worker(path), batch).rooflines_s["bottleneck"],
+            decode_step(worker(path), batch).totals.least_s[0],
             pass_work(worker(path), batch).tensor_s,
             train(path).breakdown["backward.bottleneck"],
             flops_per_token(load_model(path), 64),
@@ -178,8 +176,8 @@ def test_a_layer_must_say_how_checkpoints_spell_it():
 
 
 READERS = {
-    "time": lambda path: prefill_step(worker(path), Batch(1, 1, TOKENS, 0)).totals,
-    "roofline": lambda path: decode_step(worker(path), Batch(1, 1, 1, 5, decode=True)),
+    "prefill": lambda path: prefill_step(worker(path), Batch(1, 1, TOKENS, 0)).totals,
+    "decode": lambda path: decode_step(worker(path), Batch(1, 1, 1, 5, decode=True)),
     "energy": lambda path: pass_work(worker(path), Batch(1, 1, TOKENS, 0)),
     "training": train,
     "mfu": lambda path: flops_per_token(load_model(path), 64),

@@ -13,7 +13,8 @@ STORED = Path(__file__).parents[1] / "released/stored/system-v1.toml"
 
 @pytest.mark.parametrize("name", [*system_names(), STORED], ids=lambda name: Path(name).stem)
 def test_real_figures_get_no_warning(name):
-    expected = ["rack.host_gb_per_s"] if name == STORED else []  # that file sets every key, read or not
+    unread = ["rack.host_gb_per_s", "gpu.operand_feed_factor"]  # that file sets keys that nothing reads
+    expected = unread if name == STORED else []
     assert [note.split()[0] for note in system_warnings(load_system(name))] == expected
 
 

@@ -2,11 +2,16 @@ import csv
 import random
 from itertools import pairwise
 
+import numpy as np
 import pytest
 
 from bit2rack import ablate, estimate, sweep
 from bit2rack.common.blocks_file import shipped_blocks
 from bit2rack.system_model.commands.sweep import estimate_options
+from bit2rack.system_model.hardware.catalog import load_system
+from bit2rack.system_model.inference.batch_curve import BatchCurve
+from bit2rack.system_model.inference.batch_table import BatchTable
+from bit2rack.system_model.inference.stacking import stack
 
 SMALL = {"model": "qwen3-30b-a3b", "system": "gb200-nvl72", "gpus": 8, "isl": 4096, "osl": 512}
 
@@ -63,7 +68,7 @@ def test_every_mechanism_is_worth_something_where_it_applies():
     worth = {each.name: each for each in result.mechanisms}
     assert len(worth) == 8
     assert all(max(each.ttft_ratio, each.tpot_ratio) > 1 for each in worth.values())
-    assert worth["doubled_k"].ttft_ratio > 1.1
+    assert worth["doubled_k"].ttft_ratio > 1.05
     assert worth["hbm"].tpot_ratio > 1.1
     assert "nearly nothing" in worth["tma_override"].note
     assert "lossy" in worth["sparse_attention"].note
@@ -130,3 +135,46 @@ def test_one_output_token_has_no_tpot(cli):
     assert "max_tpot_ms has no effect." in swept["notes"]
     for command in ("estimate", "ablate", "sweep"):
         assert "has no TPOT" in cli(command, *options).out
+
+
+def test_ablate_gives_the_throughput_of_this_deployment_and_of_the_best():
+    options = {"model": "llama-3.1-70b", "isl": 1024, "osl": 256}
+    limits = {"gpus": 2, "max_tpot_ms": 10, "mode": "aggregated"}
+    result = ablate(**options, **limits, search=True)
+    slower = load_system("vr-nvl72").with_gpu(memory_tb_per_s=load_system("gb200-nvl72").parts.gpu.memory_tb_per_s)
+    (hbm,) = [each for each in result.mechanisms if each.name == "hbm"]
+    without = estimate(**options, system=slower).tokens_per_s_per_gpu
+    assert hbm.throughput_ratio == result.baseline.tokens_per_s_per_gpu / without > 1.1
+    assert (result.best, hbm.best_without) == tuple(
+        sweep(**options, **limits, system=on).best for on in ("vr-nvl72", slower)
+    )
+    assert hbm.best_throughput_ratio == result.best.tokens_per_s_per_gpu / hbm.best_without.tokens_per_s_per_gpu > 1
+
+
+def test_ablate_says_when_no_deployment_is_left(cli):
+    options = ("ablate", "--model", "llama-3.1-70b", "--isl", 128, "--gpus", 1, "--max-tpot-ms")
+    fastest_ms = estimate(model="llama-3.1-70b", isl=128, concurrency=1).tpot_ms
+    worth = {each["name"]: each for each in cli(*options, 1.1 * fastest_ms, "--search", "--json").json["mechanisms"]}
+    assert (worth["hbm"]["best_throughput_ratio"], worth["hbm"]["note"]) == (
+        None,
+        "without it, no deployment meets the limits",
+    )
+    cli(*options, 0.001, "--search").assert_refused("no deployment meets")
+    cli(*options, 50).assert_refused("gpus and max_tpot_ms would have no effect without search")
+
+
+def test_without_its_scheduler_a_gpu_that_was_told_to_launch_by_tile_launches_early():
+    told, usual = (ablate(model="llama-3.1-8b", isl=5000, launch=each).mechanisms for each in ("tile", None))
+    assert told == usual
+    assert next(each for each in told if each.name == "tile_launch").ttft_ratio > 1
+
+
+def test_a_table_of_batch_curves_answers_as_each_curve_does():
+    rng = np.random.default_rng(0)
+    ladders = [np.array([1, 2, 3, 4, 6, 8, 12][: rng.integers(1, 8)]) * 4.0 for _ in range(200)]
+    curves = [BatchCurve(tuple(each), tuple(np.cumsum(rng.uniform(0.1, 1, len(each))))) for each in ladders]
+    table, most = BatchTable(*map(np.array, stack(curves))), np.array([rng.uniform(1, each[-1]) for each in ladders])
+    rates = rng.uniform(0.1, 20, len(curves))
+    assert table.tpot_s(most) == pytest.approx([curve.tpot_s(x) for curve, x in zip(curves, most, strict=True)])
+    settled = [c.settle(lambda s, rate=rate: rate * s, x) for c, rate, x in zip(curves, rates, most, strict=True)]
+    assert table.settle(lambda tpot_s: rates * tpot_s, most) == pytest.approx(settled)

@@ -19,12 +19,12 @@ from bit2rack.system_model.inference.step_time import StepTotals
 
 LLAMA = "llama-3.1-70b"
 MEASURED = {"model": LLAMA, "system": "h200", "dtype": "fp8", "tp": 4, "isl": 1024, "osl": 1024}
-IDEAL = Engine(**{name: float("efficiency" in name or "excess" in name) for name in Engine.limits()})
+IDEAL = Engine(**{name: float("efficiency" in name or "loss" in name) for name in Engine.limits()})
 EVEN = Arrivals(**dict.fromkeys(Arrivals.limits(), 0))
 
 
 def taking(seconds):
-    return StepTotals(matmul_s=seconds, matmul_roofline_s=seconds, kernel_count=1000)
+    return StepTotals(least_s=(seconds, 0, 0, 0, 0), kernel_count=1000)
 
 
 def loop(prefill_s=0.1, decode_s=0.01, users=11, osl=100, waiting_share=0):

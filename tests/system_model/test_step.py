@@ -35,7 +35,7 @@ def worker(name, dtype=None, **layout):
 
 def step(worker, *batches, operations=forward_pass):
     kernels = price(worker.device, operations(worker, *batches))
-    return [(operation.entry, repeats, cost) for operation, repeats, cost in kernels]
+    return [(operation.entry, repeats, cost) for operation, repeats, cost, _ in kernels]
 
 
 def busy(kernels):

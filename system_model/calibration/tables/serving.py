@@ -13,7 +13,7 @@ from ....common.errors import InputError
 from ....common.table import Count, Row
 from ...constants.calibration_file import Calibration
 from ...constants.fitted_engines import Arrivals, Engine, Handover
-from ...constants.fitting import TTFT_WEIGHT
+from ...constants.fitting import DISAGGREGATED_TPOT_WEIGHT, TTFT_WEIGHT
 from ...forward.layout import ParallelDegrees
 from ...forward.placement import build_worker
 from ...forward.precision import choose_precision, precision_notes
@@ -225,7 +225,7 @@ class ServingDisaggregated(_EngineKind[DisaggregatedRow]):
         return joined.ttft_s, joined.tpot_s
 
     def weights(self, row: DisaggregatedRow) -> tuple[float, ...]:
-        return TTFT_WEIGHT, 0 if row.undefined else 1
+        return TTFT_WEIGHT, 0 if row.undefined else DISAGGREGATED_TPOT_WEIGHT
 
 
 class ForwardPass(_EngineKind[PassRow]):

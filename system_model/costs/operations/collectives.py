@@ -119,7 +119,8 @@ class ExpertExchange(Collective):
         if self.beside is None:
             return (cost,)
         beside_s = sum([each.busy_s - each.excess_s for each in self.beside.kernels(device)])
-        return (cost._replace(busy_s=max(cost.busy_s - beside_s, cost.excess_s)),)
+        shown_s = max(cost.busy_s - beside_s, 0)
+        return (cost._replace(busy_s=shown_s, excess_s=min(cost.excess_s, shown_s)),)
 
     def _alone(self, device: Device) -> Cost:
         hidden, per_token = self.layer.expert_hidden, self.layer.experts_per_token

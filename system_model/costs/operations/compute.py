@@ -144,4 +144,7 @@ class SideStream(Operation):
 
     def kernels(self, device: Device) -> Sequence[Cost]:
         costs = [cost for each in self.operations for cost in each.kernels(device)]
-        return (Cost(sum([cost.busy_s for cost in costs]), costs[0].bound, (), sum([cost.excess_s for cost in costs])),)
+        busy_s = excess_s = rated_s = 0.0
+        for cost in costs:
+            busy_s, excess_s, rated_s = busy_s + cost.busy_s, excess_s + cost.excess_s, rated_s + cost.rated_s
+        return (Cost(busy_s, costs[0].bound, (), excess_s, rated_s),)

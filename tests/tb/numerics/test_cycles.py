@@ -141,7 +141,7 @@ def test_settings_that_cannot_change_an_answer_are_named(table):
 @pytest.mark.parametrize(
     ("lines", "options", "cause"),
     [
-        ([MMA, "b200,bf16,smem,1,64,64"], "--on model", "no closed-form model"),
+        ([MMA, "b200,bf16,smem,1,64,64"], "--on icarus", "verilator"),
         ([MMA, "b200,bf16,smem,1,64,64"], "--on golden", "--on must be one of verilator"),
         ([MMA, "b200,bf16,smem,1,64,64"], "--set sm.pair=true", "sms column decides"),
         ([MMA, "b200,bf16,smem,1,64,64"], "--set tensor_core.family=fp8", "dtype column decides"),
@@ -262,3 +262,24 @@ def test_the_other_gpus_follow_their_presets(table):
     result = bit2rack.cycles(table(MMA, *rows))
     assert result.predicted["interval_cycles"] == [128 / 2, 48 * (128 + 256) / 128, 64 * (128 + 256) / 128]
     assert "b300, rubin are unchecked" in result.notes[0] and "only the intervals" in result.notes[1]
+
+
+def test_the_formula_gives_the_rtl_s_cycles_and_follows_a_setting(table):
+    rows = table(
+        GEMM, "b200,bf16,128,256,64,4", "b200,bf16,128,64,16,2", "b200,bf16,64,16,16,8", "b200,bf16,64,64,64,2"
+    )
+    for overrides in ((), ("sm.l2_cycles=2900", "sm.hbm_cycles=2900")):
+        rtl, model = (bit2rack.cycles(rows, on=on, overrides=overrides).predicted for on in ("verilator", "model"))
+        assert model["cycles_per_k_tile"] == pytest.approx(rtl["cycles_per_k_tile"], rel=0.05)
+
+
+def test_a_setting_that_the_formula_lacks_is_unused(table):
+    rows = table(GEMM, "b200,bf16,128,256,64,4")
+    assert bit2rack.cycles(rows, on="model", overrides=["tma.cache_entries=4"]).unused == ["tma.cache_entries"]
+
+
+@pytest.mark.parametrize("name", ["one_sm_gemm", "mma"])
+def test_the_formula_meets_the_rtl_s_targets_on_a_b200(shared, name):
+    result = bit2rack.cycles(shared / f"measured/cycles/{name}.csv", on="model")
+    assert result.answered == result.rows
+    assert all(each.median <= 0.04 and each.p90 <= 0.12 for each in result.errors.values())
