@@ -36,7 +36,8 @@ def rates() -> None:
 
     def attention_ms(name: str, sparse: bool = False) -> float:
         load: dict[str, Any] = {"model": DENSE_GQA, "isl": 65536, "concurrency": 1, "tp": 1, "prefill_tp": 1}
-        return estimate(system=name, sparse_attention=sparse, **load).breakdown["prefill.attention"]
+        parts = estimate(system=name, sparse_attention=sparse, **load).breakdown
+        return parts["prefill.attention"] + parts["prefill.attention_loss"]
 
     rows = [
         [f"memory bandwidth, {name}", f"{memory_tb_per_s(name) / memory_tb_per_s(GB200):.2f}"]

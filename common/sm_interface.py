@@ -8,6 +8,8 @@ GROUP_ROWS = 8
 """Operands move as one chunk from each of this many rows."""
 LINE_BYTES = CHUNK_BYTES * GROUP_ROWS
 """What shared memory and the AXI4 bus carry in a cycle."""
+COMPLETIONS_IN_FLIGHT = 8
+"""The finished copies that can be on their way to their barriers at once."""
 PITCHES = (16, 32, 64, 128)
 """The bytes from one row of a tile to the next. A command holds the index of one."""
 TMEM_WORD_COLUMNS = 8

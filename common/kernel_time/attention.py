@@ -77,11 +77,10 @@ def attention_phases(sm: SmFigures, tile: AttentionTile, miss_cycles: float = 0)
     staging_bytes = 2 * tile.rows * (LINE_BYTES + CHUNK_BYTES)
     room_bytes = sm.smem_bytes - tile.rows * key_bytes - staging_bytes
     step_bytes = TILE_KEYS * (key_bytes + value_bytes)
+    lines = step_bytes / LINE_BYTES
     if tile.sliced:
         stages = max(room_bytes, TILE_KEYS * LINE_BYTES) / step_bytes
-        turn = (
-            round_trip + dense.latency_cycles + (of_keys + of_v + scores + values) * TILE_KEYS * LINE_BYTES / step_bytes
-        )
+        turn = round_trip + dense.latency_cycles + (of_keys + of_v + scores + values) * TILE_KEYS / lines
         refill = 0
     else:
         # The last stage must leave room for a second tile of queries.
@@ -96,7 +95,7 @@ def attention_phases(sm: SmFigures, tile: AttentionTile, miss_cycles: float = 0)
         "smem" if scoring.reading + weighing.reading > arrays else "tensor": scores + values,
         # The output is rescaled between one product with V and the next.
         "softmax": max(softmax + rescaling, values + dense.latency_cycles + rescaling + sm.handover_cycles),
-        "copy": max(of_keys + of_v, copy.stream_cycles(step_bytes / LINE_BYTES, miss_cycles)),
+        "copy": max(of_keys + of_v, copy.stream_cycles(lines / TILE_KEYS, lines, miss_cycles)),
         "stages": turn / stages,
     }
     bound = max(limits, key=limits.__getitem__)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from math import ceil
 from typing import NamedTuple
 
-from ..sm_interface import GROUP_ROWS, LINE_BYTES
+from ..sm_interface import COMPLETIONS_IN_FLIGHT, GROUP_ROWS, LINE_BYTES
 
 
 class Instruction(NamedTuple):
@@ -68,9 +68,11 @@ class CopyEngine(NamedTuple):
     lookahead: int
     """The copies whose descriptors are fetched together."""
 
-    def stream_cycles(self, rows: float, miss_cycles: float) -> float:
-        """The least time for these rows of a long stream, in which only so many can wait for memory at once."""
-        return rows * max(1 / self.rows_per_cycle, (self.l2_cycles + miss_cycles) / self.rows_in_flight)
+    def stream_cycles(self, copies: float, rows: float, miss_cycles: float) -> float:
+        """The least time for a part of a long stream. Only so many rows can wait for memory, or copies for barriers."""
+        row_cycles = max(1 / self.rows_per_cycle, (self.l2_cycles + miss_cycles) / self.rows_in_flight)
+        completing = (self.round_trip_cycles - self.l2_cycles - self.wait_cycles) / COMPLETIONS_IN_FLIGHT
+        return max(rows * row_cycles, copies * completing)
 
     def box_cycles(self, rows: float, row_bytes: float = LINE_BYTES) -> float:
         """A wide operand is several boxes, each at most a line wide."""

@@ -92,7 +92,7 @@ def main_loop(matrix: MatrixEngine, copy: CopyEngine, tile: GemmTile, stages: in
     limits = {
         "tensor": arrays,
         "smem": reading,
-        "copy": max(copy.stream_cycles(rows, missing), copies * copy.issue_cycles + copy.wait_cycles),
+        "copy": max(copy.stream_cycles(copies, rows, missing), copies * copy.issue_cycles + copy.wait_cycles),
         "stages": turn / stages,
     }
     bound = max(limits, key=limits.__getitem__)

@@ -38,10 +38,10 @@ def output_of(sm: SmFigures, rows: float, columns: float, room_bytes: float, ban
     in_vector = slices * (converting + moving)
     # A buffer is free again only once its store is complete.
     in_buffers = converting + ceil(slices / _BUFFERS) * (moving + storing) + (slices % 2 == 0) * max(moving, copying)
-    # The kernel ends once memory has its last store, which then need not come back through a barrier.
-    way_back = max(0, copy.round_trip_cycles - copy.l2_cycles)
+    # Nothing waits for the last store, and its round trip already holds the time to issue it.
+    not_needed = copy.wait_cycles + copy.issue_cycles
     return Output(
-        drain=max(in_vector + storing, in_buffers + copy.descriptor_cycles) - way_back,
+        drain=max(in_vector + storing, in_buffers + copy.descriptor_cycles) - not_needed,
         period=max(in_vector, slices / _BUFFERS * (moving + storing), slices * copying),
         copying=slices * copying,
     )

@@ -31,15 +31,22 @@ class Kernel(NamedTuple):
 
 
 def forward_pass(worker: Worker, *batches: Batch) -> list[Repeated]:
-    """The GPUs' work through every pipeline stage, without the host's, in the order in which it runs."""
-    layout, load = worker.layout, load_of(batches)
-    operations = _layers_and_head(worker, worker.shards, load)
-    if layout.pp > 1:
-        sent_bytes = load.tokens * worker.model.hidden * ACTIVATION_BYTES / layout.tp
-        stage_domains = (gpu // worker.device.domain_gpus for gpu in range(0, layout.gpus, layout.stage_gpus))
-        for sender, receiver in pairwise(stage_domains):
-            operations.append((Send("pipeline_send", sent_bytes, leaves_domain=sender != receiver), 1))
-    return operations
+    """The GPUs' work through every pipeline stage, without the host's."""
+    return [*layers_pass(worker, *batches), *pipeline_sends(worker, *batches)]
+
+
+def layers_pass(worker: Worker, *batches: Batch) -> list[Repeated]:
+    """The work within the stages, in the order in which it runs. It is the same however many they are."""
+    return _layers_and_head(worker, worker.shards, load_of(batches))
+
+
+def pipeline_sends(worker: Worker, *batches: Batch) -> list[Repeated]:
+    layout = worker.layout
+    sent_bytes = sum([batch.tokens for batch in batches]) * worker.model.hidden * ACTIVATION_BYTES / layout.tp
+    domains = (gpu // worker.device.domain_gpus for gpu in range(0, layout.gpus, layout.stage_gpus))
+    return [
+        (Send("pipeline_send", sent_bytes, leaves_domain=one != next_one), 1) for one, next_one in pairwise(domains)
+    ]
 
 
 def draft_pass(worker: Worker, *batches: Batch) -> list[Repeated]:

@@ -3,6 +3,8 @@
 The fields of `Prefill` and `Decode` are plain numbers in an estimate, and arrays with an entry for each row in a fit.
 """
 
+from collections.abc import Hashable
+from dataclasses import dataclass, field
 from math import ceil
 from typing import NamedTuple
 
@@ -11,7 +13,7 @@ from ..constants.engine_defaults import PREEMPTION
 from ..constants.fitted_engines import Engine
 from ..costs.device import Device, cached_cost
 from ..costs.numbers import Number, maximum
-from ..forward.step import draft_pass, forward_pass
+from ..forward.step import draft_pass, layers_pass, pipeline_sends
 from ..forward.worker import Worker
 from ..workloads.batch import Batch
 from ..workloads.workload import Workload
@@ -129,12 +131,7 @@ def middle_chunk(isl: float, prompts: float, ranks: int) -> Batch:
 
 
 def prefill_step(worker: Worker, batch: Batch) -> PricedStep:
-    return _prefill_step(worker.device, worker, batch)
-
-
-@cached_cost
-def _prefill_step(device: Device, worker: Worker, batch: Batch) -> PricedStep:
-    return priced_step(device, forward_pass(worker, batch))
+    return _step(worker.device, worker, batch, 0)
 
 
 def price_decode(worker: Worker, running: int, context: float, speculation: Speculation) -> tuple[Decode, PricedStep]:
@@ -165,14 +162,30 @@ def price_uneven_decode(
 
 def decode_step(worker: Worker, batch: Batch, draft_tokens: int = 0) -> PricedStep:
     """The pass over `batch`, and a pass of the drafter for each drafted token."""
-    return _decode_step(worker.device, worker, batch, draft_tokens)
+    return _step(worker.device, worker, batch, draft_tokens)
+
+
+@dataclass(frozen=True)
+class _Stages:
+    """Workers that differ only in their number of pipeline stages are equal here, so a search prices them once."""
+
+    shape: Hashable
+    worker: Worker = field(compare=False)
 
 
 @cached_cost
-def _decode_step(device: Device, worker: Worker, batch: Batch, draft_tokens: int) -> PricedStep:
-    operations = forward_pass(worker, batch)
+def _step(device: Device, worker: Worker, batch: Batch, draft_tokens: int) -> PricedStep:
+    layout = worker.layout
+    stages = _Stages((id(worker.model), id(worker.precision), layout.tp, layout.attn_dp, layout.ep), worker)
+    within = _within_stages(device, stages, batch, draft_tokens)
+    return within.then(priced_step(device, pipeline_sends(worker, batch))) if layout.pp > 1 else within
+
+
+@cached_cost
+def _within_stages(device: Device, stages: _Stages, batch: Batch, draft_tokens: int) -> PricedStep:
+    operations = layers_pass(stages.worker, batch)
     if draft_tokens:
-        drafting = draft_pass(worker, batch._replace(new_tokens=1))
+        drafting = draft_pass(stages.worker, batch._replace(new_tokens=1))
         operations += [(operation, repeats * draft_tokens) for operation, repeats in drafting]
     return priced_step(device, operations)
 

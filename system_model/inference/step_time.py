@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from itertools import chain
-from operator import mul
+from operator import add, mul
 from typing import NamedTuple
 
 from ..constants.fitted_engines import Engine
@@ -73,6 +73,11 @@ class StepTotals(NamedTuple):
 class PricedStep(NamedTuple):
     kernels: list[Kernel]
     totals: StepTotals
+
+    def then(self, later: "PricedStep") -> "PricedStep":
+        (*first, first_count), (*second, second_count) = self.totals, later.totals
+        sums = [tuple(map(add, *pair)) for pair in zip(first, second, strict=True)]
+        return PricedStep(self.kernels + later.kernels, StepTotals._make([*sums, first_count + second_count]))
 
 
 @lru_cache(maxsize=8)

@@ -74,7 +74,7 @@ def test_a_gpu_without_the_scheduler_refuses_to_launch_by_tile():
 def test_every_command_that_serves_a_model_takes_a_launch(cli, tmp_path):
     small, steps, kernels = ("--model", "llama-3.1-8b"), tmp_path / "steps.csv", tmp_path / "gemm.csv"
     steps.write_text(
-        "gpu,engine,model,tp,phase,batch,new_tokens,past_kv_tokens,latency_ms\nb200,vllm,llama-3.1-8b,1,decode,1,1,9,3\n"
+        "gpu,engine,model,tp,phase,batch,new_tokens,past_kv_tokens,step_ms\nb200,vllm,llama-3.1-8b,1,decode,1,1,9,3\n"
     )
     for command, key in [
         (("ablate", *small), "baseline"),

@@ -4,7 +4,7 @@ from amaranth.hdl import Cat, Module, Mux, Value, ValueLike
 from amaranth.lib.data import View
 
 from ....common.parameters.sm import SmParameters
-from ....common.sm_interface import GROUP_ROWS, LINE_BYTES
+from ....common.sm_interface import COMPLETIONS_IN_FLIGHT, GROUP_ROWS, LINE_BYTES
 from ...toolkit.pipeline import named
 from ...toolkit.routing import DelayQueue, join, pick
 from ...toolkit.streams import Queue, Stream, struct
@@ -22,7 +22,6 @@ OWNER = struct(index=INDEX_BITS, barrier=8, last=1, box_bytes=ADDRESS_BITS)
 TRANSFER = struct(global_line=64 - LINE_LOG2, span=SPAN, owner=OWNER)
 
 _INCREMENTING_BURST = 1
-_COMPLETIONS_IN_FLIGHT = 8
 
 
 def byte_mask(m: Module, first_chunk: Value, count: Value, name: str) -> Value:
@@ -54,7 +53,7 @@ def address_queue(m: Module, channel: Stream) -> Queue:
 
 def completion_queue(m: Module, parameters: SmParameters, owner: View, ends: Value, events: Stream) -> DelayQueue:
     """When the last transfer of a box `ends`, its bytes set out for its barrier."""
-    queue = DelayQueue(EVENT, cycles=parameters.copy_cycles, depth=_COMPLETIONS_IN_FLIGHT)
+    queue = DelayQueue(EVENT, cycles=parameters.copy_cycles, depth=COMPLETIONS_IN_FLIGHT)
     m.submodules.completions = queue
     join(m, queue.o, events)
     m.d.comb += [

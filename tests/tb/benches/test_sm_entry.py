@@ -35,6 +35,7 @@ def test_the_shipped_figures_are_those_that_the_parameters_promise(preset):
         "tensor_core.rows=1 tensor_core.cols=1 tma.cache_entries=1",
         "tensor_core.family=16bit sm.pair=true sm.barrier_cycles=100 sm.copy_issue_cycles=20 sm.l2_cycles=900",
         "tensor_core.k_fp4=256 tensor_core.rows=4",
+        "sm.barrier_cycles=780",
     ],
 )
 def test_other_settings_reach_the_figures(settings):

@@ -268,7 +268,7 @@ def test_the_formula_gives_the_rtl_s_cycles_and_follows_a_setting(table):
     rows = table(
         GEMM, "b200,bf16,128,256,64,4", "b200,bf16,128,64,16,2", "b200,bf16,64,16,16,8", "b200,bf16,64,64,64,2"
     )
-    for overrides in ((), ("sm.l2_cycles=2900", "sm.hbm_cycles=2900")):
+    for overrides in ((), ("sm.l2_cycles=700", "sm.hbm_cycles=900")):
         rtl, model = (bit2rack.cycles(rows, on=on, overrides=overrides).predicted for on in ("verilator", "model"))
         assert model["cycles_per_k_tile"] == pytest.approx(rtl["cycles_per_k_tile"], rel=0.05)
 
