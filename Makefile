@@ -64,6 +64,7 @@ benchmarks: setup $(PEER_VENV)/.installed $(ESTIMATOR_VENV)/.installed
 	$(BIN)/python benchmarks/sm_attention.py $(DATA)/measured/cycles
 	$(BIN)/python benchmarks/sm_mechanisms.py docs/mechanisms.svg
 	$(BIN)/python benchmarks/sm_clusters.py
+	$(BIN)/python benchmarks/kernel_formula.py
 	$(PEER_VENV)/bin/python benchmarks/golden_gemm.py
 	$(BIN)/python benchmarks/golden_attention.py
 	$(BIN)/python benchmarks/gemm_formats.py $(DATA)/tensors/activations.npy $(DATA)/tensors/weights.npy
@@ -74,8 +75,9 @@ benchmarks: setup $(PEER_VENV)/.installed $(ESTIMATOR_VENV)/.installed
 accuracy: $(INSTALLED) ## The tables of docs/accuracy.md
 	$(BIN)/python benchmarks/accuracy.py $(DATA)/measured $(DATA)/models
 
-claims: $(INSTALLED) ## The tables of docs/claims.md
+claims: $(INSTALLED) ## The tables of docs/claims.md, and those of launches and mechanisms under docs/rack
 	$(BIN)/python benchmarks/claims.py
+	$(BIN)/python benchmarks/step_time.py
 
 calibration: $(INSTALLED) ## Fit the shipped constants again after a change to the rack model or to the blocks
 	$(BIN)/bit2rack calibrate $(DATA)/measured --models $(DATA)/models -o system_model/constants/shipped.json

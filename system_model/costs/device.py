@@ -112,7 +112,7 @@ def cached_cost(price: Callable[Concatenate[Device, Shape], PriceT]) -> Callable
     def look_up(device: Device, /, *args: Shape.args, **options: Shape.kwargs) -> PriceT:
         if (cache := device.cache) is None:
             return price(device, *args, **options)
-        key = (price, args, *options.items())
+        key = (look_up, args, *options.items())
         if (found := cache.get(key)) is None:
             if len(cache) >= _MOST_CACHED_COSTS:
                 cache.clear()
@@ -134,9 +134,9 @@ def formula(work_out: Callable[..., PriceT]) -> Callable[..., PriceT]:
         if len(cache) >= _MOST_CACHED_COSTS:
             cache.clear()
         try:
-            found = cache.get(key := (work_out, args))
+            found = cache.get(key := (look_up, args))
         except TypeError:  # arrays have no hash
-            key = (work_out, *(each.tobytes() if hasattr(each, "tobytes") else each for each in args))
+            key = (look_up, *(each.tobytes() if hasattr(each, "tobytes") else each for each in args))
             if (found := cache.get(key)) is None:
                 found = cache[key] = row_by_row(partial(work_out, device), args)
         if found is None:

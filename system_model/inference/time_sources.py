@@ -10,14 +10,14 @@ from .step_time import LOSSES, ROUTING, SKEW, Part, parts_of
 RTL, SYSTEM, FITTED = "rtl", "system", "fitted"
 SOURCES: tuple[str, ...] = (RTL, SYSTEM, FITTED)
 
-_FITTED_PARTS = frozenset({LAUNCH, ROUTING, SKEW, *LOSSES})
+FITTED_PARTS = frozenset({LAUNCH, ROUTING, SKEW, *LOSSES})
 _SYSTEM_WAITS = frozenset({"memory_latency", "link_latency", "synchronisation"})
 """A synchronisation is trips over a link and to memory, around a few cycles of the receiver."""
 _SYSTEM_BOUNDS = ("memory", "nvlink", "network")
 
 
 def source_of(part: Part) -> str:
-    if part.name in _FITTED_PARTS:
+    if part.name in FITTED_PARTS:
         return FITTED
     return SYSTEM if part.name in _SYSTEM_WAITS or part.bound.startswith(_SYSTEM_BOUNDS) else RTL
 
