@@ -19,18 +19,22 @@ class Engine(Fitted):
     scope = "engine"
 
     prefill_efficiency: float = fitted(0.9, 0.6, 1)
-    matmul_efficiency: float = fitted(0.85, 0.5, 1)
-    expert_efficiency: float = fitted(0.85, 0.5, 1)
+    matmul_efficiency: float = fitted(0.85, 0.7, 1)
+    expert_efficiency: float = fitted(0.85, 0.7, 1)
     collective_efficiency: float = fitted(0.8, 0.6, 1)
     prefill_collective_efficiency: float = fitted(0.8, 0.4, 1)
+    latency_efficiency: float = fitted(0.8, 0.2, 1)
+    """The formula's waits are those of an idle GPU and idle links. This is their share of a decode step's."""
     prefill_loss_share: float = fitted(0.8, 0.3, 1)
-    matmul_loss_share: float = fitted(0.5, 0.03, 1)
-    expert_loss_share: float = fitted(0.5, 0.03, 1)
-    attention_loss_share: float = fitted(0.8, 0.3, 1)
+    matmul_loss_share: float = fitted(0.5, 0.15, 1)
+    expert_loss_share: float = fitted(0.5, 0.15, 1)
+    attention_loss_share: float = fitted(0.9, 0.7, 1)
     """Those without `prefill` in their names are decode's, for which engines bring kernels of their own."""
-    software_share: float = fitted(0.8, 0.1, 4)
-    expert_software_share: float = fitted(0.5, 0.02, 2)
+    software_share: float = fitted(1, 0.5, 3)
+    expert_software_share: float = fitted(0.5, 0.15, 1)
     """The share of software's fixed costs that the engine pays, after fusing some kernels and adding others."""
+    operation_us: float = fitted(0.5, 0.02, 5)
+    """The small kernels that it runs around each operation, such as those that quantise a matmul's input."""
     routing_us: float = fitted(15, 0.5, 200)
     """The small kernels that choose and sort a layer's experts."""
     exchange_us: float = fitted(4, 0.1, 50)

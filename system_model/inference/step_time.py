@@ -15,7 +15,7 @@ from ..costs.operations.base import Kind, Operation, Repeated, unknown_operation
 from ..forward.policies import GENERAL_MATMULS
 from ..forward.step import Kernel, price
 
-ROUTING, SKEW = "expert_routing", "collective_skew"
+ROUTING, SKEW, LATENCY_LOSS = "expert_routing", "collective_skew", "latency_loss"
 LOSSES = ("matmul_loss", "expert_loss", "attention_loss", "collective_loss", "other_loss")
 """For each group of kernels, the name of the time that it takes beyond the formula's while it is busy."""
 
@@ -43,23 +43,29 @@ class Scales(NamedTuple):
     launches: ByGroup
     each_s: ByGroup = _NONE
     """The time added for each layer of experts, and for each collective."""
+    operation_s: Number = 0
+    waits: Number = 0
+    """What it adds to the waits, as a share of them."""
 
 
 class StepTotals(NamedTuple):
     """The sums of a step's costs, by group of kernels."""
 
     least_s: ByGroup = _NONE
-    """The formula's time. The blocks' and links' latencies all count with the last group."""
+    """The formula's time while the kernels are busy."""
     rated_s: ByGroup = _NONE
     excess_s: ByGroup = _NONE
     launches_s: ByGroup = _NONE
     launched: ByGroup = _NONE
     """The operations that are launched by themselves."""
+    waits_s: Number = 0
     kernel_count: Number = 0
 
     def seconds(self, scales: Scales) -> Number:
-        fitted = chain(*self[1:-1]), chain(*scales)
-        return sum(self.least_s) + sum(map(mul, *fitted))
+        totals = chain(self.rated_s, self.excess_s, self.launches_s, self.launched)
+        by_group_s = sum(map(mul, totals, chain(scales.rated, scales.excess, scales.launches, scales.each_s)))
+        around_s = sum(self.launched) * scales.operation_s + self.waits_s * (1 + scales.waits)
+        return sum(self.least_s) + by_group_s + around_s
 
     def shareable(self) -> "StepTotals":
         """Without the work of attention and of the collectives, which grows with every sequence."""
@@ -75,9 +81,9 @@ class PricedStep(NamedTuple):
     totals: StepTotals
 
     def then(self, later: "PricedStep") -> "PricedStep":
-        (*first, first_count), (*second, second_count) = self.totals, later.totals
-        sums = [tuple(map(add, *pair)) for pair in zip(first, second, strict=True)]
-        return PricedStep(self.kernels + later.kernels, StepTotals._make([*sums, first_count + second_count]))
+        pairs = zip(self.totals, later.totals, strict=True)
+        sums = [tuple(map(add, one, other)) if isinstance(one, tuple) else one + other for one, other in pairs]
+        return PricedStep(self.kernels + later.kernels, StepTotals._make(sums))
 
 
 @lru_cache(maxsize=8)
@@ -89,6 +95,8 @@ def decode_scales(engine: Engine) -> Scales:
         excess=(engine.matmul_loss_share, engine.expert_loss_share, engine.attention_loss_share, 1, 1),
         launches=(software, engine.expert_software_share, software, software, software),
         each_s=(0, engine.routing_us * 1e-6, 0, engine.exchange_us * 1e-6, 0),
+        operation_s=engine.operation_us * 1e-6,
+        waits=1 / engine.latency_efficiency - 1,
     )
 
 
@@ -100,6 +108,7 @@ def prefill_scales(engine: Engine) -> Scales:
         rated=tuple(1 / each - 1 for each in efficiencies),
         excess=(*[engine.prefill_loss_share] * 3, 1, 1),
         launches=(software, 1, software, software, software),
+        operation_s=engine.operation_us * 1e-6,
     )
 
 
@@ -118,8 +127,7 @@ def priced_step(device: Device, operations: Iterable[Repeated]) -> PricedStep:
             launches_s[group] += repeats * launch_s
             launched[group] += repeats * (launch_s > 0)
             waits_s += repeats * (total_s(waits) - launch_s - (total_s(hidden) if early else 0))
-    least_s[_OTHER] += waits_s
-    return PricedStep(kernels, StepTotals._make([*map(tuple, sums), kernel_count]))
+    return PricedStep(kernels, StepTotals._make([*map(tuple, sums), waits_s, kernel_count]))
 
 
 class Part(NamedTuple):
@@ -141,13 +149,15 @@ def parts_of(kernel: Kernel, scales: Scales) -> Iterator[Part]:
         waits_s[name] -= seconds
     if LAUNCH in waits_s:
         launch_s = waits_s.pop(LAUNCH)
-        yield Part(LAUNCH, launch_s * scales.launches[group])
+        yield Part(LAUNCH, launch_s * scales.launches[group] + scales.operation_s * (launch_s > 0))
         if group in _ADDED_TO_EACH:
             yield Part(_ADDED_TO_EACH[group], scales.each_s[group] * (launch_s > 0))
+    latency_loss_s = sum(waits_s.values()) * scales.waits
     yield from (Part(name, waits_s.pop(name)) for name in BEFORE_WORK if name in waits_s)
     yield Part(operation.entry, cost.busy_s - cost.excess_s, cost.bound)
     yield Part(LOSSES[group], cost.rated_s * scales.rated[group] + cost.excess_s * scales.excess[group])
     yield from (Part(name, seconds) for name, seconds in waits_s.items())
+    yield Part(LATENCY_LOSS, latency_loss_s)
 
 
 def breakdown_s(step: PricedStep, scales: Scales) -> dict[str, float]:
