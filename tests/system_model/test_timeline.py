@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from dataclasses import fields, replace
+from functools import partial
 
 import pytest
 
@@ -132,12 +133,13 @@ def test_fitted_constants_move_only_the_fitted_time_and_never_below_zero():
 def test_a_blocks_latency_moves_the_rtls_time_and_a_links_the_systems(system_file):
     core = shipped_blocks("rubin").blocks["tile_scheduler"].model_copy(update={"latency_cycles": 2000})
     link = system_file('extends = "vr-nvl72"\n[rack]\nnvlink_latency_us = 0.9')
-    usual = by_source_ms()
+    by_source = partial(by_source_ms, calibration=with_engine(False))  # else a fitted loss grows with each wait
+    usual = by_source()
     for source, changed in (
         ("rtl", {"blocks": BlocksFile(blocks={"tile_scheduler": core})}),
         ("system", {"system": link}),
     ):
-        assert [name for name, ms in by_source_ms(**changed).items() if ms != pytest.approx(usual[name])] == [source]
+        assert [name for name, ms in by_source(**changed).items() if ms != pytest.approx(usual[name])] == [source]
 
 
 def test_one_output_token_has_no_shares():
