@@ -27,6 +27,7 @@ DESIGNS = {
     "`blackwell`": ("b200", {}),
     "`hopper`": ("h100", {}),
     "K halved": ("vr-nvl72", {"tensor_core.k_fp4": 64}),
+    "arrays of 4 x 8": ("vr-nvl72", {"tensor_core.rows": 4}),
     "exp lanes halved": ("vr-nvl72", {"exp_unit.lanes": 4}),
     "L2's latency x 10": ("vr-nvl72", {"sm.l2_cycles": 2900, "sm.hbm_cycles": 3300}),
     "a copy's latency x 10": ("vr-nvl72", {"sm.copy_cycles": 940}),
@@ -70,6 +71,8 @@ def errors_of(system: str, settings: dict[str, int]) -> dict[str, list[float]]:
     core = replace(own.tensor_core, family="16bit", sparse=own.sparse_compressor is not None)
     in_16bit = replace(own, tensor_core=core)
     runs = [(in_16bit, case) for cases in (gemms, attentions, chains) for case in cases(own.lanes)]
+    if not settings and gpu.preset != "hopper":
+        runs += [(replace(in_16bit, pair=True), case) for case in gemms(2 * own.lanes) if case.rows > own.lanes]
     errors: dict[str, list[float]] = {kind: [] for kind in KINDS}
     for sm, case in [*runs, *((own, case) for case in gemms(own.lanes))]:
         try:

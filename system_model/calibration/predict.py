@@ -18,12 +18,15 @@ def context_for(
     calibration: PathLike | CalibrationFile | None,
     models: PathLike | None,
     blocks: PathLike | BlocksFile | None,
-    engine: EngineSettings = DEFAULT_SETTINGS,
+    settings: EngineSettings = DEFAULT_SETTINGS,
 ) -> Context:
     if models is not None and not Path(models).is_dir():
         raise InputError(f"{models} is not a folder of models")
-    folder, settings = None if models is None else Path(models), DeviceSettings(**vars(engine.group(EngineSettings)))
-    return Context(load_calibration(calibration), folder, given_blocks(blocks), settings)
+    folder, of_devices = (
+        None if models is None else Path(models),
+        DeviceSettings(**vars(settings.group(EngineSettings))),
+    )
+    return Context(load_calibration(calibration), folder, given_blocks(blocks), of_devices)
 
 
 def answer(kind: TableKind, rows: Sequence[Row], context: Context) -> tuple[np.ndarray, dict[int, str]]:

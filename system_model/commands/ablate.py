@@ -65,9 +65,9 @@ def ablate(options: AblateOptions) -> Ablation:
     """
     search = options.group(SearchOptions)
     if not options.search and (
-        given := [name for name, x in vars(search).items() if x != getattr(SearchOptions, name)]
+        given := [f"--{name}" for name, x in vars(search).items() if x != getattr(SearchOptions, name)]
     ):
-        raise InputError(f"{' and '.join(given)} would have no effect without search")
+        raise InputError(f"{' and '.join(given).replace('_', '-')} would have no effect without --search")
     scenario = Scenario.load(options)
     with scenario.noting_refusals(options.isl + options.osl):
         return _ablate(scenario, options)

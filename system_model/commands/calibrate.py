@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...common.errors import require_range
+from ...common.errors import InputError, require_range
 from ...common.files import require_writable
 from ...common.options import keyword_front
 from ...common.table_errors import Errors
@@ -37,6 +37,8 @@ def calibrate(options: CalibrateOptions) -> CalibrateResult:
     The errors are cross-validated over `folds` folds; with 1 they are those of the fit itself.
     """
     require_range("--folds", options.folds, 1, 100)
+    if options.launch == "persistent":
+        raise InputError("--launch persistent is a bound that no engine reaches, so no run can be fitted to it")
     require_writable(options.output)
     context = context_for(options.calibration, options.models, options.blocks, options)
     with noting_refusals(context.model_notes):

@@ -59,7 +59,7 @@ def input_statuses(system: System) -> dict[str, list[str]]:
     """The names of the inputs, by how they are known."""
     statuses = {"measured": ["the blocks' rates and latencies, in RTL simulation"]}
     for key, figure in system.figures.items():
-        if not key.startswith("published."):
+        if not key.startswith("published.") and not key.endswith(".operand_feed_factor"):
             statuses.setdefault(figure.status, []).append(key)
     return statuses
 

@@ -15,9 +15,9 @@ def table_notes(
 ) -> list[str]:
     hardware = hardware_notes(context.blocks, *context.systems.values())
     of_rows = (note for kind, rows in tables for note in kind.notes(rows))
-    unread = _unread_options(options, [kind for kind, _ in tables])
-    unread = [*unread, *([PERSISTENT_BOUND] if options.launch == "persistent" else [])]
-    return list(dict.fromkeys([*hardware, *context.model_notes(), *of_rows, *unread]))
+    kinds = [kind for kind, _ in tables]
+    bound = [PERSISTENT_BOUND] if options.launch == "persistent" and any(kind.runs_steps for kind in kinds) else []
+    return list(dict.fromkeys([*hardware, *context.model_notes(), *of_rows, *_unread_options(options, kinds), *bound]))
 
 
 def _unread_options(options: TableOptions, kinds: Sequence[TableKind]) -> Iterator[str]:

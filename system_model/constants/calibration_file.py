@@ -119,7 +119,7 @@ def retired_notes(file: CalibrationFile) -> list[str]:
         return []
     return [
         f"These constants of the calibration no longer apply: {', '.join(names)}. The shipped values of those that "
-        "took their place are used; `calibrate` fits them to your tables."
+        "took their place are used. The others were fitted beside them, so run `calibrate` on your tables again."
     ]
 
 

@@ -150,6 +150,6 @@ def _cost(
 ) -> Cost:
     """`sms_s` and `memory_s` are the formula's."""
     waits = ((LAUNCH, software_us * 1e-6), *attention_waits(device, tile, kv.mode))
-    hidden = (*device.launcher.streaming_hidden, *device.launcher.tiled_hidden)
+    saved = (*device.launcher.streaming_saved, *device.launcher.tiled_saved)
     least_s = minimum(maximum(sms_s, memory_s), busy_s)
-    return Cost(busy_s, bound_of(tile.bound, sms_s, memory_s), waits, busy_s - least_s, least_s, hidden)
+    return Cost(busy_s, bound_of(tile.bound, sms_s, memory_s), waits, busy_s - least_s, least_s, saved)

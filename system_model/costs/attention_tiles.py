@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from ...common.errors import InputError
 from ...common.kernel_time.attention import TILE_KEYS, AttentionTile, attention_phases
 from ..constants.assumed_kernels import ATTENTION_TILE, NARROW_DECODE_ROWS
 from .cost import Waits
@@ -28,6 +29,9 @@ def query_tile(device: Device, mode: str, rows: int, key_dim: float, value_dim: 
     A prefill tile is the RTL's kernel. Decode has kernels that the RTL lacks, which the formula is assumed to hold for.
     """
     sm, sparse, swapped = device.figures.sm, device.settings.sparse_attention, rows <= NARROW_DECODE_ROWS
+    for needed in (mode, f"{mode}_sparse") if sparse else (mode,):
+        if needed not in sm.matrix.instructions:
+            raise InputError(f"{device.name}'s tensor_core has no {needed}_macs_per_cycle rate")
     decodes = rows < ATTENTION_TILE
     tile = AttentionTile(
         mode, rows, key_dim, value_dim, sparse=sparse, values_in_keys=in_keys, swapped=swapped,
@@ -40,7 +44,7 @@ def query_tile(device: Device, mode: str, rows: int, key_dim: float, value_dim: 
     s = device.cycle_s
     return QueryTile(
         phases.step / TILE_KEYS * s, timed_step / TILE_KEYS * s, phases.next_tile * s,
-        (phases.prologue - sm.copy.descriptor_cycles + phases.first_load) * s, phases.fill * s, phases.drain * s, bound,
+        (phases.prologue - sm.copy.descriptor_cycles + phases.first_load) * s, (phases.fill + phases.refill) * s, phases.drain * s, bound,
     )  # fmt: skip
 
 

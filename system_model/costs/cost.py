@@ -31,7 +31,7 @@ class Cost(NamedTuple):
     """The part of `busy_s` that fitted and assumed constants add to the formula. It is never negative."""
     rated_s: float = 0.0
     """The time that an engine's efficiency applies to: a matmul's roofline, or the whole of a transfer."""
-    hidden: Waits = ()
+    saved_early: Waits = ()
     """What an early start takes off the waits."""
     sm_share: float = 0.0
     """The share of the SMs that it keeps from other kernels. One that needs little SMEM keeps none."""

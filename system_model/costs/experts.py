@@ -47,7 +47,7 @@ def experts(
         *launcher.streaming_waits,
     )
     # Neither matmul can fetch weights before the routing is known, nor the second get an SM before the first ends.
-    hidden_waits = (*launcher.streaming_hidden, *launcher.tiled_hidden, *launcher.streaming_hidden)
+    saved = (*launcher.streaming_saved, *launcher.tiled_saved, *launcher.streaming_saved)
 
     def cost(variant: str) -> Cost:
         kernel = device.fitted(ExpertKernel, variant)
@@ -56,7 +56,7 @@ def experts(
         around_s = shuffled_bytes / device.peak_memory_bytes_per_s + serial_cycles * device.cycle_s
         extra_s = excess_s(device, kernel, up) + excess_s(device, kernel, down) + around_s
         launch = (LAUNCH, 1e-6 * kernel.software_us)
-        return Cost(least_s + extra_s, up.tiles.bound, (launch, *waits), extra_s, roofline_s, hidden_waits)
+        return Cost(least_s + extra_s, up.tiles.bound, (launch, *waits), extra_s, roofline_s, saved)
 
     usual = expert_kernel(dtype)
     second = LOW_LATENCY_KERNELS.get(usual)

@@ -23,7 +23,7 @@ def elementwise(device: Device, moved_bytes: float, sigmoids: float = 0) -> Cost
     waits = ((LAUNCH, 1e-6 * device.fitted(Stream).software_us), *launcher.streaming_waits)
     least_s = max(memory_s, vector_s)
     return Cost(
-        busy_s, bound_of("vector", vector_s, memory_s), waits, busy_s - least_s, least_s, launcher.streaming_hidden
+        busy_s, bound_of("vector", vector_s, memory_s), waits, busy_s - least_s, least_s, launcher.streaming_saved
     )
 
 
@@ -51,5 +51,5 @@ def gemm(
         extra_s = extra_s + groups * rows * inputs * element_s
     waits = ((LAUNCH, 1e-6 * launch_us), *waits_of(device, work.tiles))
     sm_share = minimum(groups * ceil_div(rows, SM_FILLING_TILE) * ceil_div(outputs, SM_FILLING_TILE) / device.sms, 1.0)
-    hidden = device.launcher.matmul_hidden
-    return Cost(work.tiles.busy_s + extra_s, work.tiles.bound, waits, extra_s, work.roofline_s, hidden, sm_share)
+    saved = device.launcher.matmul_saved
+    return Cost(work.tiles.busy_s + extra_s, work.tiles.bound, waits, extra_s, work.roofline_s, saved, sm_share)

@@ -41,8 +41,8 @@ class Launcher:
         descriptor_s = figures.sm.copy.descriptor_cycles * cycle_s
         self.tiled_waits: Waits = ((GAP, start_s), (PROLOGUE, descriptor_s), ("memory_latency", self.miss_s))
         """What a kernel of tiles waits for whatever its tile is. Its weights or its cache come from HBM."""
-        self.tiled_hidden: Waits = ((GAP, gain_s(self.fills_waves)),)
-        self.matmul_hidden: Waits = (*self.tiled_hidden, ("memory_latency", self.miss_s))
+        self.tiled_saved: Waits = ((GAP, gain_s(self.fills_waves)),)
+        self.matmul_saved: Waits = (*self.tiled_saved, ("memory_latency", self.miss_s))
         """A dense matmul that starts early has fetched its first weights, and its inputs are in L2."""
         ends = streaming_ends(figures.sm)
         self.streaming_waits: Waits = (
@@ -55,10 +55,10 @@ class Launcher:
         self.transfer_waits: Waits = ((GAP, start_s), ("drain", ends.drain * cycle_s))
         """A collective addresses its peers without descriptors, and its synchronisation counts the trip to memory."""
         # Such a kernel reads whole rows, so it waits for all of its producer even where tiles are launched alone.
-        self.streaming_hidden: Waits = ((GAP, gain_s(by_tile=False)),)
+        self.streaming_saved: Waits = ((GAP, gain_s(by_tile=False)),)
         self._release_s = gaps.tile_release_cycles * cycle_s
 
     def fused(self, cost: Cost) -> Cost:
         """In one persistent kernel nothing is launched or set up again, and a tile only waits to be released."""
         waits = [(name, self._release_s if name == GAP else 0.0 if name in _SETUP else s) for name, s in cost.waits]
-        return cost._replace(waits=tuple(waits), hidden=())
+        return cost._replace(waits=tuple(waits), saved_early=())

@@ -76,7 +76,7 @@ def fastest(device: Device, algorithms: Sequence[Algorithm], network: NetworkTra
     busy_s = max(network.busy_s, best.nvlink_s)
     bound = f"network {network.algorithm}" if network.busy_s > best.nvlink_s else f"nvlink {best.name}"
     return Cost(
-        busy_s, bound, waits, max(busy_s - max(network.peak_s, best.peak_s), 0), busy_s, launcher.streaming_hidden
+        busy_s, bound, waits, max(busy_s - max(network.peak_s, best.peak_s), 0), busy_s, launcher.streaming_saved
     )
 
 

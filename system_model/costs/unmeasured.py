@@ -43,4 +43,4 @@ def _kernels(device: Device, count: int, moved_bytes: float, peak_s: float, tens
     stream, tensor_s = elementwise(device, moved_bytes), peak_s / tensor_share
     busy_s, least_s = max(stream.busy_s, tensor_s), max(stream.busy_s - stream.excess_s, peak_s)
     bound = bound_of("tensor", tensor_s, stream.busy_s)
-    return Cost(busy_s, bound, times(count, stream.waits), busy_s - least_s, least_s, times(count, stream.hidden))
+    return Cost(busy_s, bound, times(count, stream.waits), busy_s - least_s, least_s, times(count, stream.saved_early))

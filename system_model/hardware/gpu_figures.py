@@ -105,9 +105,7 @@ def _gaps(measured: MeasuredChip) -> LaunchGaps:
         """The entry's gap runs on through the consumer's prologue and first load, which the formula has elsewhere."""
 
         def scheduling(chip: MeasuredChip) -> float:
-            """The entry gives a tile's latency twice, and either may have been changed alone."""
-            latency, by_tile = chip.cycles("tile_scheduler"), chip.cycles("tile_scheduler", "tile_latency")
-            added = 0 if latency == chip.as_shipped.cycles("tile_scheduler") else latency - by_tile
+            added = chip.added_by_latency("tile_scheduler", "tile_latency")
             return max(0, chip.cycles("tile_scheduler", decision) + added)
 
         def inner(chip: MeasuredChip) -> float:

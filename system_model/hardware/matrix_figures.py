@@ -28,7 +28,7 @@ def matrix_engine(measured: MeasuredChip, modes: Iterable[str]) -> MatrixEngine:
     return MatrixEngine(
         instructions=instructions,
         lanes=measured.parameter("sm", "lanes"),
-        arrays=measured.parameter("sm", "arrays"),
+        arrays=_arrays(measured),
         tmem_columns=measured.parameter("sm", "tmem_columns"),
         smem_bytes_per_cycle=measured.rate("sm", "smem_bytes_per_cycle"),
         issue_cycles=measured.parameter("sm", "mma_issue_cycles"),
@@ -43,7 +43,8 @@ def macs_per_cycle(measured: MeasuredChip, mode: str) -> float | None:
     name, core = f"{mode}_macs_per_cycle", measured.block("tensor_core")
     if name not in core.rates:
         return None
-    ours = measured.shipped["tensor_core"].rates.get(name, core.rates[name])
+    if (ours := measured.shipped["tensor_core"].rates.get(name)) is None:
+        return measured.rate("tensor_core", name) * measured.chip.tensor_cores_per_sm
     of_arrays = [measured.rate("tensor_core", name) / ours]
     if mode.startswith("fp4") and measured.has("nvfp4_mac"):
         of_arrays.append(measured.share("nvfp4_mac", "macs_per_cycle"))
@@ -60,9 +61,19 @@ def macs_per_cycle(measured: MeasuredChip, mode: str) -> float | None:
 
 def share_in_sm(measured: MeasuredChip, of_unit: float, of_sm: float) -> float:
     """A rate over the shipped one, from that of a unit which each array has and that of the whole SM."""
-    if of_unit == 1 or of_sm == 1:
-        return of_unit * of_sm
-    return min(of_sm, of_unit * measured.parameter("sm", "arrays") / measured.as_shipped.parameter("sm", "arrays"))
+    arrays = _arrays(measured) / _arrays(measured.as_shipped)
+    return of_unit * of_sm if arrays == 1 and 1 in (of_unit, of_sm) else min(of_sm, of_unit * arrays)
+
+
+def _arrays(measured: MeasuredChip) -> int:
+    """A number of arrays that was changed without the SM's rate counts for nothing."""
+    dot_products = measured.block("sm").rates.get("dot_products_per_cycle", 0)
+    is_measured = 0.5 < dot_products / _cells(measured) <= 1
+    return (measured if is_measured else measured.as_shipped).parameter("sm", "arrays")
+
+
+def _cells(measured: MeasuredChip) -> int:
+    return prod(measured.parameter("sm", name) for name in ("arrays", "tensor_core.rows", "tensor_core.cols"))
 
 
 def _k(measured: MeasuredChip, mode: str) -> int:
@@ -78,12 +89,9 @@ def _k_name(mode: str) -> str:
 
 
 def _core_latency(measured: MeasuredChip, mode: str) -> float:
-    """The entry gives each mode's latency, and that of its own build a second time."""
-    core = measured.block("tensor_core")
     build = measured.parameter("tensor_core", "family") + "_sparse" * measured.parameter("tensor_core", "sparse")
     latency = measured.cycles("tensor_core", f"{mode}_latency")
-    if core.latency_cycles != measured.shipped["tensor_core"].latency_cycles:
-        latency += core.latency_cycles - measured.cycles("tensor_core", f"{build}_latency")
+    latency += measured.added_by_latency("tensor_core", f"{build}_latency")
     if mode.startswith("fp4") and measured.has("nvfp4_mac"):
         ours = measured.as_shipped
         if in_cell := measured.cycles("nvfp4_mac") - ours.cycles("nvfp4_mac"):
@@ -104,6 +112,5 @@ def _probe_cycles(measured: MeasuredChip) -> float:
     """The probe's instruction reads its A, and then multiplies as its B comes in."""
     family, lanes = _family_of_sm(measured), measured.parameter("sm", "lanes")
     k_bytes = measured.parameter("sm", f"tensor_core.{_k_name(family)}") * ELEMENT_BYTES.get(family, FP32.bits / 8)
-    cells = prod(measured.parameter("sm", name) for name in ("arrays", "tensor_core.rows", "tensor_core.cols"))
     row_cycles = k_bytes / measured.rate("sm", "smem_bytes_per_cycle")
-    return lanes * row_cycles + _PROBE_COLUMNS * max(row_cycles, lanes / cells)
+    return lanes * row_cycles + _PROBE_COLUMNS * max(row_cycles, lanes / _cells(measured))

@@ -53,17 +53,30 @@ class MeasuredChip:
         measured_with = self.as_shipped if cycles == self._ours(block, duration) else self
         return max(0, cycles - inner_cycles(measured_with))
 
+    def added_by_latency(self, block: str, twin: str) -> float:
+        """What a changed `latency_cycles` adds to the block's other latencies, of which `twin` is the same figure.
+
+        If both have changed, the longer holds.
+        """
+        latency, twin_cycles = self.cycles(block), self.cycles(block, twin)
+        if latency == self._ours(block, LATENCY):
+            return 0
+        return latency - twin_cycles if twin_cycles == self._ours(block, twin) else max(0, latency - twin_cycles)
+
     def rate(self, block: str, name: str) -> float:
         """One block's work a cycle. It does no more than one beat's work in each initiation interval."""
         entry, shipped = self.block(block), self.shipped[block]
         if name not in entry.rates:
             raise InputError(f"{self.chip.name}'s {block} has no {name} rate")
         interval = entry.initiation_interval_cycles
-        # If a user's design is one of several builds, the interval is that build's, and its own rate has it already.
-        if interval <= shipped.initiation_interval_cycles or (entry.user_rtl and entry.user_rtl.build):
+        # The SM's interval is a whole instruction's, and follows from its rates. If a user's design is one of several
+        # builds, the interval is that build's, and its own rate has it already.
+        is_in_rate = block == "sm" or (entry.user_rtl and entry.user_rtl.build)
+        if is_in_rate or interval <= shipped.initiation_interval_cycles:
             return entry.rates[name]
-        work = work_per_beat(block, entry.parameters, self.chip.preset)
-        return min(entry.rates[name], work.get(name, shipped.rates.get(name, entry.rates[name])) / interval)
+        as_shipped = shipped.rates.get(name, entry.rates[name]) * shipped.initiation_interval_cycles
+        work = work_per_beat(block, entry.parameters, self.chip.preset).get(name, as_shipped)
+        return min(entry.rates[name], work / interval)
 
     def share(self, block: str, *names: str) -> float:
         """The block's rates over the shipped ones. A rate that either leaves out has not changed."""

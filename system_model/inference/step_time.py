@@ -116,7 +116,7 @@ def priced_step(device: Device, operations: Iterable[Repeated]) -> PricedStep:
     kernels = price(device, operations)
     sums = least_s, rated_s, excess_s, launches_s, launched = [[0.0] * len(LOSSES) for _ in range(5)]
     waits_s = kernel_count = 0.0
-    for operation, repeats, (busy_s, _, waits, its_excess_s, its_rated_s, hidden, _), early in kernels:
+    for operation, repeats, (busy_s, _, waits, its_excess_s, its_rated_s, saved_early, _), early in kernels:
         group = _group(operation)
         least_s[group] += repeats * (busy_s - its_excess_s)
         rated_s[group] += repeats * its_rated_s
@@ -126,7 +126,7 @@ def priced_step(device: Device, operations: Iterable[Repeated]) -> PricedStep:
             launch_s = waits[0][1]
             launches_s[group] += repeats * launch_s
             launched[group] += repeats * (launch_s > 0)
-            waits_s += repeats * (total_s(waits) - launch_s - (total_s(hidden) if early else 0))
+            waits_s += repeats * (total_s(waits) - launch_s - (total_s(saved_early) if early else 0))
     return PricedStep(kernels, StepTotals._make([*map(tuple, sums), waits_s, kernel_count]))
 
 
@@ -145,7 +145,7 @@ def parts_of(kernel: Kernel, scales: Scales) -> Iterator[Part]:
     group, waits_s = _group(operation), defaultdict[str, float](float)
     for name, seconds in cost.waits:
         waits_s[name] += seconds
-    for name, seconds in cost.hidden if early else ():
+    for name, seconds in cost.saved_early if early else ():
         waits_s[name] -= seconds
     if LAUNCH in waits_s:
         launch_s = waits_s.pop(LAUNCH)

@@ -138,3 +138,7 @@ def test_the_manual_names_the_engine_constants_that_are_at_a_limit():
     manual = (Path(__file__).parents[2] / "docs/rack/calibration.md").read_text()
     named = set(re.findall(r"`((?:engine|arrivals|handover)\.\w+\.\w+)`", manual))
     assert named == set(constants_at_limit(shipped_calibration(), [Engine, Arrivals, Handover]))
+
+
+def test_measured_runs_are_not_fitted_to_a_bound(cli, tmp_path):
+    cli("calibrate", tmp_path, "--launch", "persistent").assert_refused("is a bound")

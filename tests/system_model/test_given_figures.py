@@ -2,7 +2,7 @@
 
 import pytest
 
-from bit2rack import estimate, system
+from bit2rack import InputError, estimate, system
 from bit2rack.common.blocks_file import BlocksFile, shipped_blocks
 from bit2rack.system_model.hardware.catalog import load_system
 from bit2rack.system_model.hardware.given_figures import replacement_notes, unused_figures
@@ -189,3 +189,43 @@ def test_no_edit_makes_a_wait_negative():
     for key in ("graph_gap", "dependent_gap", "load_round_trip", "stage_issue", "vector_command"):
         result = estimate(model="llama-3.1-8b", tp=2, blocks=edited("sm", "cycles", **{key: 0}))
         assert min(result.breakdown.values()) >= 0, key
+
+
+@pytest.mark.parametrize("name", ["vr-nvl72", "gb300-nvl72", "b200", "h100"])
+@pytest.mark.parametrize("preset", ["rubin", "blackwell-ultra", "blackwell", "hopper"])
+def test_any_presets_file_gives_any_gpu_that_presets_peaks(name, preset):
+    gpu, rates = load_system(name).parts.gpu, shipped_blocks(preset).blocks["tensor_core"].rates
+    peaks = system(name, blocks=shipped_blocks(preset)).dense_pflops_per_gpu
+    for dtype, mode in (("nvfp4", "fp4"), ("fp8", "fp8"), ("bf16", "16bit")):
+        rate = rates.get(f"{mode}_macs_per_cycle")
+        assert peaks[dtype] == (rate and pytest.approx(2 * rate * 4 * gpu.sms * gpu.clock_ghz / 1e6))
+
+
+def test_the_figures_that_the_manual_calls_unused_are():
+    phases = ("_prologue", "_step", "_drain", "full_gap", "remote_gap", "sm.initiation_interval_cycles")
+    for figure, blocks in made_worse("rubin"):
+        if figure.startswith(("attention.", "sparse_decompressor.", "tensor_core.tf32")) or figure.endswith(phases):
+            assert unused_figures(blocks, load_system("vr-nvl72")) == [figure]
+
+
+@pytest.mark.parametrize(
+    ("block", "longer"),
+    [("tensor_core", {"fp4_latency": 3000}), ("tile_scheduler", {"tile_latency": 2000, "grid_latency": 2000})],
+)
+def test_a_latency_that_is_given_twice_is_the_longer_of_the_two(block, longer):
+    entry = RUBIN[block]
+    one, both = (
+        estimate(blocks=edited(block, None, cycles=entry.cycles | longer, latency_cycles=entry.latency_cycles + more))
+        for more in (0, 1)
+    )
+    assert both.tpot_ms == one.tpot_ms > 1.01 * estimate().tpot_ms
+
+
+def test_a_count_of_arrays_that_was_changed_without_the_rates_is_unused():
+    assert [system(blocks=edited("sm", "parameters", arrays=count)).unused for count in (1, 16)] == [["sm.arrays"]] * 2
+
+
+def test_sparse_attention_names_the_rate_that_it_lacks():
+    rates = {name: rate for name, rate in RUBIN["tensor_core"].rates.items() if name != "fp8_sparse_macs_per_cycle"}
+    with pytest.raises(InputError, match="has no fp8_sparse_macs_per_cycle rate"):
+        estimate(sparse_attention=True, blocks=edited("tensor_core", None, rates=rates))

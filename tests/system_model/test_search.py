@@ -160,7 +160,7 @@ def test_ablate_says_when_no_deployment_is_left(cli):
         "without it, no deployment meets the limits",
     )
     cli(*options, 0.001, "--search").assert_refused("no deployment meets")
-    cli(*options, 50).assert_refused("gpus and max_tpot_ms would have no effect without search")
+    cli(*options, 50).assert_refused("--gpus and --max-tpot-ms would have no effect without --search")
 
 
 def test_without_its_scheduler_a_gpu_that_was_told_to_launch_by_tile_launches_early():

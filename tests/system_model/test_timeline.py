@@ -100,7 +100,9 @@ def test_a_dispatch_hides_behind_the_shared_experts():
     operations = {each.name: each for each, _ in forward_pass(worker, Batch(1, 16, 8192, 0))}
     dispatch, (shared,) = operations["expert_dispatch"], operations["shared_experts"].kernels(device)
     (beside,), (alone,) = dispatch.kernels(device), replace(dispatch, beside=None).kernels(device)
-    assert alone.seconds - beside.seconds == pytest.approx(shared.busy_s - shared.excess_s)
+    shared_s = shared.busy_s - shared.excess_s
+    assert beside.busy_s + shared_s == pytest.approx((alone.busy_s**3 + shared_s**3) ** (1 / 3))
+    assert 0 < beside.seconds < alone.seconds
 
 
 @pytest.mark.parametrize("options", [ONE_USER, {"attn_dp": 16, "concurrency": 512}, {"decode_workers": 2}])

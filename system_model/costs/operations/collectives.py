@@ -12,6 +12,7 @@ from ..cost import Cost
 from ..device import Device
 from ..expert_exchange import expert_combine, expert_dispatch
 from ..links import send
+from ..matmul import overlapped
 from .base import Operation
 
 
@@ -119,8 +120,9 @@ class ExpertExchange(Collective):
         if self.beside is None:
             return (cost,)
         beside_s = sum([each.busy_s - each.excess_s for each in self.beside.kernels(device)])
-        shown_s = max(cost.busy_s - beside_s, 0)
-        return (cost._replace(busy_s=shown_s, excess_s=min(cost.excess_s, shown_s)),)
+        # Both need SMs and memory, so the one never hides the other whole.
+        shown = (overlapped(cost.busy_s, beside_s) - beside_s) / cost.busy_s if cost.busy_s else 0
+        return (cost._replace(busy_s=cost.busy_s * shown, excess_s=cost.excess_s * shown),)
 
     def _alone(self, device: Device) -> Cost:
         hidden, per_token = self.layer.expert_hidden, self.layer.experts_per_token

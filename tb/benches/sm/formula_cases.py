@@ -26,7 +26,7 @@ _COLD_DESCRIPTORS = 2
 
 @dataclass(frozen=True)
 class GemmCase:
-    """One SM computes `tiles` output tiles in BF16, each from `k_tiles` stages of 128 bytes a row."""
+    """One SM or a pair computes `tiles` output tiles in BF16, each from `k_tiles` stages of 128 bytes a row."""
 
     kind: ClassVar[str] = "GEMM"
 
@@ -50,7 +50,7 @@ class GemmCase:
     def by_formula(self, figures: SmFigures, sm: SmParameters) -> float:
         mode, k = modes(sm.datapath.arithmetic)[0], LINE_BYTES // sm.k_bytes * sm.datapath.k
         scale_bytes = k / mode.scale.elements_per_scale if mode.scale else 0
-        tile = GemmTile(sm.tensor_core.family, self.rows, self.columns, scale_bytes=scale_bytes)
+        tile = GemmTile(sm.tensor_core.family, self.rows, self.columns, scale_bytes=scale_bytes, pair=sm.pair)
         phases = gemm_phases(figures, tile, self.stages, _miss_cycles(sm, self.cold))
         return phases.cycles(self.k_tiles, self.tiles) + _COLD_DESCRIPTORS * _miss_cycles(sm, self.cold)
 
