@@ -43,9 +43,14 @@ def query_tile(device: Device, mode: str, rows: int, key_dim: float, value_dim: 
     timed_step = phases.step if device.has_tensor_memory else max(phases.step, phases.in_turn)
     s = device.cycle_s
     return QueryTile(
-        phases.step / TILE_KEYS * s, timed_step / TILE_KEYS * s, phases.next_tile * s,
-        (phases.prologue - sm.copy.descriptor_cycles + phases.first_load) * s, (phases.fill + phases.refill) * s, phases.drain * s, bound,
-    )  # fmt: skip
+        key_s=phases.step / TILE_KEYS * s,
+        timed_key_s=timed_step / TILE_KEYS * s,
+        next_tile_s=phases.next_tile * s,
+        first_load_s=(phases.prologue - sm.copy.descriptor_cycles + phases.first_load) * s,
+        fill_s=(phases.fill + phases.refill) * s,
+        drain_s=phases.drain * s,
+        bound=bound,
+    )
 
 
 def attention_waits(device: Device, tile: QueryTile, mode: str) -> Waits:
