@@ -54,8 +54,8 @@ class Launcher:
         """Those of a kernel that only streams, such as a norm."""
         self.transfer_waits: Waits = ((GAP, start_s), ("drain", ends.drain * cycle_s))
         """A collective addresses its peers without descriptors, and its synchronisation counts the trip to memory."""
-        # Such a kernel reads whole rows, so it waits for all of its producer even where tiles are launched alone.
         self.streaming_saved: Waits = ((GAP, gain_s(by_tile=False)),)
+        """Both read whole rows, so they wait for all of their producer even where tiles are launched alone."""
         self._release_s = gaps.tile_release_cycles * cycle_s
 
     def fused(self, cost: Cost) -> Cost:

@@ -1,13 +1,14 @@
 """Where a step's time goes at the frontier's peak, and what bounds each operation."""
 
 from ....system_model.commands.estimate import NO_TPOT, Estimate
+from ....system_model.inference.time_sources import FITTED_PARTS
 from ..charts import GREY, Bar, bars
 from ..content import Chart, Section, Table, does_not_apply, figure, spoken
 from ..study import Study
 from .frontier import deployment_text
 
 _SHOWN = 8
-_WAIT, _LINK, _REST = "launch or wait", "link", "mixed"
+_WAIT, _FITTED, _LINK, _REST = "wait", "fitted", "link", "mixed"
 # Apart from the systems' colours.
 _COLOURS = {
     "memory": "#34506e",
@@ -15,6 +16,7 @@ _COLOURS = {
     _LINK: "#d9b23a",
     "host": "#9a86b8",
     "other unit": "#6fb1b8",
+    _FITTED: "#c9a28b",
     _WAIT: GREY,
     _REST: "#cfd5dd",
 }
@@ -31,7 +33,7 @@ def build(study: Study) -> Section:
     slowest = decode[0]
     bound = result.bounds.get(f"decode.{slowest[0]}")
     rows = [
-        (phase, spoken(name), result.bounds.get(f"{phase}.{name}", _WAIT), figure(ms), f"{ms / total_ms:.1%}")
+        (phase, spoken(name), _bound(result, phase, name), figure(ms), f"{ms / total_ms:.1%}")
         for phase, operations, total_ms in (("decode", decode, result.tpot_ms), ("prefill", prefill, result.ttft_ms))
         for name, ms in operations
     ]
@@ -56,17 +58,18 @@ def _operations(result: Estimate, phase: str) -> list[tuple[str, float]]:
     return sorted(named, key=lambda each: -each[1])
 
 
-def _kind(bound: str | None) -> str:
-    if bound is None or bound in _COLOURS:
-        return bound or _WAIT
+def _bound(result: Estimate, phase: str, name: str) -> str:
+    return result.bounds.get(f"{phase}.{name}", _FITTED if name in FITTED_PARTS else _WAIT)
+
+
+def _kind(bound: str) -> str:
+    if bound in _COLOURS:
+        return bound
     return _LINK if any(link in bound for link in ("nvlink", "network", "pcie", "c2c")) else "other unit"
 
 
 def _chart(title: str, result: Estimate, phase: str, operations: list[tuple[str, float]]) -> Chart:
-    rows = [
-        Bar(spoken(name), ms, figure(ms), _kind(result.bounds.get(f"{phase}.{name}")))
-        for name, ms in operations[:_SHOWN]
-    ]
+    rows = [Bar(spoken(name), ms, figure(ms), _kind(_bound(result, phase, name))) for name, ms in operations[:_SHOWN]]
     if rest := [ms for _, ms in operations[_SHOWN:]]:
         rows.append(Bar(f"{len(rest)} others", sum(rest), figure(sum(rest)), _REST))
     return bars(title, rows, _COLOURS, "time, ms")
