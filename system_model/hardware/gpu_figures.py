@@ -117,22 +117,22 @@ def _gaps(measured: MeasuredChip) -> LaunchGaps:
 
     by_grid = gap("dependent", "grid_latency")
     by_tile = gap("tile", "tile_latency") if measured.parameter("tile_scheduler", "tile_launch") else by_grid
-    launch_cycles = 1 / measured.rate("tile_scheduler", "launches_per_cycle")
+    launch_cycles = 1 / measured.rate_or_shipped("tile_scheduler", "launches_per_cycle")
     return LaunchGaps(gap("graph", "grid_latency", _GAP_PROBE_ROWS), by_grid, by_tile, launch_cycles)
 
 
 def _vector_engine(measured: MeasuredChip) -> tuple[VectorEngine, SoftmaxUnits]:
-    chip, shipped = measured.chip, measured.shipped["sm"].rates
+    chip = measured.chip
 
     def of_sm(name: str) -> float:
-        return shipped[f"{name}_values_per_cycle"] * measured.share("sm", f"{name}_values_per_cycle")
+        return measured.rate_or_shipped("sm", f"{name}_values_per_cycle")
 
     def through_units(name: str, rates: dict[str, float], ours: dict[str, float]) -> float:
         in_units = min(rates.values()) / min(ours.values())
         return min(ours.values()) * share_in_sm(measured, in_units, measured.share("sm", f"{name}_values_per_cycle"))
 
     def exp_rates(each: MeasuredChip) -> dict[str, float]:
-        return {"exp": each.rate("exp_unit", "fp32_results_per_cycle") * _count(each, chip.exp_units_per_sm)}
+        return {"exp": each.rate_or_shipped("exp_unit", "fp32_results_per_cycle") * _count(each, chip.exp_units_per_sm)}
 
     dense, sparse, sparse_rate = _softmax_rates(measured), None, None
     if measured.has("sparse_compressor"):
@@ -154,7 +154,7 @@ def _vector_engine(measured: MeasuredChip) -> tuple[VectorEngine, SoftmaxUnits]:
 
 
 def _probe_values_cycles(measured: MeasuredChip) -> float:
-    rate = measured.shipped["sm"].rates["vector_values_per_cycle"] * measured.share("sm", "vector_values_per_cycle")
+    rate = measured.rate_or_shipped("sm", "vector_values_per_cycle")
     return measured.parameter("sm", "lanes") * SEGMENT_COLUMNS / rate
 
 

@@ -30,7 +30,7 @@ def matrix_engine(measured: MeasuredChip, modes: Iterable[str]) -> MatrixEngine:
         lanes=measured.parameter("sm", "lanes"),
         arrays=_arrays(measured),
         tmem_columns=measured.parameter("sm", "tmem_columns"),
-        smem_bytes_per_cycle=measured.rate("sm", "smem_bytes_per_cycle"),
+        smem_bytes_per_cycle=measured.rate_or_shipped("sm", "smem_bytes_per_cycle"),
         issue_cycles=measured.parameter("sm", "mma_issue_cycles"),
         link_cycles=measured.parameter("sm", "link_cycles"),
         reuses_b=measured.parameter("sm", "b_collector"),
@@ -112,5 +112,5 @@ def _probe_cycles(measured: MeasuredChip) -> float:
     """The probe's instruction reads its A, and then multiplies as its B comes in."""
     family, lanes = _family_of_sm(measured), measured.parameter("sm", "lanes")
     k_bytes = measured.parameter("sm", f"tensor_core.{_k_name(family)}") * ELEMENT_BYTES.get(family, FP32.bits / 8)
-    row_cycles = k_bytes / measured.rate("sm", "smem_bytes_per_cycle")
+    row_cycles = k_bytes / measured.rate_or_shipped("sm", "smem_bytes_per_cycle")
     return lanes * row_cycles + _PROBE_COLUMNS * max(row_cycles, lanes / _cells(measured))

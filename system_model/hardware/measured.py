@@ -78,6 +78,10 @@ class MeasuredChip:
         work = work_per_beat(block, entry.parameters, self.chip.preset).get(name, as_shipped)
         return min(entry.rates[name], work / interval)
 
+    def rate_or_shipped(self, block: str, name: str) -> float:
+        """For a rate that names no mode, and so says nothing if it is left out."""
+        return self.shipped[block].rates[name] * self.share(block, name)
+
     def share(self, block: str, *names: str) -> float:
         """The block's rates over the shipped ones. A rate that either leaves out has not changed."""
         given, shipped = self.block(block).rates, self.shipped[block].rates

@@ -2,8 +2,7 @@
 
 import pytest
 
-from bit2rack import characterize, estimate
-from bit2rack.common.block_schemas import SM_KERNEL_CYCLES, SM_KERNEL_RATES
+from bit2rack import characterize, estimate, system
 from bit2rack.common.blocks_file import BlocksFile, shipped_blocks
 from bit2rack.common.parameters.node import NodeParameters
 from bit2rack.common.presets import PRESETS, Design
@@ -85,25 +84,23 @@ def test_a_kernel_that_the_sm_cannot_run_is_left_out_with_the_reason():
     assert entry.kernels_simulator is None and "need sm.vector_lanes" in notes[-1]
 
 
-def test_the_rack_says_that_it_reads_nothing_of_the_sm():
+def test_an_sm_with_half_the_arrays_halves_the_racks_peaks():
     entry = shipped_blocks("rubin").blocks["sm"]
-    changes = {"parameters": entry.parameters | {"arrays": 2}, "rates": entry.rates | {"macs_per_cycle": 1}}
+    rates = entry.rates | {name: entry.rates[name] / 2 for name in ("macs_per_cycle", "dot_products_per_cycle")}
+    changes = {"parameters": entry.parameters | {"arrays": 2}, "rates": rates}
     blocks = BlocksFile(preset="rubin", overrides={"sm.arrays": 2}, blocks={"sm": entry.model_copy(update=changes)})
-    plain, given = (estimate(model="llama-3.1-8b", blocks=each) for each in (None, blocks))
-    assert (given.ttft_ms, given.tpot_ms) == (plain.ttft_ms, plain.tpot_ms)
-    assert given.unused == ["sm.macs_per_cycle", "sm.arrays"]
-    assert any("no effect on any answer: sm.macs_per_cycle, sm.arrays" in note for note in given.notes)
+    plain, given = (system(blocks=each) for each in (None, blocks))
+    assert given.dense_pflops_per_gpu == pytest.approx({name: x / 2 for name, x in plain.dense_pflops_per_gpu.items()})
+    assert given.unused == []
 
 
-def test_every_figure_of_a_kernel_is_unused_and_none_is_needed():
-    entry = shipped_blocks("rubin").blocks["sm"]
-
-    def unused(**tables):
-        return estimate(model="llama-3.1-8b", blocks=BlocksFile(blocks={"sm": entry.model_copy(update=tables)})).unused
-
-    rates, cycles = (dict.fromkeys(keys, 0.5) for keys in (SM_KERNEL_RATES, SM_KERNEL_CYCLES))
-    assert sorted(unused(rates=rates, cycles=cycles)) == sorted(f"sm.{key}" for key in rates | cycles)
-    assert unused(rates={}, cycles={}, kernels_simulator=None) == []
+def test_no_figure_that_an_older_file_may_lack_is_needed():
+    shipped = shipped_blocks("rubin").blocks
+    empty = {name: shipped[name].model_copy(update={"rates": {}}) for name in ("nvfp4_mac", "tma", "tile_scheduler")}
+    empty["sm"] = shipped["sm"].model_copy(update={"rates": {}, "cycles": {}, "kernels_simulator": None})
+    empty["exp_unit"] = shipped["exp_unit"].model_copy(update={"rates": {"fp16_results_per_cycle": 16}})
+    plain, given = (estimate(model="llama-3.1-8b", blocks=each) for each in (None, BlocksFile(blocks=empty)))
+    assert (given.breakdown, given.unused) == (plain.breakdown, [])
 
 
 def test_a_setting_of_the_core_is_not_called_unused_because_the_sm_has_it_too():
