@@ -15,6 +15,11 @@ from .lut_decoder import LutDecoder, columns_per_table, tables_along
 from .mesh import Mesh
 
 
+def core_latency_cycles(parameters: TensorCoreParameters) -> int:
+    """A beat crosses the array to its far corner, and then passes that cell's chain."""
+    return parameters.rows + parameters.cols - 1 + chain_latency(parameters.datapath)
+
+
 class TensorCore(Part):
     """An output-stationary systolic array. A beat is one K step of one rows x cols tile of D = A x B^T + C.
 
@@ -32,7 +37,7 @@ class TensorCore(Part):
         self.parameters = p = parameters
         self.datapath = datapath = p.datapath
         self.slots = accumulator_slots(datapath)
-        self.latency_cycles = p.rows + p.cols - 1 + chain_latency(datapath)
+        self.latency_cycles = core_latency_cycles(p)
         arithmetic = datapath.arithmetic
         lut = arithmetic.looks_up_b
         tables = p.cols // columns_per_table(p.cols) if lut else 0

@@ -63,5 +63,5 @@ are 0.56, 1.42 and 2.34."""
 NORMAL_MAXIMUM_OFFSET = 0.32
 """This lifts that formula for a few draws."""
 POPULARITY_SHAPE = 2
-"""In the roofline, tokens choose independently among experts whose popularities are gamma-distributed with this
+"""In a step, tokens choose independently among experts whose popularities are gamma-distributed with this
 shape. An infinite one would be uniform routing."""

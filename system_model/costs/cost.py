@@ -30,7 +30,7 @@ class Cost(NamedTuple):
     excess_s: float = 0.0
     """The part of `busy_s` that fitted and assumed constants add to the formula. It is never negative."""
     rated_s: float = 0.0
-    """The time that an engine's efficiency applies to: a matmul's roofline, or the whole of a transfer."""
+    """What an engine's efficiency applies to: a matmul's roofline, attention's formula, or a whole transfer."""
     saved_early: Waits = ()
     """What an early start takes off the waits."""
     sm_share: float = 0.0

@@ -1,4 +1,4 @@
-"""Each type of layer as a list of operations. Time, the roofline, energy and training all read these lists.
+"""Each type of layer as a list of operations. Time, energy and training all read these lists.
 
 They are a fused serving stack's operations, in the order in which they run. Quantising a matmul's input is part of the
 kernel that produces it.

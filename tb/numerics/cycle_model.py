@@ -9,7 +9,7 @@ from ...common.kernel_time.main_loop import GemmTile, main_loop
 from ...common.parameters.sm import SmParameters
 from ...common.sm_interface import LINE_BYTES
 from ...golden.sm.gemm import GemmPlan
-from ...rtl.arithmetic.chain import chain_latency
+from ...rtl.tensor_core.core import core_latency_cycles
 from ..benches.sm.probes import MmaProbe
 
 UNREAD_SETTINGS = frozenset({"tma.cache_entries", "tma.lookahead"})
@@ -24,7 +24,7 @@ _LOAD_STAGES = 14
 
 def matrix_engine_of(sm: SmParameters) -> MatrixEngine:
     datapath = sm.datapath
-    core_cycles = sm.tensor_core.rows + sm.tensor_core.cols - 1 + chain_latency(datapath)
+    core_cycles = core_latency_cycles(sm.tensor_core)
     instruction = Instruction(
         k=datapath.k,
         element_bytes=datapath.arithmetic.element_bits / 8,

@@ -57,7 +57,7 @@ def test_a_prefill_by_hand():
     tiles = 66 * (2 * tile + (128 + 256) * key) / 132 + 0.5 * (tile + 256 * key)
     around = (66 + 2) * 256 * 256 * 0.1 / 132
     cost = grouped_attention(gpu, 1, 256, 0, 66, 2, 128, BF16, decode=False)
-    assert cost.busy_s * 1.83e9 == pytest.approx(tiles + around)
+    assert (cost.bound, cost.busy_s * 1.83e9) == ("memory", pytest.approx(tiles + around))
     assert dict(cost.waits)["kernel_launch"] == pytest.approx(8e-6)
 
 

@@ -41,7 +41,7 @@ def slowed(changed_block):
 def test_half_the_exp_rate_lengthens_a_128k_prefill(slowed, model):
     whole, half = (estimate(model=model, isl=131072, blocks=blocks) for blocks in (None, slowed("exp_unit", 2)))
     assert half.ttft_ms > 1.1 * whole.ttft_ms
-    assert half.bounds["prefill.attention"] == "exp"
+    assert (whole.bounds["prefill.attention"], half.bounds["prefill.attention"]) == ("exp", "exp")
 
 
 @pytest.mark.parametrize(

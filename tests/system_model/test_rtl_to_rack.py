@@ -19,14 +19,21 @@ CASES = [
 ]
 
 
+def own_entries(breakdown):
+    """A slower decode step saves more by riding along with a prompt, so the stalls for other prompts can shrink."""
+    return [name for name in breakdown if not name.endswith("other_prefills")]
+
+
 def test_the_latency_of_every_block_that_is_read_lengthens_the_breakdown(changed_block):
     for name in shipped_blocks("rubin").blocks.keys() - {"attention", "sparse_decompressor"}:
         slower = changed_block(name, latency_cycles=shipped_blocks("rubin").blocks[name].latency_cycles + 1)
         growth = []
         for case in CASES:
             before, after = estimate(**case).breakdown, estimate(**case, blocks=slower).breakdown
-            growth += [after[entry] - before[entry] for entry in before]
-        assert sum(growth) > 0, name
+            # Work overlaps, so a longer latency can hide more of another entry. Only the sum must not fall.
+            growth.append(sum(after.values()) - sum(before.values()))
+        assert max(growth) > 0, name
+        assert min(growth) >= 0, name
 
 
 def test_tensor_core_latency_is_paid_once_for_each_matmul(changed_block):
@@ -75,6 +82,8 @@ def test_each_old_way_costs_time_in_its_own_entry(changed_block, block, switch, 
     )
     assert old[entry] > new[entry]
     assert sum(old.values()) > sum(new.values())
+    if switch != "tile_launch":  # without it, matmuls choose other tiles, which moves time among the entries
+        assert all(old[name] >= new[name] for name in own_entries(new))
     assert not shipped_blocks("blackwell").blocks[block].parameters[switch]
 
 

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -64,21 +66,9 @@ def test_senders_that_run_out_of_credits_wait_a_round_trip():
 
 @pytest.mark.parametrize("counted", [True, False])
 def test_the_formula_works_in_any_unit(timing, counted):
-    cycles = phase_time(
-        timing.latency_cycles,
-        None if counted else timing.cycles["handshake_extra"],
-        serialisation=10,
-        link_latency=100,
-        memory_latency=40,
-    )
-    halves = phase_time(
-        timing.latency_cycles,
-        None if counted else timing.cycles["handshake_extra"],
-        serialisation=20,
-        link_latency=200,
-        memory_latency=80,
-        cycle=2,
-    )
+    time = partial(phase_time, timing.latency_cycles, None if counted else timing.cycles["handshake_extra"])
+    cycles = time(serialisation=10, link_latency=100, memory_latency=40)
+    halves = time(serialisation=20, link_latency=200, memory_latency=80, cycle=2)
     assert halves == 2 * cycles
 
 
