@@ -16,7 +16,7 @@ from ..hardware.catalog import load_system
 from ..hardware.given_figures import unused_figures
 from ..hardware.notes import hardware_notes
 from ..hardware.schema import System
-from ..inference.phases import Speculation
+from ..inference.speculation import Speculation
 from ..models.catalog import load_model
 from ..models.dtypes import Precision
 from ..models.model import Model, context_notes

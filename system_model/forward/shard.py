@@ -1,11 +1,16 @@
 """One GPU's part of a sublayer."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from ..costs.operations.base import Operation
 from ..costs.operations.compute import Matmul
 from ..models.dtypes import Dtype, Precision
 from ..models.sublayer import ROUTED, Split, Sublayer
+
+Operations = Iterator[Operation]
+
+PROJECTIONS = "attention_projections"
 
 
 class Weight(NamedTuple):

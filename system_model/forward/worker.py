@@ -25,6 +25,8 @@ class Worker:
         if layout.ep > 1 and not model.has_experts:
             raise InputError(f"ep = {layout.ep} needs experts, and {model.name} has none")
         self.model, self.device, self.precision, self.layout = model, device, precision, layout
+        self.chunk_tokens = PREFILL_CHUNK_TOKENS
+        """The most prompt tokens in one attention-DP rank's step."""
         self._split = split = Split(layout.tp, layout.moe_tp, layout.ep)
         self._shard_of = {sublayer: sublayer.shard(split) for sublayer in model.sublayers}
         self._sublayers = [(self._shard_of[sublayer], count) for sublayer, count in model.sublayers.items()]

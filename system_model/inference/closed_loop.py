@@ -7,17 +7,8 @@ from ..constants.fitted_engines import Arrivals, Engine
 from ..costs.numbers import Number, log, maximum, minimum
 from ..forward.worker import Worker
 from ..workloads.workload import Workload
-from .phases import (
-    NO_SPECULATION,
-    Decode,
-    Phase,
-    Prefill,
-    Speculation,
-    admitted,
-    mean_lengths,
-    price_decode,
-    price_prefill,
-)
+from .phases import Decode, Phase, Prefill, admitted, mean_lengths, price_decode, price_prefill
+from .speculation import NO_SPECULATION, Speculation
 from .step_time import PricedStep, decode_scales, prefill_scales
 
 _LN2 = log(2)

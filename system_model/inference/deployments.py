@@ -17,9 +17,9 @@ from ..forward.worker import Worker
 from ..workloads.workload import Workload
 from .closed_loop import steady_state
 from .frontier import Point, pareto_indices, point_figures
-from .phases import Speculation
 from .pools import PrefillPool, decode_pool, prefill_pool, transfer_s
 from .search_space import candidate_loads
+from .speculation import Speculation
 from .splits import Decoder, Limits, Splits
 
 T = TypeVar("T")

@@ -10,8 +10,9 @@ from ..forward.worker import Worker
 from ..hardware.schema import System
 from ..workloads.workload import Workload
 from .closed_loop import steady_state
-from .phases import Phase, Speculation, mean_lengths
+from .phases import Phase, mean_lengths
 from .pools import decode_pool, join_pools, prefill_pool
+from .speculation import Speculation
 from .steady_power import decode_work, prefill_work, worker_w
 
 

@@ -3,34 +3,17 @@
 The fields of `Prefill` and `Decode` are plain numbers in an estimate, and arrays with an entry for each row in a fit.
 """
 
-from collections.abc import Hashable
-from dataclasses import dataclass, field
 from math import ceil
 from typing import NamedTuple
 
-from ..constants.assumed_serving import PREFILL_CHUNK_TOKENS
 from ..constants.engine_defaults import PREEMPTION
 from ..constants.fitted_engines import Engine
-from ..costs.device import Device, cached_cost
 from ..costs.numbers import Number, maximum
-from ..forward.step import draft_pass, layers_pass, pipeline_sends
 from ..forward.worker import Worker
-from ..workloads.batch import Batch
 from ..workloads.workload import Workload
-from .step_time import PricedStep, Scales, StepTotals, breakdown_s, decode_scales, prefill_scales, priced_step
-
-
-class Speculation(NamedTuple):
-    draft_tokens: int = 0
-    acceptance: float = 0.0
-    """The chance that a drafted token is accepted, given that those before it were."""
-
-    @property
-    def tokens_per_step(self) -> float:
-        return sum(self.acceptance**position for position in range(self.draft_tokens + 1))
-
-
-NO_SPECULATION = Speculation()
+from .passes import chunk_count, decode_step, micro_batches, middle_chunk, prefill_step
+from .speculation import Speculation
+from .step_time import PricedStep, Scales, StepTotals, breakdown_s, decode_scales, prefill_scales
 
 
 class Phase(NamedTuple):
@@ -113,41 +96,14 @@ class Decode(NamedTuple):
 
 def price_prefill(worker: Worker, isl: float, ranks: int, users: float) -> tuple[Prefill, PricedStep]:
     """Each of `ranks` has up to `users` prompts. The step that is returned is that of `Prefill.alone`."""
-    chunks, most = chunk_count(isl), max(1, min(PREFILL_CHUNK_TOKENS / isl, users))
-    step = prefill_step(worker, middle_chunk(isl, 1, ranks))
-    full = prefill_step(worker, middle_chunk(isl, most, ranks)) if most > 1 else step
+    chunks, most = chunk_count(worker, isl), max(1, min(worker.chunk_tokens / isl, users))
+    step = prefill_step(worker, middle_chunk(worker, isl, 1, ranks))
+    full = prefill_step(worker, middle_chunk(worker, isl, most, ranks)) if most > 1 else step
     return Prefill(step.totals, full.totals, most, chunks, worker.layout.pp), step
-
-
-def chunk_count(isl: float) -> float:
-    """A prompt's last chunk shares its step with the next prompt's first, so it counts as a part of one."""
-    return max(isl / PREFILL_CHUNK_TOKENS, 1)
-
-
-def middle_chunk(isl: float, prompts: float, ranks: int) -> Batch:
-    """The chunk in the middle of a prompt stands for them all."""
-    new_tokens = min(isl, PREFILL_CHUNK_TOKENS)
-    return Batch(prompts, prompts * ranks, new_tokens, (isl - new_tokens) / 2)
-
-
-def prefill_step(worker: Worker, batch: Batch) -> PricedStep:
-    return _step(worker.device, worker, batch, 0)
 
 
 def price_decode(worker: Worker, running: int, context: float, speculation: Speculation) -> tuple[Decode, PricedStep]:
     return price_uneven_decode(worker, ceil(running / worker.layout.attn_dp), running, context, speculation)
-
-
-class MicroBatches(NamedTuple):
-    batch: Batch
-    number: int
-
-
-def micro_batches(worker: Worker, sequences: int, running: int, context: float, draft_tokens: int) -> MicroBatches:
-    """A pipeline keeps its stages busy with one micro-batch each. A sequence verifies its draft with its own token."""
-    number = min(worker.layout.pp, sequences)
-    batch = Batch(ceil(sequences / number), ceil(running / number), 1 + draft_tokens, context, decode=True)
-    return MicroBatches(batch, number)
 
 
 def price_uneven_decode(
@@ -158,36 +114,6 @@ def price_uneven_decode(
     batch = micro_batches(worker, sequences, running, context, speculation.draft_tokens).batch
     step = decode_step(worker, batch, speculation.draft_tokens)
     return Decode(step.totals, sequences, speculation.tokens_per_step), step
-
-
-def decode_step(worker: Worker, batch: Batch, draft_tokens: int = 0) -> PricedStep:
-    """The pass over `batch`, and a pass of the drafter for each drafted token."""
-    return _step(worker.device, worker, batch, draft_tokens)
-
-
-@dataclass(frozen=True)
-class _Stages:
-    """Workers that differ only in their number of pipeline stages are equal here, so a search prices them once."""
-
-    shape: Hashable
-    worker: Worker = field(compare=False)
-
-
-@cached_cost
-def _step(device: Device, worker: Worker, batch: Batch, draft_tokens: int) -> PricedStep:
-    layout = worker.layout
-    stages = _Stages((id(worker.model), id(worker.precision), layout.tp, layout.attn_dp, layout.ep), worker)
-    within = _within_stages(device, stages, batch, draft_tokens)
-    return within.then(priced_step(device, pipeline_sends(worker, batch))) if layout.pp > 1 else within
-
-
-@cached_cost
-def _within_stages(device: Device, stages: _Stages, batch: Batch, draft_tokens: int) -> PricedStep:
-    operations = layers_pass(stages.worker, batch)
-    if draft_tokens:
-        drafting = draft_pass(stages.worker, batch._replace(new_tokens=1))
-        operations += [(operation, repeats * draft_tokens) for operation, repeats in drafting]
-    return priced_step(device, operations)
 
 
 def mean_lengths(workload: Workload, length_spread: float) -> tuple[float, float]:

@@ -11,17 +11,8 @@ from ..costs.numbers import Number, maximum, minimum
 from ..forward.worker import Worker
 from ..workloads.workload import Workload
 from .batch_curve import BatchCurve
-from .phases import (
-    NO_SPECULATION,
-    Decode,
-    Phase,
-    Prefill,
-    Speculation,
-    admitted,
-    mean_lengths,
-    price_decode,
-    price_prefill,
-)
+from .phases import Decode, Phase, Prefill, admitted, mean_lengths, price_decode, price_prefill
+from .speculation import NO_SPECULATION, Speculation
 from .step_time import PricedStep, decode_scales, prefill_scales
 
 

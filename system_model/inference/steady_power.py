@@ -2,18 +2,18 @@
 
 from math import ceil
 
-from ..constants.assumed_serving import PREFILL_CHUNK_TOKENS
 from ..forward.worker import Worker
 from ..hardware.schema import Parts
 from ..power.draw import draw, standing_w
 from ..power.work import Work, pass_work
-from .phases import Speculation, chunk_count, micro_batches, middle_chunk
+from .passes import chunk_count, micro_batches, middle_chunk
+from .speculation import Speculation
 
 
 def prefill_work(worker: Worker, isl: float, requests_per_s: float) -> Work:
     """One second's work on prompts, in steps that are as full as the prompts allow."""
-    chunks, prompts = chunk_count(isl), max(PREFILL_CHUNK_TOKENS / isl, 1)
-    batch = middle_chunk(isl, prompts, worker.layout.attn_dp)
+    chunks, prompts = chunk_count(worker, isl), max(worker.chunk_tokens / isl, 1)
+    batch = middle_chunk(worker, isl, prompts, worker.layout.attn_dp)
     return pass_work(worker, batch, passes=requests_per_s * chunks / batch.all_sequences)
 
 

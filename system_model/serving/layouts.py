@@ -10,9 +10,10 @@ from ..constants.fitted_engines import Engine
 from ..costs.device import Device
 from ..forward.worker import Worker
 from ..inference.closed_loop import steady_state
-from ..inference.phases import NO_SPECULATION, price_decode
+from ..inference.phases import price_decode
 from ..inference.pools import prefill_pool
 from ..inference.search_space import candidate_loads, candidate_workers, does_not_fit
+from ..inference.speculation import NO_SPECULATION
 from ..models.dtypes import Precision
 from ..models.model import Model
 from ..workloads.session import Session

@@ -14,7 +14,7 @@ from ..forward.layout import ParallelDegrees
 from ..forward.placement import place
 from ..forward.worker import Worker
 from ..hardware.schema import System
-from ..inference.phases import Speculation
+from ..inference.speculation import Speculation
 from ..models.dtypes import Precision
 from ..models.model import Model
 from ..power.draw import cores_per_gpu, idle_w

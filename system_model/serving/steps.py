@@ -10,7 +10,9 @@ from ..constants.assumed_serving import CLOCK_SHARES, CONTEXT_RATIO
 from ..constants.fitted_engines import Engine
 from ..forward.worker import Worker
 from ..hardware.schema import Parts
-from ..inference.phases import Decode, MicroBatches, Speculation, micro_batches, prefill_step, price_uneven_decode
+from ..inference.passes import MicroBatches, micro_batches, prefill_step
+from ..inference.phases import Decode, price_uneven_decode
+from ..inference.speculation import Speculation
 from ..inference.step_time import prefill_scales
 from ..power.draw import Draw, draw, idle_w
 from ..power.work import pass_work

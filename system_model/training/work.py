@@ -14,10 +14,11 @@ from ..constants.assumed_training import (
 from ..costs.collectives import collective
 from ..costs.cost import Cost
 from ..costs.gemm import elementwise, gemm
-from ..costs.operations.attention import Attention, Scan
+from ..costs.operations.attention import Attention
 from ..costs.operations.base import Operation, unknown_operation
 from ..costs.operations.collectives import Collective, ExpertExchange
 from ..costs.operations.compute import Experts, Matmul
+from ..costs.operations.scan import Scan
 from ..forward.layers import layer_operations
 from ..forward.policies import TRAINING, TRAINING_EXCHANGE_DTYPE, TRAINING_SEQUENCE_PARALLEL
 from ..forward.shard import Shard

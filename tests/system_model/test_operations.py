@@ -21,7 +21,7 @@ from bit2rack.system_model.forward.policies import (
 from bit2rack.system_model.forward.step import draft_pass, forward_pass, price
 from bit2rack.system_model.forward.worker import Worker
 from bit2rack.system_model.hardware.catalog import load_system
-from bit2rack.system_model.inference.phases import decode_step, prefill_step
+from bit2rack.system_model.inference.passes import decode_step, prefill_step
 from bit2rack.system_model.models.catalog import load_model, model_names
 from bit2rack.system_model.models.dtypes import BF16, FP8, Precision
 from bit2rack.system_model.models.families import FAMILIES

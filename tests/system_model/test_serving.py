@@ -13,8 +13,9 @@ from bit2rack.system_model.constants.fitted_engines import ENGINES, Arrivals, En
 from bit2rack.system_model.hardware.catalog import load_system
 from bit2rack.system_model.inference.batch_curve import BatchCurve
 from bit2rack.system_model.inference.closed_loop import Loop, loop_latency
-from bit2rack.system_model.inference.phases import Decode, Prefill, Speculation
+from bit2rack.system_model.inference.phases import Decode, Prefill
 from bit2rack.system_model.inference.pools import DecodePool, PrefillPool, join_pools
+from bit2rack.system_model.inference.speculation import Speculation
 from bit2rack.system_model.inference.step_time import StepTotals
 
 LLAMA = "llama-3.1-70b"

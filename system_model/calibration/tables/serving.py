@@ -19,7 +19,8 @@ from ...forward.placement import build_worker
 from ...forward.precision import choose_precision, precision_notes
 from ...forward.worker import Worker
 from ...inference.closed_loop import loop_latency, price_loop
-from ...inference.phases import Decode, Prefill, decode_step, mean_lengths, prefill_step, price_prefill
+from ...inference.passes import decode_step, prefill_step
+from ...inference.phases import Decode, Prefill, mean_lengths, price_prefill
 from ...inference.pools import decode_rates, join_pools, prefill_rates, price_decode_worker
 from ...inference.stacking import stack
 from ...models.dtypes import BF16, FP8

@@ -1,0 +1,1 @@
+"""The operations of each type of residual branch, in a file of its own."""

@@ -1,0 +1,69 @@
+"""How a worker cuts prompts and batches into passes, and the price of one pass."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from math import ceil
+from typing import NamedTuple
+
+from ..costs.device import Device, cached_cost
+from ..forward.step import draft_pass, layers_pass, pipeline_sends
+from ..forward.worker import Worker
+from ..workloads.batch import Batch
+from .step_time import PricedStep, priced_step
+
+
+def chunk_count(worker: Worker, isl: float) -> float:
+    """A prompt's last chunk shares its step with the next prompt's first, so it counts as a part of one."""
+    return max(isl / worker.chunk_tokens, 1)
+
+
+def middle_chunk(worker: Worker, isl: float, prompts: float, ranks: int) -> Batch:
+    """The chunk in the middle of a prompt stands for them all."""
+    new_tokens = min(isl, worker.chunk_tokens)
+    return Batch(prompts, prompts * ranks, new_tokens, (isl - new_tokens) / 2)
+
+
+def prefill_step(worker: Worker, batch: Batch) -> PricedStep:
+    return _step(worker.device, worker, batch, 0)
+
+
+class MicroBatches(NamedTuple):
+    batch: Batch
+    number: int
+
+
+def micro_batches(worker: Worker, sequences: int, running: int, context: float, draft_tokens: int) -> MicroBatches:
+    """A pipeline keeps its stages busy with one micro-batch each. A sequence verifies its draft with its own token."""
+    number = min(worker.layout.pp, sequences)
+    batch = Batch(ceil(sequences / number), ceil(running / number), 1 + draft_tokens, context, decode=True)
+    return MicroBatches(batch, number)
+
+
+def decode_step(worker: Worker, batch: Batch, draft_tokens: int = 0) -> PricedStep:
+    """The pass over `batch`, and a pass of the drafter for each drafted token."""
+    return _step(worker.device, worker, batch, draft_tokens)
+
+
+@dataclass(frozen=True)
+class _Stages:
+    """Workers that differ only in their number of pipeline stages are equal here, so a search prices them once."""
+
+    shape: Hashable
+    worker: Worker = field(compare=False)
+
+
+@cached_cost
+def _step(device: Device, worker: Worker, batch: Batch, draft_tokens: int) -> PricedStep:
+    layout = worker.layout
+    stages = _Stages((id(worker.model), id(worker.precision), layout.tp, layout.attn_dp, layout.ep), worker)
+    within = _within_stages(device, stages, batch, draft_tokens)
+    return within.then(priced_step(device, pipeline_sends(worker, batch))) if layout.pp > 1 else within
+
+
+@cached_cost
+def _within_stages(device: Device, stages: _Stages, batch: Batch, draft_tokens: int) -> PricedStep:
+    operations = layers_pass(stages.worker, batch)
+    if draft_tokens:
+        drafting = draft_pass(stages.worker, batch._replace(new_tokens=1))
+        operations += [(operation, repeats * draft_tokens) for operation, repeats in drafting]
+    return priced_step(device, operations)
