@@ -16,7 +16,8 @@ from bit2rack.common.jobs import run_jobs
 from bit2rack.common.table import Row
 from bit2rack.system_model.calibration.fit import Sample, cross_validate, fit_stage, stages
 from bit2rack.system_model.calibration.predict import context_for
-from bit2rack.system_model.calibration.stages import read_samples, without
+from bit2rack.system_model.calibration.samples import read_samples
+from bit2rack.system_model.calibration.stages import without
 from bit2rack.system_model.calibration.tables.kind import Context
 from bit2rack.system_model.constants.calibration_file import Calibration, CalibrationFile
 
@@ -83,7 +84,7 @@ def show(title: str, parts: list[Errors], *, groups_as_rows: bool = False) -> No
 
 def main(measured: str, models: str, *ways: str) -> None:
     blank = context_for(CalibrationFile(), models, None)
-    samples = read_samples(measured, blank)
+    samples, _ = read_samples(measured, blank)
     by_model = [sample for sample in samples if hasattr(sample.rows[0], "model")]
     kernels = [sample for sample in samples if not hasattr(sample.rows[0], "model")]
     for way in ways or ("folds", "gpu", "architecture", "model"):

@@ -71,7 +71,9 @@ def read_table_of(path: PathLike, kinds: Sequence[KindT]) -> Table[KindT]:
         measured.append([file.number(given[name], line, name) if name in given else np.nan for name in kind.measured])
         for name, value in zip(kind.measured, measured[-1], strict=True):
             if value <= 0 or value == np.inf:
-                raise InputError(f"{path}, line {line}, column {name}: a measured time must be positive, not {value:g}")
+                raise InputError(
+                    f"{path}, line {line}, column {name}: a measured value must be positive, not {value:g}"
+                )
     return Table(kind, file, rows, np.array(measured))
 
 
@@ -95,7 +97,12 @@ def _row(kind: Kind, file: CsvFile, line: int, given: dict[str, str], numeric: s
 
 
 def _is_header(kinds: Sequence[Kind], names: list[str]) -> bool:
-    return "gpu" in names and any(name != "gpu" and name in kind.row.model_fields for kind in kinds for name in names)
+    def names_columns_of(kind: Kind) -> bool:
+        fields = kind.row.model_fields
+        known = fields.keys() & names
+        return len(known) > 1 and ("gpu" in known or not fields["gpu"].is_required())
+
+    return any(map(names_columns_of, kinds))
 
 
 def _number_types(kinds: Sequence[Kind]) -> dict[str, type]:

@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import least_squares
@@ -21,15 +21,22 @@ class Sample:
     kind: TableKind
     rows: Sequence[Row]
     measured: np.ndarray
+    files: np.ndarray
+    """The file that each row came from."""
 
     def where(self, keep: Callable[[Row], bool]) -> "Sample":
         chosen = [index for index, row in enumerate(self.rows) if keep(row)]
-        return replace(self, rows=[self.rows[index] for index in chosen], measured=self.measured[chosen])
+        return Sample(self.kind, [self.rows[index] for index in chosen], self.measured[chosen], self.files[chosen])
 
     @property
     def weights(self) -> np.ndarray:
         weights = np.array([self.kind.weights(row) for row in self.rows]).reshape(self.measured.shape)
         return np.where(np.isnan(self.measured), 0, weights)
+
+    @property
+    def scored(self) -> np.ndarray:
+        """What was measured, with NaN where the fit leaves it out."""
+        return np.where(self.weights > 0, self.measured, np.nan)
 
     def predicted(self, context: Context) -> np.ndarray:
         return self.kind.prepare(self.rows, context)(context.calibration)

@@ -1,6 +1,6 @@
 """Predicting a table's rows, and finding those that have no answer."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -16,17 +16,20 @@ from .tables.kind import Context, TableKind
 
 def context_for(
     calibration: PathLike | CalibrationFile | None,
-    models: PathLike | None,
+    models: PathLike | Iterable[PathLike] | None,
     blocks: PathLike | BlocksFile | None,
     settings: EngineSettings = DEFAULT_SETTINGS,
 ) -> Context:
-    if models is not None and not Path(models).is_dir():
-        raise InputError(f"{models} is not a folder of models")
-    folder, of_devices = (
-        None if models is None else Path(models),
-        DeviceSettings(**vars(settings.group(EngineSettings))),
-    )
-    return Context(load_calibration(calibration), folder, given_blocks(blocks), of_devices)
+    folders = [] if models is None else as_paths(models)
+    for folder in folders:
+        if not folder.is_dir():
+            raise InputError(f"{folder} is not a folder of models")
+    of_devices = DeviceSettings(**vars(settings.group(EngineSettings)))
+    return Context(load_calibration(calibration), folders, given_blocks(blocks), of_devices)
+
+
+def as_paths(given: PathLike | Iterable[PathLike]) -> list[Path]:
+    return [*map(Path, given if isinstance(given, Iterable) and not isinstance(given, str) else [given])]
 
 
 def answer(kind: TableKind, rows: Sequence[Row], context: Context) -> tuple[np.ndarray, dict[int, str]]:

@@ -9,7 +9,8 @@ from ...common.options import keyword_front
 from ...common.table_errors import Errors
 from ..calibration.limits import constants_at_limit
 from ..calibration.predict import context_for
-from ..calibration.stages import fit_samples, read_samples
+from ..calibration.samples import read_samples
+from ..calibration.stages import fit_samples
 from ..constants.calibration_file import CalibrationFile, retired_notes
 from .options import CalibrateOptions
 from .refusals import noting_refusals
@@ -28,6 +29,8 @@ class CalibrateResult:
     """The blocks file's figures that differ from the shipped ones, and can change no answer."""
     at_limit: list[str]
     """The constants of this fit that ended at a limit, as FAMILY.OWNER.NAME. That is a sign of a missing mechanism."""
+    errors_by_file: dict[str, dict[str, Errors]]
+    """The same rows' errors by the file that holds them, then by measured column."""
 
 
 @keyword_front(CalibrateOptions)
@@ -42,12 +45,12 @@ def calibrate(options: CalibrateOptions) -> CalibrateResult:
     require_writable(options.output)
     context = context_for(options.calibration, options.models, options.blocks, options)
     with noting_refusals(context.model_notes):
-        samples = read_samples(options.tables, context)
-    file = fit_samples(samples, context, options.folds, options.progress)
+        samples, left_out = read_samples(options.tables, context)
+    file, by_file = fit_samples(samples, context, options.folds, options.progress)
     if options.output is not None:
         file.save(options.output)
     errors = {sample.kind.name: file.tables[sample.kind.name].errors for sample in samples}
-    notes = table_notes(options, context, [(sample.kind, sample.rows) for sample in samples])
+    notes = left_out + table_notes(options, context, [(sample.kind, sample.rows) for sample in samples])
     at_limit = constants_at_limit(
         file, {kind for sample in samples for kind in sample.kind.fits}, context.calibration.file
     )
@@ -57,4 +60,4 @@ def calibrate(options: CalibrateOptions) -> CalibrateResult:
         )
     notes += retired_notes(file)
     output = None if options.output is None else Path(options.output)
-    return CalibrateResult(errors, options.folds > 1, file, output, notes, context.unused, at_limit)
+    return CalibrateResult(errors, options.folds > 1, file, output, notes, context.unused, at_limit, by_file)

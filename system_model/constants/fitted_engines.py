@@ -80,6 +80,28 @@ class Handover(Fitted):
 
 
 @dataclass(frozen=True)
+class Drafter(Fitted):
+    """How today's drafters do on real prompts, whatever the model."""
+
+    family = "drafter"
+    scope = "all"
+
+    acceptance: float = fitted(0.8, 0.3, 1)
+    falloff: float = fitted(0.3, 0.01, 3)
+    """After n accepted tokens, the next one's chance is acceptance ^ (1 + falloff x n)."""
+
+
+@dataclass(frozen=True)
+class BenchmarkDrafts(Fitted):
+    """The serving tables record no acceptance, and their prompts are random tokens. `estimate` does not use this."""
+
+    family = "benchmark_drafts"
+    scope = "engine"
+
+    acceptance: float = fitted(0.8, 0.5, 0.98)
+
+
+@dataclass(frozen=True)
 class TrainingEngine(Fitted):
     """What training adds to the kernels and collectives that were timed alone."""
 

@@ -38,6 +38,10 @@ class Latency(NamedTuple):
     between_tokens: dict[str, Number]
     """What comes on top of the request's own kernels, by name."""
 
+    def tokens_per_s(self, osl: Number) -> Number:
+        """What one user gets over whole requests."""
+        return osl / (self.ttft_s + (osl - 1) * self.tpot_s)
+
 
 class SteadyState(NamedTuple):
     prefill: Phase
@@ -54,8 +58,9 @@ def steady_state(
 ) -> SteadyState:
     constants = worker.device.engine_constants(Engine)
     loop, running, prefill, decode = price_loop(worker, workload, length_spread, speculation)
-    ttft_s, tpot_s, before, between = loop_latency(loop, constants, worker.device.engine_constants(Arrivals))
-    tokens_per_s = workload.concurrency * loop.osl / (ttft_s + (loop.osl - 1) * tpot_s)
+    latency = loop_latency(loop, constants, worker.device.engine_constants(Arrivals))
+    ttft_s, tpot_s, before, between = latency
+    tokens_per_s = workload.concurrency * latency.tokens_per_s(loop.osl)
     return SteadyState(
         Phase(prefill, prefill_scales(constants), loop.prefill.latency_steps, before),
         Phase(decode, decode_scales(constants), 1 / loop.decode.tokens_per_step, between),

@@ -2,15 +2,25 @@
 
 from typing import NamedTuple
 
+from ..costs.numbers import Number
+
 
 class Speculation(NamedTuple):
     draft_tokens: int = 0
     acceptance: float = 0.0
-    """The chance that a drafted token is accepted, given that those before it were."""
+    """The chance that the first drafted token is accepted."""
+    falloff: float = 0.0
+    """How much likelier each later one is to be rejected; see `tokens_per_step`."""
 
     @property
     def tokens_per_step(self) -> float:
-        return sum(self.acceptance**position for position in range(self.draft_tokens + 1))
+        return tokens_per_step(*self)
 
 
 NO_SPECULATION = Speculation()
+
+
+def tokens_per_step(draft_tokens: int, acceptance: Number, falloff: Number) -> Number:
+    """A drafter builds on its own guesses. So if the n tokens before one were accepted, its own chance is
+    acceptance ^ (1 + falloff x n). A step yields the accepted ones, and one token of the model's own."""
+    return sum(acceptance ** (depth + falloff * depth * (depth - 1) / 2) for depth in range(draft_tokens + 1))

@@ -1,5 +1,6 @@
 """Every kind of table, in the order of fitting: a later kind builds on the constants of earlier ones."""
 
+from .acceptance import AcceptanceTable
 from .attention import AttentionDecode, AttentionPrefill, LatentDecode, LatentPrefill
 from .collectives import ExchangeTable, FusedAllReduceTable, NcclTable
 from .gemm import GemmTable
@@ -21,6 +22,7 @@ KINDS: list[TableKind] = [
     FusedAllReduceTable(),
     ExchangeTable(),
     # Whole steps
+    AcceptanceTable(),
     ServingAggregated(),
     ServingDisaggregated(),
     ForwardPass(),

@@ -41,12 +41,12 @@ class Context:
     def __init__(
         self,
         calibration: Calibration,
-        models: Path | None = None,
+        models: Sequence[Path] = (),
         blocks: BlocksFile | None = None,
         settings: DeviceSettings = DEFAULT_SETTINGS,
     ) -> None:
         self.calibration, self.blocks, self.systems = calibration, blocks, dict[str, System]()
-        self._folder, self._settings = models, settings
+        self._folders, self._settings = models, settings
         self._devices: dict[tuple[str, str], Device] = {}
         self._models: dict[str, Model] = {}
         self._notes: dict[str, None] = {}
@@ -70,8 +70,8 @@ class Context:
 
     def model(self, name: str) -> Model:
         if name not in self._models:
-            folder = self._folder and self._folder / name.replace("/", "--")
-            self._models[name] = model = load_model(folder if folder and folder.is_dir() else name)
+            found = filter(Path.is_dir, (folder / name.replace("/", "--") for folder in self._folders))
+            self._models[name] = model = load_model(next(found, name))
             self.note(model, *model.notes)
         return self._models[name]
 

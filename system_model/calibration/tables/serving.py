@@ -12,8 +12,8 @@ from pydantic import Field
 from ....common.errors import InputError
 from ....common.table import Count, Row
 from ...constants.calibration_file import Calibration
-from ...constants.fitted_engines import Arrivals, Engine, Handover
-from ...constants.fitting import DISAGGREGATED_TPOT_WEIGHT, TTFT_WEIGHT
+from ...constants.fitted_engines import Arrivals, BenchmarkDrafts, Drafter, Engine, Handover
+from ...constants.fitting import DISAGGREGATED_TPOT_WEIGHT, THROUGHPUT_WEIGHT, TTFT_WEIGHT
 from ...forward.layout import ParallelDegrees
 from ...forward.placement import build_worker
 from ...forward.precision import choose_precision, precision_notes
@@ -22,14 +22,17 @@ from ...inference.closed_loop import loop_latency, price_loop
 from ...inference.passes import decode_step, prefill_step
 from ...inference.phases import Decode, Prefill, mean_lengths, price_prefill
 from ...inference.pools import decode_rates, join_pools, prefill_rates, price_decode_worker
+from ...inference.speculation import Speculation
 from ...inference.stacking import stack
 from ...models.dtypes import BF16, FP8
 from ...workloads.batch import Batch
 from ...workloads.workload import Workload
+from .acceptance import DraftTokens
 from .kind import Context, CountOrZero, Predictor, TableKind
 
 Degree = Annotated[int, Field(ge=1, le=1024)]
 
+_WITHIN_A_FOLD = ("concurrency", "prefill_batch", "decode_batch", "batch", "spec_tokens", "config_id")
 _AS_IF_IT_FITTED = "Those rows are priced as if all their requests did."
 _TUNED_CACHE = "Rows with no kv_dtype are taken to cache in FP8 where their load overflows the engine's default, BF16."
 
@@ -52,6 +55,9 @@ class LoopRow(EngineRow):
     osl: Count
     concurrency: Count
     length_spread: Annotated[float, Field(ge=0, le=1)] = 0
+    spec_tokens: DraftTokens = 0
+    config_id: str | None = None
+    """Rows that share one are held out together."""
 
     @property
     def context(self) -> int:
@@ -72,6 +78,7 @@ class AggregatedRow(LoopRow):
 
 class DisaggregatedRow(LoopRow):
     prefill_workers: Count
+    prefill_batch: Count | None = None
     prefill_tp: Degree
     prefill_pp: Degree = 1
     prefill_attn_dp: Degree = 1
@@ -157,7 +164,7 @@ class _EngineKind(TableKind[EngineRowT]):
         """Numbers, in tuples that may nest."""
 
     @abstractmethod
-    def seconds(self, priced: Any, calibration: Calibration, like: EngineRowT) -> Sequence[Any]:
+    def columns(self, priced: Any, calibration: Calibration, like: EngineRowT) -> Sequence[Any]:
         """Each measured column, for the stacked prices of rows that share their constants with `like`."""
 
     def prepare(self, rows: Sequence[EngineRowT], context: Context) -> Predictor:
@@ -167,42 +174,58 @@ class _EngineKind(TableKind[EngineRowT]):
         batches = [(np.array(at), stack([self.price(rows[n], workers) for n in at])) for at in places.values()]
 
         def predict(calibration: Calibration) -> np.ndarray:
-            seconds = np.empty((len(rows), len(self.measured)))
+            values = np.empty((len(rows), len(self.measured)))
             for at, priced in batches:
-                seconds[at] = np.transpose(self.seconds(priced, calibration, rows[at[0]]))
-            return 1e3 * seconds
+                values[at] = np.transpose(self.columns(priced, calibration, rows[at[0]]))
+            return values
 
         return predict
 
     def fold(self, row: EngineRowT) -> Hashable:
-        return tuple(value for name, value in vars(row).items() if name not in ("concurrency", "decode_batch", "batch"))
+        own = vars(row)
+        return own.get("config_id") or tuple(value for name, value in own.items() if name not in _WITHIN_A_FOLD)
+
+
+_LOOP_COLUMNS = ("ttft_ms", "tpot_ms", "tokens_per_s_per_gpu")
+
+
+def _tokens_per_step(draft_tokens: np.ndarray, calibration: Calibration, engine: str) -> np.ndarray:
+    if not draft_tokens.any():
+        return np.ones_like(draft_tokens)
+    chances = calibration.get(BenchmarkDrafts, engine).acceptance, calibration.get(Drafter).falloff
+    by_length = [Speculation(length, *chances).tokens_per_step for length in range(int(draft_tokens.max()) + 1)]
+    return np.array(by_length)[draft_tokens.astype(int)]
 
 
 class ServingAggregated(_EngineKind[AggregatedRow]):
     name = "serving_aggregated"
     row = AggregatedRow
-    measured = ("ttft_ms", "tpot_ms")
-    fits = (Engine, Arrivals)
+    measured = _LOOP_COLUMNS
+    fits = (Engine, Arrivals, BenchmarkDrafts)
     fills_memory = True
 
     def price(self, row: AggregatedRow, workers: _Workers) -> tuple[Any, ...]:
         row = workers.with_likely_cache(row, "", row.concurrency)
-        workload = Workload(row.isl, row.osl, row.concurrency)
-        return price_loop(workers.of(row), workload, row.length_spread).loop
+        worker, workload = workers.of(row), Workload(row.isl, row.osl, row.concurrency)
+        loop = price_loop(worker, workload, row.length_spread, Speculation(row.spec_tokens)).loop
+        return loop, row.spec_tokens, row.concurrency / worker.layout.gpus
 
-    def seconds(self, priced: Any, calibration: Calibration, like: AggregatedRow) -> Sequence[Any]:
-        latency = loop_latency(priced, calibration.get(Engine, like.engine), calibration.get(Arrivals, like.engine))
-        return latency.ttft_s, latency.tpot_s
+    def columns(self, priced: Any, calibration: Calibration, like: AggregatedRow) -> Sequence[Any]:
+        loop, draft_tokens, users_per_gpu = priced
+        per_step = _tokens_per_step(draft_tokens, calibration, like.engine)
+        loop = loop._replace(decode=loop.decode._replace(tokens_per_step=per_step))
+        latency = loop_latency(loop, calibration.get(Engine, like.engine), calibration.get(Arrivals, like.engine))
+        return 1e3 * latency.ttft_s, 1e3 * latency.tpot_s, users_per_gpu * latency.tokens_per_s(loop.osl)
 
     def weights(self, row: AggregatedRow) -> tuple[float, ...]:
-        return TTFT_WEIGHT, 0 if row.undefined else 1
+        return TTFT_WEIGHT, 0 if row.undefined else 1, THROUGHPUT_WEIGHT
 
 
 class ServingDisaggregated(_EngineKind[DisaggregatedRow]):
     name = "serving_disaggregated"
     row = DisaggregatedRow
-    measured = ("ttft_ms", "tpot_ms")
-    fits = (Engine, Handover)
+    measured = _LOOP_COLUMNS
+    fits = (Engine, Handover, BenchmarkDrafts)
     fills_memory = True
 
     def price(self, row: DisaggregatedRow, workers: _Workers) -> tuple[Any, ...]:
@@ -211,22 +234,26 @@ class ServingDisaggregated(_EngineKind[DisaggregatedRow]):
         users = ceil(row.concurrency / row.decode_workers)
         workload = Workload(row.isl, row.osl, min(users, (row.decode_batch or users) * row.decode_attn_dp))
         isl, _ = mean_lengths(workload, row.length_spread)
-        prefill, _ = price_prefill(prefiller, isl, row.prefill_attn_dp, inf)
+        prefill, _ = price_prefill(prefiller, isl, row.prefill_attn_dp, row.prefill_batch or inf)
         gpus = prefiller.layout.gpus * row.prefill_workers + decoder.layout.gpus * row.decode_workers
         over_network = gpus > decoder.device.domain_gpus
-        steps, _ = price_decode_worker(decoder, workload, row.length_spread, over_network=over_network)
+        steps, _ = price_decode_worker(decoder, workload, row.length_spread, Speculation(row.spec_tokens), over_network)
         counts = row.prefill_attn_dp, prefiller.layout.gpus, row.prefill_workers, row.decode_workers, row.concurrency
-        return prefill, steps, *counts
+        return prefill, steps, row.spec_tokens, *counts
 
-    def seconds(self, priced: Any, calibration: Calibration, like: DisaggregatedRow) -> Sequence[Any]:
-        prefill, steps, ranks, gpus, prefill_workers, decode_workers, users = priced
-        engine = calibration.get(Engine, like.engine)
+    def columns(self, priced: Any, calibration: Calibration, like: DisaggregatedRow) -> Sequence[Any]:
+        prefill, steps, draft_tokens, ranks, gpus, prefill_workers, decode_workers, users = priced
+        engine, per_step = (
+            calibration.get(Engine, like.engine),
+            _tokens_per_step(draft_tokens, calibration, like.engine),
+        )
+        steps = steps._replace(steps=tuple(each._replace(tokens_per_step=per_step) for each in steps.steps))
         pool = prefill_rates(prefill, ranks, gpus, engine, calibration.get(Handover, like.engine))
         joined = join_pools(pool, prefill_workers, decode_rates(steps, engine), decode_workers, users)
-        return joined.ttft_s, joined.tpot_s
+        return 1e3 * joined.ttft_s, 1e3 * joined.tpot_s, joined.tokens_per_s_per_gpu
 
     def weights(self, row: DisaggregatedRow) -> tuple[float, ...]:
-        return TTFT_WEIGHT, 0 if row.undefined else DISAGGREGATED_TPOT_WEIGHT
+        return TTFT_WEIGHT, 0 if row.undefined else DISAGGREGATED_TPOT_WEIGHT, THROUGHPUT_WEIGHT
 
 
 class ForwardPass(_EngineKind[PassRow]):
@@ -245,6 +272,6 @@ class ForwardPass(_EngineKind[PassRow]):
         totals = prefill_step(workers.of(row), batch).totals
         return Prefill(totals, totals, most_prompts=1, chunks=1, stages=1)
 
-    def seconds(self, priced: Any, calibration: Calibration, like: PassRow) -> Sequence[Any]:
+    def columns(self, priced: Any, calibration: Calibration, like: PassRow) -> Sequence[Any]:
         engine = calibration.get(Engine, like.engine)
-        return [priced.step_s(engine) if like.phase == "decode" else priced.times(engine).step_s(1)]
+        return [1e3 * (priced.step_s(engine) if like.phase == "decode" else priced.times(engine).step_s(1))]

@@ -1,0 +1,100 @@
+"""From a user's files and folders to the rows that are fitted."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from ...common.csv_file import CsvFile, read_csv
+from ...common.errors import InputError
+from ...common.files import PathLike
+from ...common.number_text import is_number
+from ...common.table import Table
+from .fit import Sample
+from .predict import answer, as_paths
+from .tables.catalog import KINDS
+from .tables.kind import Context, TableKind
+from .tables.table import read_table
+
+_LIST_COLUMNS = ("table", "line")
+"""A file with these columns is no table of measurements, but a list of other tables' rows to leave out."""
+
+
+def read_samples(tables: PathLike | Iterable[PathLike], context: Context) -> tuple[list[Sample], list[str]]:
+    """One sample for each kind that occurs, in the order of fitting, and notes on what was left out."""
+    given = as_paths(tables)
+    paths = list(dict.fromkeys(path for each in given for path in _files_of(each)))
+    lists = {path: found for path in paths if (found := _list_of_rows(path))}
+    read = [_checked(read_table(path), context) for path in paths if path not in lists]
+    if not read:
+        raise InputError(f"there is no table of measurements among {', '.join(map(str, given)) or 'no files'}")
+    notes = [note for each in lists.values() for note in _leave_out(each, read)]
+    by_kind = [(kind, [table for table in read if table.kind is kind]) for kind in KINDS]
+    return [_sample(kind, found) for kind, found in by_kind if found], [*notes, *_unread_folders(given)]
+
+
+def _tables_in(folder: Path) -> list[Path]:
+    return sorted(p for p in folder.glob("*") if p.suffix.lower() in (".csv", ".tsv") and not p.name.startswith("."))
+
+
+def _files_of(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    if not (inside := _tables_in(path)):
+        raise InputError(f"{path} holds no CSV files")
+    return inside
+
+
+def _unread_folders(given: list[Path]) -> Iterator[str]:
+    for folder in filter(Path.is_dir, given):
+        if unread := [each.name for each in sorted(folder.iterdir()) if _tables_in(each) and each not in given]:
+            yield f"Folders inside {folder} are read only if they are named too, and these were not: {', '.join(unread)}."
+
+
+def _checked(table: Table[TableKind], context: Context) -> Table[TableKind]:
+    if np.isnan(table.measured).all():
+        raise InputError(f"{table.file.path} has no {' or '.join(table.kind.measured)} to fit to")
+    _, reasons = answer(table.kind, table.rows, context)
+    if reasons:
+        index, why = next(iter(reasons.items()))
+        raise InputError(f"{table.file.path}, line {table.file.rows[index][0]}: {why}")
+    return table
+
+
+def _list_of_rows(path: Path) -> CsvFile | None:
+    with suppress(InputError):  # any other file is read as a table, which names its faults
+        return read_csv(path, lambda names: set(_LIST_COLUMNS) <= set(names))
+    return None
+
+
+def _leave_out(listed: CsvFile, tables: list[Table[TableKind]]) -> Iterator[str]:
+    """Blanks the measurements of the listed rows. A listed row's other cells must be the table's, as lines can move."""
+    entries = [(line, dict(zip(listed.columns, cells, strict=True))) for line, cells in listed.rows]
+    for name in dict.fromkeys(entry["table"] for _, entry in entries):
+        named = [table for table in tables if name in (Path(table.file.path).stem, Path(table.file.path).name)]
+        own = [(line, entry) for line, entry in entries if entry["table"] == name]
+        if not named:
+            yield f"{listed.path} lists rows of {name}, which is not among the tables, so they have no effect."
+        for table in named:
+            index_of = {line: index for index, (line, _) in enumerate(table.file.rows)}
+            for line, entry in own:
+                index = index_of.get(listed.number(entry["line"], line, "line"))  # pyright: ignore[reportArgumentType]
+                if index is None or not _same_row(listed, entry, table.file, index):
+                    raise InputError(f"{listed.path}, line {line}: {table.file.path} has no such line {entry['line']}")
+                table.measured[index] = np.nan
+            yield f"{len(own):,} rows of {table.file.path} are left out, as {listed.path} asks."
+
+
+def _same_row(listed: CsvFile, entry: dict[str, str], file: CsvFile, index: int) -> bool:
+    def value(of: CsvFile, cell: str) -> float | str:
+        return of.notation.number(cell) if is_number(cell) else cell.lower()
+
+    cells = zip(file.columns, file.rows[index][1], strict=True)
+    return all(value(file, cell) == value(listed, entry[name]) for name, cell in cells if entry.get(name))
+
+
+def _sample(kind: TableKind, tables: list[Table[TableKind]]) -> Sample:
+    rows, measured = [row for table in tables for row in table.rows], np.vstack([table.measured for table in tables])
+    files = np.array([str(table.file.path) for table in tables for _ in table.rows])
+    return Sample(kind, rows, measured, files)
