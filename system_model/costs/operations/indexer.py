@@ -19,11 +19,15 @@ class IndexScoring(Attention):
     is_measured = False
 
     indexer: Indexer
+    tokens_per_key: int = 1
+    """Compressed attention keeps one key for this many tokens."""
+    chosen: int = 2048
+    """The keys that it keeps for each query."""
 
     @property
     def _scores(self) -> float:
         batch = self.batch
-        return batch.tokens * (batch.past_tokens + (batch.new_tokens + 1) / 2)
+        return batch.tokens * (batch.past_tokens + (batch.new_tokens + 1) / 2) / self.tokens_per_key
 
     @property
     def flops(self) -> float:
@@ -31,7 +35,7 @@ class IndexScoring(Attention):
 
     @property
     def moved_bytes(self) -> float:
-        key_bytes = self.batch.sequences * self.batch.context * self.indexer.key_bytes
+        key_bytes = self.batch.sequences * self.batch.context / self.tokens_per_key * self.indexer.key_bytes
         return key_bytes + INDEXER_SCORE_PASSES * self._scores * FP32_BYTES
 
     def kernels(self, device: Device) -> Sequence[Cost]:
