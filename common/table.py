@@ -72,7 +72,7 @@ def read_table_of(path: PathLike, kinds: Sequence[KindT]) -> Table[KindT]:
         for name, value in zip(kind.measured, measured[-1], strict=True):
             if value <= 0 or value == np.inf:
                 raise InputError(
-                    f"{path}, line {line}, column {name}: a measured value must be positive, not {value:g}"
+                    f"{path}, line {line}, column {name}: a measurement must be positive, not {value:g}"
                 )
     return Table(kind, file, rows, np.array(measured))
 

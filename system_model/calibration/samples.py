@@ -49,7 +49,7 @@ def _files_of(path: Path) -> list[Path]:
 def _unread_folders(given: list[Path]) -> Iterator[str]:
     for folder in filter(Path.is_dir, given):
         if unread := [each.name for each in sorted(folder.iterdir()) if _tables_in(each) and each not in given]:
-            yield f"Folders inside {folder} are read only if they are named too, and these were not: {', '.join(unread)}."
+            yield f"These folders inside {folder} were not named, and so are not read: {', '.join(unread)}."
 
 
 def _checked(table: Table[TableKind], context: Context) -> Table[TableKind]:
