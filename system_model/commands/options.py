@@ -3,6 +3,7 @@
 A command's class lists its groups. `DeviceSettings` and `ServingSettings` stand beside the code that reads them.
 """
 
+import os
 from collections.abc import Iterable
 from dataclasses import field
 from math import inf
@@ -185,8 +186,22 @@ class ModelOptions(MeasuredInputs):
 
 
 class TableOptions(MeasuredInputs, EngineSettings):
-    models: Annotated[PathLike | None, Option("The folder in which a row's model is found.", metavar="DIR")] = None
+    models: Annotated[
+        PathLike | Iterable[PathLike] | None,
+        Option("A folder in which a row's model is found; may be repeated.", metavar="DIR"),
+    ] = None
     output: Annotated[PathLike | None, Option("The file to write.", flags=("--output", "-o"), metavar="FILE")] = None
+
+    @property
+    def model_folders(self) -> list[PathLike]:
+        if self.models is None:
+            return []
+        return [self.models] if isinstance(self.models, str | os.PathLike) else list(self.models)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if len(folders := self.model_folders) < 2:  # the command line gives even one folder as a list
+            vars(self)["models"] = next(iter(folders), None)
 
 
 class PredictOptions(TableOptions):
