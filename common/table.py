@@ -71,9 +71,7 @@ def read_table_of(path: PathLike, kinds: Sequence[KindT]) -> Table[KindT]:
         measured.append([file.number(given[name], line, name) if name in given else np.nan for name in kind.measured])
         for name, value in zip(kind.measured, measured[-1], strict=True):
             if value <= 0 or value == np.inf:
-                raise InputError(
-                    f"{path}, line {line}, column {name}: a measurement must be positive, not {value:g}"
-                )
+                raise InputError(f"{path}, line {line}, column {name}: a measurement must be positive, not {value:g}")
     return Table(kind, file, rows, np.array(measured))
 
 

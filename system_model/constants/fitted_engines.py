@@ -61,6 +61,10 @@ class Arrivals(Fitted):
     """The other prompts that arrive in the same step as one, for each doubling of the users."""
     waited_steps: float = fitted(2, 1, 8)
     """Steps already scheduled when a request arrives, or run before its first token is sent."""
+    balancing_steps: float = fitted(50, 1, 200)
+    """One rank's prompt stalls all attention-DP ranks, so it waits up to this many steps for the others to have one."""
+    rank_scatter: float = fitted(1, 0.05, 1.5)
+    """How unevenly the prompts fall on those ranks, where 1 is at random."""
     request_ms: float = fitted(15, 1, 300)
     """Receiving a request, tokenising it and streaming its first token."""
 

@@ -38,7 +38,7 @@ def expert_load(tokens: Number, count: Number, per_token: Number, ep: Number, *,
     # An expert's rows vary with its popularity, and with rounding to whole rows. Both are over the squared mean.
     popularity_variance = maximum(span / 2 - 1, LEAST_POPULARITY_VARIANCE) * (1 - per_token / count)
     variance = popularity_variance + 1 / (6 * mean * mean + mean)
-    rows = mean * resident * (1 + _normal_maximum(ep) * (variance / resident) ** 0.5)
+    rows = mean * resident * (1 + normal_maximum(ep) * (variance / resident) ** 0.5)
     rows = minimum(maximum(rows, ceil_div(picks, ep)), tokens * minimum(resident, per_token))
     # An expert is idle if its share rounds to no row.
     awake_share = minimum(1, log(1 + 2 * span * rows / resident) / span)
@@ -57,7 +57,7 @@ def uniform_load(tokens: float, count: int, per_token: int, ep: int) -> ExpertLo
     return ExpertLoad(ceil_div(count, ep) * (1 - (1 - per_token / count) ** tokens), tokens * per_token / ep)
 
 
-def _normal_maximum(draws: Number) -> Number:
+def normal_maximum(draws: Number) -> Number:
     """About how many deviations the largest of some normal draws lies above their mean. For one draw it is 0."""
     asymptote = (2 * log(draws)) ** 0.5
     return asymptote * (1 - 1 / draws) ** 2 * NORMAL_MAXIMUM_SCALE + NORMAL_MAXIMUM_OFFSET * (draws > 1) / draws

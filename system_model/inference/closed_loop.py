@@ -4,14 +4,13 @@ from math import ceil
 from typing import NamedTuple
 
 from ..constants.fitted_engines import Arrivals, Engine
-from ..costs.numbers import Number, log, maximum, minimum
+from ..costs.numbers import Number, maximum, minimum
 from ..forward.worker import Worker
 from ..workloads.workload import Workload
 from .phases import Decode, Phase, Prefill, admitted, mean_lengths, price_decode, price_prefill
+from .rounds import prefill_round
 from .speculation import NO_SPECULATION, Speculation
 from .step_time import PricedStep, decode_scales, prefill_scales
-
-_LN2 = log(2)
 
 
 class Loop(NamedTuple):
@@ -77,6 +76,8 @@ def price_loop(
     isl, osl = mean_lengths(workload, length_spread)
     running, ranks = admitted(worker, isl, osl, workload.concurrency), worker.layout.attn_dp
     prefill, prefill_step = price_prefill(worker, isl, min(running, ranks), ceil(running / ranks))
+    if prefill.ranks > 1:
+        prefill = prefill._replace(lone=price_prefill(worker, isl, 1, 1)[0].alone)
     decode, decode_step = price_decode(worker, running, isl + osl / 2 - 1, speculation)
     loop = Loop(prefill, decode, osl, workload.concurrency / running - 1)
     return PricedLoop(loop, running, prefill_step, decode_step)
@@ -89,15 +90,15 @@ def loop_latency(loop: Loop, engine: Engine, arrivals: Arrivals) -> Latency:
     decode_s, times, steps = decode.step_s(engine), prefill.times(engine), (osl - 1) / per_step
 
     # Prompts that arrive within one step share it, up to its budget of tokens. A burst fills its steps.
-    companions = (users - 1) / (steps + 1) + arrivals.companions * log(users) / _LN2
+    gathered, evenness, held_steps = prefill_round(users, prefill.ranks, steps, arrivals)
     most = prefill.most_prompts
-    prompts = minimum(1 + companions, most)
-    mixed_s, full_s = times.step_s(prompts), times.step_s(most)
+    prompts = minimum(gathered, most)
+    mixed_s, full_s = times.step_s(prompts, evenness), times.step_s(most)
     idle_s = (1 - bursts) * times.idle_s(prompts) + bursts * times.idle_s(most)
 
     # Of a burst's other steps, half come before the request's own and half after.
     burst_s = bursts / 2 * (users / most - 1) * prefill.occupied_steps * full_s
-    mixed_steps = (1 - bursts) * (users / prompts - 1) * prefill.occupied_steps
+    mixed_steps = (1 - bursts) * (users / prompts / evenness - 1) * prefill.occupied_steps
     saved_s = engine.piggyback_share * minimum(mixed_steps, steps) * minimum(decode.shareable_s(engine), mixed_s)
 
     # The stalls fall evenly on the steps that the request waits for and those that make its later tokens.
@@ -112,6 +113,7 @@ def loop_latency(loop: Loop, engine: Engine, arrivals: Arrivals) -> Latency:
         "opening_burst": prefill.latency_steps * times.further_s * bursts * (most - prompts) + burst_s,
         "other_prefills": prefill.latency_steps * times.further_s * (prompts - 1) + early_tokens * stall_s,
         "scheduling": waited_steps * decode_s,
+        "other_ranks": (1 - bursts) * held_steps * decode_s,
     }
     served_s = prefill.latency_steps * times.alone_s + sum(before.values())
     # Little's law: the waiting requests leave the queue as fast as the running ones end.

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ..constants.engine_defaults import PREEMPTION
 from ..constants.fitted_engines import Engine
-from ..costs.numbers import Number, maximum
+from ..costs.numbers import Number, maximum, minimum
 from ..forward.worker import Worker
 from ..workloads.workload import Workload
 from .passes import chunk_count, decode_step, micro_batches, middle_chunk, prefill_step
@@ -41,13 +41,19 @@ class Prefill(NamedTuple):
     most_prompts: Number
     chunks: Number
     stages: Number
+    ranks: Number = 1
+    """The ranks that have prompts in those two steps."""
+    lone: StepTotals | None = None
+    """The step of `alone` if only one rank has a prompt, and the others lend it their experts."""
 
     def times(self, engine: Engine) -> "PrefillTimes":
         scales = prefill_scales(engine)
         alone_s = self.alone.seconds(scales)
         further_s = (self.full.seconds(scales) - alone_s) / maximum(self.most_prompts - 1, 1e-9)
         launching_s = self.alone.kernel_count * engine.eager_kernel_us * 1e-6
-        return PrefillTimes(alone_s, further_s, launching_s, engine.host_step_us * 1e-6)
+        others_s = maximum(alone_s - self.lone.seconds(scales), 0) if self.lone else 0
+        pooled_s = others_s * self.ranks / maximum(self.ranks - 1, 1)
+        return PrefillTimes(alone_s, further_s, pooled_s, launching_s, engine.host_step_us * 1e-6)
 
     @property
     def latency_steps(self) -> Number:
@@ -63,18 +69,22 @@ class PrefillTimes(NamedTuple):
     alone_s: Number
     further_s: Number
     """The GPUs' time for a step's first prompt, and for each further one."""
+    pooled_s: Number
+    """The part of a prompt's time that the ranks share, so that it follows their mean load and not the fullest's."""
     launching_s: Number
     host_s: Number
 
-    def gpu_s(self, prompts: Number) -> Number:
-        return self.alone_s + self.further_s * (prompts - 1)
+    def gpu_s(self, prompts: Number, evenness: Number = 1) -> Number:
+        """The fullest rank has `prompts`, and the mean one `evenness` times as many."""
+        pooled_s = self.pooled_s + minimum(self.pooled_s, self.further_s) * (prompts - 1)
+        return self.alone_s + self.further_s * (prompts - 1) - (1 - evenness) * pooled_s
 
     def idle_s(self, prompts: Number) -> Number:
         """While the GPUs wait for the host."""
         return maximum(self.launching_s - self.gpu_s(prompts), 0) + self.host_s
 
-    def step_s(self, prompts: Number) -> Number:
-        return self.gpu_s(prompts) + self.idle_s(prompts)
+    def step_s(self, prompts: Number, evenness: Number = 1) -> Number:
+        return maximum(self.gpu_s(prompts, evenness), self.launching_s) + self.host_s
 
 
 class Decode(NamedTuple):
@@ -99,7 +109,7 @@ def price_prefill(worker: Worker, isl: float, ranks: int, users: float) -> tuple
     chunks, most = chunk_count(worker, isl), max(1, min(worker.chunk_tokens / isl, users))
     step = prefill_step(worker, middle_chunk(worker, isl, 1, ranks))
     full = prefill_step(worker, middle_chunk(worker, isl, most, ranks)) if most > 1 else step
-    return Prefill(step.totals, full.totals, most, chunks, worker.layout.pp), step
+    return Prefill(step.totals, full.totals, most, chunks, worker.layout.pp, ranks, step.totals), step
 
 
 def price_decode(worker: Worker, running: int, context: float, speculation: Speculation) -> tuple[Decode, PricedStep]:

@@ -270,7 +270,7 @@ class ForwardPass(_EngineKind[PassRow]):
         if decode:
             return Decode(decode_step(workers.of(row), batch).totals, row.batch, 1)
         totals = prefill_step(workers.of(row), batch).totals
-        return Prefill(totals, totals, most_prompts=1, chunks=1, stages=1)
+        return Prefill(totals, totals, most_prompts=1, chunks=1, stages=1, lone=totals)
 
     def columns(self, priced: Any, calibration: Calibration, like: PassRow) -> Sequence[Any]:
         engine = calibration.get(Engine, like.engine)
