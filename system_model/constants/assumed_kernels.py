@@ -62,6 +62,8 @@ The root alone holds only for a huge n. For 2, 8 and 64 draws the formula gives 
 are 0.56, 1.42 and 2.34."""
 NORMAL_MAXIMUM_OFFSET = 0.32
 """This lifts that formula for a few draws."""
-POPULARITY_SHAPE = 2
+POPULARITY_SHAPE = 1
 """In a step, tokens choose independently among experts whose popularities are gamma-distributed with this
 shape. An infinite one would be uniform routing."""
+UNFORESEEN_POPULARITY_SHARE = 0.25
+"""A load balancer places experts by their past loads. This share of the variance of their popularity remains."""

@@ -42,7 +42,7 @@ class Engine(Fitted):
     host_step_us: float = fitted(200, 50, 1000)
     host_sequence_us: float = fitted(5, 1, 30)
     """Scheduling and sampling that the GPU's work doesn't hide: for a step, and for each sequence in it."""
-    eager_kernel_us: float = fitted(40, 20, 120)
+    eager_kernel_us: float = fitted(40, 3, 120)
     """A step with a prompt in it runs outside a CUDA graph, so no faster than the host can launch its kernels."""
     piggyback_share: float = fitted(0.5, 0.01, 1)
     """The share of its weight reads and launches that a decode step saves by running with a prompt."""
@@ -63,7 +63,7 @@ class Arrivals(Fitted):
     """Steps already scheduled when a request arrives, or run before its first token is sent."""
     balancing_steps: float = fitted(50, 1, 200)
     """One rank's prompt stalls all attention-DP ranks, so it waits up to this many steps for the others to have one."""
-    rank_scatter: float = fitted(1, 0.05, 1.5)
+    rank_scatter: float = fitted(1, 0.05, 3)
     """How unevenly the prompts fall on those ranks, where 1 is at random."""
     request_ms: float = fitted(15, 1, 300)
     """Receiving a request, tokenising it and streaming its first token."""

@@ -18,16 +18,20 @@ LOW_LATENCY_KERNELS = {"nvfp4": "nvfp4_min_latency"}
 def experts(
     device: Device, tokens: Number, hidden: Number, width: Number, count: Number, per_token: Number, ep: Number,
     dtype: Dtype, *, gated: bool = True, balanced: bool = False, low_latency: bool | None = None, alone: bool = False,
+    slots: int = 0,
 ) -> Cost:  # fmt: skip
     """The busiest of `ep` GPUs that share `count` experts, each `width` wide here. `tokens` counts the whole group.
 
     `low_latency` picks one of a dtype's two kernels, as arrays must; by default the faster is taken. A kernel that is
-    timed `alone` is dealt its tokens by a power law, where real tokens choose independently.
+    timed `alone` is dealt its tokens by a power law, where real tokens choose independently. A GPU with
+    `slots` for more than its share of the experts holds copies of the busiest.
     """
     if alone or balanced:
         touched, rows = expert_load(tokens, count, per_token, ep, balanced=balanced)
     else:
-        touched, rows = independent_load(tokens, count, per_token, ep)
+        touched, rows = independent_load(
+            tokens, count, per_token, ep, slots or ceil_div(count, ep), balancer=device.settings.load_balancing
+        )
     launcher, rows_each = device.launcher, rows / touched
     up_width = 2 * width if gated else width
     up = product(device, dtype, rows_each, hidden, up_width, touched, ragged=not balanced, alone=alone)

@@ -4,6 +4,7 @@ Three rules are in use. `forward/policies.py` says which reader takes which.
 """
 
 import math
+from statistics import NormalDist
 from typing import NamedTuple
 
 from ..constants.assumed_kernels import (
@@ -12,6 +13,7 @@ from ..constants.assumed_kernels import (
     NORMAL_MAXIMUM_OFFSET,
     NORMAL_MAXIMUM_SCALE,
     POPULARITY_SHAPE,
+    UNFORESEEN_POPULARITY_SHARE,
 )
 from .numbers import Number, ceil_div, log, maximum, minimum
 
@@ -45,11 +47,28 @@ def expert_load(tokens: Number, count: Number, per_token: Number, ep: Number, *,
     return ExpertLoad(minimum(rows, maximum(resident * awake_share, maximum(1, rows / tokens))), rows)
 
 
-def independent_load(tokens: float, count: int, per_token: int, ep: int) -> ExpertLoad:
-    """The busiest GPU's rows, from tokens that choose independently among experts of gamma-distributed popularity."""
-    resident, rows = ceil_div(count, ep), expert_load(tokens, count, per_token, ep, balanced=False).rows
-    idle_share = (1 + rows / resident / POPULARITY_SHAPE) ** -POPULARITY_SHAPE
-    return ExpertLoad(max(resident * (1 - idle_share), rows / tokens), rows)
+def independent_load(tokens: float, count: int, per_token: int, ep: int, slots: int, *, balancer: bool) -> ExpertLoad:
+    """The busiest GPU's load, from tokens that choose independently among experts of gamma-distributed popularity.
+
+    Each GPU holds `slots` experts. Those beyond `count` are copies of the busiest, which only a `balancer` makes.
+    """
+    picks, spare = tokens * per_token, slots * ep - count
+    popularity_variance, least_rows = 1 / POPULARITY_SHAPE, ceil_div(picks, ep)
+    if balancer or spare:
+        popularity_variance *= UNFORESEEN_POPULARITY_SHARE
+        least_rows = max(least_rows, picks / count * _popularity_of_rank(spare + 1, count))
+    # Both variances are over the squared mean. A token takes an expert once, which evens out a GPU that has many.
+    variance = (popularity_variance / slots + ep / picks) * (1 - per_token / count)
+    rows = picks / ep * (1 + normal_maximum(ep) * variance**0.5)
+    rows = min(max(rows, least_rows), tokens * min(slots, per_token))
+    idle_share = (1 + rows / slots / POPULARITY_SHAPE) ** -POPULARITY_SHAPE
+    return ExpertLoad(max(slots * (1 - idle_share), rows / tokens), rows)
+
+
+def _popularity_of_rank(rank: int, count: int) -> float:
+    """That of the `rank`-th busiest expert over the mean, by Wilson and Hilferty's rule for a gamma's quantiles."""
+    deviations, ninth = NormalDist().inv_cdf(max(1 - rank / (count + 1), 0.5)), 1 / (9 * POPULARITY_SHAPE)
+    return (1 - ninth + deviations * ninth**0.5) ** 3
 
 
 def uniform_load(tokens: float, count: int, per_token: int, ep: int) -> ExpertLoad:

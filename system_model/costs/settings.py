@@ -28,6 +28,7 @@ class EngineSettings(OptionGroup):
 class DeviceSettings(EngineSettings):
     engine: Annotated[str, Option("The serving engine.", choices=ENGINES)] = "trtllm"
     sparse_attention: Annotated[bool, Option("Keep two of every four attention scores. Lossy; Rubin only.")] = False
+    load_balancing: Annotated[bool, Option("Place the experts on their GPUs by their past loads.")] = False
 
 
 DEFAULT_SETTINGS = DeviceSettings()

@@ -86,7 +86,7 @@ class Experts(Operation):
     def kernels(self, device: Device) -> Sequence[Cost]:
         layer = self.layer
         shape = (layer.expert_hidden, layer.width, layer.experts, layer.experts_per_token, self.ep)
-        return (experts(device, self.tokens, *shape, self.dtype, gated=layer.gated),)
+        return (experts(device, self.tokens, *shape, self.dtype, gated=layer.gated, slots=layer.resident_experts),)
 
 
 @dataclass(slots=True)
