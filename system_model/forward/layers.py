@@ -5,8 +5,11 @@ kernel that produces it.
 """
 
 from collections.abc import Callable
+from itertools import chain
 from typing import Any
 
+from ..models.layers.block_sparse_attention import BlockSparseAttention
+from ..models.layers.compressed_attention import CompressedAttention
 from ..models.layers.experts import MixtureOfExperts
 from ..models.layers.feed_forward import FeedForward
 from ..models.layers.grouped_attention import GroupedAttention
@@ -14,24 +17,32 @@ from ..models.layers.latent_attention import LatentAttention
 from ..models.layers.recurrent import Recurrent
 from ..models.sublayer import Sublayer
 from ..workloads.batch import Load
+from .branches.block_sparse_attention import block_sparse_attention
+from .branches.compressed_attention import compressed_attention
 from .branches.feed_forward import feed_forward, mixture_of_experts
 from .branches.grouped_attention import grouped_attention
 from .branches.latent_attention import latent_attention
 from .branches.recurrent import recurrent
+from .branches.residual import hyper_connection
 from .shard import Operations, Shard
 
 
 def layer_operations(shard: Shard, load: Load) -> Operations:
     """One residual branch, without the norm and the all-reduce that every branch ends with."""
-    layer_type = type(shard.layer)
+    layer, layer_type = shard.layer, type(shard.layer)
     if layer_type not in OPERATIONS:
         raise NotImplementedError(f"the layer type {layer_type.__name__} has no operations in {__name__}")
-    return OPERATIONS[layer_type](shard.layer, shard, load)
+    operations = OPERATIONS[layer_type](layer, shard, load)
+    if layer.residual:
+        return chain(hyper_connection(layer.residual, layer.hidden, load), operations)
+    return operations
 
 
 OPERATIONS: dict[type[Sublayer], Callable[[Any, Shard, Load], Operations]] = {
     GroupedAttention: grouped_attention,
     LatentAttention: latent_attention,
+    BlockSparseAttention: block_sparse_attention,
+    CompressedAttention: compressed_attention,
     Recurrent: recurrent,
     FeedForward: feed_forward,
     MixtureOfExperts: mixture_of_experts,

@@ -1,6 +1,7 @@
 """From a `config.json` to a stack of typed layers."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from ...common.errors import InputError
@@ -12,6 +13,7 @@ from .model import Layer, Model
 from .quantisation.scheme import read_scheme
 from .quantisation.stored import with_stored_dtypes
 from .reader import ConfigReader, Family
+from .residual import HyperConnection
 
 _FULL = "full_attention"
 
@@ -27,6 +29,14 @@ def model_from_config(
         raise reader.refusal(f"per_layer_config names layer {beyond[0]}, and there are {config.num_hidden_layers}")
     read_layers = _single_branch_layers if family.single_branch else _paired_layers
     layers, drafts = read_layers(reader, pattern)
+    small_params = 0
+    if config.hc_mult:
+        connection = HyperConnection(config.hc_mult)
+        layers, drafts = (
+            [tuple(replace(branch, residual=connection) for branch in layer) for layer in each]
+            for each in (layers, drafts)
+        )
+        small_params = connection.output_params(config.hidden_size) if family.weighs_last_streams else 0
 
     notes = []
     if "text_config" in whole or "vision_config" in whole:
@@ -44,6 +54,8 @@ def model_from_config(
         max_context=config.max_position_embeddings,
         notes=tuple(notes),
         draft_layers=tuple(drafts),
+        checkpoint_kv=family.kv,
+        small_params=small_params,
     )
     scheme = read_scheme(document["quantization_config"], sidecar, source)
     return with_stored_dtypes(model, scheme, family.own_words) if scheme else model
@@ -61,15 +73,17 @@ def _language_model(whole: Mapping[str, Any], source: object) -> tuple[Family, d
     document = {**(family.defaults if family else {}), **inherited, **text}
     tables = (each.get(key) for key in ("quantization_config", "compression_config") for each in (text, whole))
     document["quantization_config"] = next(filter(None, tables), None)
+    if isinstance(table := document["quantization_config"], Mapping) and "expert_dtype" in document:
+        document["quantization_config"] = {"expert_dtype": document["expert_dtype"], **table}
     if "per_layer_config" in text and "global_head_dim" not in text:
         # transformers 5 spells out each layer's own sizes there, in place of Gemma 4's keys for full attention.
         document.pop("global_head_dim", None)
-    if structures := unmodelled_structures(document, recurrent=bool(family and family.recurrent)):
+    if structures := unmodelled_structures(document, family):
         raise InputError(f"{source}: {model_type!r:.60} has {' and '.join(structures)}, which is not modelled")
     if family is None:
         known = ", ".join(FAMILIES)
         raise InputError(f"{source}: model_type {model_type!r:.60} is not modelled; these are: {known}")
-    if document.get("index_topk") and not family.latent:
+    if document.get("index_topk") and not (family.latent or family.indexed):
         raise InputError(f"{source}: indexed attention is modelled only with MLA")
     if family.single_branch and isinstance(blocks := document.get("layers_block_type"), list):
         document.setdefault("num_hidden_layers", len(blocks))
@@ -77,12 +91,15 @@ def _language_model(whole: Mapping[str, Any], source: object) -> tuple[Family, d
 
 
 def _paired_layers(reader: ConfigReader, pattern: PatternConfig) -> tuple[list[Layer], list[Layer]]:
-    """A mixer and then a feed-forward in each. Draft layers attend fully, and route if the model does."""
+    """A mixer and then a feed-forward in each. Draft layers route if the model does."""
     depth, has_experts = reader.config.num_hidden_layers, reader.family.experts or reader.config.enable_moe_block
-    kinds = pattern.layer_types or [_implied_kind(reader.family, pattern, index) for index in range(depth)]
+    if reader.family.read_kinds:
+        kinds = reader.family.read_kinds(reader)
+    else:
+        kinds = pattern.layer_types or [_implied_kind(reader.family, pattern, index) for index in range(depth)]
     _require_depth(reader, kinds)
     layers: list[Layer] = []
-    for index, kind in enumerate([*kinds, *[_FULL] * reader.config.num_nextn_predict_layers]):
+    for index, kind in enumerate([*kinds, *[reader.family.draft_kind] * reader.config.num_nextn_predict_layers]):
         own = reader.of_layer(index)
         routes = has_experts and (index >= depth or own.read(ExpertsConfig).routes(index))
         layers.append((own.branch(kind, index), read_experts(own, index) if routes else read_feed_forward(own, index)))

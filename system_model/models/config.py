@@ -28,7 +28,9 @@ class Config(ConfigKeys):
     num_hidden_layers: Annotated[int, Field(ge=1, le=MAX_LAYERS, strict=True), _WHOLE]
     num_attention_heads: Size
     intermediate_size: Size | None = None
-    intermediate_size_mlp: Size | None = None
+    intermediate_size_mlp: Size | None = Field(
+        default=None, validation_alias=AliasChoices("intermediate_size_mlp", "dense_intermediate_size")
+    )
     vocab_size: Size
     tie_word_embeddings: bool = False
     max_position_embeddings: Annotated[int, Field(ge=1, le=1 << 40)] | None = None
@@ -36,6 +38,7 @@ class Config(ConfigKeys):
     mlp_bias: bool = False
     enable_moe_block: bool = False
     """Gemma 4's experts run beside its dense feed-forward, which therefore counts as a shared expert."""
+    hc_mult: Count | None = None
     per_layer_config: dict[int, dict[str, Any]] | None = None
     """The keys in which single layers differ from the rest, by their depth."""
     num_nextn_predict_layers: Annotated[int, Field(ge=0, le=MAX_LAYERS, strict=True), _WHOLE] = Field(

@@ -4,6 +4,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from .dtypes import FP8
+from .layers import compressed_attention as compressed
+from .layers.block_sparse_attention import BLOCK_SPARSE, block_sparse_kinds, read_block_sparse_attention
 from .layers.experts import read_experts
 from .layers.feed_forward import read_feed_forward
 from .layers.grouped_attention import read_chunked_attention, read_full_attention, read_sliding_attention
@@ -60,6 +63,41 @@ _DEEPSEEK = Family(_LATENT_TYPES, latent=True, experts=True)
 _DEEPSEEK_V3 = _DEEPSEEK.assuming(topk_method="noaux_tc", n_shared_experts=1)
 _INDEXED = replace(_DEEPSEEK_V3, indexed=True)
 _OLMO = replace(_LLAMA, qk_norm="per_layer")
+_DEEPSEEK_V4 = Family(
+    {
+        compressed.WINDOW_ONLY: compressed.read_window_only,
+        compressed.SPARSE: compressed.read_compressed_sparse,
+        compressed.HEAVY: compressed.read_heavily_compressed,
+    },
+    read_kinds=compressed.compressed_kinds,
+    draft_kind=compressed.WINDOW_ONLY,
+    structures=("compress_ratios", "hc_mult"),
+    indexed=True,
+    experts=True,
+    weighs_last_streams=True,
+    kv=FP8,
+    own_words=("attn", "ffn", "w1", "w2", "w3"),
+).assuming(
+    **{"vocab_size": 129280, "hidden_size": 4096, "num_hidden_layers": 43, "max_position_embeddings": 1 << 20},
+    **{"num_attention_heads": 64, "num_key_value_heads": 1, "head_dim": 512, "sliding_window": 128},
+    **{"q_lora_rank": 1024, "o_groups": 8, "o_lora_rank": 1024},
+    **{"index_n_heads": 64, "index_head_dim": 128, "index_topk": 512},
+    **{"num_local_experts": 256, "num_experts_per_tok": 6, "n_shared_experts": 1, "intermediate_size": 2048},
+    **{"hc_mult": 4, "mtp_num_hidden_layers": 1},
+)
+_MINIMAX_M3 = Family(
+    {"full_attention": read_full_attention, BLOCK_SPARSE: read_block_sparse_attention},
+    read_kinds=block_sparse_kinds,
+    draft_kind=BLOCK_SPARSE,
+    experts=True,
+    qk_norm="per_head",
+    own_words=_MIXTRAL.own_words,
+).assuming(
+    **{"vocab_size": 200064, "hidden_size": 6144, "num_hidden_layers": 60, "max_position_embeddings": 1 << 19},
+    **{"num_attention_heads": 64, "num_key_value_heads": 4, "head_dim": 128},
+    **{"num_local_experts": 128, "num_experts_per_tok": 4, "use_routing_bias": True},
+    **{"intermediate_size": 3072, "dense_intermediate_size": 12288, "shared_intermediate_size": 3072},
+)
 
 FAMILIES = {
     "llama": _LLAMA,
@@ -106,8 +144,11 @@ FAMILIES = {
     "deepseek_v2": _DEEPSEEK,
     "deepseek_v3": _DEEPSEEK_V3,
     "deepseek_v32": _INDEXED,
+    "deepseek_v4": _DEEPSEEK_V4,
     "kimi_k2": _DEEPSEEK_V3,
     "minimax_m2": replace(_GROUPED, experts=True, qk_norm="per_layer", own_words=_MIXTRAL.own_words),
+    "minimax_m3": _MINIMAX_M3,
+    "minimax_m3_vl": _MINIMAX_M3,
     "gpt_oss": replace(_GROUPED, experts=True, sinks=True, expert_biases=True).assuming(
         head_dim=64, attention_bias=True, use_routing_bias=True, sliding_window=128, sliding_window_pattern=2
     ),
@@ -137,8 +178,8 @@ _TELLTALE_KEYS = {
     "block_configs": "layers of searched shapes (block_configs)",
     "num_kv_shared_layers": "a KV cache shared between layers",
     "hidden_size_per_layer_input": "per-layer embeddings",
-    "compress_ratios": "compressed attention",
-    "hc_mult": "hyper-connections",
+    "compress_ratios": "compressed attention of an unknown kind",
+    "hc_mult": "hyper-connections of an unknown kind",
     "zero_expert_num": "zero-computation experts",
     "mamba_dt_rank": "Mamba-1 layers",
     "linear_attn_config": "linear attention with channel-wise decay",
@@ -153,7 +194,7 @@ _RECURRENT_KEYS = {
 }
 
 
-def unmodelled_structures(document: Mapping[str, Any], *, recurrent: bool) -> list[str]:
-    """`recurrent` says that the model's family is known to have such layers."""
-    keys = _TELLTALE_KEYS if recurrent else _TELLTALE_KEYS | _RECURRENT_KEYS
-    return list(dict.fromkeys(structure for key, structure in keys.items() if document.get(key)))
+def unmodelled_structures(document: Mapping[str, Any], family: Family | None) -> list[str]:
+    keys = _TELLTALE_KEYS if family and family.recurrent else _TELLTALE_KEYS | _RECURRENT_KEYS
+    known = family.structures if family else ()
+    return list(dict.fromkeys(name for key, name in keys.items() if document.get(key) and key not in known))

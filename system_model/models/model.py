@@ -29,6 +29,8 @@ class Model:
     stored_head: Dtype = BF16
     engine_picks_inputs: bool = False
     """The checkpoint has MXFP4 weights, and says nothing of the activations."""
+    small_params: int = 0
+    """What joins the residual's streams before the last norm."""
 
     @cached_property
     def sublayers(self) -> Counter[Sublayer]:
@@ -45,7 +47,7 @@ class Model:
     def params(self, *, active: bool = False) -> int:
         embeddings = (1 if self.tied_embeddings else 2) * self.vocabulary * self.hidden
         layers = sum(count * sublayer.params(active=active) for sublayer, count in self.sublayers.items())
-        return embeddings + layers + self.hidden
+        return embeddings + layers + self.hidden + self.small_params
 
     def stored_params(self, *, routed: bool) -> Counter[Dtype | None]:
         """The parameters of the routed experts, or of the layers' other matrices, by their dtype in the checkpoint."""

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from ...common.errors import InputError
 from ...common.schema import ModelT, validate
 from .config import Config
+from .dtypes import Dtype
 from .sublayer import Sublayer
 
 LayerReader = Callable[["ConfigReader", int], Sublayer]
@@ -21,6 +22,11 @@ class Family:
 
     layer_types: Mapping[str, LayerReader]
     """The reader for each name that the config's list of layers may hold."""
+    read_kinds: Callable[["ConfigReader"], list[str]] | None = None
+    """Lists the layers' types, in a family that has its own keys or its own default for that."""
+    draft_kind: str = "full_attention"
+    structures: tuple[str, ...] = ()
+    """The keys that are modelled in this family, and would name a structure of an unknown kind in another."""
     single_branch: bool = False
     """Each layer is the one branch that its name says. Otherwise a feed-forward or experts follow that branch."""
     latent: bool = False
@@ -39,6 +45,10 @@ class Family:
     sinks: bool = False
     expert_biases: bool = False
     shared_gate: bool = False
+    weighs_last_streams: bool = False
+    """After its last hyper-connection, the streams are joined by learned weights and not by their mean."""
+    kv: Dtype | None = None
+    """The format of the KV cache, if the model was built for one."""
     own_words: tuple[str, ...] = ()
     """The unusual words in its modules' names; see `quantisation/spellings.py`."""
     defaults: Mapping[str, Any] = field(default_factory=dict)

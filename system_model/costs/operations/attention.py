@@ -68,6 +68,11 @@ class GroupedCoreAttention(Attention):
         )
 
 
+def new_scores(batch: Batch, most_keys: float = 0) -> float:
+    """The query-key pairs of one sequence's new tokens."""
+    return causal_scores(batch.context, most_keys) - causal_scores(batch.past_tokens, most_keys)
+
+
 def causal_scores(tokens: float, most_keys: float = 0) -> float:
     """The query-key pairs among a sequence's first `tokens`, if a query sees at most `most_keys`; 0 is no limit."""
     keys = min(tokens, most_keys or tokens)

@@ -43,7 +43,7 @@ class ExpertsConfig(ConfigKeys):
     step: Size = Field(default=1, validation_alias=AliasChoices("decoder_sparse_step", "interleave_moe_layer_step"))
     mlp_only_layers: PerLayer[Count] | None = None
     moe_layers: PerLayer[Count] | None = None
-    mlp_layer_types: PerLayer[Literal["dense", "sparse"]] | None = None
+    mlp_layer_types: PerLayer[Literal["dense", "sparse", "moe", "hash_moe"]] | None = None
     topk_method: str | None = None
     use_routing_bias: bool = False
 
@@ -66,12 +66,12 @@ class ExpertsConfig(ConfigKeys):
 class MixtureOfExperts(Sublayer):
     checkpoint_modules = FeedForward.checkpoint_modules
     checkpoint_names: ClassVar = {
-        "up": ("shared_experts.up_proj", "shared_expert.up_proj"),
-        "down": ("shared_experts.down_proj", "shared_expert.down_proj"),
+        "up": ("shared_experts.up_proj", "shared_expert.up_proj", "shared_experts.w3"),
+        "down": ("shared_experts.down_proj", "shared_expert.down_proj", "shared_experts.w2"),
         "to_latent": ("fc1_latent_proj",),
         "from_latent": ("fc2_latent_proj",),
     }
-    fused_names: ClassVar = {"up": (("shared_experts.gate_proj", "shared_expert.gate_proj"),)}
+    fused_names: ClassVar = {"up": (("shared_experts.gate_proj", "shared_expert.gate_proj", "shared_experts.w1"),)}
 
     experts: int
     resident_experts: int

@@ -15,7 +15,7 @@ def feed_forward_matrices(hidden: int, width: int, gated: bool) -> dict[str, Mat
 
 @dataclass(frozen=True)
 class FeedForward(Sublayer):
-    checkpoint_modules = ("mlp", "feed_forward", "block_sparse_moe", "mixer")
+    checkpoint_modules = ("mlp", "feed_forward", "block_sparse_moe", "mixer", "ffn")
     checkpoint_names: ClassVar = {"up": ("up_proj", "gate_up_proj"), "down": ("down_proj",)}
     fused_names: ClassVar = {"up": (("gate_proj", "gate_up_proj"),)}
 

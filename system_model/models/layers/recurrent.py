@@ -49,6 +49,8 @@ class Recurrent(Sublayer):
     conv_taps: int
     state_element_bytes: int
     delta_rule: bool
+    channel_decay: bool = False
+    """Kimi delta attention: each row of a head's state decays at its own rate."""
 
     @property
     def conv_channels(self) -> int:

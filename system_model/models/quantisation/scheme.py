@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import AliasChoices, Field
 
@@ -55,6 +55,7 @@ class _Keys(ConfigKeys):
     quant_method: str | None = None
     quant_algo: str | None = None
     moe_quant_algo: str | None = None
+    expert_dtype: Literal["fp4", "fp8"] | None = None
     bits: Bits | None = Field(default=None, validation_alias=AliasChoices("bits", "w_bit"))
     group_size: GroupSize | None = Field(default=None, validation_alias=AliasChoices("group_size", "q_group_size"))
     data_type: str | None = None
@@ -162,6 +163,8 @@ def _rules(keys: _Keys, base: _Keys) -> Iterator[Rule]:
             yield Rule(HEAD, _only_dtype(keys), algorithm)
         if experts:
             yield Rule(ROUTED_EXPERTS, algorithm_dtype(experts, keys.group_size), experts)
+        elif keys.expert_dtype == "fp4" and algorithm == "fp8":
+            yield Rule(ROUTED_EXPERTS, DTYPES["w4a8_mxfp4_mxfp8"], keys.expert_dtype)
         yield Rule(EVERY_LAYER, _only_dtype(keys), algorithm or "unnamed")
 
 

@@ -7,6 +7,8 @@ _FAMILY_WORDS = {
     "mixer": ("self_attn", "linear_attn", "mlp"),
     "feed_forward": ("mlp",),
     "block_sparse_moe": ("mlp",),
+    "attn": ("self_attn",),
+    "ffn": ("mlp",),
     "w1": ("gate_proj",),
     "w2": ("down_proj",),
     "w3": ("up_proj",),

@@ -27,7 +27,8 @@ def with_stored_dtypes(model: Model, scheme: Scheme, own_words: Collection[str])
     )
     head = BF16 if model.tied_embeddings else finder.dtype([HEAD]) or BF16
     notes = (*scheme.notes, *finder.notes(), *model.notes)
-    model = replace(model, checkpoint_kv=scheme.kv, engine_picks_inputs=scheme.engine_picks_inputs, notes=notes)
+    kv = scheme.kv or model.checkpoint_kv
+    model = replace(model, checkpoint_kv=kv, engine_picks_inputs=scheme.engine_picks_inputs, notes=notes)
     marked = replace(model, layers=layers, draft_layers=drafts, stored_head=head)
     params = marked.stored_params(routed=False) + marked.stored_params(routed=True)
     if params.keys() == {BF16}:
