@@ -37,7 +37,7 @@ def model(arguments: dict[str, Any], as_json: bool) -> None:
 def estimate(arguments: dict[str, Any], as_json: bool) -> None:
     """Estimate TTFT, TPOT, tokens/s and memory.
 
-    The worker has tp x attn-dp x pp GPUs. With none of them given, the fewest GPUs that fit are chosen.
+    The worker has tp x cp x attn-dp x pp GPUs. With no tp, attn-dp or pp, the fewest GPUs that fit are chosen.
     """
     from ..system_model.commands.estimate import estimate
 

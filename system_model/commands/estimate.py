@@ -19,6 +19,7 @@ from ..inference.operating_point import (
     operating_point,
 )
 from ..inference.time_sources import tpot_shares
+from ..models.dtypes import KV_DTYPES
 from ..workloads.workload import Workload
 from .evidence import Accuracy, assess_accuracy, input_statuses
 from .options import DeploymentOptions, EstimateOptions
@@ -80,13 +81,15 @@ class Estimate:
     time_from: dict[str, float] | None
     """The shares of the TPOT that come from the blocks' cycles ("rtl"), from the system file's memory and links
     ("system"), and from fitted or assumed constants ("fitted")."""
+    redundant_experts: int
+    """The copies of experts in each layer, rounded up so that all the GPUs of `layout` hold equally many."""
 
 
 @keyword_front(EstimateOptions)
 def estimate(options: EstimateOptions) -> Estimate:
     """Latency, throughput and memory with `concurrency` requests in flight.
 
-    One worker prefills and decodes, unless `decode_workers` or a `prefill_` option is given; then `tp`, `pp`,
+    One worker prefills and decodes, unless `decode_workers` or a `prefill_` option is given; then `tp`, `pp`, `cp`,
     `attn_dp` and `ep` are a decode worker's. With no `tp`, `pp` or `attn_dp`, the fewest GPUs that fit are chosen.
     A load that overflows the KV cache is refused, unless `queue` lets requests wait.
     `sparse_attention` keeps two of every four scores, which is lossy.
@@ -147,6 +150,7 @@ def estimate_scenario(scenario: Scenario, options: DeploymentOptions, timeline: 
         unused=scenario.unused,
         launch=worker.device.launcher.mode,
         time_from=tpot_shares(point) if tpot_s else None,
+        redundant_experts=worker.redundant_experts,
     )
 
 
@@ -154,11 +158,13 @@ def _deploy(scenario: Scenario, options: DeploymentOptions) -> Deployment:
     model, device = scenario.model, scenario.device()
     precision, decode_workers = scenario.precision(device), options.decode_workers or 1
     must_fit = Workload(options.isl, options.osl, 1 if options.queue else ceil(options.concurrency / decode_workers))
-    worker, split = place(model, device, precision, must_fit, options.degrees()), None
+    worker, split = place(model, device, precision, must_fit, options.degrees(), scenario.worker_settings), None
     prefill_degrees = options.degrees("prefill_")
     if options.prefill_workers or options.decode_workers or any(prefill_degrees):
         prefill_device = scenario.device(prefill_system(scenario.system), device.calibration)
-        prefiller = place(model, prefill_device, precision, Workload(options.isl, 1, 1), prefill_degrees)
+        prefiller = place(
+            model, prefill_device, precision, Workload(options.isl, 1, 1), prefill_degrees, scenario.worker_settings
+        )
         split = Disaggregation(prefiller, options.prefill_workers or 1, decode_workers)
     return Deployment(scenario.system, worker, split, scenario.speculation)
 
@@ -180,6 +186,10 @@ def _accuracy(scenario: Scenario, deployment: Deployment, workload: Workload) ->
         others.append("speculative decoding was not measured")
     if scenario.inference.sparse_attention:
         others.append("2:4 attention was not measured")
+    if any(layout.cp > 1 for layout in layouts.values()):
+        others.append("context parallelism was not measured")
+    if worker.precision.kv.name not in KV_DTYPES:
+        others.append(f"a KV cache in {worker.precision.kv.name} was not measured")
     table = "serving_disaggregated" if split else "serving_aggregated"
     return assess_accuracy(scenario.calibration, table, scenario.system, scenario.model, columns, others)
 
@@ -190,7 +200,7 @@ def _notes(
     worker, split = deployment.worker, deployment.split
     yield from scenario.serving_notes(options.isl + options.osl)
     workers = (worker, split.prefiller) if split else (worker,)
-    yield from dict.fromkeys(each.cut_scale_blocks for each in workers if each.cut_scale_blocks)
+    yield from dict.fromkeys(note for each in workers for note in each.notes)
     if options.osl == 1:
         yield NO_TPOT
     if not options.degrees().fixes_gpus:

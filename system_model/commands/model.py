@@ -4,13 +4,12 @@ from collections import Counter
 from dataclasses import dataclass
 
 from ...common.blocks_file import given_blocks
-from ...common.errors import look_up
 from ...common.options import keyword_front
 from ..constants.calibration_file import load_calibration
 from ..hardware.catalog import load_system
 from ..hardware.given_figures import unused_figures
 from ..models.catalog import load_model
-from ..models.dtypes import KV_DTYPES, Dtype
+from ..models.dtypes import Dtype, cache_dtype
 from ..models.model import Model, context_notes
 from .options import ModelAndSystem, ModelOptions
 
@@ -49,7 +48,7 @@ def model(options: ModelOptions) -> ModelSummary:
     blocks = given_blocks(options.blocks)
     unused = unused_figures(blocks, load_system(ModelAndSystem.system)) if blocks else []
     load_calibration(options.calibration)
-    kv = look_up("KV dtype", options.kv_dtype.lower(), KV_DTYPES)
+    kv = cache_dtype(options.kv_dtype)
     given = [name for name in ("blocks", "calibration") if getattr(options, name) is not None]
     notes = [f"The given {name} file has no effect on a model's size." for name in given]
     return _summarise(load_model(options.name), options.context, kv, notes, unused)

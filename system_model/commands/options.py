@@ -3,7 +3,6 @@
 A command's class lists its groups. `DeviceSettings` and `ServingSettings` stand beside the code that reads them.
 """
 
-import os
 from collections.abc import Iterable
 from dataclasses import field
 from math import inf
@@ -13,6 +12,7 @@ from ...common.blocks_file import BlocksFile
 from ...common.files import PathLike
 from ...common.jobs import Progress, silent
 from ...common.options import COUNT, POSITIVE_AMOUNT, SHARE, Option, OptionGroup
+from ..constants.assumed_serving import PAGE_TOKENS, PREFILL_CHUNK_TOKENS
 from ..constants.assumed_training import SEQUENCES_PER_GPU
 from ..constants.calibration_file import CalibrationFile
 from ..constants.search import RECOMPUTE
@@ -62,9 +62,16 @@ class InferenceOptions(DeviceSettings):
     """How an engine serves the model."""
 
     moe_dtype: Annotated[str | None, Option("The routed experts' format, where it differs.")] = None
-    kv_dtype: Annotated[str | None, Option("bf16 or fp8. Default: what the engine takes for this checkpoint.")] = None
+    kv_dtype: Annotated[str | None, Option("bf16, fp8 or nvfp4. Default: the engine's for this checkpoint.")] = None
     draft_tokens: Annotated[int, Option("Speculative decoding: tokens drafted in each step.", (0, 64))] = 0
     acceptance: Annotated[float, Option("The chance that each is accepted.", SHARE)] = 0.8
+    chunk_tokens: Annotated[
+        int | None,
+        Option(f"The most prompt tokens in a rank's step. Default: {PREFILL_CHUNK_TOKENS} x cp.", (PAGE_TOKENS, 10**9)),
+    ] = None
+    redundant_experts: Annotated[
+        int, Option("Copies of experts in each layer; rounded up so that all GPUs hold equally many.", (0, 10**6))
+    ] = 0
 
 
 class Lengths(OptionGroup):
@@ -78,11 +85,18 @@ class SteadyLoad(Lengths):
     queue: Annotated[bool, Option("Let requests wait when the KV cache is full.")] = False
 
 
-class LayoutOptions(OptionGroup):
+class ContextOptions(OptionGroup):
+    """A sweep searches these degrees unless they are given."""
+
+    cp: Annotated[int | None, Option("Context parallelism: the GPUs that share each sequence.", _DEGREE)] = None
+    prefill_cp: Annotated[int | None, Option("Context parallelism of a prefill worker.", _DEGREE)] = None
+
+
+class LayoutOptions(ContextOptions):
     tp: Annotated[int | None, Option(_TP, _DEGREE)] = None
     pp: Annotated[int | None, Option(_PP, _DEGREE)] = None
     attn_dp: Annotated[int | None, Option("Data-parallel attention ranks.", _DEGREE)] = None
-    ep: Annotated[int | None, Option("Expert parallelism; divides tp x attn-dp.", _DEGREE)] = None
+    ep: Annotated[int | None, Option("Expert parallelism; divides tp x cp x attn-dp.", _DEGREE)] = None
     prefill_tp: Annotated[int | None, Option("Tensor parallelism of a prefill worker.", _DEGREE)] = None
     prefill_pp: Annotated[int | None, Option("Pipeline stages of a prefill worker.", _DEGREE)] = None
     prefill_attn_dp: Annotated[int | None, Option("Data-parallel attention ranks of a prefill worker.", _DEGREE)] = None
@@ -182,7 +196,7 @@ class SystemOptions(MeasuredInputs):
 class ModelOptions(MeasuredInputs):
     name: Annotated[PathLike, Option(_MODEL, metavar="MODEL")] = field(kw_only=False)
     context: Annotated[int, Option("Tokens in the sequence.", COUNT)] = 8192
-    kv_dtype: Annotated[str, Option("bf16 or fp8.")] = "bf16"
+    kv_dtype: Annotated[str, Option("bf16, fp8 or nvfp4.")] = "bf16"
 
 
 class TableOptions(MeasuredInputs, EngineSettings):
@@ -191,17 +205,6 @@ class TableOptions(MeasuredInputs, EngineSettings):
         Option("A folder in which a row's model is found; may be repeated.", metavar="DIR"),
     ] = None
     output: Annotated[PathLike | None, Option("The file to write.", flags=("--output", "-o"), metavar="FILE")] = None
-
-    @property
-    def model_folders(self) -> list[PathLike]:
-        if self.models is None:
-            return []
-        return [self.models] if isinstance(self.models, str | os.PathLike) else list(self.models)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if len(folders := self.model_folders) < 2:  # the command line gives even one folder as a list
-            vars(self)["models"] = next(iter(folders), None)
 
 
 class PredictOptions(TableOptions):

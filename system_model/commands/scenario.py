@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from ...common.blocks_file import BlocksFile, given_blocks
@@ -12,6 +12,7 @@ from ..costs.device import Device
 from ..costs.launch import PERSISTENT_BOUND
 from ..costs.settings import DeviceSettings
 from ..forward.precision import choose_precision, precision_notes
+from ..forward.settings import WorkerSettings
 from ..hardware.catalog import load_system
 from ..hardware.given_figures import unused_figures
 from ..hardware.notes import hardware_notes
@@ -62,6 +63,14 @@ class Scenario:
         return Speculation(self.inference.draft_tokens, self.inference.acceptance)
 
     @property
+    def worker_settings(self) -> WorkerSettings:
+        options = self.inference
+        return WorkerSettings(options.chunk_tokens, options.redundant_experts, drafts=options.draft_tokens > 0)
+
+    def drafting(self, draft_tokens: int) -> Self:
+        return replace(self, inference=replace(self.inference, draft_tokens=draft_tokens))
+
+    @property
     def hardware_notes(self) -> list[str]:
         return hardware_notes(self.blocks, self.system)
 
@@ -87,6 +96,8 @@ class Scenario:
         yield from self.model_notes(context)
         if options.moe_dtype and not self.model.has_experts:
             yield f"moe_dtype has no effect, since {self.model.name} has no experts."
+        if options.redundant_experts and not self.model.has_experts:
+            yield f"redundant_experts has no effect, since {self.model.name} has no experts."
         if options.sparse_attention:
             yield _LOSSY
         if options.launch == "persistent":

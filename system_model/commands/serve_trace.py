@@ -87,7 +87,7 @@ def serve_trace(options: ServeOptions) -> Served:
     """Serve `trace`: a file, or a generator such as "poisson:rate=20,requests=1000".
 
     One pool of `gpus` prefills and decodes, unless `decode_gpus` or a `prefill_` option is given; then `tp`, `pp`,
-    `attn_dp` and `ep` are a decode worker's. `output` gets a CSV row for each request.
+    `cp`, `attn_dp` and `ep` are a decode worker's. `output` gets a CSV row for each request.
     """
     files = _distinct_outputs(options.output, options.timeline, options.power_csv)
     scenario = Scenario.load(options)
@@ -155,8 +155,7 @@ def _pool_notes(pools: list[Pool]) -> Iterator[str]:
         layout = pool.worker.layout
         if idle := pool.gpus % layout.gpus:
             yield f"{idle} GPUs of the {pool.role} pool fit no worker of {layout}, and stand idle."
-        if pool.worker.cut_scale_blocks:
-            yield pool.worker.cut_scale_blocks
+        yield from pool.worker.notes
         if pool.preemption == "swap" and not pool.host_pages:
             yield "The host has no room to swap to, so a preempted request is computed again; give host_kv_gb."
 
@@ -182,6 +181,7 @@ def _plan(
         calibration=calibration,
         engine=options.engine,
         speculation=scenario.speculation,
+        worker_settings=scenario.worker_settings,
         settings=options.group(ServingSettings),
         demand=demand_of(sessions, max_context),
         max_context=max_context,

@@ -8,27 +8,29 @@ from ...common.errors import InputError
 
 @dataclass(frozen=True)
 class Layout:
-    """A worker has tp x attn_dp x pp GPUs. A stage's tp x attn_dp share its experts as moe_tp x ep."""
+    """A worker has tp x cp x attn_dp x pp GPUs. A stage's tp x cp x attn_dp share its experts as moe_tp x ep."""
 
     tp: int = 1
     pp: int = 1
     attn_dp: int = 1
     ep: int = 1
+    cp: int = 1
     moe_tp: int = field(init=False)
     gpus: int = field(init=False)
 
     def __post_init__(self) -> None:
         if self.stage_gpus % self.ep:
-            raise InputError(f"ep = {self.ep} must divide tp x attn_dp = {self.tp} x {self.attn_dp}")
+            name, factor = (" x cp", f" x {self.cp}") if self.cp > 1 else ("", "")
+            raise InputError(f"ep = {self.ep} must divide tp{name} x attn_dp = {self.tp}{factor} x {self.attn_dp}")
         object.__setattr__(self, "moe_tp", self.stage_gpus // self.ep)
         object.__setattr__(self, "gpus", self.stage_gpus * self.pp)
 
     @property
     def stage_gpus(self) -> int:
-        return self.tp * self.attn_dp
+        return self.tp * self.cp * self.attn_dp
 
     def __str__(self) -> str:
-        degrees = {"TP": self.tp, "DP": self.attn_dp, "PP": self.pp, "EP": self.ep}
+        degrees = {"TP": self.tp, "CP": self.cp, "DP": self.attn_dp, "PP": self.pp, "EP": self.ep}
         names = " ".join(f"{name}{count}" for name, count in degrees.items() if count > 1)
         return f"{self.gpus} GPUs ({names})" if names else "1 GPU"
 
@@ -40,10 +42,11 @@ class ParallelDegrees(NamedTuple):
     pp: int | None = None
     attn_dp: int | None = None
     ep: int | None = None
+    cp: int | None = None
 
     @property
     def fixes_gpus(self) -> bool:
-        """EP only divides the GPUs that the other degrees give."""
+        """EP or CP alone leaves the other degrees to be chosen."""
         return bool(self.tp or self.pp or self.attn_dp)
 
 

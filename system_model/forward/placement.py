@@ -5,6 +5,7 @@ The choice looks at memory alone, so changing a rate or a latency never moves it
 
 from dataclasses import replace
 from itertools import product
+from math import lcm
 
 from ...common.errors import InputError
 from ..constants.search import MAX_PLACED_GPUS
@@ -14,22 +15,26 @@ from ..models.dtypes import Precision
 from ..models.model import Model
 from ..workloads.workload import Workload
 from .layout import Layout, ParallelDegrees
+from .settings import PLAIN_WORKER, WorkerSettings
 from .worker import Worker
 
 
-def place(model: Model, device: Device, precision: Precision, workload: Workload, degrees: ParallelDegrees) -> Worker:
+def place(
+    model: Model, device: Device, precision: Precision, workload: Workload, degrees: ParallelDegrees,
+    settings: WorkerSettings = PLAIN_WORKER,
+) -> Worker:  # fmt: skip
     """Given any of tp, pp and attn_dp, the others are 1. Given none, the fewest GPUs that fit."""
     if degrees.fixes_gpus:
-        worker = build_worker(model, device, precision, degrees)
+        worker = build_worker(model, device, precision, degrees, settings)
         if not worker.fits(workload):
             raise InputError(_shortfall(worker, workload))
         return worker
 
     legal: list[Worker] = []
     illegal: list[InputError] = []
-    for candidate in _candidates(device, degrees.ep):
+    for candidate in _candidates(device, degrees.ep, degrees.cp or 1):
         try:
-            worker = build_worker(model, device, precision, candidate)
+            worker = build_worker(model, device, precision, candidate, settings)
         except InputError as error:
             illegal.append(error)
             continue
@@ -45,14 +50,20 @@ def place(model: Model, device: Device, precision: Precision, workload: Workload
     raise InputError(f"no default layout is large enough: {_shortfall(closest, workload)}")
 
 
-def build_worker(model: Model, device: Device, precision: Precision, degrees: ParallelDegrees) -> Worker:
+def build_worker(
+    model: Model,
+    device: Device,
+    precision: Precision,
+    degrees: ParallelDegrees,
+    settings: WorkerSettings = PLAIN_WORKER,
+) -> Worker:
     """The worker need not fit in memory. With no `ep`, it takes the first that is legal and cuts no scale block."""
-    tp, pp, attn_dp = degrees.tp or 1, degrees.pp or 1, degrees.attn_dp or 1
+    tp, pp, attn_dp, cp = degrees.tp or 1, degrees.pp or 1, degrees.attn_dp or 1, degrees.cp or 1
     cutting: list[Worker] = []
     errors: list[InputError] = []
-    for ep in [degrees.ep] if degrees.ep else _expert_splits(model, tp, attn_dp):
+    for ep in [degrees.ep] if degrees.ep else _expert_splits(model, tp, attn_dp * cp):
         try:
-            worker = Worker(model, device, precision, Layout(tp, pp, attn_dp, ep))
+            worker = Worker(model, device, precision, Layout(tp, pp, attn_dp, ep, cp), settings)
         except InputError as error:
             errors.append(error)
             continue
@@ -76,23 +87,23 @@ def prefill_system(system: System) -> System:
     return replace(system, parts=parts.model_copy(update={"gpu": gpu, "rack": rack}))
 
 
-def _expert_splits(model: Model, tp: int, attn_dp: int) -> list[int]:
-    """The EP degrees in order of preference. As in serving engines, experts are sliced under TP and whole under DP."""
+def _expert_splits(model: Model, tp: int, groups: int) -> list[int]:
+    """The EP degrees, best first. As in engines, experts are sliced in one TP group, and whole in several."""
     if not model.has_experts:
         return [1]
-    gpus = tp * attn_dp
-    return sorted((ep for ep in range(1, gpus + 1) if gpus % ep == 0), reverse=attn_dp > 1)
+    gpus = tp * groups
+    return sorted((ep for ep in range(1, gpus + 1) if gpus % ep == 0), reverse=groups > 1)
 
 
-def _candidates(device: Device, ep: int | None) -> list[ParallelDegrees]:
+def _candidates(device: Device, ep: int | None, cp: int) -> list[ParallelDegrees]:
     """The fewest GPUs come first, then collectives that stay on NVLink, then the most TP."""
-    powers, least_gpus = [1 << exponent for exponent in range(MAX_PLACED_GPUS.bit_length())], ep or 1
+    powers, least_gpus = [1 << exponent for exponent in range(MAX_PLACED_GPUS.bit_length())], lcm(ep or 1, cp)
     ranks = {}
     for scale, pp, tp in product(powers, repeat=3):
         stage_gpus = least_gpus * scale
-        if stage_gpus % tp == 0 and stage_gpus * pp <= max(MAX_PLACED_GPUS, least_gpus):
-            attn_dp = stage_gpus // tp
-            ranks[ParallelDegrees(tp, pp, attn_dp, ep)] = (
+        if stage_gpus % (tp * cp) == 0 and stage_gpus * pp <= max(MAX_PLACED_GPUS, least_gpus):
+            attn_dp = stage_gpus // (tp * cp)
+            ranks[ParallelDegrees(tp, pp, attn_dp, ep, cp)] = (
                 stage_gpus * pp,
                 stage_gpus > device.domain_gpus,
                 pp,

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from ...common.errors import InputError, look_up
 from ..costs.device import Device
 from ..costs.kernel_names import borrowed_kernel_notes
-from ..models.dtypes import BF16, DTYPES, FP8, KV_DTYPES, LUT3, NVFP4, Dtype, Precision
+from ..models.dtypes import BF16, DTYPES, FP8, LUT3, NVFP4, Dtype, Precision, as_multiplied, cache_dtype
 from ..models.layers.latent_attention import LatentAttention
 from ..models.model import Model
 from ..models.quantisation.stored import main_dtype
@@ -34,9 +34,7 @@ def choose_precision(
     precision = Precision(
         weights=weights,
         experts=run_dtype(main_dtype(routed) or model.checkpoint_dtype, named_experts),
-        kv=_default_kv(model, device, weights)
-        if kv_dtype is None
-        else look_up("KV dtype", kv_dtype.lower(), KV_DTYPES),
+        kv=_default_kv(model, device, weights) if kv_dtype is None else _named_kv(kv_dtype, device),
         own_weights={each: run_dtype(each, named) for each in (*dense, model.stored_head) if each not in (None, BF16)},
         own_experts={each: run_dtype(each, named_experts) for each in routed if each not in (None, BF16)},
     )
@@ -60,6 +58,14 @@ def require_computable(device: Device, precision: Precision) -> None:
 def _mxfp4(device: Device) -> Dtype:
     """A tensor core that reads FP4 multiplies MXFP4 weights with FP8 inputs. The others expand them to BF16."""
     return DTYPES["w4a8_mxfp4_mxfp8" if NVFP4.mode in device.peak_flops else "w4a16_mxfp4"]
+
+
+def _named_kv(name: str, device: Device) -> Dtype:
+    """A GPU from before FP4 expands a 4-bit cache to BF16."""
+    kv = cache_dtype(name)
+    if kv.name == NVFP4.name and NVFP4.mode not in device.peak_flops:
+        return kv._replace(mode=BF16.mode, input_bytes=BF16.input_bytes)
+    return kv
 
 
 def _default_kv(model: Model, device: Device, weights: Dtype) -> Dtype:
@@ -92,6 +98,11 @@ def precision_notes(model: Model, device: Device, precision: Precision) -> Itera
         yield f"The layers' weights run in several formats: {', '.join(shares)}."
     if any(map(_has_integer_inputs, everything)):
         yield "No block computes in integers, so those matmuls are priced at FP8's rate."
+    if (kernels := as_multiplied(precision.kv).name) != precision.kv.name:
+        yield (
+            f"No table times a KV cache in {precision.kv.name}. It is priced as the {kernels} kernels reading fewer "
+            "bytes, and expanding them costs nothing."
+        )
     yield from borrowed_kernel_notes(run[False], run[True])
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ..costs.operations.base import Operation
 from ..costs.operations.compute import Matmul
-from ..models.dtypes import Dtype, Precision
+from ..models.dtypes import Dtype, Precision, as_multiplied
 from ..models.sublayer import ROUTED, Split, Sublayer
 
 Operations = Iterator[Operation]
@@ -25,7 +25,7 @@ class Shard:
     def __init__(self, layer: Sublayer, split: Split, precision: Precision, *, exchanges_tokens: bool = False) -> None:
         """`layer` is already cut down by `split`. With `exchanges_tokens`, tokens must travel to their experts."""
         self.layer, self.split, self.exchanges_tokens = layer, split, exchanges_tokens
-        self.kv_dtype, self.expert_dtype = precision.kv, layer.dtype(ROUTED, precision)
+        self.kv_dtype, self.expert_dtype = as_multiplied(precision.kv), layer.dtype(ROUTED, precision)
         self.weights = {
             name: Weight(matrix.inputs, matrix.outputs, layer.dtype(name, precision))
             for name, matrix in layer.matrices().items()

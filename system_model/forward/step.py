@@ -14,6 +14,7 @@ from ..costs.operations.compute import Elementwise, Matmul
 from ..models.dtypes import ACTIVATION_BYTES, BF16, Dtype
 from ..models.model import Model
 from ..workloads.batch import Batch, Load, load_of
+from .context_parallel import group_operations, own_batch
 from .layers import layer_operations
 from .policies import TIME_LEAVES_OUT
 from .shard import Shard
@@ -37,12 +38,12 @@ def forward_pass(worker: Worker, *batches: Batch) -> list[Repeated]:
 
 def layers_pass(worker: Worker, *batches: Batch) -> list[Repeated]:
     """The work within the stages, in the order in which it runs. It is the same however many they are."""
-    return _layers_and_head(worker, worker.shards, load_of(batches))
+    return _layers_and_head(worker, worker.shards, batches)
 
 
 def pipeline_sends(worker: Worker, *batches: Batch) -> list[Repeated]:
     layout = worker.layout
-    sent_bytes = sum([batch.tokens for batch in batches]) * worker.model.hidden * ACTIVATION_BYTES / layout.tp
+    sent_bytes = _own_load(worker, batches).tokens * worker.model.hidden * ACTIVATION_BYTES / layout.tp
     domains = (gpu // worker.device.domain_gpus for gpu in range(0, layout.gpus, layout.stage_gpus))
     return [
         (Send("pipeline_send", sent_bytes, leaves_domain=one != next_one), 1) for one, next_one in pairwise(domains)
@@ -51,9 +52,9 @@ def pipeline_sends(worker: Worker, *batches: Batch) -> list[Repeated]:
 
 def draft_pass(worker: Worker, *batches: Batch) -> list[Repeated]:
     """Drafting one token: a multi-token prediction module, then the output head."""
-    load, hidden = load_of(batches), worker.model.hidden
+    load, hidden = _own_load(worker, batches), worker.model.hidden
     join = Matmul("draft_join", "feed_forward", load.tokens, 2 * hidden, hidden, BF16)
-    return [(join, 1), *_layers_and_head(worker, worker.draft_shards, load)]
+    return [(join, 1), *_layers_and_head(worker, worker.draft_shards, batches)]
 
 
 def output_head(model: Model, tp: int, tokens: float, dtype: Dtype = BF16) -> Matmul:
@@ -93,11 +94,17 @@ def _residual_norm(residual_elements: float, *, in_all_reduce: bool = False) -> 
     return Elementwise(RESIDUAL_NORM, 4 * residual_elements, in_all_reduce)
 
 
-def _layers_and_head(worker: Worker, shards: list[tuple[Shard, int]], load: Load) -> list[Repeated]:
-    model, tp, end = worker.model, worker.layout.tp, branch_end(worker, load)
+def _own_load(worker: Worker, batches: Iterable[Batch]) -> Load:
+    return load_of([own_batch(batch, worker.layout.cp) for batch in batches])
+
+
+def _layers_and_head(worker: Worker, shards: list[tuple[Shard, int]], batches: tuple[Batch, ...]) -> list[Repeated]:
+    layout, load = worker.layout, _own_load(worker, batches)
+    model, tp, end = worker.model, layout.tp, branch_end(worker, load)
     operations: list[Repeated] = [(_residual_norm(load.tokens * model.hidden), 1)]  # that of the embedding
     for shard, count in shards:
-        operations += [(each, count) for each in (*layer_operations(shard, load), *end)]
+        branch = group_operations(shard, load, batches, layout) if layout.cp > 1 else layer_operations(shard, load)
+        operations += [(each, count) for each in (*branch, *end)]
     operations.append((output_head(model, tp, load.sampled, worker.head_dtype), 1))
     if tp > 1:
         operations.append((AllGather("logits", load.sampled * model.vocabulary * ACTIVATION_BYTES, tp), 1))

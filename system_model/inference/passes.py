@@ -18,7 +18,17 @@ def chunk_count(worker: Worker, isl: float) -> float:
 
 
 def middle_chunk(worker: Worker, isl: float, prompts: float, ranks: int) -> Batch:
-    """The chunk in the middle of a prompt stands for them all."""
+    """The chunk that stands for all of a prompt's, whose times grow in line with the tokens before them.
+
+    The first stage runs each chunk, and then the later stages run the last, which is the slowest. So in a pipeline
+    this chunk lies somewhat past the middle.
+    """
+    chunk, chunks, drains = mean_chunk(worker, isl, prompts, ranks), chunk_count(worker, isl), worker.layout.pp - 1
+    return chunk._replace(past_tokens=chunk.past_tokens * (1 + drains / (chunks + drains)))
+
+
+def mean_chunk(worker: Worker, isl: float, prompts: float, ranks: int) -> Batch:
+    """The chunk with the mean work of a prompt's."""
     new_tokens = min(isl, worker.chunk_tokens)
     return Batch(prompts, prompts * ranks, new_tokens, (isl - new_tokens) / 2)
 
@@ -55,7 +65,8 @@ class _Stages:
 @cached_cost
 def _step(device: Device, worker: Worker, batch: Batch, draft_tokens: int) -> PricedStep:
     layout = worker.layout
-    stages = _Stages((id(worker.model), id(worker.precision), layout.tp, layout.attn_dp, layout.ep), worker)
+    degrees = (layout.tp, layout.cp, layout.attn_dp, layout.ep)
+    stages = _Stages((id(worker.model), id(worker.precision), worker.settings.redundant_experts, *degrees), worker)
     within = _within_stages(device, stages, batch, draft_tokens)
     return within.then(priced_step(device, pipeline_sends(worker, batch))) if layout.pp > 1 else within
 

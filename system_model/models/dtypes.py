@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from ...common.errors import look_up
 from ...common.formats import LUT_ENTRIES, LUT_INDEX_BITS, LUT_TILE_K, LUT_TILE_ROWS
 from ...common.profiles import LUT_FAMILY
 
@@ -58,8 +59,20 @@ DTYPES = {
     )
 }
 KV_DTYPES = {dtype.name: dtype for dtype in (BF16, FP8)}
+"""The formats that attention kernels multiply in, and that were measured."""
 ACTIVATION_BYTES = BF16.element_bytes
 FP32_BYTES = 4
+
+
+def cache_dtype(name: str) -> Dtype:
+    """A KV cache's format, by any of its names. Kernels expand a 4-bit cache as they read it, and multiply in FP8."""
+    four_bits = FP8._replace(name=NVFP4.name, element_bytes=NVFP4.element_bytes)
+    return look_up("KV dtype", name.lower(), KV_DTYPES | {NVFP4.name: four_bits, "fp4": four_bits})
+
+
+def as_multiplied(kv: Dtype) -> Dtype:
+    """The cache as attention sees it: with the name of the kernels that multiply it, and its own bytes."""
+    return kv._replace(name=next(each.name for each in KV_DTYPES.values() if each.mode == kv.mode))
 
 
 @dataclass(frozen=True)

@@ -38,6 +38,12 @@ class Model:
         return Counter(sublayer for layer in self.layers for sublayer in layer)
 
     @cached_property
+    def sublayer_indices(self) -> list[list[int]]:
+        """For each layer, the places of its sublayers in `sublayers`."""
+        places = {sublayer: index for index, sublayer in enumerate(self.sublayers)}
+        return [[places[sublayer] for sublayer in layer] for layer in self.layers]
+
+    @cached_property
     def has_experts(self) -> bool:
         return any(sublayer.routed_params() for sublayer in self.sublayers)
 

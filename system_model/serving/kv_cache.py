@@ -8,12 +8,12 @@ from math import ceil
 
 from ..constants.assumed_serving import PAGE_TOKENS
 from ..costs.numbers import ceil_div
+from ..forward.context_parallel import BEYOND_ANY_WINDOW_TOKENS
 from ..forward.worker import Worker
 from ..workloads.session import PREFIX_BLOCK_TOKENS
 
 BLOCK_PAGES = PREFIX_BLOCK_TOKENS // PAGE_TOKENS
 _MOST_CACHED_LENGTHS = 1 << 15
-_BEYOND_ANY_WINDOW_TOKENS = 1 << 24
 
 
 class Paging:
@@ -24,7 +24,7 @@ class Paging:
 
     def __init__(self, worker: Worker) -> None:
         cache_bytes = worker.sequence_bytes
-        growth_bytes = cache_bytes(_BEYOND_ANY_WINDOW_TOKENS + PAGE_TOKENS) - cache_bytes(_BEYOND_ANY_WINDOW_TOKENS)
+        growth_bytes = cache_bytes(BEYOND_ANY_WINDOW_TOKENS + PAGE_TOKENS) - cache_bytes(BEYOND_ANY_WINDOW_TOKENS)
         self.shares_prefixes = growth_bytes > 0
         self.page_bytes = growth_bytes or cache_bytes(PAGE_TOKENS) or 1
 
@@ -34,7 +34,7 @@ class Paging:
 
         # Every step asks this of every sequence.
         self.pages = lru_cache(_MOST_CACHED_LENGTHS)(lambda tokens: pages_of_spans(ceil_div(tokens, PAGE_TOKENS)))
-        self.capacity_pages = max(int(worker.filled_memory(_BEYOND_ANY_WINDOW_TOKENS).kv_cache / self.page_bytes), 0)
+        self.capacity_pages = max(int(worker.filled_memory(BEYOND_ANY_WINDOW_TOKENS).kv_cache / self.page_bytes), 0)
 
 
 class Tier:

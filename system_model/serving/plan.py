@@ -12,6 +12,7 @@ from ..constants.fitted_engines import Arrivals, Engine, Handover
 from ..costs.device import Device, Link
 from ..forward.layout import ParallelDegrees
 from ..forward.placement import place
+from ..forward.settings import WorkerSettings
 from ..forward.worker import Worker
 from ..hardware.schema import System
 from ..inference.speculation import Speculation
@@ -72,6 +73,7 @@ class Planner:
     calibration: Calibration
     engine: str
     speculation: Speculation
+    worker_settings: WorkerSettings
     settings: ServingSettings
     demand: Demand
     max_context: float
@@ -82,7 +84,7 @@ class Planner:
     def pool(self, role: str, system: System, gpus: int, degrees: ParallelDegrees) -> Pool:
         parts, device = system.parts, self._device(system, 1)
         if any(degrees):
-            worker = place(self.model, device, self.precision, Workload(1, 1, 1), degrees)
+            worker = place(self.model, device, self.precision, Workload(1, 1, 1), degrees, self.worker_settings)
         else:
             worker = choose_worker(self.model, device, self.precision, role, gpus, self.demand)
         if worker.layout.gpus > gpus:
@@ -91,7 +93,7 @@ class Planner:
             raise InputError(f"power_cap_w must exceed the {idle_w(parts):,.0f} W of an idle {device.name}")
 
         def worker_at(clock_share: float) -> Worker:
-            return Worker(self.model, self._device(system, clock_share), self.precision, worker.layout)
+            return Worker(self.model, self._device(system, clock_share), self.precision, worker.layout, worker.settings)
 
         duty = self.calibration.get(Handover, self.engine).prefill_duty if role == "prefill" else 1
         constants, paging = self.calibration.get(Engine, self.engine), Paging(worker)

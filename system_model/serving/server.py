@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 
 import simpy
 
-from ..constants.assumed_serving import MOST_MERGED_STEPS, PREFILL_BALANCING_STEPS, PREFILL_CHUNK_TOKENS
+from ..constants.assumed_serving import MOST_MERGED_STEPS, PREFILL_BALANCING_STEPS
 from ..power.draw import Draw
 from ..workloads.session import PREFIX_BLOCK_TOKENS
 from .kv_cache import BLOCK_PAGES, Tier
@@ -52,6 +52,7 @@ class Server:
         self._lagging: deque[_Lagging] = deque()
         self._preempts = pool.preemption != "none"
         self._step_count = 0
+        self._pipeline_empty_s = 0.0
         self._prefill_by_step: int | None = None
         self._woken = self._env.event()
         self._env.process(self._run())
@@ -74,7 +75,7 @@ class Server:
             decoding, start_s = self._decoding(steps), env.now
             if chunks:
                 step = self.pool.pricer.prefill([[chunk.tokens for chunk in each] for each in chunks], decoding)
-                self._after(step.latency_s, lambda chunks=chunks: self._prefilled(chunks))
+                self._after(self._enter_pipeline(step), lambda chunks=chunks: self._prefilled(chunks))
                 yield env.timeout(step.seconds)
             elif decoding:
                 step = self.pool.pricer.decode(decoding)
@@ -97,6 +98,15 @@ class Server:
     def _after(self, delay_s: float, action: Callable[[], None]) -> None:
         self._env.timeout(max(delay_s, 0)).callbacks.append(lambda _: action())
 
+    def _enter_pipeline(self, step: Step) -> float:
+        """The time until a step's chunks leave the last stage. A short step cannot pass a long one ahead of it."""
+        stages, now_s = self.pool.worker.layout.pp, self._env.now
+        latency_s = step.latency_s
+        if stages > 1:
+            latency_s = max(latency_s, self._pipeline_empty_s + step.latency_s / stages - now_s)
+            self._pipeline_empty_s = now_s + latency_s
+        return latency_s
+
     def _schedule(self) -> tuple[int, list[list[Chunk]]]:
         """How many steps can run before the batch changes, and each rank's pieces of prompts."""
         for rank in self.ranks:
@@ -111,7 +121,7 @@ class Server:
                 rank.waiting.popleft()
         steps = self._steps_before_prefill()
         if steps <= 0:
-            return 1, [rank.take_chunks(PREFILL_CHUNK_TOKENS) for rank in self.ranks]
+            return 1, [rank.take_chunks(self.pool.worker.chunk_tokens) for rank in self.ranks]
         steps = min(steps, lagging_steps)
         for rank in self.ranks:
             if rank.decoding and steps > 1:
@@ -175,7 +185,7 @@ class Server:
             return False
         needs_prefill = not (source or swapped_pages)
         # A prompt looks for its prefix only when its turn has come, since those ahead of it may compute it.
-        if needs_prefill and rank.unchunked_tokens >= PREFILL_CHUNK_TOKENS:
+        if needs_prefill and rank.unchunked_tokens >= pool.worker.chunk_tokens:
             return False
         # A prompt's last token is always computed, since it gives the next.
         reusable = sequence.blocks[: (sequence.context - 1) // PREFIX_BLOCK_TOKENS] if needs_prefill else ()

@@ -8,6 +8,7 @@ from ...models.dtypes import Dtype
 from ...models.layers.experts import MixtureOfExperts
 from ...models.sublayer import Split
 from ..collectives import all_reduce, collective
+from ..context_exchange import context_exchange
 from ..cost import Cost
 from ..device import Device
 from ..expert_exchange import expert_combine, expert_dispatch
@@ -71,6 +72,30 @@ class AllGather(Collective):
 
     def kernels(self, device: Device) -> Sequence[Cost]:
         return (collective(device, "all_gather", self.size_bytes, self.gpus),)
+
+
+@dataclass(slots=True)
+class ContextExchange(Collective):
+    """An "all_gather" or an "alltoall" among the GPUs that share a sequence, which lie `stride` apart."""
+
+    is_measured = False
+
+    op: str
+    size_bytes: float
+    """The size of one GPU's whole buffer."""
+    gpus: int
+    stride: int
+
+    @property
+    def entry(self) -> str:
+        return "context_exchange"
+
+    @property
+    def sent_bytes(self) -> float:
+        return self.size_bytes * (1 - 1 / self.gpus)
+
+    def kernels(self, device: Device) -> Sequence[Cost]:
+        return (context_exchange(device, self.op, self.size_bytes, self.gpus, self.stride),)
 
 
 @dataclass(slots=True)
