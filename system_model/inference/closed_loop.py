@@ -105,13 +105,16 @@ def loop_latency(loop: Loop, engine: Engine, arrivals: Arrivals) -> Latency:
     waited_steps = minimum(arrivals.waited_steps, minimum(users - 1, steps))
     early_tokens = maximum(waited_steps * per_step, 1)
     stall_s = (mixed_steps * mixed_s + burst_s - saved_s) / (early_tokens + osl - 1)
+    # Every step takes the running requests along, so a token waits for one full step at most. Prompts then queue.
+    queue_s = maximum(stall_s - full_s / per_step, 0) * (early_tokens + osl - 1)
+    stall_s = minimum(stall_s, full_s / per_step)
     tpot_s = decode_s / per_step + stall_s
 
     before = {
         "host": prefill.latency_steps * idle_s,
         "request": arrivals.request_ms * 1e-3,
         "opening_burst": prefill.latency_steps * times.further_s * bursts * (most - prompts) + burst_s,
-        "other_prefills": prefill.latency_steps * times.further_s * (prompts - 1) + early_tokens * stall_s,
+        "other_prefills": prefill.latency_steps * times.further_s * (prompts - 1) + early_tokens * stall_s + queue_s,
         "scheduling": waited_steps * decode_s,
         "other_ranks": (1 - bursts) * held_steps * decode_s,
     }
