@@ -91,6 +91,11 @@ def _show_estimate(result: "Estimate") -> None:
             f"{pools.prefill_load:.0%} busy"
             + (f"; {balanced:,.1f} would keep the decode pool full" if balanced else "")
         )
+        if pools.main_prefill_layout:
+            say(
+                f"Second prefill pool: {pools.main_prefill_workers} x {pools.main_prefill_layout} of the main GPUs, "
+                f"with {pools.main_prefill_share:.0%} of the prompts"
+            )
     for status, names in result.inputs.items():
         say(f"Inputs {status}: {', '.join(names)}")
     say()

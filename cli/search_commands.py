@@ -34,7 +34,14 @@ def sweep(arguments: dict[str, Any], as_json: bool) -> None:
 
 def _deployment(point: "Point") -> str:
     decode = f"{point.workers} x {point.layout} at {point.concurrency:,}"
-    return f"{point.prefill_workers} x {point.prefill_layout} feed {decode}" if point.prefill_layout else decode
+    if point.draft_tokens:
+        decode += f", drafting {point.draft_tokens}"
+    if not point.prefill_layout:
+        return decode
+    prefill = f"{point.prefill_workers} x {point.prefill_layout}{'' if point.prefill_on == 'main' else ' of CPX'}"
+    if point.main_prefill_layout:
+        prefill += f" and {point.main_prefill_workers} x {point.main_prefill_layout}"
+    return f"{prefill} feed {decode}"
 
 
 def _show_sweep(result: "SweepResult") -> None:
@@ -61,7 +68,8 @@ def _show_sweep(result: "SweepResult") -> None:
     print_table(title, ["workers, and the concurrency of each", "tokens/s/user", "tokens/s/GPU", "TTFT ms"], rows)
     say(f"{len(shown)} of the frontier's {len(result.frontier)} points, from {result.evaluated:,} deployments.")
     say(f"Best: {result.best.tokens_per_s_per_gpu:,.0f} tokens/s per GPU from {_deployment(result.best)}.")
-    flags = (f"--{name.replace('_', '-')} {count}" for name, count in estimate_options(result.best).items())
+    options = estimate_options(result.best) | {"draft_tokens": result.best.draft_tokens}
+    flags = (f"--{name.replace('_', '-')} {value}" for name, value in options.items() if value)
     say(f"For where its time goes, run estimate with the same options and {' '.join(flags)}")
     explained = result.best_estimate
     for note in dict.fromkeys([str(explained.accuracy), *result.notes]):

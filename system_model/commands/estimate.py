@@ -4,17 +4,20 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from math import ceil
 
+from ...common.errors import InputError
 from ...common.files import PathLike, require_writable
 from ...common.options import keyword_front
 from ..forward.layout import Layout, degrees_of
 from ..forward.placement import place, prefill_system
 from ..forward.step import bounds_by_entry
+from ..hardware.schema import System
 from ..inference.layer_timeline import write_layer_timeline
 from ..inference.operating_point import (
     Deployment,
     Disaggregation,
     OperatingPoint,
     Pools,
+    Prefillers,
     joules_per_token,
     operating_point,
 )
@@ -27,6 +30,7 @@ from .scenario import Scenario
 
 ASSUMED_COST = "Assumed, since no table times it:"
 NO_TPOT = "A request of one output token has no TPOT."
+SLOWER_POOL = "With two prefill pools, the TTFT is that of the slower one."
 _STARVED_LOAD = 0.999
 
 
@@ -92,6 +96,7 @@ def estimate(options: EstimateOptions) -> Estimate:
     One worker prefills and decodes, unless `decode_workers` or a `prefill_` option is given; then `tp`, `pp`, `cp`,
     `attn_dp` and `ep` are a decode worker's. With no `tp`, `pp` or `attn_dp`, the fewest GPUs that fit are chosen.
     A load that overflows the KV cache is refused, unless `queue` lets requests wait.
+    On a system with Rubin CPX, `prefill_on` says which GPUs prefill.
     `sparse_attention` keeps two of every four scores, which is lossy.
     `timeline` gets one layer of a prefill step and one of a decode step.
     """
@@ -159,14 +164,31 @@ def _deploy(scenario: Scenario, options: DeploymentOptions) -> Deployment:
     precision, decode_workers = scenario.precision(device), options.decode_workers or 1
     must_fit = Workload(options.isl, options.osl, 1 if options.queue else ceil(options.concurrency / decode_workers))
     worker, split = place(model, device, precision, must_fit, options.degrees(), scenario.worker_settings), None
-    prefill_degrees = options.degrees("prefill_")
-    if options.prefill_workers or options.decode_workers or any(prefill_degrees):
-        prefill_device = scenario.device(prefill_system(scenario.system), device.calibration)
-        prefiller = place(
-            model, prefill_device, precision, Workload(options.isl, 1, 1), prefill_degrees, scenario.worker_settings
-        )
-        split = Disaggregation(prefiller, options.prefill_workers or 1, decode_workers)
+
+    def prefillers(system: System, prefix: str) -> Prefillers:
+        own_device, degrees = scenario.device(system, device.calibration), options.degrees(prefix)
+        placed = place(model, own_device, precision, Workload(options.isl, 1, 1), degrees, scenario.worker_settings)
+        return Prefillers(system, placed, getattr(options, f"{prefix}workers") or 1)
+
+    if prefill_on := _prefill_on(scenario.system, options):
+        pools = [prefillers(scenario.system if prefill_on == "main" else prefill_system(scenario.system), "prefill_")]
+        if prefill_on == "both":
+            pools.append(prefillers(scenario.system, "main_prefill_"))
+        split = Disaggregation(tuple(pools), decode_workers)
     return Deployment(scenario.system, worker, split, scenario.speculation)
+
+
+def _prefill_on(system: System, options: DeploymentOptions) -> str | None:
+    """Where the workers that only prefill stand, or None if there are none."""
+    has_second_pool = options.main_prefill_workers or any(options.degrees("main_prefill_"))
+    asked = options.prefill_on or ("both" if has_second_pool else None)
+    if has_second_pool and asked != "both":
+        raise InputError(f"the main_prefill options describe a second prefill pool, and prefill_on {asked} has one")
+    if asked in ("cpx", "both") and not system.parts.prefill_gpu:
+        raise InputError(f"prefill_on {asked} needs GPUs built for prefill, and {system.name} has none")
+    if not asked and (options.prefill_workers or options.decode_workers or any(options.degrees("prefill_"))):
+        return "cpx" if system.parts.prefill_gpu else "main"
+    return asked
 
 
 def _accuracy(scenario: Scenario, deployment: Deployment, workload: Workload) -> Accuracy:
@@ -176,8 +198,8 @@ def _accuracy(scenario: Scenario, deployment: Deployment, workload: Workload) ->
         columns["moe_dtype"] = worker.precision.experts.name
     layouts = {"": worker.layout}
     if split:
-        layouts = {"prefill_": split.prefiller.layout, "decode_": worker.layout}
-        columns |= {"prefill_workers": split.prefill_workers, "decode_workers": split.decode_workers}
+        layouts = {"prefill_": split.prefillers[0].worker.layout, "decode_": worker.layout}
+        columns |= {"prefill_workers": split.prefillers[0].workers, "decode_workers": split.decode_workers}
     for pool, layout in layouts.items():
         # The measured tables call EP moe_ep.
         columns |= {pool + ("moe_ep" if name == "ep" else name): degree for name, degree in degrees_of(layout).items()}
@@ -199,7 +221,7 @@ def _notes(
 ) -> Iterator[str]:
     worker, split = deployment.worker, deployment.split
     yield from scenario.serving_notes(options.isl + options.osl)
-    workers = (worker, split.prefiller) if split else (worker,)
+    workers = (worker, *(each.worker for each in split.prefillers)) if split else (worker,)
     yield from dict.fromkeys(note for each in workers for note in each.notes)
     if options.osl == 1:
         yield NO_TPOT
@@ -217,6 +239,11 @@ def _notes(
         )
     if worker.layout.gpus > worker.device.domain_gpus:
         yield f"The worker spans NVLink domains of {worker.device.domain_gpus}, over the network."
-    if (prefill_gpu := scenario.system.parts.prefill_gpu) and not split:
-        yield f"One pool prefills and decodes, so the {prefill_gpu.name} GPUs are unused."
+    if prefill_gpu := scenario.system.parts.prefill_gpu:
+        if not split:
+            yield f"One pool prefills and decodes, so the {prefill_gpu.name} GPUs are unused."
+        elif options.prefill_on == "main":
+            yield f"The prefill pool is on {worker.device.name}, so the {prefill_gpu.name} GPUs are unused."
+        elif len(split.prefillers) > 1:
+            yield SLOWER_POOL
     yield from worker.device.calibration.notes()

@@ -23,14 +23,17 @@ from ..serving.settings import ServingSettings
 from ..workloads.trace_options import TraceOptions
 
 MODES = ("both", "aggregated", "disaggregated")
+PREFILL_PLACES = ("cpx", "main", "both")
 
 _DEGREE = (1, 1024)
 _TRAINING_DEGREE = (1, 4096)
+_DRAFT_TOKENS = (0, 64)
 _SERVING_GPUS = (1, 100_000)
 _MODEL = "A built-in name, a config.json, a folder with one, or a Hugging Face id."
 _SYSTEM = "A built-in system, or a TOML file that extends one."
 _TP = "Tensor parallelism."
 _PP = "Pipeline stages."
+_BESIDE_CPX = "of the prefill pool on the main GPUs, with --prefill-on both."
 _CSV_FLAGS = ("--output", "--csv", "-o")
 
 
@@ -63,7 +66,7 @@ class InferenceOptions(DeviceSettings):
 
     moe_dtype: Annotated[str | None, Option("The routed experts' format, where it differs.")] = None
     kv_dtype: Annotated[str | None, Option("bf16, fp8 or nvfp4. Default: the engine's for this checkpoint.")] = None
-    draft_tokens: Annotated[int, Option("Speculative decoding: tokens drafted in each step.", (0, 64))] = 0
+    draft_tokens: Annotated[int, Option("Speculative decoding: tokens drafted in each step.", _DRAFT_TOKENS)] = 0
     acceptance: Annotated[float, Option("The chance that each is accepted.", SHARE)] = 0.8
     chunk_tokens: Annotated[
         int | None,
@@ -111,6 +114,16 @@ class DeploymentOptions(SteadyLoad, LayoutOptions):
 
     prefill_workers: Annotated[int | None, Option("Workers that only prefill.", COUNT)] = None
     decode_workers: Annotated[int | None, Option("Workers that only decode, laid out by --tp.", COUNT)] = None
+    prefill_on: Annotated[
+        str | None,
+        Option("The GPUs that prefill; main are those that decode. Default: any CPX.", choices=PREFILL_PLACES),
+    ] = None
+    main_prefill_workers: Annotated[int | None, Option(f"Workers {_BESIDE_CPX}", COUNT)] = None
+    main_prefill_tp: Annotated[int | None, Option(f"Tensor parallelism {_BESIDE_CPX}", _DEGREE)] = None
+    main_prefill_pp: Annotated[int | None, Option(f"Pipeline stages {_BESIDE_CPX}", _DEGREE)] = None
+    main_prefill_attn_dp: Annotated[int | None, Option(f"Data-parallel attention ranks {_BESIDE_CPX}", _DEGREE)] = None
+    main_prefill_ep: Annotated[int | None, Option(f"Expert parallelism {_BESIDE_CPX}", _DEGREE)] = None
+    main_prefill_cp: Annotated[int | None, Option(f"Context parallelism {_BESIDE_CPX}", _DEGREE)] = None
 
 
 class EstimateOptions(ScenarioOptions, DeploymentOptions, InferenceOptions):
@@ -126,6 +139,7 @@ class SearchOptions(OptionGroup):
     max_ttft_ms: Annotated[float, Option("Leave out deployments with a longer TTFT.", (0, None))] = inf
     max_tpot_ms: Annotated[float, Option("Leave out deployments with a longer TPOT.", (0, None))] = inf
     mode: Annotated[str, Option("Whether to try one pool, two, or both.", choices=MODES)] = "both"
+    max_draft_tokens: Annotated[int | None, Option("Try every draft length from 0 to this.", _DRAFT_TOKENS)] = None
 
 
 class AblateOptions(ScenarioOptions, DeploymentOptions, InferenceOptions, SearchOptions):
@@ -134,7 +148,7 @@ class AblateOptions(ScenarioOptions, DeploymentOptions, InferenceOptions, Search
     ] = False
 
 
-class SweepOptions(ScenarioOptions, Lengths, InferenceOptions, SearchOptions):
+class SweepOptions(ScenarioOptions, Lengths, InferenceOptions, SearchOptions, ContextOptions):
     output: Annotated[PathLike | None, Option("Write the frontier as CSV.", flags=_CSV_FLAGS, metavar="FILE")] = None
     scheduler: Annotated[
         str | None,

@@ -1,23 +1,35 @@
 """`sweep`: the deployments that give the most tokens per GPU for each speed per user."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import groupby
 from math import inf
 from pathlib import Path
 from typing import Any
 
 from ...common.csv_file import write_csv
+from ...common.errors import InputError
 from ...common.files import PathLike, require_writable
 from ...common.options import keyword_front
+from ..costs.device import Device
 from ..forward.layout import ParallelDegrees, degrees_of
 from ..forward.placement import prefill_system
-from ..inference.deployments import Search
+from ..forward.worker import Worker
+from ..inference.deployments import Found, Search
 from ..inference.frontier import Point, frontier_of
-from ..inference.search_space import candidate_workers, does_not_fit
+from ..inference.prefill_choices import Prefiller
+from ..inference.search_space import SearchSpace
 from ..inference.splits import Limits
-from .estimate import ASSUMED_COST, NO_TPOT, Estimate, estimate_scenario
+from .estimate import ASSUMED_COST, NO_TPOT, SLOWER_POOL, Estimate, estimate_scenario
 from .options import DeploymentOptions, SweepOptions
 from .scenario import Scenario
+
+_FIRST_COLUMNS = (
+    "mode", "tokens_per_s_per_gpu", "tokens_per_s_per_user", "ttft_ms", "tpot_ms", "gpus_used", "workers",
+    "concurrency", "prefill_workers", "tp", "pp", "attn_dp", "ep", "prefill_tp", "prefill_pp", "prefill_attn_dp",
+    "prefill_ep",
+)  # fmt: skip
+"""These keep their places in the CSV, for a script that counts its columns."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +57,8 @@ class SweepResult:
 def sweep(options: SweepOptions) -> SweepResult:
     """Search layouts, batch sizes and pool splits on `gpus` GPUs, by default one rack. `output` gets the CSV.
 
-    A system's prefill GPUs come on top of `gpus`, in the rack's proportion.
+    A system's prefill GPUs come on top of `gpus`, in the rack's proportion. `cp` and `prefill_cp` fix the context
+    parallelism, and `max_draft_tokens` searches the draft's length.
     """
     require_writable(options.output)
     scenario = Scenario.load(options)
@@ -54,29 +67,33 @@ def sweep(options: SweepOptions) -> SweepResult:
 
 
 def sweep_scenario(scenario: Scenario, options: SweepOptions) -> SweepResult:
+    if options.draft_tokens and options.max_draft_tokens is not None:
+        raise InputError("draft_tokens fixes the draft's length, and max_draft_tokens searches it; give one of them")
     rack, device = scenario.system.parts.rack, scenario.device().cached()
     prefill_device = scenario.device(prefill_system(scenario.system), device.calibration).cached()
     precision, gpus = scenario.precision(device), options.gpus or rack.gpus
-    prefill_gpus = gpus * (rack.prefill_gpus or 0) // rack.gpus
-    candidates = candidate_workers(scenario.model, device, precision, gpus, options.isl, options.osl)
-    if not candidates:
-        raise does_not_fit(scenario.model, device, precision, gpus)
-
     search = Search(
         gpus=gpus,
-        prefill_gpus=prefill_gpus,
+        prefill_gpus=gpus * (rack.prefill_gpus or 0) // rack.gpus,
         isl=options.isl,
         osl=options.osl,
         speculation=scenario.speculation,
         limits=Limits(options.max_ttft_ms / 1e3, options.max_tpot_ms / 1e3 if options.osl > 1 else inf),
         scheduler=options.scheduler,
     )
-    results = [search.aggregated(candidates)] if options.mode != "disaggregated" else []
-    if options.mode != "aggregated":
-        prefillers = candidates
-        if prefill_gpus:
-            prefillers = candidate_workers(scenario.model, prefill_device, precision, prefill_gpus, options.isl, 1)
-        results.append(search.disaggregated(prefillers, candidates))
+    most_drafts = options.max_draft_tokens
+    lengths = [scenario.inference.draft_tokens] if most_drafts is None else range(most_drafts + 1)
+    results: list[Found] = []
+    # Every length but 0 needs the same drafter, and so has the same workers.
+    for settings, variants in groupby(map(scenario.drafting, lengths), lambda each: each.worker_settings):
+        space = SearchSpace(scenario.model, device, precision, settings, options.cp)
+        if workers := space.workers(gpus, options.isl, options.osl):
+            main, cpx = _prefillers(search, space, workers, prefill_device, options)
+            for each in (replace(search, speculation=variant.speculation) for variant in variants):
+                results += [each.aggregated(workers)] if options.mode != "disaggregated" else []
+                results += [each.disaggregated(workers, main, cpx)] if options.mode != "aggregated" else []
+        elif not results:
+            raise space.refusal(gpus)
     frontier = frontier_of([point for _, points in results for point in points])
     if options.output is not None:
         _write_frontier(options.output, frontier)
@@ -85,49 +102,72 @@ def sweep_scenario(scenario: Scenario, options: SweepOptions) -> SweepResult:
     if frontier:
         best = frontier[-1]
         deployment = DeploymentOptions(isl=options.isl, osl=options.osl, **estimate_options(best))
-        best_estimate = estimate_scenario(scenario, deployment)
-    notes = [*scenario.serving_notes(options.isl + options.osl), *_length_notes(options), *device.calibration.notes()]
+        best_estimate = estimate_scenario(scenario.drafting(best.draft_tokens), deployment)
+    serving_notes = scenario.drafting(lengths[-1]).serving_notes(options.isl + options.osl)
+    notes = [*serving_notes, *_search_notes(options, frontier), *device.calibration.notes()]
     if best_estimate:
-        notes += [note for note in best_estimate.notes if note.startswith(ASSUMED_COST)]
-    if prefill_gpus:
-        notes.append(f"Prefill pools run only on {prefill_device.name}; the same rack without them may do better.")
+        notes += [note for note in best_estimate.notes if note.startswith(ASSUMED_COST) or "redundant" in note]
     return SweepResult(
         model=scenario.model.name,
         system=scenario.system.name,
         dtype=precision.weights.name,
-        gpus=gpus + prefill_gpus,
+        gpus=gpus + search.prefill_gpus,
         evaluated=sum(evaluated for evaluated, _ in results),
         frontier=frontier,
         best=best,
         best_estimate=best_estimate,
         output=None if options.output is None else Path(options.output),
-        notes=notes,
+        notes=list(dict.fromkeys(notes)),
         unused=scenario.unused,
     )
 
 
-def _length_notes(options: SweepOptions) -> Iterator[str]:
+def _prefillers(
+    search: Search, space: SearchSpace, workers: list[Worker], prefill_device: Device, options: SweepOptions
+) -> tuple[list[Prefiller], list[Prefiller]]:
+    """Those on the main GPUs, and those on the GPUs built for prefill. `workers` are those of `space`."""
+    if options.mode == "aggregated":
+        return [], []
+    if options.prefill_cp != options.cp:
+        space = replace(space, cp=options.prefill_cp)
+        workers = space.workers(search.gpus, options.isl, options.osl)
+    on_cpx = replace(space, device=prefill_device).workers(search.prefill_gpus, options.isl, 1)
+    if not (workers or on_cpx):
+        raise space.refusal(search.gpus)
+    return search.prefillers(workers), search.prefillers(on_cpx)
+
+
+def _search_notes(options: SweepOptions, frontier: list[Point]) -> Iterator[str]:
     if options.osl == 1:
         yield f"{NO_TPOT} The frontier trades throughput against TTFT instead."
         if options.max_tpot_ms < inf:
             yield "max_tpot_ms has no effect."
+    if options.prefill_cp and options.mode == "aggregated":
+        yield "prefill_cp has no effect, since one pool prefills and decodes."
+    if any(point.prefill_on == "both" for point in frontier):
+        yield SLOWER_POOL
 
 
 def estimate_options(point: Point) -> dict[str, Any]:
-    """With these, `estimate` gives the point's latencies."""
+    """With these and the point's `draft_tokens`, `estimate` gives the point's latencies."""
+    options: dict[str, Any] = degrees_of(point.layout)
     if point.prefill_layout is None:
-        return degrees_of(point.layout) | {"concurrency": point.concurrency}
-    counts = {"prefill_workers": point.prefill_workers, "decode_workers": point.workers}
+        return options | {"concurrency": point.concurrency}
+    options |= degrees_of(point.prefill_layout, "prefill_") | {"prefill_workers": point.prefill_workers}
+    if point.main_prefill_layout:
+        options |= degrees_of(point.main_prefill_layout, "main_prefill_")
+        options["main_prefill_workers"] = point.main_prefill_workers
     users = point.concurrency * point.workers
-    return degrees_of(point.layout) | degrees_of(point.prefill_layout, "prefill_") | counts | {"concurrency": users}
+    return options | {"prefill_on": point.prefill_on, "decode_workers": point.workers, "concurrency": users}
 
 
 def _write_frontier(path: PathLike, frontier: list[Point]) -> None:
-    degrees = ParallelDegrees._fields
     plain = [name for name in Point.__dataclass_fields__ if not name.endswith("layout")]
-    rows = (
-        [getattr(point, name) for name in plain]
-        + [getattr(layout, name, "") for layout in (point.layout, point.prefill_layout) for name in degrees]
-        for point in frontier
-    )
-    write_csv(path, [*plain, *degrees, *(f"prefill_{name}" for name in degrees)], rows)
+    pools = [(prefix, name) for prefix in ("", "prefill_", "main_prefill_") for name in ParallelDegrees._fields]
+    columns = [*dict.fromkeys([*_FIRST_COLUMNS, *plain, *(prefix + name for prefix, name in pools)])]
+
+    def row(point: Point) -> list[Any]:
+        degrees = {prefix + name: getattr(getattr(point, f"{prefix}layout"), name, "") for prefix, name in pools}
+        return [(vars(point) | degrees)[column] for column in columns]
+
+    write_csv(path, columns, map(row, frontier))

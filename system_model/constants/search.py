@@ -6,7 +6,14 @@ MAX_PLACED_GPUS = 64
 SWEEP_TP = (1, 2, 4, 8, 16)
 """Head counts are powers of two, or multiples of these."""
 SWEEP_PP = (1, 2, 4)
-"""A pipeline only adds latency, so it is tried for the memory that it brings."""
+"""With short prompts a pipeline only adds latency, so it is tried for the memory that it brings."""
+SWEEP_DEEP_PP = (8, 16)
+"""A long prompt's chunks keep more stages busy. Beyond this, whole layers would divide too unevenly among them."""
+SWEEP_CP = (1, 2, 4, 8, 16)
+LEAST_TOKENS_PER_SWEPT_CP_GPU = 16384
+"""With fewer, attention is too small a part of a step to repay the exchanges."""
+RACK_FILLING_STAGES = (12, 18, 24, 36, 48, 72)
+"""Experts are also spread over these counts of GPUs, which divide a rack of 72 better than powers of two do."""
 SWEEP_STAGE_GPUS = 128
 """The widest pipeline stage is the first power of two beyond a rack."""
 BATCH_LADDER = tuple(sorted({n << power for n in (1, 3) for power in range(45)}))

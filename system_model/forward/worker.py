@@ -9,7 +9,7 @@ from math import ceil
 from operator import mul
 
 from ...common.errors import InputError
-from ..constants.assumed_serving import ACTIVATION_BUFFERS, PREFILL_CHUNK_TOKENS
+from ..constants.assumed_serving import ACTIVATION_BUFFERS
 from ..costs.device import Device
 from ..models.dtypes import ACTIVATION_BYTES, BF16, Precision
 from ..models.layers.experts import MixtureOfExperts
@@ -39,7 +39,7 @@ class Worker:
         if layout.ep > 1 and not model.has_experts:
             raise InputError(f"ep = {layout.ep} needs experts, and {model.name} has none")
         self.model, self.device, self.precision, self.layout, self.settings = model, device, precision, layout, settings
-        self.chunk_tokens = settings.chunk_tokens or PREFILL_CHUNK_TOKENS * layout.cp
+        self.chunk_tokens = settings.chunk_for(layout.cp)
         """The most prompt tokens in one attention-DP rank's step."""
         self._split = Split(layout.tp, layout.moe_tp, layout.ep)
         self._sublayers = [(self._cut(sublayer), count) for sublayer, count in model.sublayers.items()]

@@ -20,6 +20,14 @@ class BatchTable(NamedTuple):
         (low, high), (low_s, high_s) = _around(self.batches, above), _around(self.tpots_s, above)
         return low_s + (high_s - low_s) * np.clip((batch - low) / np.maximum(high - low, 1e-9), 0, 1)
 
+    def batch_within(self, tpot_s: float) -> np.ndarray:
+        """The batch at which the TPOT first exceeds a limit: 0 if it always does, and infinite if it never does."""
+        too_slow = self.tpots_s > tpot_s
+        first = too_slow.argmax(axis=0)
+        (low, high), (low_s, high_s) = _around(self.batches, first), _around(self.tpots_s, first)
+        crossing = low + (high - low) * np.clip((tpot_s - low_s) / np.maximum(high_s - low_s, 1e-18), 0, 1)
+        return np.where(too_slow.any(axis=0), crossing * (first > 0), np.inf)
+
     def settle(self, supplied: Callable[[np.ndarray], np.ndarray], most: np.ndarray) -> np.ndarray:
         surplus = supplied(self.tpots_s) - self.batches
         first = (surplus <= 0).argmax(axis=0)

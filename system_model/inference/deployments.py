@@ -3,33 +3,36 @@
 Whatever is tried on some GPUs is also tried on more, or gives way to a better one. So the best total never falls.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from math import inf
-from typing import TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 
 from ...common.jobs import run_jobs
 from ..constants.search import LEAST_LOAD_GAIN
-from ..forward.layout import Layout
 from ..forward.worker import Worker
 from ..workloads.workload import Workload
 from .closed_loop import steady_state
 from .frontier import Point, pareto_indices, point_figures
-from .pools import PrefillPool, decode_pool, prefill_pool, transfer_s
+from .pools import JoinedPools, decode_pool, prefill_pool, transfer_s
+from .prefill_choices import Chosen, Prefiller, Site
 from .search_space import candidate_loads
 from .speculation import Speculation
 from .splits import Decoder, Limits, Splits
 
 T = TypeVar("T")
 
+Found = tuple[int, list[Point]]
+"""How many deployments were evaluated, and those that may be on the frontier."""
+
 
 @dataclass(frozen=True)
 class Search:
     gpus: int
     prefill_gpus: int
-    """GPUs built for prefill, on top of `gpus`. Where there are any, prefill pools run on them alone."""
+    """GPUs built for prefill, on top of `gpus`."""
     isl: int
     osl: int
     speculation: Speculation
@@ -44,11 +47,10 @@ class Search:
         """Without a cluster, one process is fastest: the workers share most of their kernels' prices."""
         return [*map(price, workers)] if self.scheduler is None else run_jobs(price, workers, scheduler=self.scheduler)
 
-    def aggregated(self, candidates: list[Worker]) -> tuple[int, list[Point]]:
-        results = self._each(self._alone, candidates)
-        return sum(count for count, _ in results), [point for _, points in results for point in points]
+    def aggregated(self, candidates: list[Worker]) -> Found:
+        return _together(self._each(self._alone, candidates))
 
-    def _alone(self, worker: Worker) -> tuple[int, list[Point]]:
+    def _alone(self, worker: Worker) -> Found:
         evaluated, points, best = 0, [], 0.0
         layout, copies = worker.layout, self.gpus // worker.layout.gpus
         for workload in candidate_loads(worker, self.isl, self.osl):
@@ -66,67 +68,117 @@ class Search:
                 workers=copies,
                 layout=layout,
                 concurrency=workload.concurrency,
+                draft_tokens=self.speculation.draft_tokens,
             )
             points.append(point)
         return evaluated, points
 
-    def disaggregated(self, prefillers: list[Worker], candidates: list[Worker]) -> tuple[int, list[Point]]:
+    def disaggregated(self, decoding: list[Worker], main: list[Prefiller], cpx: list[Prefiller]) -> Found:
         """Each kind of worker is priced once; every pairing and split of the GPUs is then plain arithmetic."""
-        decode_gpus = self.gpus if self.prefill_gpus else self.gpus - 1
-        fitting = [worker for worker in candidates if worker.layout.gpus <= decode_gpus]
+        decode_gpus = self.gpus if cpx else self.gpus - 1
+        fitting = [worker for worker in decoding if worker.layout.gpus <= decode_gpus]
         if not fitting:
             return 0, []
-        decoders, domain_gpus = self._each(self._decoder, fitting), fitting[0].device.domain_gpus
-        splits = Splits.of(decoders, decode_gpus)
-        evaluated, points = 0, []
-        for layout, prefill in self._prefillers(prefillers):
-            for part, least, most in self._prefill_counts(splits, layout, domain_gpus):
-                evaluated += len(most)
-                counts, users, joined = part.fill(prefill, least, most, self.limits)
-                rates = joined.tokens_per_s_per_gpu * joined.gpus / self._all_gpus
-                # Sorted by TTFT, so that of two equal points the one with the shorter queue stays.
-                order = np.argsort(joined.ttft_s, kind="stable")
-                order = order[self.limits.met_by(joined)[order]]
-                latencies = joined.tpot_s if self.osl > 1 else joined.ttft_s
-                for n in order[pareto_indices(latencies[order], rates[order])]:
-                    point = Point(
-                        mode="disaggregated",
-                        **point_figures(rates[n], joined.ttft_s[n], joined.tpot_s[n] if self.osl > 1 else None),
-                        gpus_used=int(joined.gpus[n]),
-                        workers=int(part.workers[n]),
-                        layout=decoders[part.decoder[n]].layout,
-                        concurrency=int(users[n]),
-                        prefill_workers=int(counts[n]),
-                        prefill_layout=layout,
-                    )
-                    points.append(point)
-        return evaluated, points
+        splits, domain_gpus = Splits.of(self._each(self._decoder, fitting), decode_gpus), fitting[0].device.domain_gpus
+        results = [each for prefiller in main for each in self._on_main(splits, prefiller, domain_gpus)]
+        # GPUs built for prefill have no NVLink.
+        results += [self._on_cpx(splits.over_network(), prefiller) for prefiller in cpx]
+        if main and cpx:
+            results += self._on_both(splits.over_network(), main, cpx)
+        return _together(results)
 
-    def _prefill_counts(
-        self, splits: Splits, layout: Layout, domain_gpus: int
-    ) -> list[tuple[Splits, np.ndarray, np.ndarray]]:
-        """The fewest and the most prefill workers beside each decode pool: inside one NVLink domain, then beyond it."""
-        decode_gpus = splits.workers * splits.pool.gpus
-        most = (self.prefill_gpus or self.gpus - decode_gpus) // layout.gpus + np.zeros_like(decode_gpus)
-        inside = np.clip((domain_gpus - decode_gpus) // layout.gpus, 0, 0 if self.prefill_gpus else inf)
+    def _on_main(self, splits: Splits, prefiller: Prefiller, domain_gpus: int) -> Iterator[Found]:
+        """The prefill workers beside each decode pool are inside its NVLink domain, and then beyond it."""
+        size = prefiller.layout.gpus
+        most, inside = (self.gpus - splits.gpus) // size, np.maximum((domain_gpus - splits.gpus) // size, 0)
         ranges = [(splits, np.ones_like(most), np.minimum(inside, most)), (splits.over_network(), inside + 1, most)]
-        return [(part.where(low <= high), low[low <= high], high[low <= high]) for part, low, high in ranges]
+        for part, low, high in ranges:
+            if (possible := low <= high).any():
+                yield self._fill(part.where(possible), prefiller, low[possible], high[possible], "main")
+
+    def _on_cpx(self, splits: Splits, prefiller: Prefiller) -> Found:
+        one = np.ones_like(splits.workers)
+        return self._fill(splits, prefiller, one, one * (self.prefill_gpus // prefiller.layout.gpus), "cpx")
+
+    def _fill(self, splits: Splits, prefiller: Prefiller, least: np.ndarray, most: np.ndarray, where: str) -> Found:
+        counts, users, joined = splits.fill(prefiller.pool, least, most, self.limits)
+        prefill = {"prefill_layout": prefiller.layout, "prefill_on": where}
+        return self._points(splits, users, joined, lambda n: prefill | {"prefill_workers": int(counts[n])})
+
+    def _on_both(self, splits: Splits, main: list[Prefiller], cpx: list[Prefiller]) -> Iterator[Found]:
+        """Both pools take all the GPUs that they can.
+
+        The slower one sets the TTFT. So each layout is tried as the slower, with the partner that adds the most rate.
+        """
+        spare_gpus = (self.gpus - splits.gpus).astype(int)
+        sites = (Site.of(cpx, np.full_like(spare_gpus, self.prefill_gpus)), Site.of(main, spare_gpus))
+        for site, other in (sites, sites[::-1]):
+            for index, (_, slower) in enumerate(site.prefillers):
+                own, partner = np.full_like(spare_gpus, index), other.best_within(slower.latency_s)
+                if not (possible := (site.workers[index] > 0) & (partner >= 0)).any():
+                    continue
+                entries = np.flatnonzero(possible)
+                chosen = (site.choose(own, entries), other.choose(partner, entries))
+                on_cpx, on_main = chosen if site is sites[0] else chosen[::-1]
+                # This is `side_by_side`, for every entry at once.
+                prefill = slower._replace(
+                    requests_per_s=on_cpx.requests_per_s + on_main.requests_per_s, gpus=on_cpx.gpus + on_main.gpus
+                )
+                part = splits.where(possible)
+                yield self._points(part, *part.feed(prefill, self.limits), partial(_both_pools, on_cpx, on_main))
+
+    def _points(
+        self, splits: Splits, users: np.ndarray, joined: JoinedPools, prefill_of: Callable[[int], dict[str, Any]]
+    ) -> Found:
+        """The entries that no other of them beats."""
+        rates = joined.tokens_per_s_per_gpu * joined.gpus / self._all_gpus
+        # Sorted by TTFT, so that of two equal points the one with the shorter queue stays.
+        order = np.argsort(joined.ttft_s, kind="stable")
+        order = order[self.limits.met_by(joined)[order]]
+        latencies = joined.tpot_s if self.osl > 1 else joined.ttft_s
+        return len(rates), [
+            Point(
+                mode="disaggregated",
+                **point_figures(rates[n], joined.ttft_s[n], joined.tpot_s[n] if self.osl > 1 else None),
+                gpus_used=int(joined.gpus[n]),
+                workers=int(splits.workers[n]),
+                layout=splits.layouts[n],
+                concurrency=int(users[n]),
+                draft_tokens=self.speculation.draft_tokens,
+                **prefill_of(n),
+            )
+            for n in order[pareto_indices(latencies[order], rates[order])]
+        ]
 
     def _decoder(self, worker: Worker) -> Decoder:
         loads = list(candidate_loads(worker, self.isl, self.osl))
         pool = decode_pool(worker, loads[-1], speculation=self.speculation, over_network=False)
         return Decoder(worker.layout, pool._replace(phases=()), transfer_s(worker, self.isl, over_network=True))
 
-    def _prefiller(self, worker: Worker) -> tuple[Layout, PrefillPool]:
-        return worker.layout, prefill_pool(worker, self.isl)
+    def _prefiller(self, worker: Worker) -> Prefiller:
+        return Prefiller(worker.layout, prefill_pool(worker, self.isl)._replace(phase=None))
 
-    def _prefillers(self, candidates: list[Worker]) -> list[tuple[Layout, PrefillPool]]:
+    def prefillers(self, candidates: list[Worker]) -> list[Prefiller]:
         """A worker that another of its size beats in both latency and rate can never be on the frontier."""
         fitting = [worker for worker in candidates if worker.fits(Workload(self.isl, 1, worker.layout.attn_dp))]
-        pools = self._each(self._prefiller, fitting)
+        pools = [each for each in self._each(self._prefiller, fitting) if each.pool.latency_s <= self.limits.ttft_s]
         kept = []
         for size in sorted({layout.gpus for layout, _ in pools}):
-            same = [(layout, pool) for layout, pool in pools if layout.gpus == size]
+            same = [each for each in pools if each.layout.gpus == size]
             latencies, rates = np.array([(pool.latency_s, pool.requests_per_s) for _, pool in same]).T
             kept += [same[n] for n in pareto_indices(latencies, rates)]
         return kept
+
+
+def _together(results: list[Found]) -> Found:
+    return sum(count for count, _ in results), [point for _, points in results for point in points]
+
+
+def _both_pools(on_cpx: Chosen, on_main: Chosen, entry: int) -> dict[str, Any]:
+    return {
+        "prefill_on": "both",
+        "prefill_workers": int(on_cpx.workers[entry]),
+        "prefill_layout": on_cpx.layouts[entry],
+        "main_prefill_workers": int(on_main.workers[entry]),
+        "main_prefill_layout": on_main.layouts[entry],
+    }

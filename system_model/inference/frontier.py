@@ -25,6 +25,12 @@ class Point:
     """These three are of the workers that decode; the concurrency is each one's."""
     prefill_workers: int = 0
     prefill_layout: Layout | None = None
+    draft_tokens: int = 0
+    prefill_on: str = "main"
+    """It is "main" for the GPUs that also decode, "cpx" for a system's prefill GPUs, or "both"."""
+    main_prefill_workers: int = 0
+    main_prefill_layout: Layout | None = None
+    """With "both", these two are the pool on the main GPUs, and the other prefill pool is on the CPX."""
 
     @property
     def latency_ms(self) -> float:

@@ -30,7 +30,7 @@ class Decoder(NamedTuple):
 class Splits(NamedTuple):
     """An entry for each decoder, each of its loads, and each count of workers."""
 
-    decoder: np.ndarray
+    layouts: np.ndarray
     workers: np.ndarray
     pool: DecodePool
     """`running` is the most users that each worker may have, and `curve` is a `BatchTable`."""
@@ -48,11 +48,16 @@ class Splits(NamedTuple):
         pools = stack([decoder.pool for decoder in decoders])
         pools = pools._replace(curve=BatchTable(*map(np.array, pools.curve)))
         pool = _take(pools, which)._replace(running=loads.astype(float))
-        return cls(which, workers.astype(float), pool, np.array([each.network_transfer_s for each in decoders])[which])
+        layouts, _, transfers_s = zip(*decoders, strict=True)
+        return cls(np.array(layouts)[which], workers.astype(float), pool, np.array(transfers_s)[which])
+
+    @property
+    def gpus(self) -> np.ndarray:
+        return self.workers * self.pool.gpus
 
     def where(self, chosen: np.ndarray) -> "Splits":
         return Splits(
-            self.decoder[chosen], self.workers[chosen], _take(self.pool, chosen), self.network_transfer_s[chosen]
+            self.layouts[chosen], self.workers[chosen], _take(self.pool, chosen), self.network_transfer_s[chosen]
         )
 
     def over_network(self) -> "Splits":
@@ -76,6 +81,17 @@ class Splits(NamedTuple):
             low[open_] = np.where(is_quick, middle[open_], low[open_])
             high[open_] = np.where(is_quick, high[open_], middle[open_] - 1)
         return low, *self._load(prefill, low, limits.ttft_s)
+
+    def feed(self, prefill: PrefillPool, limits: Limits) -> tuple[np.ndarray, JoinedPools]:
+        """Each decode worker's users, and the result, with one prefill worker whose rate differs between the entries.
+
+        The users are few enough to keep the TPOT within its limit at any rate, so a higher rate never does harm.
+        """
+        pool = self.pool
+        waiting_share = (prefill.latency_s + pool.transfer_s) / (pool.later_tokens * limits.tpot_s)
+        most = np.floor(cast("BatchTable", pool.curve).batch_within(limits.tpot_s) * (1 + waiting_share))
+        capped = self._replace(pool=pool._replace(running=np.clip(most, 1, pool.running)))
+        return capped._load(prefill, np.ones_like(most), limits.ttft_s)
 
     def _load(self, prefill: PrefillPool, counts: np.ndarray, max_ttft_s: float) -> tuple[np.ndarray, JoinedPools]:
         """Users that would only lengthen the prefill pool's queue, or break the TTFT's limit, are left out."""

@@ -7,15 +7,12 @@ from typing import NamedTuple
 
 from ..constants.assumed_serving import HIGHEST_POOL_LOAD
 from ..constants.fitted_engines import Engine
-from ..costs.device import Device
 from ..forward.worker import Worker
 from ..inference.closed_loop import steady_state
 from ..inference.phases import price_decode
 from ..inference.pools import prefill_pool
-from ..inference.search_space import candidate_loads, candidate_workers, does_not_fit
+from ..inference.search_space import SearchSpace, candidate_loads
 from ..inference.speculation import NO_SPECULATION
-from ..models.dtypes import Precision
-from ..models.model import Model
 from ..workloads.session import Session
 from ..workloads.workload import Workload
 
@@ -45,13 +42,13 @@ def demand_of(sessions: Sequence[Session], max_context: float) -> Demand:
     return Demand(isl, osl, max(map(sum, lengths)), len(lengths) / span_s if span_s else inf, len(sessions))
 
 
-def choose_worker(model: Model, device: Device, precision: Precision, role: str, gpus: int, demand: Demand) -> Worker:
+def choose_worker(space: SearchSpace, role: str, gpus: int, demand: Demand) -> Worker:
     """The quickest layout that keeps up with the mean demand or, if none does, the one that serves the most."""
-    candidates = candidate_workers(model, device, precision, gpus, demand.longest, 0)
-    if not candidates:  # the longest requests will be rejected
-        candidates = candidate_workers(model, device, precision, gpus, demand.isl, demand.osl)
+    usual, longest = space.workers(gpus, demand.isl, demand.osl), Workload(demand.longest, 0, 1)
+    # The longest request may need a layout that the mean one gains nothing from. If none holds it, it is rejected.
+    candidates = [each for each in usual if each.fits(longest)] or space.workers(gpus, demand.longest, 0) or usual
     if not candidates:
-        raise does_not_fit(model, device, precision, gpus)
+        raise space.refusal(gpus)
 
     def merit(worker: Worker) -> tuple[float, float]:
         """The share of the demand that it fails, then the latency."""

@@ -15,6 +15,7 @@ from ..forward.placement import place
 from ..forward.settings import WorkerSettings
 from ..forward.worker import Worker
 from ..hardware.schema import System
+from ..inference.search_space import SearchSpace
 from ..inference.speculation import Speculation
 from ..models.dtypes import Precision
 from ..models.model import Model
@@ -83,10 +84,11 @@ class Planner:
 
     def pool(self, role: str, system: System, gpus: int, degrees: ParallelDegrees) -> Pool:
         parts, device = system.parts, self._device(system, 1)
-        if any(degrees):
+        if any(degrees._replace(cp=None)):
             worker = place(self.model, device, self.precision, Workload(1, 1, 1), degrees, self.worker_settings)
         else:
-            worker = choose_worker(self.model, device, self.precision, role, gpus, self.demand)
+            space = SearchSpace(self.model, device, self.precision, self.worker_settings, degrees.cp)
+            worker = choose_worker(space, role, gpus, self.demand)
         if worker.layout.gpus > gpus:
             raise InputError(f"a worker of {worker.layout} is larger than its pool of {gpus}")
         if self.settings.power_cap_w is not None and self.settings.power_cap_w <= idle_w(parts):
