@@ -31,16 +31,16 @@ L2_EDGE_EXPONENT = 4
 
 SCAN_CHUNK_TOKENS = 64
 """A prefill scan works on chunks of this length by matmuls, and passes the state between them."""
-SCAN_TENSOR_SHARE = 0.15
-"""The share of the BF16 peak that a scan reaches. A chunk's matmuls are small, and each waits for the one before."""
-SCAN_MEMORY_PASSES = 3
-"""A chunked scan is several kernels, which move its inputs and outputs through memory this often."""
 SCAN_KERNELS = 5
 """A chunked scan launches a kernel for each of its phases, where a decode scan launches one."""
-INDEXER_TENSOR_SHARE = 0.5
-"""The share of the peak that an indexer reaches. Each head's score also passes a ReLU and a weighted sum."""
-INDEXER_SCORE_PASSES = 3
-"""An indexer's scores are written once, and a radix top-k reads them twice."""
+SCAN_MEMORY_PASSES = 4
+"""Those kernels move a head's inputs and outputs, or as much of their own, through memory about this often."""
+INDEX_TILE_ROWS = 128
+"""The rows of a tile in the kernel that scores a prompt's keys: all the index heads of a few queries."""
+INDEX_VECTOR_OPERATIONS = 2
+"""Each head's score passes a ReLU, and a multiply-add into the sum over the heads."""
+TOP_K_PASSES = 2
+"""A radix top-k reads the scores once for a histogram, and once to pick from them."""
 FUSED_NORM_SHARE = 0.5
 """An all-reduce that also adds and normalises needs only the residual's read and write: half of that traffic."""
 

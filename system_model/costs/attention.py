@@ -92,7 +92,7 @@ def _prefill(
     moved_bytes = query_elements * BF16.element_bytes + (past + new) * kv_elements * kv.element_bytes
     memory_s = moved_bytes / device.peak_memory_bytes_per_s
     busy_s = maximum(tiles_s + around_cycles * cycle_s / device.sms, memory_s)
-    return _cost(device, tile, kv, least_s, memory_s, busy_s, kernel.software_us)
+    return attention_cost(device, tile, kv, least_s, memory_s, busy_s, kernel.software_us)
 
 
 def _decode(
@@ -142,10 +142,10 @@ def _decode(
         tiles * kernel.tile_cycles * shared_cycle_s + contexts * rows * (heads.key_dim + heads.value_dim) * query_s
     )
     busy_s = maximum(sms_s, memory_s) + first_part_s + first_wave_s + around_s
-    return _cost(device, tile, kv, least_s, least_memory_s, busy_s, kernel.software_us)
+    return attention_cost(device, tile, kv, least_s, least_memory_s, busy_s, kernel.software_us)
 
 
-def _cost(
+def attention_cost(
     device: Device, tile: QueryTile, kv: Dtype, sms_s: Number, memory_s: Number, busy_s: Number, software_us: float
 ) -> Cost:
     """`sms_s` and `memory_s` are the formula's."""

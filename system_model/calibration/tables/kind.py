@@ -5,9 +5,10 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from copy import copy
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Annotated, Any, ClassVar, Generic, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from pydantic import Field
@@ -98,6 +99,8 @@ class TableKind(Kind, ABC, Generic[RowT]):
     """Whether the size of the KV cache decides how many requests run."""
     runs_steps: ClassVar[bool] = False
     """Whether its kernels follow each other in an engine's steps, where the way of launching them counts."""
+    engine: ClassVar[str] = DEFAULT_SETTINGS.engine
+    """Whose kernels were timed, in a table whose rows name no engine."""
 
     @abstractmethod
     def prepare(self, rows: Sequence[RowT], context: Context) -> Predictor:
@@ -128,6 +131,33 @@ class _Watched(Calibration):
         return constants
 
 
+class RowGroup(NamedTuple):
+    """Some rows of one GPU, and the time of a kernel that each of them runs."""
+
+    gpu: str
+    places: np.ndarray
+    seconds: Callable[[Device], Any]
+
+
+def grouped_predictor(groups: Sequence[RowGroup], rows: int, context: Context, engine: str) -> Predictor:
+    """A row's microseconds are the sum over the groups that it is in."""
+    last: dict[int, tuple[dict[Slot, Fitted], Any]] = {}
+
+    def predict(calibration: Calibration) -> np.ndarray:
+        seconds = np.zeros(rows)
+        # A fit moves one constant at a time, which leaves most groups as they were.
+        for index, group in enumerate(groups):
+            if index not in last or any(
+                calibration.get(s.kind, s.owner, s.variant) != old for s, old in last[index][0].items()
+            ):
+                watched = _Watched(calibration)
+                last[index] = watched.used, group.seconds(context.device(group.gpu, watched, engine))
+            seconds[group.places] += last[index][1]
+        return 1e6 * seconds[:, None]
+
+    return predict
+
+
 class KernelKind(TableKind[RowT]):
     """A table of single kernels, predicted a batch of like rows at a time."""
 
@@ -145,23 +175,11 @@ class KernelKind(TableKind[RowT]):
                 (name, value) for name, value in vars(row).items() if isinstance(value, str) or name in self.batch_by
             )
             batches[fixed].append(index)
-        columns = [self._columns(dict(fixed), [rows[n] for n in members]) for fixed, members in batches.items()]
-        places = [np.array(members) for members in batches.values()]
-
-        microseconds = np.empty((len(rows), 1))
-        last_used: dict[int, dict[Slot, Fitted]] = {}
-
-        def predict(calibration: Calibration) -> np.ndarray:
-            # A fit moves one constant at a time, which leaves most batches as they were.
-            for index, (batch, place) in enumerate(zip(columns, places, strict=True)):
-                used = last_used.get(index)
-                if used is None or any(calibration.get(s.kind, s.owner, s.variant) != old for s, old in used.items()):
-                    watched = _Watched(calibration)
-                    microseconds[place, 0] = 1e6 * self.seconds(context.device(batch.gpu, watched), batch)
-                    last_used[index] = watched.used
-            return microseconds.copy()
-
-        return predict
+        groups = []
+        for fixed, members in batches.items():
+            columns = self._columns(dict(fixed), [rows[n] for n in members])
+            groups.append(RowGroup(columns.gpu, np.array(members), partial(self.seconds, rows=columns)))
+        return grouped_predictor(groups, len(rows), context, self.engine)
 
     def _columns(self, fixed: dict[str, Any], rows: Sequence[RowT]) -> SimpleNamespace:
         varying = (name for name in self.row.model_fields if name not in fixed)

@@ -3,20 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ...constants.assumed_kernels import INDEXER_SCORE_PASSES
+from ...constants.assumed_kernels import TOP_K_PASSES
 from ...models.dtypes import FP32_BYTES
 from ...models.layers.latent_attention import Indexer
 from ..cost import Cost
 from ..device import Device
-from ..unmeasured import indexer
+from ..indexer import index_scores, top_k
 from .attention import Attention
 
 
 @dataclass(slots=True)
 class IndexScoring(Attention):
     """Scores every earlier token for each new one, and keeps the best."""
-
-    is_measured = False
 
     indexer: Indexer
     tokens_per_key: int = 1
@@ -36,7 +34,12 @@ class IndexScoring(Attention):
     @property
     def moved_bytes(self) -> float:
         key_bytes = self.batch.sequences * self.batch.context / self.tokens_per_key * self.indexer.key_bytes
-        return key_bytes + INDEXER_SCORE_PASSES * self._scores * FP32_BYTES
+        return key_bytes + (1 + TOP_K_PASSES) * self._scores * FP32_BYTES
 
     def kernels(self, device: Device) -> Sequence[Cost]:
-        return (indexer(device, self.flops, self.moved_bytes),)
+        batch = self.batch
+        step = (batch.sequences, batch.new_tokens, batch.past_tokens)
+        return (
+            index_scores(device, *step, self.indexer, self.tokens_per_key, decode=batch.decode),
+            top_k(device, *step, self.chosen, self.tokens_per_key, decode=batch.decode),
+        )

@@ -1,9 +1,10 @@
 """Multi-head latent attention, with or without an indexer."""
 
+from functools import partial
+
 from ...costs.operations.compute import Elementwise, Matmul
 from ...costs.operations.indexer import IndexScoring
-from ...costs.operations.latent_attention import LatentCoreAttention
-from ...models.dtypes import BF16
+from ...costs.operations.latent_attention import HeadMatmul, LatentCoreAttention
 from ...models.layers.latent_attention import LatentAttention
 from ...workloads.batch import Load
 from ..shard import PROJECTIONS, Operations, Shard
@@ -11,8 +12,11 @@ from ..shard import PROJECTIONS, Operations, Shard
 _INDEXER_PASSES = ("index_scaling", "index_rope", "index_hadamard", "index_quantising")
 
 
-def latent_attention(layer: LatentAttention, shard: Shard, load: Load) -> Operations:
-    """`kv_up` is listed twice: as the model defines it, and as engines run it. Each reader counts one of the two."""
+def latent_attention(layer: LatentAttention, shard: Shard, load: Load, *, always_gathers: bool = False) -> Operations:
+    """`kv_up` is listed twice: as the model defines it, and as engines run it. Each reader counts one of the two.
+
+    Engines attend densely to a prompt whose keys are all chosen. A benchmark that does not says `always_gathers`.
+    """
     kv_up = shard.weights["kv_up"]
     yield from shard.matmuls(PROJECTIONS, load.tokens, ("down",))
     yield Elementwise("latent_norms", 2 * load.tokens * (layer.q_rank + layer.kv_rank))
@@ -24,17 +28,17 @@ def latent_attention(layer: LatentAttention, shard: Shard, load: Load) -> Operat
             for name in _INDEXER_PASSES:
                 yield Elementwise(name, 2 * load.tokens * vectors * layer.indexer.head_dim)
     for batch in load.batches:
-        core = LatentCoreAttention("attention", batch, shard.kv_dtype, layer)
-        # Decode replays one CUDA graph, so it runs the indexer even while every key is chosen.
-        absorbed = batch.decode or layer.selects(batch.context)
-        if absorbed and layer.indexer:
-            yield IndexScoring("indexer", batch, shard.kv_dtype, layer.indexer)
-        if absorbed:
-            # The expansion is folded into the query and the output. These small matmuls have no 4-bit kernel.
-            dtype = kv_up.dtype if kv_up.dtype.element_bytes >= 1 else BF16
-            yield Matmul("kv_up_as_run", PROJECTIONS, batch.tokens, layer.nope_dim, layer.kv_rank, dtype, layer.heads)
+        core = LatentCoreAttention("attention", batch, shard.kv_dtype, layer, always_gathers)
+        if core.gathers and layer.indexer:
+            yield IndexScoring("indexer", batch, shard.kv_dtype, layer.indexer, chosen=layer.selected)
+        if batch.decode or core.gathers:
+            # The expansion is folded into the query and the output.
+            folded = partial(
+                HeadMatmul, "kv_up_as_run", PROJECTIONS, batch.tokens, dtype=kv_up.dtype, groups=layer.heads
+            )
+            yield folded(layer.nope_dim, layer.kv_rank)
             yield core
-            yield Matmul("kv_up_as_run", PROJECTIONS, batch.tokens, layer.kv_rank, layer.value_dim, dtype, layer.heads)
+            yield folded(layer.kv_rank, layer.value_dim)
         else:
             # The whole context's latents are expanded into keys and values for each head, the cached ones too.
             yield Matmul("kv_up_as_run", PROJECTIONS, batch.sequences * batch.context, *kv_up)
