@@ -19,10 +19,13 @@ class Engine(Fitted):
     scope = "engine"
 
     prefill_efficiency: float = fitted(0.9, 0.6, 1)
+    prefill_expert_efficiency: float = fitted(0.7, 0.25, 1)
     matmul_efficiency: float = fitted(0.85, 0.7, 1)
-    expert_efficiency: float = fitted(0.85, 0.7, 1)
-    collective_efficiency: float = fitted(0.8, 0.6, 1)
-    prefill_collective_efficiency: float = fitted(0.8, 0.4, 1)
+    expert_efficiency: float = fitted(0.85, 0.5, 1)
+    streaming_efficiency: float = fitted(0.6, 0.15, 1)
+    """That of norms, activations and the like, in prefill too."""
+    collective_efficiency: float = fitted(0.8, 0.4, 1)
+    prefill_collective_efficiency: float = fitted(0.8, 0.3, 1)
     latency_efficiency: float = fitted(0.8, 0.2, 1)
     """The formula's waits are those of an idle GPU and idle links. This is their share of a decode step's."""
     prefill_loss_share: float = fitted(0.8, 0.3, 1)
@@ -30,20 +33,25 @@ class Engine(Fitted):
     expert_loss_share: float = fitted(0.5, 0.15, 1)
     attention_loss_share: float = fitted(0.9, 0.7, 1)
     """Those without `prefill` in their names are decode's, for which engines bring kernels of their own."""
-    software_share: float = fitted(1, 0.5, 3)
+    software_share: float = fitted(1, 0.5, 4)
     expert_software_share: float = fitted(0.5, 0.15, 1)
+    attention_software_share: float = fitted(0.5, 0.15, 1)
     """The share of software's fixed costs that the engine pays, after fusing some kernels and adding others."""
-    operation_us: float = fitted(0.5, 0.02, 5)
-    """The small kernels that it runs around each operation, such as those that quantise a matmul's input."""
+    small_kernel_us: float = fitted(3, 0.3, 10)
+    """No table times a norm or an activation. Each takes this much longer than the formula says."""
+    quantiser_us: float = fitted(3, 0.3, 15)
+    """An input in FP8 with a scale for each block comes from a kernel of its own, which engines fuse with no other."""
     routing_us: float = fitted(15, 0.5, 200)
     """The small kernels that choose and sort a layer's experts."""
     exchange_us: float = fitted(4, 0.1, 50)
     """What each collective loses as its GPUs arrive at different times."""
     host_step_us: float = fitted(200, 50, 1000)
     host_sequence_us: float = fitted(5, 1, 30)
-    """Scheduling and sampling that the GPU's work doesn't hide: for a step, and for each sequence in it."""
+    """Scheduling and sampling that the GPU's work doesn't hide: for a step, and for each token that it samples."""
     eager_kernel_us: float = fitted(40, 3, 120)
     """A step with a prompt in it runs outside a CUDA graph, so no faster than the host can launch its kernels."""
+    pooled_share: float = fitted(0.7, 0.05, 1)
+    """What it saves of the experts' work for attention-DP ranks with fewer prompts. The rest it spends on padding."""
     piggyback_share: float = fitted(0.5, 0.01, 1)
     """The share of its weight reads and launches that a decode step saves by running with a prompt."""
 

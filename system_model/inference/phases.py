@@ -52,7 +52,7 @@ class Prefill(NamedTuple):
         further_s = (self.full.seconds(scales) - alone_s) / maximum(self.most_prompts - 1, 1e-9)
         launching_s = self.alone.kernel_count * engine.eager_kernel_us * 1e-6
         others_s = maximum(alone_s - self.lone.seconds(scales), 0) if self.lone else 0
-        pooled_s = others_s * self.ranks / maximum(self.ranks - 1, 1)
+        pooled_s = engine.pooled_share * others_s * self.ranks / maximum(self.ranks - 1, 1)
         return PrefillTimes(alone_s, further_s, pooled_s, launching_s, engine.host_step_us * 1e-6)
 
     @property
@@ -92,9 +92,10 @@ class Decode(NamedTuple):
     sequences: Number
     """The sequences of the fullest attention-DP rank."""
     tokens_per_step: Number
+    draft_tokens: Number = 0
 
     def host_s(self, engine: Engine) -> Number:
-        return (engine.host_step_us + engine.host_sequence_us * self.sequences) * 1e-6
+        return (engine.host_step_us + engine.host_sequence_us * self.sequences * (1 + self.draft_tokens)) * 1e-6
 
     def step_s(self, engine: Engine) -> Number:
         return self.totals.seconds(decode_scales(engine)) + self.host_s(engine)
@@ -123,7 +124,7 @@ def price_uneven_decode(
     running = max(running, worker.layout.attn_dp * min(sequences, worker.layout.pp))
     batch = micro_batches(worker, sequences, running, context, speculation.draft_tokens).batch
     step = decode_step(worker, batch, speculation.draft_tokens)
-    return Decode(step.totals, sequences, speculation.tokens_per_step), step
+    return Decode(step.totals, sequences, speculation.tokens_per_step, speculation.draft_tokens), step
 
 
 def mean_lengths(workload: Workload, length_spread: float) -> tuple[float, float]:

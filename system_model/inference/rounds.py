@@ -32,5 +32,7 @@ def prefill_round(users: Number, ranks: Number, steps: Number, arrivals: Arrival
     gathered = minimum(1 + strangers + convoy, users * ranks)
     mean = gathered / ranks
     deviation = (maximum(gathered - 1, 0) / ranks * (1 - 1 / ranks)) ** 0.5
-    fullest = maximum(minimum(mean + arrivals.rank_scatter * normal_maximum(ranks) * deviation, users), 1)
+    fullest = maximum(
+        minimum(mean + arrivals.rank_scatter * normal_maximum(ranks) * deviation, minimum(users, gathered)), 1
+    )
     return Round(fullest, mean / fullest, window_steps * (gathered + 1) / (2 * gathered))

@@ -16,11 +16,12 @@ from ..forward.policies import GENERAL_MATMULS
 from ..forward.step import Kernel, price
 
 ROUTING, SKEW, LATENCY_LOSS = "expert_routing", "collective_skew", "latency_loss"
+QUANTISING = "input_quantising"
 LOSSES = ("matmul_loss", "expert_loss", "attention_loss", "collective_loss", "other_loss")
 """For each group of kernels, the name of the time that it takes beyond the formula's while it is busy."""
 
 _MATMUL, _EXPERTS, _ATTENTION, _COLLECTIVES, _OTHER = range(len(LOSSES))
-_ADDED_TO_EACH = {_EXPERTS: ROUTING, _COLLECTIVES: SKEW}
+_ADDED_TO_EACH = {_EXPERTS: ROUTING, _COLLECTIVES: SKEW, _OTHER: LAUNCH}
 _GROUP_OF_KIND: dict[Kind, int] = {
     "matmul": _MATMUL,
     "experts": _EXPERTS,
@@ -42,8 +43,8 @@ class Scales(NamedTuple):
     excess: ByGroup
     launches: ByGroup
     each_s: ByGroup = _NONE
-    """The time added for each layer of experts, and for each collective."""
-    operation_s: Number = 0
+    """The time added for each layer of experts, each collective and each small kernel."""
+    quantiser_s: Number = 0
     waits: Number = 0
     """What it adds to the waits, as a share of them."""
 
@@ -60,11 +61,12 @@ class StepTotals(NamedTuple):
     """The operations that are launched by themselves."""
     waits_s: Number = 0
     kernel_count: Number = 0
+    quantisers: Number = 0
 
     def seconds(self, scales: Scales) -> Number:
         totals = chain(self.rated_s, self.excess_s, self.launches_s, self.launched)
         by_group_s = sum(map(mul, totals, chain(scales.rated, scales.excess, scales.launches, scales.each_s)))
-        around_s = sum(self.launched) * scales.operation_s + self.waits_s * (1 + scales.waits)
+        around_s = self.quantisers * scales.quantiser_s + self.waits_s * (1 + scales.waits)
         return sum(self.least_s) + by_group_s + around_s
 
     def shareable(self) -> "StepTotals":
@@ -88,46 +90,61 @@ class PricedStep(NamedTuple):
 
 @lru_cache(maxsize=8)
 def decode_scales(engine: Engine) -> Scales:
-    efficiencies = (engine.matmul_efficiency, engine.expert_efficiency, 1, engine.collective_efficiency, 1)
+    efficiencies = (
+        engine.matmul_efficiency,
+        engine.expert_efficiency,
+        1,
+        engine.collective_efficiency,
+        engine.streaming_efficiency,
+    )
     software = engine.software_share
     return Scales(
         rated=tuple(1 / each - 1 for each in efficiencies),
         excess=(engine.matmul_loss_share, engine.expert_loss_share, engine.attention_loss_share, 1, 1),
-        launches=(software, engine.expert_software_share, software, software, software),
-        each_s=(0, engine.routing_us * 1e-6, 0, engine.exchange_us * 1e-6, 0),
-        operation_s=engine.operation_us * 1e-6,
+        launches=(software, engine.expert_software_share, engine.attention_software_share, software, software),
+        each_s=(0, engine.routing_us * 1e-6, 0, engine.exchange_us * 1e-6, engine.small_kernel_us * 1e-6),
+        quantiser_s=engine.quantiser_us * 1e-6,
         waits=1 / engine.latency_efficiency - 1,
     )
 
 
 @lru_cache(maxsize=8)
 def prefill_scales(engine: Engine) -> Scales:
-    efficiencies = (*[engine.prefill_efficiency] * 3, engine.prefill_collective_efficiency, 1)
+    dense = engine.prefill_efficiency
+    efficiencies = (
+        dense,
+        engine.prefill_expert_efficiency,
+        dense,
+        engine.prefill_collective_efficiency,
+        engine.streaming_efficiency,
+    )
     software = engine.software_share
     return Scales(
         rated=tuple(1 / each - 1 for each in efficiencies),
         excess=(*[engine.prefill_loss_share] * 3, 1, 1),
-        launches=(software, 1, software, software, software),
-        operation_s=engine.operation_us * 1e-6,
+        launches=(software, 1, engine.attention_software_share, software, software),
+        each_s=(0, 0, 0, 0, engine.small_kernel_us * 1e-6),
+        quantiser_s=engine.quantiser_us * 1e-6,
     )
 
 
 def priced_step(device: Device, operations: Iterable[Repeated]) -> PricedStep:
     kernels = price(device, operations)
     sums = least_s, rated_s, excess_s, launches_s, launched = [[0.0] * len(LOSSES) for _ in range(5)]
-    waits_s = kernel_count = 0.0
+    waits_s = kernel_count = quantisers = 0.0
     for operation, repeats, (busy_s, _, waits, its_excess_s, its_rated_s, saved_early, _), early in kernels:
         group = _group(operation)
         least_s[group] += repeats * (busy_s - its_excess_s)
         rated_s[group] += repeats * its_rated_s
         excess_s[group] += repeats * its_excess_s
         kernel_count += repeats
+        quantisers += repeats * operation.quantisers
         if waits:
             launch_s = waits[0][1]
             launches_s[group] += repeats * launch_s
             launched[group] += repeats * (launch_s > 0)
             waits_s += repeats * (total_s(waits) - launch_s - (total_s(saved_early) if early else 0))
-    return PricedStep(kernels, StepTotals._make([*map(tuple, sums), waits_s, kernel_count]))
+    return PricedStep(kernels, StepTotals._make([*map(tuple, sums), waits_s, kernel_count, quantisers]))
 
 
 class Part(NamedTuple):
@@ -147,9 +164,11 @@ def parts_of(kernel: Kernel, scales: Scales) -> Iterator[Part]:
         waits_s[name] += seconds
     for name, seconds in cost.saved_early if early else ():
         waits_s[name] -= seconds
+    if operation.quantisers:
+        yield Part(QUANTISING, operation.quantisers * scales.quantiser_s)
     if LAUNCH in waits_s:
         launch_s = waits_s.pop(LAUNCH)
-        yield Part(LAUNCH, launch_s * scales.launches[group] + scales.operation_s * (launch_s > 0))
+        yield Part(LAUNCH, launch_s * scales.launches[group])
         if group in _ADDED_TO_EACH:
             yield Part(_ADDED_TO_EACH[group], scales.each_s[group] * (launch_s > 0))
     latency_loss_s = sum(waits_s.values()) * scales.waits

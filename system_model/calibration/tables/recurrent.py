@@ -95,7 +95,7 @@ class MambaTable(KernelKind[MambaRow]):
     row = MambaRow
     fits = (ConvolutionPrefill, ConvolutionDecode)
 
-    def notes(self, rows: Sequence[MambaRow]) -> Iterable[str]:  # noqa: ARG002
+    def notes(self, rows: Sequence[MambaRow]) -> Iterable[str]:
         yield "A mamba2 row is the convolution alone, without the scan, so chunk_tokens has no effect."
 
     def seconds(self, device: Device, rows: Any) -> Any:

@@ -39,6 +39,11 @@ class Operation(ABC):
     def moved_bytes(self) -> float:
         """The traffic between the GPU's memory and its SMs."""
 
+    @property
+    def quantisers(self) -> int:
+        """The small kernels that run before it only to quantise an input."""
+        return 0
+
     @abstractmethod
     def kernels(self, device: Device) -> Sequence[Cost]:
         """The cost of each kernel that a serving engine launches for it."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...constants.assumed_kernels import FUSED_NORM_SHARE
-from ...models.dtypes import ACTIVATION_BYTES, Dtype
+from ...models.dtypes import ACTIVATION_BYTES, FP8, Dtype
 from ...models.layers.experts import MixtureOfExperts
 from ..cost import Cost
 from ..device import Device
@@ -43,6 +43,11 @@ class Matmul(Operation):
     @property
     def moved_bytes(self) -> float:
         return self.weight_bytes + self.groups * self.rows * (self.inputs + self.outputs) * ACTIVATION_BYTES
+
+    @property
+    def quantisers(self) -> int:
+        # A scale for each block adds to the input's one byte. Other formats are quantised by the kernel before.
+        return int(FP8.input_bytes < self.dtype.input_bytes < ACTIVATION_BYTES)
 
     def kernels(self, device: Device) -> Sequence[Cost]:
         return (gemm(device, self.rows, self.inputs, self.outputs, self.dtype, self.groups),)
@@ -141,6 +146,10 @@ class SideStream(Operation):
     @property
     def moved_bytes(self) -> float:
         return sum(each.moved_bytes for each in self.operations)
+
+    @property
+    def quantisers(self) -> int:
+        return sum([each.quantisers for each in self.operations])
 
     def kernels(self, device: Device) -> Sequence[Cost]:
         costs = [cost for each in self.operations for cost in each.kernels(device)]
