@@ -13,7 +13,7 @@ class BatchTable(NamedTuple):
     tpots_s: np.ndarray
 
     def take(self, chosen: np.ndarray) -> "BatchTable":
-        return BatchTable(self.batches[:, chosen], self.tpots_s[:, chosen])
+        return BatchTable(self.batches.take(chosen, axis=1), self.tpots_s.take(chosen, axis=1))
 
     def tpot_s(self, batch: np.ndarray) -> np.ndarray:
         above = np.minimum((self.batches < batch).sum(axis=0), len(self.batches) - 1)
@@ -40,5 +40,6 @@ class BatchTable(NamedTuple):
 
 def _around(values: np.ndarray, step: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each worker's value at the step before this one, and at this one."""
-    workers = np.arange(len(step))
-    return values[np.maximum(step - 1, 0), workers], values[step, workers]
+    workers = len(step)
+    places = step * workers + np.arange(workers)  # flat indices are several times quicker than pairs
+    return values.take(places - workers * (step > 0)), values.take(places)

@@ -6,16 +6,19 @@ Whatever is tried on some GPUs is also tried on more, or gives way to a better o
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from math import inf
 from typing import Any, TypeVar
 
 import numpy as np
 
 from ...common.jobs import run_jobs
+from ..constants.fitted_engines import Engine
 from ..constants.search import LEAST_LOAD_GAIN
 from ..forward.worker import Worker
 from ..workloads.workload import Workload
 from .closed_loop import steady_state
 from .frontier import Point, pareto_indices, point_figures
+from .phases import price_decode
 from .pools import JoinedPools, decode_pool, prefill_pool, transfer_s
 from .prefill_choices import Chosen, Prefiller, Site
 from .search_space import candidate_loads
@@ -151,22 +154,38 @@ class Search:
         ]
 
     def _decoder(self, worker: Worker) -> Decoder:
-        loads = list(candidate_loads(worker, self.isl, self.osl))
-        pool = decode_pool(worker, loads[-1], speculation=self.speculation, over_network=False)
+        pool = decode_pool(worker, self._largest_load(worker), speculation=self.speculation, over_network=False)
         return Decoder(worker.layout, pool._replace(phases=()), transfer_s(worker, self.isl, over_network=True))
+
+    def _largest_load(self, worker: Worker) -> Workload:
+        """The largest that fits or, if it is smaller, the first that must break a limit."""
+        loads, (max_ttft_s, max_tpot_s) = list(candidate_loads(worker, self.isl, self.osl)), self.limits
+        if inf in self.limits:
+            return loads[-1]
+        engine, later_tokens, most_per_s = worker.device.engine_constants(Engine), self.osl - 1, 0.0
+        for load in loads:
+            step, _ = price_decode(worker, load.concurrency, self.isl + self.osl / 2 - 1, self.speculation)
+            tpot_s = step.step_s(engine) / step.tokens_per_step
+            most_per_s = max(most_per_s, load.concurrency / (later_tokens * tpot_s))
+            if tpot_s > max_tpot_s:
+                break
+        # By Little's law, more users than this cannot all be served within the limits.
+        most_users = most_per_s * (max_ttft_s + later_tokens * max_tpot_s)
+        return next((load for load in loads if load.concurrency >= most_users), loads[-1])
 
     def _prefiller(self, worker: Worker) -> Prefiller:
         return Prefiller(worker.layout, prefill_pool(worker, self.isl)._replace(phase=None))
 
     def prefillers(self, candidates: list[Worker]) -> list[Prefiller]:
-        """A worker that another of its size beats in both latency and rate can never be on the frontier."""
+        """A worker that others on the same GPUs beat in both latency and rate can never be on the frontier."""
         fitting = [worker for worker in candidates if worker.fits(Workload(self.isl, 1, worker.layout.attn_dp))]
         pools = [each for each in self._each(self._prefiller, fitting) if each.pool.latency_s <= self.limits.ttft_s]
         kept = []
         for size in sorted({layout.gpus for layout, _ in pools}):
             same = [each for each in pools if each.layout.gpus == size]
             latencies, rates = np.array([(pool.latency_s, pool.requests_per_s) for _, pool in same]).T
-            kept += [same[n] for n in pareto_indices(latencies, rates)]
+            best = (same[n] for n in pareto_indices(latencies, rates))
+            kept += [each for each in best if not any(smaller.replaces(each) for smaller in kept)]
         return kept
 
 

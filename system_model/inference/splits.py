@@ -55,7 +55,8 @@ class Splits(NamedTuple):
     def gpus(self) -> np.ndarray:
         return self.workers * self.pool.gpus
 
-    def where(self, chosen: np.ndarray) -> "Splits":
+    def where(self, is_chosen: np.ndarray) -> "Splits":
+        chosen = np.flatnonzero(is_chosen)
         return Splits(
             self.layouts[chosen], self.workers[chosen], _take(self.pool, chosen), self.network_transfer_s[chosen]
         )
