@@ -97,14 +97,28 @@ class Calibration:
             if source is None:
                 unfitted.append(slot.family)
             elif source != slot.owner:
-                inherited.setdefault((slot.owner, source), []).append(slot.kind.family)
+                inherited.setdefault((slot.owner, source), []).append(self._name_in_notes(slot, source))
         notes = [
-            f"No {owner} GPU was measured for {', '.join(sorted(set(families)))}; it inherits {source}'s constants."
+            f"No {owner} GPU was measured for {', '.join(sorted(set(families)))}; it inherits {source}'s constants"
+            f"{_passed_over(owner, source)}."
             for (owner, source), families in inherited.items()
         ]
         if unfitted:
             notes.append(f"Assumed, not fitted: the constants of {', '.join(sorted(set(unfitted)))}.")
         return notes + retired_notes(self.file)
+
+    def _name_in_notes(self, slot: Slot, source: str) -> str:
+        """The family's name, with the variant's if the slot's owner takes other variants from someone else."""
+        of_family = (name.partition(".") for name in self.file.constants)
+        variants = [variant for family, _, variant in of_family if family == slot.kind.family]
+        is_whole = all(self.source(slot._replace(variant=variant)) == source for variant in variants)
+        return slot.kind.family if is_whole else slot.family
+
+
+def _passed_over(owner: str, source: str) -> str:
+    """A clause on the nearer ancestors that have no constants to hand down."""
+    between = LINEAGE[LINEAGE.index(source) + 1 : LINEAGE.index(owner)]
+    return f", since none were fitted for {' or '.join(reversed(between))}" if between else ""
 
 
 def retired_notes(file: CalibrationFile) -> list[str]:

@@ -6,7 +6,6 @@ The defaults are near Blackwell's fitted values. Cycles are those of one SM.
 from dataclasses import dataclass
 
 from .fitted import Fitted, fitted
-from .fitted_kernels import TiledKernel
 
 
 @dataclass(frozen=True)
@@ -63,8 +62,6 @@ class SparseKernel(Fitted):
     """What one SM fetches of scattered keys."""
     split_keys: float = fitted(256, 16, 8192)
     """The fewest keys that are worth an SM of their own."""
-    query_cycles_per_element: float = fitted(0.1, 1e-3, 10)
-    """Rotating, joining and converting queries, and writing the output."""
     empty_slot_share: float = fitted(0.3, 0.01, 1)
     """What an unused place in a query's list of keys costs, over a used one."""
 
@@ -72,21 +69,26 @@ class SparseKernel(Fitted):
 @dataclass(frozen=True)
 class SparsePrefill(SparseKernel):
     family = "sparse_prefill"
+    query_cycles_per_element: float = fitted(0.1, 1e-3, 10)
+    """Rotating, joining and converting queries, and writing the output."""
 
 
 @dataclass(frozen=True)
 class SparseDecode(SparseKernel):
     family = "sparse_decode"
+    first_wave_us: float = fitted(8, 0.01, 100)
+    """Starting cold and merging the split lists, when there is a part for every SM."""
 
 
 @dataclass(frozen=True)
-class HeadMatmulKernel(TiledKernel):
-    """The small matmuls, one for each head, that fold MLA's expansion into the query and the output."""
+class HeadMatmulKernel(Fitted):
+    """The small matmuls, one for each head, that fold MLA's expansion into the query and the output, by dtype."""
 
     family = "head_matmul"
     software_us: float = fitted(2, 0.1, 40)
-    cycles_per_input: float = fitted(0.01, 1e-4, 10)
+    cycles_per_input: float = fitted(0.02, 1e-4, 10)
     """Rearranging an element of the input, and quantising it if the kernel multiplies in FP8."""
+    cycles_per_output: float = fitted(0.02, 1e-4, 10)
 
 
 @dataclass(frozen=True)

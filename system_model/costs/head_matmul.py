@@ -6,7 +6,6 @@ from .cost import LAUNCH, Cost
 from .device import Device, cached_cost
 from .engine_kernels import head_matmul_dtype
 from .gemm import gemm
-from .matmul import excess_s, product
 from .numbers import Number
 
 
@@ -16,12 +15,9 @@ def head_matmul(
 ) -> Cost:
     """It has a grouped GEMM's formula, and losses of its own."""
     dtype = head_matmul_dtype(device, stored)
-    kernel, work = (
-        device.fitted(HeadMatmulKernel, dtype.name),
-        product(device, dtype, rows, inputs, outputs, heads, alone=alone),
-    )
-    arranging_s = heads * rows * inputs * kernel.cycles_per_input * device.cycle_s / device.sms
-    extra_s = excess_s(device, kernel, work) + arranging_s
+    kernel = device.fitted(HeadMatmulKernel, dtype.name)
     plain = gemm(device, rows, inputs, outputs, dtype, heads, alone=alone)
+    cycles = heads * rows * (inputs * kernel.cycles_per_input + outputs * kernel.cycles_per_output)
+    excess_s = cycles * device.cycle_s / device.sms
     waits = ((LAUNCH, 1e-6 * kernel.software_us), *plain.waits[1:])
-    return plain._replace(busy_s=work.tiles.busy_s + extra_s, waits=waits, excess_s=extra_s)
+    return plain._replace(busy_s=plain.busy_s - plain.excess_s + excess_s, waits=waits, excess_s=excess_s)

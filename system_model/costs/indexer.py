@@ -8,7 +8,7 @@ from ..models.layers.latent_attention import Indexer
 from .cost import Cost
 from .device import Device, cached_cost
 from .engine_kernels import timed_engine
-from .matmul import bound_of, overlapped
+from .matmul import overlapped
 from .numbers import Number, ceil_div, maximum, minimum
 from .streaming import streaming_cost, timed_memory_s
 
@@ -29,7 +29,7 @@ def index_scores(
     vector_s = INDEX_VECTOR_OPERATIONS / device.figures.sm.vector.plain_rate * device.cycle_s
     least_score_s = maximum(tensor_s, vector_s)
     score_s = least_score_s + kernel.lost_cycles_per_score * device.cycle_s
-    bound = "vector" if bound_of("vector", vector_s, tensor_s) == "vector" else "tensor"
+    bound = "vector" if (vector_s > tensor_s) is True else "tensor"  # an array of kernels has no one answer
     scores_each = scores * indexer.heads / sms
 
     if decode:

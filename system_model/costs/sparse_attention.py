@@ -29,18 +29,21 @@ def sparse_attention(
     tile, tiles = query_tile(device, dtype.mode, tile_rows, key_dim, value_dim, True), ceil_div(heads, tile_rows)
     least_s = queries * tiles * keys_each * tile.key_s / sms
 
-    # A prompt's neighbouring queries choose much the same keys, and find them in L2.
+    # A prompt's queries choose much the same keys, and find them in L2. A draft's are taken to fetch their own.
     query_elements, key_bytes = queries * heads * (key_dim + value_dim), key_dim * kv_dtype.element_bytes
     moved_bytes = query_elements * ACTIVATION_BYTES + (queries if decode else 1) * keys_each * key_bytes
 
     visited_keys = keys_each + kernel.empty_slot_share * maximum(slots - keys_each, 0)
-    key_s = overlapped(
-        tiles * tile.timed_key_s / kernel.loop_share, key_bytes / kernel.gather_bytes_per_cycle * cycle_s
-    )
-    first_part_s = minimum(visited_keys, kernel.split_keys) * key_s / tiles
-    sms_s = overlapped(queries * visited_keys * key_s / sms, first_part_s)
-    around_s = query_elements * kernel.query_cycles_per_element * cycle_s / sms
-    busy_s = maximum(sms_s + around_s, timed_memory_s(device, moved_bytes))
+    gather_s = key_bytes / kernel.gather_bytes_per_cycle * cycle_s
+    key_s = overlapped(tiles * tile.timed_key_s / kernel.loop_share, gather_s)
+    part_keys = minimum(visited_keys, kernel.split_keys)
+    sms_s = overlapped(queries * visited_keys * key_s / sms, part_keys * key_s / tiles)
+    if isinstance(kernel, SparseDecode):
+        parts = queries * tiles * maximum(visited_keys / kernel.split_keys, 1)
+        around_s = 1e-6 * kernel.first_wave_us * minimum(parts / sms, 1)
+    else:
+        around_s = query_elements * kernel.query_cycles_per_element * cycle_s / sms
+    busy_s = overlapped(sms_s, timed_memory_s(device, moved_bytes)) + around_s
     memory_s = moved_bytes / device.peak_memory_bytes_per_s
     return attention_cost(device, tile, dtype, least_s, memory_s, busy_s, kernel.software_us)
 

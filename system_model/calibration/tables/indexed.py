@@ -41,6 +41,7 @@ class IndexedKernels(KernelKind[IndexedKernelRow]):
             return index_scores(device, *step, _INDEXER, decode=False).seconds
         if rows.op == "topk":
             return top_k(device, *step, _CHOSEN, decode=False).seconds
-        keys = mean_keys(rows.new_tokens, rows.past_kv_tokens, _CHOSEN)
-        shape = (rows.q_heads, _KEY_DIM, _VALUE_DIM, BF16)
-        return sparse_attention(device, rows.batch * rows.new_tokens, keys, *shape, decode=False, slots=_CHOSEN).seconds
+        return sparse_attention(
+            device, rows.batch * rows.new_tokens, mean_keys(rows.new_tokens, rows.past_kv_tokens, _CHOSEN),
+            rows.q_heads, _KEY_DIM, _VALUE_DIM, BF16, decode=False, slots=_CHOSEN,
+        ).seconds  # fmt: skip

@@ -58,6 +58,6 @@ class Scan(Attention):
 
     def kernels(self, device: Device) -> Sequence[Cost]:
         layer, batch = self.layer, self.batch
-        rule = KIMI_DELTA if getattr(layer, "channel_decay", False) else GATED_DELTA if layer.delta_rule else MAMBA
+        rule = KIMI_DELTA if layer.channel_decay else GATED_DELTA if layer.delta_rule else MAMBA
         shape = ScanShape(rule, layer.heads, layer.head_dim, layer.groups, layer.state_dim, layer.state_element_bytes)
         return (scan(device, batch.sequences, batch.new_tokens, shape, decode=batch.decode),)
