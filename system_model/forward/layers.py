@@ -13,6 +13,7 @@ from ..models.layers.compressed_attention import CompressedAttention
 from ..models.layers.experts import MixtureOfExperts
 from ..models.layers.feed_forward import FeedForward
 from ..models.layers.grouped_attention import GroupedAttention
+from ..models.layers.kimi_delta import KimiDeltaAttention
 from ..models.layers.latent_attention import LatentAttention
 from ..models.layers.recurrent import Recurrent
 from ..models.sublayer import Sublayer
@@ -21,9 +22,9 @@ from .branches.block_sparse_attention import block_sparse_attention
 from .branches.compressed_attention import compressed_attention
 from .branches.feed_forward import feed_forward, mixture_of_experts
 from .branches.grouped_attention import grouped_attention
-from .branches.latent_attention import latent_attention
+from .branches.latent_variants import any_latent_attention
 from .branches.recurrent import recurrent
-from .branches.residual import hyper_connection
+from .branches.residual import residual_connection
 from .shard import Operations, Shard
 
 
@@ -34,16 +35,17 @@ def layer_operations(shard: Shard, load: Load) -> Operations:
         raise NotImplementedError(f"the layer type {layer_type.__name__} has no operations in {__name__}")
     operations = OPERATIONS[layer_type](layer, shard, load)
     if layer.residual:
-        return chain(hyper_connection(layer.residual, layer.hidden, load), operations)
+        return chain(residual_connection(layer.residual, shard, load), operations)
     return operations
 
 
 OPERATIONS: dict[type[Sublayer], Callable[[Any, Shard, Load], Operations]] = {
     GroupedAttention: grouped_attention,
-    LatentAttention: latent_attention,
+    LatentAttention: any_latent_attention,
     BlockSparseAttention: block_sparse_attention,
     CompressedAttention: compressed_attention,
     Recurrent: recurrent,
+    KimiDeltaAttention: recurrent,
     FeedForward: feed_forward,
     MixtureOfExperts: mixture_of_experts,
 }

@@ -57,7 +57,7 @@ TRAINING = Policy(
     counted={"matmul", "attention", "experts", "collective"},
     # Training fuses less than serving does, so it sizes its elementwise kernels from the matmuls around them.
     ignored={"elementwise"},
-    left_out={"kv_up_as_run", "qk_sums"},
+    left_out={"kv_up_as_run", "qk_sums", "latent_sum"},
 )
 TRAINING_SEQUENCE_PARALLEL = frozenset({"router"})
 """In training, the GPUs of a TP group share these matmuls' rows. In serving, each GPU repeats them all."""

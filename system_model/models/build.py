@@ -10,10 +10,10 @@ from .families import FAMILIES, find_family, unmodelled_structures
 from .layers.experts import ExpertsConfig, read_experts
 from .layers.feed_forward import read_feed_forward
 from .model import Layer, Model
-from .quantisation.scheme import read_scheme
+from .quantisation.scheme import ALL_BUT_ROUTED_EXPERTS, read_scheme
 from .quantisation.stored import with_stored_dtypes
 from .reader import ConfigReader, Family
-from .residual import HyperConnection
+from .residual import AttentionResidual, HyperConnection, Residual
 
 _FULL = "full_attention"
 
@@ -23,22 +23,17 @@ def model_from_config(
 ) -> Model:
     """`sidecar` is the `hf_quant_config.json` beside the config."""
     family, document = _language_model(whole, source)
+    notes = _respell(document, whole.get("text_config", whole), family)
     reader = ConfigReader(family, document, source)
     config, pattern = reader.config, reader.read(PatternConfig)
     if beyond := [index for index in config.per_layer_config or () if not 0 <= index < config.num_hidden_layers]:
         raise reader.refusal(f"per_layer_config names layer {beyond[0]}, and there are {config.num_hidden_layers}")
     read_layers = _single_branch_layers if family.single_branch else _paired_layers
     layers, drafts = read_layers(reader, pattern)
-    small_params = 0
-    if config.hc_mult:
-        connection = HyperConnection(config.hc_mult)
-        layers, drafts = (
-            [tuple(replace(branch, residual=connection) for branch in layer) for layer in each]
-            for each in (layers, drafts)
-        )
-        small_params = connection.output_params(config.hidden_size) if family.weighs_last_streams else 0
+    residual, small_params = _residual(reader)
+    layers = _connected(layers, residual)
+    drafts = _connected(drafts, residual if family.weighs_last_streams else None)
 
-    notes = []
     if "text_config" in whole or "vision_config" in whole:
         notes.append("Only the language model is counted, without a vision or audio tower.")
     if drafts:
@@ -57,7 +52,7 @@ def model_from_config(
         checkpoint_kv=family.kv,
         small_params=small_params,
     )
-    scheme = read_scheme(document["quantization_config"], sidecar, source)
+    scheme = read_scheme(_served_quantisation(document, family), sidecar, source)
     return with_stored_dtypes(model, scheme, family.own_words) if scheme else model
 
 
@@ -73,8 +68,6 @@ def _language_model(whole: Mapping[str, Any], source: object) -> tuple[Family, d
     document = {**(family.defaults if family else {}), **inherited, **text}
     tables = (each.get(key) for key in ("quantization_config", "compression_config") for each in (text, whole))
     document["quantization_config"] = next(filter(None, tables), None)
-    if isinstance(table := document["quantization_config"], Mapping) and "expert_dtype" in document:
-        document["quantization_config"] = {"expert_dtype": document["expert_dtype"], **table}
     if "per_layer_config" in text and "global_head_dim" not in text:
         # transformers 5 spells out each layer's own sizes there, in place of Gemma 4's keys for full attention.
         document.pop("global_head_dim", None)
@@ -90,8 +83,41 @@ def _language_model(whole: Mapping[str, Any], source: object) -> tuple[Family, d
     return family, document
 
 
+def _respell(document: dict[str, Any], given: Mapping[str, Any], family: Family) -> list[str]:
+    """Puts a family's own keys under the usual names, with a note on each given key that this overrules."""
+    own = {key: usual for key, usual in family.own_keys.items() if given.get(key) is not None}
+    document.update({usual: given[key] for key, usual in own.items()})
+    overruled = [(key, usual) for key, usual in own.items() if given.get(usual) not in (None, given[key])]
+    return [f"The config's {usual} has no effect, since {key} takes its place." for key, usual in overruled]
+
+
+def _served_quantisation(document: Mapping[str, Any], family: Family) -> Any:
+    """The `quantization_config`, with what engines add to it from outside."""
+    if not isinstance(table := document["quantization_config"], Mapping):
+        return table
+    if family.mxfp4_is_for_experts and table.get("format") == "mxfp4-pack-quantized":
+        return {**table, "quant_method": "mxfp4", "config_groups": None, "ignore": [ALL_BUT_ROUTED_EXPERTS]}
+    return {"expert_dtype": document["expert_dtype"], **table} if "expert_dtype" in document else table
+
+
+def _residual(reader: ConfigReader) -> tuple[Residual | None, int]:
+    """Each branch's connection, and the parameters of the last reading before the output head."""
+    config = reader.config
+    if config.attn_res_block_size:
+        blocks = AttentionResidual.in_blocks(config.attn_res_block_size, config.num_hidden_layers)
+        return blocks, blocks.params(config.hidden_size)
+    if config.hc_mult and config.mhc:
+        streams = HyperConnection(config.hc_mult)
+        return streams, streams.output_params(config.hidden_size) if reader.family.weighs_last_streams else 0
+    return None, 0
+
+
+def _connected(layers: list[Layer], residual: Residual | None) -> list[Layer]:
+    return [tuple(replace(branch, residual=residual) for branch in layer) for layer in layers] if residual else layers
+
+
 def _paired_layers(reader: ConfigReader, pattern: PatternConfig) -> tuple[list[Layer], list[Layer]]:
-    """A mixer and then a feed-forward in each. Draft layers route if the model does."""
+    """A mixer and then a feed-forward in each. Draft layers usually route if the model does."""
     depth, has_experts = reader.config.num_hidden_layers, reader.family.experts or reader.config.enable_moe_block
     if reader.family.read_kinds:
         kinds = reader.family.read_kinds(reader)
@@ -101,7 +127,9 @@ def _paired_layers(reader: ConfigReader, pattern: PatternConfig) -> tuple[list[L
     layers: list[Layer] = []
     for index, kind in enumerate([*kinds, *[reader.family.draft_kind] * reader.config.num_nextn_predict_layers]):
         own = reader.of_layer(index)
-        routes = has_experts and (index >= depth or own.read(ExpertsConfig).routes(index))
+        routes = has_experts and (
+            own.read(ExpertsConfig).routes(index) if index < depth else not reader.family.dense_draft
+        )
         layers.append((own.branch(kind, index), read_experts(own, index) if routes else read_feed_forward(own, index)))
     return layers[:depth], layers[depth:]
 

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, TypeVar
 
-from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AliasChoices, AliasPath, BaseModel, BeforeValidator, ConfigDict, Field
 
 MAX_LAYERS = 4096
 
@@ -14,6 +14,11 @@ Size = Annotated[int, Field(ge=1, le=1 << 24, strict=True), _WHOLE]
 Count = Annotated[int, Field(ge=0, le=1 << 24, strict=True), _WHOLE]
 PerLayer = Annotated[list[_T], Field(max_length=2 * MAX_LAYERS)]
 """The layers, and the multi-token prediction layers after them."""
+
+
+def nested_key(table: str, key: str, *flat: str, default: object) -> Any:
+    """A key inside a table of the config. `flat` is its name when transformers saves it outside."""
+    return Field(default=default, validation_alias=AliasChoices(AliasPath(table, key), *flat))
 
 
 class ConfigKeys(BaseModel):
@@ -28,9 +33,7 @@ class Config(ConfigKeys):
     num_hidden_layers: Annotated[int, Field(ge=1, le=MAX_LAYERS, strict=True), _WHOLE]
     num_attention_heads: Size
     intermediate_size: Size | None = None
-    intermediate_size_mlp: Size | None = Field(
-        default=None, validation_alias=AliasChoices("intermediate_size_mlp", "dense_intermediate_size")
-    )
+    intermediate_size_mlp: Size | None = None
     vocab_size: Size
     tie_word_embeddings: bool = False
     max_position_embeddings: Annotated[int, Field(ge=1, le=1 << 40)] | None = None
@@ -39,6 +42,9 @@ class Config(ConfigKeys):
     enable_moe_block: bool = False
     """Gemma 4's experts run beside its dense feed-forward, which therefore counts as a shared expert."""
     hc_mult: Count | None = None
+    mhc: bool = True
+    """Whether the residual is `hc_mult` streams."""
+    attn_res_block_size: Size | None = None
     per_layer_config: dict[int, dict[str, Any]] | None = None
     """The keys in which single layers differ from the rest, by their depth."""
     num_nextn_predict_layers: Annotated[int, Field(ge=0, le=MAX_LAYERS, strict=True), _WHOLE] = Field(

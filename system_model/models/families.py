@@ -4,13 +4,16 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from . import library_defaults
 from .dtypes import FP8
 from .layers import compressed_attention as compressed
 from .layers.block_sparse_attention import BLOCK_SPARSE, block_sparse_kinds, read_block_sparse_attention
 from .layers.experts import read_experts
 from .layers.feed_forward import read_feed_forward
 from .layers.grouped_attention import read_chunked_attention, read_full_attention, read_sliding_attention
+from .layers.kimi_delta import LINEAR, glm_kinds, kimi_kinds, read_kimi_delta
 from .layers.latent_attention import read_latent_attention
+from .layers.mimo_attention import mimo_kinds, read_mimo_full, read_mimo_sliding
 from .layers.recurrent import read_linear_attention, read_mamba
 from .reader import Family, LayerReader
 
@@ -77,13 +80,7 @@ _DEEPSEEK_V4 = Family(
     weighs_last_streams=True,
     kv=FP8,
     own_words=("attn", "ffn", "w1", "w2", "w3"),
-).assuming(
-    **{"vocab_size": 129280, "hidden_size": 4096, "num_hidden_layers": 43, "max_position_embeddings": 1 << 20},
-    **{"num_attention_heads": 64, "num_key_value_heads": 1, "head_dim": 512, "sliding_window": 128},
-    **{"q_lora_rank": 1024, "o_groups": 8, "o_lora_rank": 1024},
-    **{"index_n_heads": 64, "index_head_dim": 128, "index_topk": 512},
-    **{"num_local_experts": 256, "num_experts_per_tok": 6, "n_shared_experts": 1, "intermediate_size": 2048},
-    **{"hc_mult": 4, "mtp_num_hidden_layers": 1},
+    defaults=library_defaults.DEEPSEEK_V4,
 )
 _MINIMAX_M3 = Family(
     {"full_attention": read_full_attention, BLOCK_SPARSE: read_block_sparse_attention},
@@ -92,12 +89,43 @@ _MINIMAX_M3 = Family(
     experts=True,
     qk_norm="per_head",
     own_words=_MIXTRAL.own_words,
-).assuming(
-    **{"vocab_size": 200064, "hidden_size": 6144, "num_hidden_layers": 60, "max_position_embeddings": 1 << 19},
-    **{"num_attention_heads": 64, "num_key_value_heads": 4, "head_dim": 128},
-    **{"num_local_experts": 128, "num_experts_per_tok": 4, "use_routing_bias": True},
-    **{"intermediate_size": 3072, "dense_intermediate_size": 12288, "shared_intermediate_size": 3072},
+    own_keys={"intermediate_size": "moe_intermediate_size", "dense_intermediate_size": "intermediate_size_mlp"},
+    defaults=library_defaults.MINIMAX_M3,
 )
+_DELTA_AND_LATENT = replace(_DEEPSEEK, layer_types=_LATENT_TYPES | {LINEAR: read_kimi_delta}, recurrent=LINEAR)
+_KIMI_LINEAR = replace(
+    _DELTA_AND_LATENT,
+    read_kinds=kimi_kinds,
+    structures=("linear_attn_config", "attn_res_block_size"),
+    mxfp4_is_for_experts=True,
+    own_words=_MIXTRAL.own_words,
+    own_keys={
+        "num_experts_per_token": "num_experts_per_tok",
+        "num_shared_experts": "n_shared_experts",
+        "routed_expert_hidden_size": "moe_latent_size",
+        "model_max_length": "max_position_embeddings",
+    },
+    defaults=library_defaults.KIMI_LINEAR,
+)
+_GLM5_NEXT = replace(
+    _DELTA_AND_LATENT,
+    read_kinds=glm_kinds,
+    structures=("linear_attn_config", "hc_mult", "index_kpool"),
+    indexed=True,
+    defaults=library_defaults.GLM5_NEXT,
+)
+# Its configs say nothing of the prediction layers, of which engines run one.
+_MIMO_V2 = Family(
+    {"full_attention": read_mimo_full, "sliding_attention": read_mimo_sliding},
+    read_kinds=mimo_kinds,
+    draft_kind="sliding_attention",
+    dense_draft=True,
+    structures=("swa_num_key_value_heads",),
+    experts=True,
+    output_bias=False,
+    own_keys={"sliding_window_size": "sliding_window"},
+    defaults=library_defaults.MIMO_V2,
+).assuming(mtp_num_hidden_layers=1)
 
 FAMILIES = {
     "llama": _LLAMA,
@@ -141,11 +169,16 @@ FAMILIES = {
     "glm4v_moe": _GLM_MOE,
     "glm4_moe_lite": _DEEPSEEK_V3.assuming(first_k_dense_replace=1),
     "glm_moe_dsa": _INDEXED,
+    "glm5_next": _GLM5_NEXT,
     "deepseek_v2": _DEEPSEEK,
     "deepseek_v3": _DEEPSEEK_V3,
     "deepseek_v32": _INDEXED,
     "deepseek_v4": _DEEPSEEK_V4,
     "kimi_k2": _DEEPSEEK_V3,
+    "kimi_linear": _KIMI_LINEAR,
+    "kimi_k3": _KIMI_LINEAR,
+    "mimo_v2_flash": _MIMO_V2,
+    "mimo_v2": _MIMO_V2,
     "minimax_m2": replace(_GROUPED, experts=True, qk_norm="per_layer", own_words=_MIXTRAL.own_words),
     "minimax_m3": _MINIMAX_M3,
     "minimax_m3_vl": _MINIMAX_M3,
@@ -180,10 +213,13 @@ _TELLTALE_KEYS = {
     "hidden_size_per_layer_input": "per-layer embeddings",
     "compress_ratios": "compressed attention of an unknown kind",
     "hc_mult": "hyper-connections of an unknown kind",
+    "attn_res_block_size": "attention residuals of an unknown kind",
+    "index_kpool": "pooled index keys of an unknown kind",
+    "dsa_config": "indexed attention of an unknown kind (dsa_config)",
     "zero_expert_num": "zero-computation experts",
     "mamba_dt_rank": "Mamba-1 layers",
-    "linear_attn_config": "linear attention with channel-wise decay",
-    "swa_num_key_value_heads": "windowed layers with heads of their own shape",
+    "linear_attn_config": "linear attention of an unknown kind",
+    "swa_num_key_value_heads": "windowed heads of an unknown kind",
 }
 
 

@@ -30,7 +30,7 @@ class Model:
     engine_picks_inputs: bool = False
     """The checkpoint has MXFP4 weights, and says nothing of the activations."""
     small_params: int = 0
-    """What joins the residual's streams before the last norm."""
+    """What joins the residual's streams or blocks before the last norm."""
 
     @cached_property
     def sublayers(self) -> Counter[Sublayer]:
@@ -46,6 +46,10 @@ class Model:
     @cached_property
     def has_experts(self) -> bool:
         return any(sublayer.routed_params() for sublayer in self.sublayers)
+
+    @property
+    def residual_width(self) -> int:
+        return self.layers[0][0].residual_width
 
     def vocabulary_shard(self, tp: int) -> int:
         return ceil(self.vocabulary / tp)

@@ -25,6 +25,7 @@ class Family:
     read_kinds: Callable[["ConfigReader"], list[str]] | None = None
     """Lists the layers' types, in a family that has its own keys or its own default for that."""
     draft_kind: str = "full_attention"
+    dense_draft: bool = False
     structures: tuple[str, ...] = ()
     """The keys that are modelled in this family, and would name a structure of an unknown kind in another."""
     single_branch: bool = False
@@ -46,9 +47,14 @@ class Family:
     expert_biases: bool = False
     shared_gate: bool = False
     weighs_last_streams: bool = False
-    """After its last hyper-connection, the streams are joined by learned weights and not by their mean."""
+    """After its last hyper-connection, the streams are joined by learned weights and not by their mean. Its draft
+    layers then take the streams themselves."""
     kv: Dtype | None = None
     """The format of the KV cache, if the model was built for one."""
+    mxfp4_is_for_experts: bool = False
+    """Engines read its compressed-tensors MXFP4 as they do gpt-oss's, with only the routed experts quantised."""
+    own_keys: Mapping[str, str] = field(default_factory=dict)
+    """Its unusual keys, each with the usual key whose place it takes."""
     own_words: tuple[str, ...] = ()
     """The unusual words in its modules' names; see `quantisation/spellings.py`."""
     defaults: Mapping[str, Any] = field(default_factory=dict)
@@ -79,7 +85,10 @@ class ConfigReader:
             return self
         if refused := [key for key in _WHOLE_MODEL_KEYS if own.get(key) not in (None, [], self.document.get(key))]:
             raise self.refusal(f"a layer with its own {refused[0]} (per_layer_config) is not modelled")
-        return ConfigReader(self.family, {**self.document, **own}, f"{self._source}: per_layer_config.{index}")
+        return self.with_keys(own, f"per_layer_config.{index}")
+
+    def with_keys(self, own: Mapping[str, Any], whose: str) -> "ConfigReader":
+        return ConfigReader(self.family, {**self.document, **own}, f"{self._source}: {whose}")
 
     def branch(self, layer_type: str, index: int) -> Sublayer:
         if layer_type not in self.family.layer_types:

@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple, Self
 
 from ...common.errors import InputError
 from .dtypes import BF16, Dtype, Precision
-from .residual import HyperConnection
+from .residual import HyperConnection, Residual
 
 ROUTED = "experts"
 """The name of the routed experts' weights, beside those of `Sublayer.matrices`."""
@@ -50,7 +50,7 @@ class Sublayer(ABC):
     hidden: int
     small_params: int = field(default=0, kw_only=True)
     """Further norms, biases and sinks: counted, but too small to time or to split."""
-    residual: HyperConnection | None = field(default=None, kw_only=True)
+    residual: Residual | None = field(default=None, kw_only=True)
     """None if the branch's output is simply added to its input."""
     stored: tuple[tuple[str, Dtype | None], ...] = field(default=(), kw_only=True)
     """The checkpoint's dtype for each matrix, and for ROUTED. It is None where no known quantisation decides it."""
@@ -69,6 +69,11 @@ class Sublayer(ABC):
 
     @abstractmethod
     def describe(self) -> str: ...
+
+    @property
+    def residual_width(self) -> int:
+        """The elements that a token carries from one branch to the next."""
+        return self.hidden * (self.residual.streams if isinstance(self.residual, HyperConnection) else 1)
 
     def unquantised_params(self) -> int:
         return self.hidden + self.small_params + (self.residual.params(self.hidden) if self.residual else 0)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from ..constants.assumed_training import GRADIENT_BYTES, OPTIMISER_BYTES, USABLE_MEMORY_SHARE, WEIGHT_BYTES
 from ..models.dtypes import ACTIVATION_BYTES
+from ..models.layers.compressed_attention import CompressedAttention
 from ..models.layers.experts import MixtureOfExperts
 from ..models.sublayer import Matrix, Sublayer
 from .job import Job
@@ -41,7 +42,8 @@ def _activations(job: Job) -> float:
     in_flight = min(ahead, job.micro_batches)
     saved = sum(count * _saved_bytes(job, shard) for shard, count in job.shards)
     if layout.recompute == "full":  # each layer's input, and the whole of the one being recomputed
-        kept = in_flight * job.stage_share * layers * job.model.hidden * ACTIVATION_BYTES / layout.tp + saved / layers
+        input_bytes = job.model.residual_width * ACTIVATION_BYTES
+        kept = in_flight * job.stage_share * layers * input_bytes / layout.tp + saved / layers
     else:
         kept = in_flight * job.stage_share * saved
     return job.tokens * (kept + job.vocabulary_shard * ACTIVATION_BYTES)
@@ -58,7 +60,10 @@ def _saved_bytes(job: Job, layer: Sublayer) -> float:
         read = (sum(inputs for inputs, _ in matrices) - hidden + hidden / input_shards) * job.dtype.input_bytes
         return written + (0 if job.layout.recompute == "selective" else read)
 
-    saved = layer.hidden * ACTIVATION_BYTES / tp + around(list(layer.matrices().values()), layer.hidden, tp)
+    dense = layer.matrices()
+    if isinstance(layer, CompressedAttention):  # each group reads its own heads
+        dense["output_down"] = dense["output_down"]._replace(inputs=layer.heads * layer.head_dim)
+    saved = layer.residual_width * ACTIVATION_BYTES / tp + around(list(dense.values()), layer.hidden, tp)
     if isinstance(layer, MixtureOfExperts):
         matrices = layer.expert_matrices
         saved += layer.experts_per_token / tp * around(matrices, matrices[0].inputs, 1)

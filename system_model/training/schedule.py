@@ -76,7 +76,7 @@ def _exchange(job: Job) -> Iterable[Task]:
     """One micro-batch's sends and FSDP traffic, and the step's one exchange between copies of the weights."""
     device, layout, (dense, routed) = job.device, job.layout, job.params
     if layout.pp > 1:
-        sent_bytes = job.tokens * job.model.hidden * ACTIVATION_BYTES / layout.tp
+        sent_bytes = job.tokens * job.model.residual_width * ACTIVATION_BYTES / layout.tp
         cost = send(device, sent_bytes, leaves_domain=layout.gpus > device.domain_gpus)
         yield Task("", "pipeline", TaskKind.TRANSFER, cost, 2 * layout.vp)
     layers = ceil(len(job.model.layers) / layout.pp)

@@ -86,7 +86,7 @@ def _branch(job: Job, layer: Sublayer) -> Iterator[Task]:
             case Matmul() if operation.name in TRAINING_SEQUENCE_PARALLEL:
                 yield from _matmul(job, replace(operation, rows=operation.rows / job.layout.tp), operation.entry)
             case Matmul():
-                matrices.append(Matrix(operation.inputs, operation.outputs))
+                matrices.append(Matrix(operation.groups * operation.inputs, operation.groups * operation.outputs))
                 yield from _matmul(job, operation, renamed.get(operation.entry, operation.entry))
             case Attention():
                 yield from _attention(job, operation)
@@ -108,7 +108,8 @@ def _around_branch(job: Job, layer: Sublayer, matrices: list[Matrix]) -> Iterato
     device, tp, cp = job.device, job.layout.tp, job.layout.cp
     residual_bytes = job.tokens * layer.hidden * ACTIVATION_BYTES
     # TP splits the norm and the residual's sum by token.
-    yield from _elementwise(job, "elementwise", TaskKind.ELEMENTWISE, RESIDUAL_PASSES * residual_bytes / tp)
+    streams_bytes = job.tokens * layer.residual_width * ACTIVATION_BYTES
+    yield from _elementwise(job, "elementwise", TaskKind.ELEMENTWISE, RESIDUAL_PASSES * streams_bytes / tp)
     if matrices:
         inner_bytes = job.tokens * _inner_elements(matrices, layer.hidden) * ACTIVATION_BYTES
         yield from _elementwise(job, "elementwise", TaskKind.ELEMENTWISE, inner_bytes)

@@ -39,7 +39,7 @@ class GroupedCoreAttention(Attention):
     def flops(self) -> float:
         layer, batch = self.layer, self.batch
         scores = self._scores(batch.context) - self._scores(batch.past_tokens)
-        return 2 * batch.sequences * scores * layer.heads * 2 * layer.head_dim
+        return 2 * batch.sequences * scores * layer.heads * (layer.head_dim + layer.value_dim)
 
     def _scores(self, tokens: float) -> float:
         window = self.layer.window
@@ -62,7 +62,8 @@ class GroupedCoreAttention(Attention):
                 pieces = max(new / window, 1)
                 sequences, new, past = sequences * pieces, new / pieces, (window - new / pieces) / 2
             window = 0
-        heads = (layer.heads, layer.kv_heads, layer.head_dim)
+        # Keys and values of their mean size take as many bytes and products.
+        heads = (layer.heads, layer.kv_heads, (layer.head_dim + layer.value_dim) // 2)
         return (
             grouped_attention(device, sequences, new, past, *heads, self.dtype, window=window, decode=batch.decode),
         )

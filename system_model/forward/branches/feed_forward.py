@@ -1,9 +1,9 @@
 """The dense feed-forward layer, and the mixture of experts."""
 
 from ...costs.operations.base import Operation
-from ...costs.operations.collectives import ExpertExchange
+from ...costs.operations.collectives import AllReduce, ExpertExchange
 from ...costs.operations.compute import Elementwise, Experts, Matmul, SideStream
-from ...models.dtypes import BF16
+from ...models.dtypes import ACTIVATION_BYTES, BF16
 from ...models.layers.experts import MixtureOfExperts
 from ...models.layers.feed_forward import FeedForward
 from ...workloads.batch import Load
@@ -29,6 +29,10 @@ def mixture_of_experts(layer: MixtureOfExperts, shard: Shard, load: Load) -> Ope
     yield Experts("experts", layer, load.all_tokens, split.ep, dtype)
     if shard.exchanges_tokens:
         yield ExpertExchange("expert_combine", layer, tokens, split, BF16, returning=True)
+    if layer.latent_norm:
+        if split.tp > 1 and not shard.exchanges_tokens:  # the norm needs the whole sum
+            yield AllReduce("latent_sum", load.tokens * layer.latent * ACTIVATION_BYTES, split.tp)
+        yield Elementwise("latent_norm", 2 * load.tokens * layer.latent)
     if layer.latent:
         yield from shard.matmuls("feed_forward", load.tokens, ("from_latent",))
 

@@ -3,30 +3,26 @@
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
-from pydantic import AliasChoices, AliasPath, Field
-
-from ..config import ConfigKeys, Count, PatternConfig, PerLayer, Size
+from ..config import ConfigKeys, Count, PatternConfig, PerLayer, Size, nested_key
 from ..dtypes import BF16
 from ..reader import ConfigReader
 from ..sublayer import Matrix, Split, divide_or_copy
 from .grouped_attention import GroupedAttention, read_full_attention
 
 BLOCK_SPARSE = "indexed_attention"
-
-
-def _key(nested: str, *flat: str, default: int | None) -> Any:
-    """Checkpoints nest these keys, and transformers saves them flat."""
-    return Field(default=default, validation_alias=AliasChoices(AliasPath("sparse_attention_config", nested), *flat))
+_TABLE = "sparse_attention_config"
 
 
 class BlockSparseConfig(ConfigKeys):
     sparse_attention_config: dict[str, Any] | None = None
-    index_heads: Size = _key("sparse_num_index_heads", "index_n_heads", default=4)
-    index_dim: Size = _key("sparse_index_dim", "index_head_dim", default=128)
-    block_tokens: Size = _key("sparse_block_size", "index_block_size", default=128)
-    blocks: Size = _key("sparse_topk_blocks", "index_topk_blocks", default=16)
-    is_sparse: PerLayer[Count] | None = _key("sparse_attention_freq", default=None)
-    has_no_index_values: PerLayer[Count] | None = _key("sparse_disable_index_value", default=None)
+    attention_output_gate: bool = False
+    use_sparse_attention: bool = nested_key(_TABLE, "use_sparse_attention", default=True)
+    index_heads: Size = nested_key(_TABLE, "sparse_num_index_heads", "index_n_heads", default=4)
+    index_dim: Size = nested_key(_TABLE, "sparse_index_dim", "index_head_dim", default=128)
+    block_tokens: Size = nested_key(_TABLE, "sparse_block_size", "index_block_size", default=128)
+    blocks: Size = nested_key(_TABLE, "sparse_topk_blocks", "index_topk_blocks", default=16)
+    is_sparse: PerLayer[Count] | None = nested_key(_TABLE, "sparse_attention_freq", default=None)
+    has_no_index_values: PerLayer[Count] | None = nested_key(_TABLE, "sparse_disable_index_value", default=None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,7 +59,10 @@ class BlockSparseAttention(GroupedAttention):
 
 
 def block_sparse_kinds(reader: ConfigReader) -> list[str]:
-    is_sparse = reader.read(BlockSparseConfig).is_sparse or [0] * reader.config.num_hidden_layers
+    keys, depth = reader.read(BlockSparseConfig), reader.config.num_hidden_layers
+    if keys.attention_output_gate:
+        raise reader.refusal("attention_output_gate is not modelled in this family")
+    is_sparse = keys.is_sparse[:depth] if keys.is_sparse and keys.use_sparse_attention else [0] * depth
     return reader.read(PatternConfig).layer_types or [BLOCK_SPARSE if each else "full_attention" for each in is_sparse]
 
 

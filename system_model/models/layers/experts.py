@@ -38,6 +38,7 @@ class ExpertsConfig(ConfigKeys):
         ),
     )
     moe_latent_size: Size | None = None
+    latent_moe_use_norm: bool = False
     first_k_dense_replace: Count = 0
     moe_layer_freq: Size | PerLayer[Count] = 1
     step: Size = Field(default=1, validation_alias=AliasChoices("decoder_sparse_step", "interleave_moe_layer_step"))
@@ -68,8 +69,8 @@ class MixtureOfExperts(Sublayer):
     checkpoint_names: ClassVar = {
         "up": ("shared_experts.up_proj", "shared_expert.up_proj", "shared_experts.w3"),
         "down": ("shared_experts.down_proj", "shared_expert.down_proj", "shared_experts.w2"),
-        "to_latent": ("fc1_latent_proj",),
-        "from_latent": ("fc2_latent_proj",),
+        "to_latent": ("fc1_latent_proj", "routed_expert_down_proj"),
+        "from_latent": ("fc2_latent_proj", "routed_expert_up_proj"),
     }
     fused_names: ClassVar = {"up": (("shared_experts.gate_proj", "shared_expert.gate_proj", "shared_experts.w1"),)}
 
@@ -85,6 +86,8 @@ class MixtureOfExperts(Sublayer):
     expert_biases: bool = False
     beside_dense: bool = False
     """The shared expert is a dense feed-forward with its own name, and the routed ones stand beside it."""
+    latent_norm: bool = False
+    """The routed experts' sum is normalised before it is projected back."""
 
     @property
     def expert_hidden(self) -> int:
@@ -128,7 +131,7 @@ class MixtureOfExperts(Sublayer):
             yield ROUTED, matrix
 
     def unquantised_params(self) -> int:
-        return super().unquantised_params() + self.experts * self.hidden
+        return super().unquantised_params() + self.experts * self.hidden + (self.latent if self.latent_norm else 0)
 
     def routed_params(self, *, active: bool = False) -> int:
         each = self.expert_weights + self.expert_bias_params
@@ -173,5 +176,6 @@ def read_experts(reader: ConfigReader, index: int) -> MixtureOfExperts:
         latent=keys.moe_latent_size or 0,
         expert_biases=family.expert_biases,
         beside_dense=reader.config.enable_moe_block,
+        latent_norm=bool(keys.moe_latent_size and keys.latent_moe_use_norm),
         small_params=small_params,
     )

@@ -42,13 +42,18 @@ class GroupedAttention(Sublayer):
     """One norm covers all the heads, which TP puts on different GPUs."""
     values_from_keys: bool = False
     """One projection serves both. They are normalised differently, so both are still cached."""
+    own_value_dim: int | None = None
+
+    @property
+    def value_dim(self) -> int:
+        return self.own_value_dim or self.head_dim
 
     def matrices(self) -> dict[str, Matrix]:
         query_heads = 2 * self.heads if self.output_gate else self.heads
-        kv_heads = self.kv_heads if self.values_from_keys else 2 * self.kv_heads
+        values = 0 if self.values_from_keys else self.kv_heads * self.value_dim
         return {
-            "qkv": Matrix(self.hidden, (query_heads + kv_heads) * self.head_dim),
-            "output": Matrix(self.heads * self.head_dim, self.hidden),
+            "qkv": Matrix(self.hidden, (query_heads + self.kv_heads) * self.head_dim + values),
+            "output": Matrix(self.heads * self.value_dim, self.hidden),
         }
 
     def checkpoint_parts(self, experts: Collection[int]) -> dict[str, list[list[str]]]:
@@ -57,11 +62,11 @@ class GroupedAttention(Sublayer):
 
     def unfused_matrices(self) -> Iterator[tuple[str, Matrix]]:
         yield "output", self.matrices()["output"]
-        for heads in (self.heads, self.kv_heads):
-            yield "qkv", Matrix(self.hidden, heads * self.head_dim)
+        for outputs in (self.heads * self.head_dim, self.kv_heads * self.head_dim, self.kv_heads * self.value_dim):
+            yield "qkv", Matrix(self.hidden, outputs)
 
     def kv_elements(self, context: int) -> int:
-        return min(context, self.window or context) * 2 * self.kv_heads * self.head_dim
+        return min(context, self.window or context) * self.kv_heads * (self.head_dim + self.value_dim)
 
     def shard(self, split: Split) -> Self:
         heads = divide(self.heads, "attention heads", split.tp, "tp")
@@ -69,7 +74,8 @@ class GroupedAttention(Sublayer):
 
     def describe(self) -> str:
         reach = f", {'chunks' if self.chunked else 'window'} of {self.window}" if self.window else ""
-        return f"GQA: {self.heads} heads of {self.head_dim}, {self.kv_heads} KV heads{reach}"
+        values = f" with values of {self.value_dim}" if self.value_dim != self.head_dim else ""
+        return f"GQA: {self.heads} heads of {self.head_dim}{values}, {self.kv_heads} KV heads{reach}"
 
 
 def read_full_attention(reader: ConfigReader, _index: int) -> GroupedAttention:

@@ -7,7 +7,7 @@ from typing import Annotated, ClassVar, Literal, NamedTuple, Self
 from pydantic import Field
 
 from ..config import ConfigKeys, Count, PerLayer, Size
-from ..dtypes import FP32_BYTES
+from ..dtypes import BF16, FP32_BYTES
 from ..reader import ConfigReader
 from ..sublayer import Matrix, Split, Sublayer, divide
 
@@ -16,14 +16,16 @@ class LatentConfig(ConfigKeys):
     q_lora_rank: Size | None
     kv_lora_rank: Size
     qk_nope_head_dim: Size
-    qk_rope_head_dim: Size
+    qk_rope_head_dim: Count
     v_head_dim: Size
+    mla_use_output_gate: bool | None = False
 
 
 class IndexConfig(ConfigKeys):
     index_topk: Size
     index_n_heads: Size
     index_head_dim: Size
+    index_kpool: Count | None = None
     indexer_types: PerLayer[Literal["full", "shared"]] | None = None
     index_topk_pattern: Annotated[str, Field(pattern="^[FS]+$")] | PerLayer[Literal["full", "shared"]] | None = None
     index_topk_freq: Size = 1
@@ -73,14 +75,18 @@ class LatentAttention(Sublayer):
     """In indexed attention, the most keys that a query reads; 0 is all of them."""
     indexer: Indexer | None = None
     """A layer that reuses an earlier layer's choice of keys has no indexer."""
+    index_pool: int = 0
+    """If not 0, a gate pools this many tokens into each index key, and they are chosen together."""
+    output_gate: bool = False
 
     def selects(self, context: float) -> bool:
         """Whether a context has more keys than a query reads."""
         return 0 < self.selected < context
 
     def matrices(self) -> dict[str, Matrix]:
+        gates = self.heads * self.value_dim if self.output_gate else 0  # engines fuse them with the way down
         matrices = {
-            "down": Matrix(self.hidden, self.q_rank + self.kv_rank + self.rope_dim),
+            "down": Matrix(self.hidden, self.q_rank + self.kv_rank + self.rope_dim + gates),
             "q_up": Matrix(self.q_rank or self.hidden, self.heads * (self.nope_dim + self.rope_dim)),
             "kv_up": Matrix(self.kv_rank, self.heads * (self.nope_dim + self.value_dim)),
             "output": Matrix(self.heads * self.value_dim, self.hidden),
@@ -88,7 +94,8 @@ class LatentAttention(Sublayer):
         if self.indexer:
             heads, head_dim = self.indexer
             matrices["index_query"] = Matrix(self.q_rank or self.hidden, heads * head_dim)
-            matrices["index_key"] = Matrix(self.hidden, head_dim + heads)  # with a weight for each head
+            key_outputs = 2 * head_dim if self.index_pool else head_dim
+            matrices["index_key"] = Matrix(self.hidden, key_outputs + heads)  # with a weight for each head
         return matrices
 
     def checkpoint_parts(self, experts: Collection[int]) -> dict[str, list[list[str]]]:
@@ -101,7 +108,11 @@ class LatentAttention(Sublayer):
         return context * (self.kv_rank + self.rope_dim)
 
     def fixed_format_bytes(self, context: int) -> int:
-        return context * self.indexer.key_bytes if self.indexer else 0
+        """Pooled index keys come with the keys and gates of the tokens that the next one will pool."""
+        if not self.indexer:
+            return 0
+        waiting_bytes = self.index_pool * 2 * self.indexer.head_dim * BF16.element_bytes
+        return round(context / (self.index_pool or 1) * self.indexer.key_bytes + waiting_bytes)
 
     def shard(self, split: Split) -> Self:
         return replace(self, heads=divide(self.heads, "attention heads", split.tp, "tp"))
@@ -109,19 +120,24 @@ class LatentAttention(Sublayer):
     def describe(self) -> str:
         chooser = "its own" if self.indexer else "a shared"
         reach = f", top {self.selected} by {chooser} indexer" if self.selected else ""
-        return f"MLA: {self.heads} heads, latent {self.kv_rank} + {self.rope_dim}{reach}"
+        pools = f" in pools of {self.index_pool}" if self.index_pool else ""
+        kind = "gated MLA" if self.output_gate else "MLA"
+        return f"{kind}: {self.heads} heads, latent {self.kv_rank} + {self.rope_dim}{reach}{pools}"
 
 
 def read_latent_attention(reader: ConfigReader, index: int) -> LatentAttention:
     config = reader.config
     if config.attention_bias:
         raise reader.refusal("MLA with attention_bias is not modelled")
-    keys, selected, indexer = reader.read(LatentConfig), 0, None
+    keys, selected, indexer, pool = reader.read(LatentConfig), 0, None, 0
     if reader.family.indexed or reader.document.get("index_topk"):
         indexing = reader.read(IndexConfig)
         selected = indexing.index_topk
         if indexing.has_indexer(index):
             indexer = Indexer(indexing.index_n_heads, indexing.index_head_dim)
+            pool = indexing.index_kpool or 0
+        if pool and selected % pool:
+            raise reader.refusal(f"index_kpool ({pool}) must divide index_topk ({selected})")
     return LatentAttention(
         hidden=config.hidden_size,
         heads=config.num_attention_heads,
@@ -132,5 +148,7 @@ def read_latent_attention(reader: ConfigReader, index: int) -> LatentAttention:
         value_dim=keys.v_head_dim,
         selected=selected,
         indexer=indexer,
-        small_params=2 * indexer.head_dim if indexer else 0,  # the index key's layer norm
+        index_pool=pool,
+        output_gate=bool(keys.mla_use_output_gate),
+        small_params=(2 + pool) * indexer.head_dim if indexer else 0,  # the index key's layer norm and position biases
     )

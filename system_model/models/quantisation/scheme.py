@@ -27,6 +27,7 @@ from .patterns import Patterns
 SIDECAR = "hf_quant_config.json"
 EVERY_LAYER, ROUTED_EXPERTS = "re:.*layers", r"re:.*\.experts\."
 """The targets of a method that lists none."""
+ALL_BUT_ROUTED_EXPERTS = r"re:(?!.*\.experts\b)"
 HEAD = "lm_head"
 
 # A plain name has dots too, and a wildcard has stars.

@@ -15,6 +15,7 @@ _NUMBER = re.compile(r"\d+")
 # Checkpoints rightly exclude these, which stay BF16 or are not counted at all.
 _NEVER_QUANTISED = re.compile(
     r"norm|gate(?!_proj|_up)|router|embed|head|bias|conv1d|vis|audio|modal|projector|mtp|eh_proj|index|in_proj_[ab]"
+    r"|hc_|hyper_connection|mapping_proj|res_proj|compressor|weights_proj|attn_m[hq]a|A_log|\.(b|[fg]_a)_proj"
 )
 
 
@@ -59,6 +60,8 @@ class _Finder:
         spellings = [each for each in spellings if self._foreign.isdisjoint(each.split("."))] or spellings
         target, exclusion = self._scheme.targets.find(spellings), self._scheme.excluded.find(spellings)
         self._used.update(_NUMBER.sub("", entry) for entry in (target, exclusion) if entry)
+        if exclusion:  # a list may name one matrix in several ways
+            self._used.update(_NUMBER.sub("", self._scheme.excluded.find([each]) or "") for each in spellings)
         return BF16 if target is None or exclusion else self._scheme.rules[target].dtype
 
     def layer(self, layer: Layer, names: list[str]) -> Layer:
