@@ -86,7 +86,7 @@ def _branch(job: Job, layer: Sublayer) -> Iterator[Task]:
             case Matmul() if operation.name in TRAINING_SEQUENCE_PARALLEL:
                 yield from _matmul(job, replace(operation, rows=operation.rows / job.layout.tp), operation.entry)
             case Matmul():
-                matrices.append(Matrix(operation.groups * operation.inputs, operation.groups * operation.outputs))
+                matrices.append(Matrix(operation.inputs, operation.outputs))
                 yield from _matmul(job, operation, renamed.get(operation.entry, operation.entry))
             case Attention():
                 yield from _attention(job, operation)

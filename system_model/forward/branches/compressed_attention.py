@@ -1,11 +1,9 @@
 """DeepSeek-V4's attention, as vLLM runs it."""
 
-from dataclasses import replace
-
 from ...costs.operations.compressed_attention import CompressedCoreAttention
-from ...costs.operations.compute import Elementwise, Matmul, SideStream
+from ...costs.operations.compute import Elementwise, SideStream
 from ...costs.operations.indexer import IndexScoring
-from ...models.dtypes import ACTIVATION_BYTES, BF16, FP32_BYTES
+from ...models.dtypes import ACTIVATION_BYTES, FP32_BYTES
 from ...models.layers.compressed_attention import CompressedAttention
 from ...workloads.batch import Load
 from ..shard import PROJECTIONS, Operations, Shard
@@ -32,12 +30,12 @@ def compressed_attention(layer: CompressedAttention, shard: Shard, load: Load) -
         yield CompressedCoreAttention("attention", batch, shard.kv_dtype, layer)
     # The keys are the values too, so the output must be rotated back.
     yield Elementwise("inverse_rope", 2 * queries)
-    yield replace(output_down, outputs=layer.output_rank, groups=layer.output_groups)
+    yield output_down  # the groups' matrices side by side make the same tiles as a batched matmul
     yield output
 
 
 def _compressing(layer: CompressedAttention, shard: Shard, load: Load) -> Operations:
-    yield Matmul("compressor", PROJECTIONS, load.tokens, *layer.compressor, BF16)
+    yield from shard.matmuls(PROJECTIONS, load.tokens, ("compressor",))
     # Each token's FP32 values and gates are copied to the sequence's state, and read once more to be pooled.
     yield Elementwise("pooling", 3 * load.tokens * layer.compressor_outputs * FP32_BYTES / ACTIVATION_BYTES)
     if layer.indexer:

@@ -84,11 +84,6 @@ class CompressedAttention(Sublayer):
         """A value and a gate for each element that a token adds to."""
         return 2 * self.pooled_groups * self.pooled_dim
 
-    @property
-    def compressor(self) -> Matrix:
-        """It also weighs the indexer's heads. Engines never quantise it."""
-        return Matrix(self.hidden, self.compressor_outputs + (self.indexer.heads if self.indexer else 0))
-
     def compressed_keys(self, context: float) -> float:
         """An unfinished key counts in part, so that the cache grows evenly."""
         return context / self.tokens_per_key if self.tokens_per_key else 0
@@ -107,14 +102,21 @@ class CompressedAttention(Sublayer):
             "output_down": Matrix(queries // self.output_groups, grouped),
             "output": Matrix(grouped, self.hidden),
         }
+        if self.tokens_per_key:  # it also weighs the indexer's heads
+            head_weights = self.indexer.heads if self.indexer else 0
+            matrices["compressor"] = Matrix(self.hidden, self.compressor_outputs + head_weights)
         if self.indexer:
             matrices["index_query"] = Matrix(self.q_rank, self.indexer.heads * self.indexer.head_dim)
         return matrices
 
+    def stored_dtype(self, name: str) -> Dtype | None:
+        """Engines never quantise the compressor."""
+        return BF16 if name == "compressor" else super().stored_dtype(name)
+
     def unquantised_params(self) -> int:
         norms, sinks = self.q_rank + self.head_dim + self.pooled_dim, self.heads
         position_biases = self.tokens_per_key * self.pooled_groups * self.pooled_dim
-        return super().unquantised_params() + self.hidden * self.compressor.outputs + position_biases + norms + sinks
+        return super().unquantised_params() + position_biases + norms + sinks
 
     def kv_elements(self, context: int) -> int:
         return round(self._cached_keys(context) * self.head_dim)
@@ -157,7 +159,7 @@ def read_window_only(reader: ConfigReader, _index: int) -> CompressedAttention:
     keys, heads = reader.read(CompressedConfig), reader.config.num_attention_heads
     if keys.num_key_value_heads != 1 or reader.config.attention_bias:
         raise reader.refusal("compressed attention is modelled only with num_key_value_heads 1, and no attention_bias")
-    if heads * keys.head_dim % keys.o_groups:
+    if heads % keys.o_groups:
         raise reader.refusal(f"o_groups ({keys.o_groups}) must divide the {heads} heads")
     if keys.rope_dim > keys.head_dim:
         raise reader.refusal(f"qk_rope_head_dim exceeds head_dim ({keys.head_dim})")
