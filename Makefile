@@ -72,15 +72,18 @@ benchmarks: setup $(PEER_VENV)/.installed $(ESTIMATOR_VENV)/.installed
 	$(BIN)/python benchmarks/serve_trace.py $(DATA)/traces/azure_llm_2023_conv.csv
 	$(BIN)/python benchmarks/sweep.py $(ESTIMATOR_VENV)/bin/aiconfigurator
 
+MEASURED = $(DATA)/measured $(DATA)/measured/layers $(DATA)/measured/serving
+MODELS = --models $(DATA)/models --models $(DATA)/more_models
+
 accuracy: $(INSTALLED) ## The tables of docs/accuracy.md
-	$(BIN)/python benchmarks/accuracy.py $(DATA)/measured $(DATA)/models
+	$(BIN)/python benchmarks/accuracy.py $(DATA)
 
 claims: $(INSTALLED) ## The tables of docs/claims.md, and those of launches and mechanisms under docs/rack
 	$(BIN)/python benchmarks/claims.py
 	$(BIN)/python benchmarks/step_time.py
 
 calibration: $(INSTALLED) ## Fit the shipped constants again after a change to the rack model or to the blocks
-	$(BIN)/bit2rack calibrate $(DATA)/measured --models $(DATA)/models -o system_model/constants/shipped.json
+	$(BIN)/bit2rack calibrate $(MEASURED) $(MODELS) -o system_model/constants/shipped.json
 
 SIGNOFF := build/signoff
 SIGNOFF_REPORT = $(BIN)/bit2rack report --signoff $(SIGNOFF) -o $(SIGNOFF)/report.html

@@ -48,7 +48,7 @@ class Engine(Fitted):
     host_step_us: float = fitted(200, 50, 1000)
     host_sequence_us: float = fitted(5, 1, 30)
     """Scheduling and sampling that the GPU's work doesn't hide: for a step, and for each token that it samples."""
-    eager_kernel_us: float = fitted(40, 3, 120)
+    eager_kernel_us: float = fitted(100, 3, 300)
     """A step with a prompt in it runs outside a CUDA graph, so no faster than the host can launch its kernels."""
     pooled_share: float = fitted(0.7, 0.05, 1)
     """What it saves of the experts' work for attention-DP ranks with fewer prompts. The rest it spends on padding."""
@@ -111,6 +111,7 @@ class BenchmarkDrafts(Fitted):
     scope = "engine"
 
     acceptance: float = fitted(0.8, 0.5, 0.98)
+    falloff: float = fitted(0.3, 0.01, 1)
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,11 @@ def choose_precision(
     dense, routed = model.stored_params(routed=False), model.stored_params(routed=True)
 
     def run_dtype(stored: Dtype | None, named: Dtype | None) -> Dtype:
+        chosen = choose(stored, named)
+        # A tensor core from before FP4 reads no MX scales, so engines expand such weights to BF16.
+        return _expanded(chosen) if chosen.name == "mxfp8" and NVFP4.mode not in device.peak_flops else chosen
+
+    def choose(stored: Dtype | None, named: Dtype | None) -> Dtype:
         if named:  # a name doesn't give the size of the scale blocks, and the checkpoint does
             return stored if stored and stored.name == named.name else named
         choices = (_mxfp4(device) if stored and model.engine_picks_inputs else stored, NVFP4, FP8)
@@ -63,9 +68,12 @@ def _mxfp4(device: Device) -> Dtype:
 def _named_kv(name: str, device: Device) -> Dtype:
     """A GPU from before FP4 expands a 4-bit cache to BF16."""
     kv = cache_dtype(name)
-    if kv.name == NVFP4.name and NVFP4.mode not in device.peak_flops:
-        return kv._replace(mode=BF16.mode, input_bytes=BF16.input_bytes)
-    return kv
+    return _expanded(kv) if kv.name == NVFP4.name and NVFP4.mode not in device.peak_flops else kv
+
+
+def _expanded(dtype: Dtype) -> Dtype:
+    """It is stored as before, and multiplied in BF16."""
+    return dtype._replace(mode=BF16.mode, input_bytes=BF16.input_bytes)
 
 
 def _default_kv(model: Model, device: Device, weights: Dtype) -> Dtype:

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from dataclasses import astuple
 from math import ceil, inf
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -12,7 +13,7 @@ from pydantic import Field
 from ....common.errors import InputError
 from ....common.table import Count, Row
 from ...constants.calibration_file import Calibration
-from ...constants.fitted_engines import Arrivals, BenchmarkDrafts, Drafter, Engine, Handover
+from ...constants.fitted_engines import Arrivals, BenchmarkDrafts, Engine, Handover
 from ...constants.fitting import DISAGGREGATED_TPOT_WEIGHT, THROUGHPUT_WEIGHT, TTFT_WEIGHT
 from ...forward.layout import ParallelDegrees
 from ...forward.placement import build_worker
@@ -192,7 +193,7 @@ _LOOP_COLUMNS = ("ttft_ms", "tpot_ms", "tokens_per_s_per_gpu")
 def _tokens_per_step(draft_tokens: np.ndarray, calibration: Calibration, engine: str) -> np.ndarray:
     if not draft_tokens.any():
         return np.ones_like(draft_tokens)
-    chances = calibration.get(BenchmarkDrafts, engine).acceptance, calibration.get(Drafter).falloff
+    chances = astuple(calibration.get(BenchmarkDrafts, engine))
     by_length = [Speculation(length, *chances).tokens_per_step for length in range(int(draft_tokens.max()) + 1)]
     return np.array(by_length)[draft_tokens.astype(int)]
 
