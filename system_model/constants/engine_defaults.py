@@ -24,6 +24,10 @@ PREEMPTION = {"trtllm": "none", "vllm": "recompute", "sglang": "recompute"}
 DECODE_POOL_PREEMPTION = PREEMPTION | {"sglang": "swap"}
 """A decode worker of SGLang cannot prefill, so it moves a retracted request's cache to the host."""
 
+VLLM_PREFILL_GRAPH_TOKENS = {"hopper": 512, "blackwell": 8192, "blackwell-ultra": 8192, "rubin": 8192}
+"""vLLM replays a prefill step of up to this many tokens as pieces of a CUDA graph, between which the host launches only
+attention. The other engines' measured releases launch every kernel."""
+
 GRAPH_LAUNCHED = {("vllm", "hopper")}
 """The engines and architectures on which most kernels of a step wait for the one before to end. All others launch
 most of theirs early. This is read from vLLM 0.36, SGLang 1.0 and FlashInfer 0.7; docs/rack/timeline.md has more."""

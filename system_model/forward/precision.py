@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from ...common.errors import InputError, look_up
 from ..costs.device import Device
 from ..costs.kernel_names import borrowed_kernel_notes
-from ..models.dtypes import BF16, DTYPES, FP8, LUT3, NVFP4, Dtype, Precision, as_multiplied, cache_dtype
+from ..models.dtypes import BF16, DTYPES, FP8, LUT3, MXFP8, NVFP4, Dtype, Precision, as_multiplied, cache_dtype
 from ..models.layers.latent_attention import LatentAttention
 from ..models.model import Model
 from ..models.quantisation.stored import main_dtype
@@ -27,7 +27,7 @@ def choose_precision(
     def run_dtype(stored: Dtype | None, named: Dtype | None) -> Dtype:
         chosen = choose(stored, named)
         # A tensor core from before FP4 reads no MX scales, so engines expand such weights to BF16.
-        return _expanded(chosen) if chosen.name == "mxfp8" and NVFP4.mode not in device.peak_flops else chosen
+        return _expanded(chosen) if chosen == MXFP8 and NVFP4.mode not in device.peak_flops else chosen
 
     def choose(stored: Dtype | None, named: Dtype | None) -> Dtype:
         if named:  # a name doesn't give the size of the scale blocks, and the checkpoint does

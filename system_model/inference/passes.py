@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from math import ceil
 from typing import NamedTuple
 
+from ..constants.engine_defaults import VLLM_PREFILL_GRAPH_TOKENS
 from ..costs.device import Device, cached_cost
 from ..forward.step import draft_pass, layers_pass, pipeline_sends
 from ..forward.worker import Worker
@@ -34,7 +35,11 @@ def mean_chunk(worker: Worker, isl: float, prompts: float, ranks: int) -> Batch:
 
 
 def prefill_step(worker: Worker, batch: Batch) -> PricedStep:
-    return _step(worker.device, worker, batch, 0)
+    device = worker.device
+    step = _step(device, worker, batch, 0)
+    if device.settings.engine == "vllm" and batch.tokens <= VLLM_PREFILL_GRAPH_TOKENS[device.architecture]:
+        return step._replace(totals=step.totals.in_graph_pieces())
+    return step
 
 
 class MicroBatches(NamedTuple):

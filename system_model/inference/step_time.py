@@ -61,6 +61,7 @@ class StepTotals(NamedTuple):
     """The operations that are launched by themselves."""
     waits_s: Number = 0
     kernel_count: Number = 0
+    """The kernels that the host launches one by one, if the step has a prompt in it."""
     quantisers: Number = 0
 
     def seconds(self, scales: Scales) -> Number:
@@ -68,6 +69,9 @@ class StepTotals(NamedTuple):
         by_group_s = sum(map(mul, totals, chain(scales.rated, scales.excess, scales.launches, scales.each_s)))
         around_s = self.quantisers * scales.quantiser_s + self.waits_s * (1 + scales.waits)
         return sum(self.least_s) + by_group_s + around_s
+
+    def in_graph_pieces(self) -> "StepTotals":
+        return self._replace(kernel_count=self.launched[_ATTENTION])
 
     def shareable(self) -> "StepTotals":
         """Without the work of attention and of the collectives, which grows with every sequence."""

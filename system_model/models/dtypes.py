@@ -29,6 +29,7 @@ class Dtype(NamedTuple):
 
 BF16 = Dtype("bf16", 2, "16bit", 2)
 FP8 = Dtype("fp8", 1, "fp8", 1)
+MXFP8 = Dtype("mxfp8", 1 + 1 / 32, "fp8", 1 + 1 / 32)
 NVFP4 = Dtype("nvfp4", 1 / 2 + 1 / 16, "fp4", 1 / 2 + 1 / 16, ScaleBlock(16))
 # An index for each weight, a table for each tile and an MX scale for every 32. Its inputs are MXFP8.
 LUT3 = Dtype(
@@ -48,7 +49,7 @@ DTYPES = {
         NVFP4,
         LUT3,
         Dtype("fp8_block", 1 + 4 / 128**2, "fp8", 1 + 4 / 128, ScaleBlock(128, 128)),
-        Dtype("mxfp8", 1 + 1 / 32, "fp8", 1 + 1 / 32),
+        MXFP8,
         Dtype("w4a8_mxfp4_mxfp8", 1 / 2 + 1 / 32, "fp8", 1 + 1 / 32),
         Dtype("w4a16_mxfp4", 1 / 2 + 1 / 32, "16bit", 2),
         Dtype("w4a16_nvfp4", NVFP4.element_bytes, "16bit", 2, NVFP4.block),

@@ -18,6 +18,7 @@ from ...constants.fitting import DISAGGREGATED_TPOT_WEIGHT, THROUGHPUT_WEIGHT, T
 from ...forward.layout import ParallelDegrees
 from ...forward.placement import build_worker
 from ...forward.precision import choose_precision, precision_notes
+from ...forward.settings import WorkerSettings
 from ...forward.worker import Worker
 from ...inference.closed_loop import loop_latency, price_loop
 from ...inference.passes import decode_step, prefill_step
@@ -139,7 +140,8 @@ class _Workers:
 
     def _build(self, row: EngineRow, pool: str) -> Worker:
         degrees = [getattr(row, pool + name, 1) for name in ("tp", "pp", "attn_dp", "moe_tp", "moe_ep")]
-        key = (row.gpu, row.engine, row.model, row.gemm_dtype, row.moe_dtype, row.kv_dtype, *degrees)
+        drafts = bool(getattr(row, "spec_tokens", 0))
+        key = (drafts, row.gpu, row.engine, row.model, row.gemm_dtype, row.moe_dtype, row.kv_dtype, *degrees)
         if key not in self._built:
             tp, pp, attn_dp, moe_tp, ep = degrees
             model, device = self._context.model(row.model), self._context.device(row.gpu, engine=row.engine)
@@ -150,7 +152,8 @@ class _Workers:
                 ep = max(tp * attn_dp // moe_tp, 1)
             elif moe_tp and moe_tp * ep != tp * attn_dp:
                 raise InputError(f"moe_tp x moe_ep = {moe_tp} x {ep} must equal tp x attn_dp = {tp} x {attn_dp}")
-            self._built[key] = worker = build_worker(model, device, precision, ParallelDegrees(tp, pp, attn_dp, ep))
+            asked, settings = ParallelDegrees(tp, pp, attn_dp, ep), WorkerSettings(drafts=drafts)
+            self._built[key] = worker = build_worker(model, device, precision, asked, settings)
             self._context.note(model, *precision_notes(model, device, precision), worker.cut_scale_blocks)
         return self._built[key]
 
