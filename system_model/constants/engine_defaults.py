@@ -28,6 +28,10 @@ VLLM_PREFILL_GRAPH_TOKENS = {"hopper": 512, "blackwell": 8192, "blackwell-ultra"
 """vLLM replays a prefill step of up to this many tokens as pieces of a CUDA graph, between which the host launches only
 attention. The other engines' measured releases launch every kernel."""
 
+GATHERED_EXPERT_GPUS = {"trtllm": 1, "vllm": 8, "sglang": 8}
+"""Up to this many GPUs that share the experts gather all tokens, and scatter the sums. That is how vLLM and SGLang run
+without an all-to-all library. Any wider deployment is taken to be set up with one."""
+
 GRAPH_LAUNCHED = {("vllm", "hopper")}
 """The engines and architectures on which most kernels of a step wait for the one before to end. All others launch
 most of theirs early. This is read from vLLM 0.36, SGLang 1.0 and FlashInfer 0.7; docs/rack/timeline.md has more."""

@@ -7,9 +7,10 @@ PRIOR_WEIGHT = 0.05
 which the rows leave open."""
 TTFT_WEIGHT = 0.5
 """TTFT repeats less well than TPOT, so it has less say in the constants that they share."""
-THROUGHPUT_WEIGHT = 0.5
+THROUGHPUT_WEIGHT = 0.3
 """It mostly repeats what the TPOT of the same run says."""
-DISAGGREGATED_TPOT_WEIGHT = 1
+DISAGGREGATED_TTFT_WEIGHT = 1
+DISAGGREGATED_TPOT_WEIGHT = 1.5
 """These rows time decode steps alone, without prompts among them, and there are a twelfth as many."""
 FUSED_EXPERTS_RELEASE = (26, 6)
 """Megatron-Bridge's first release with fused experts inside a CUDA graph, as (year, month)."""

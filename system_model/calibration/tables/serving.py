@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import astuple
 from math import ceil, inf
 from typing import Annotated, Any, Literal, TypeVar
@@ -14,7 +14,7 @@ from ....common.errors import InputError
 from ....common.table import Count, Row
 from ...constants.calibration_file import Calibration
 from ...constants.fitted_engines import Arrivals, BenchmarkDrafts, Engine, Handover
-from ...constants.fitting import DISAGGREGATED_TPOT_WEIGHT, THROUGHPUT_WEIGHT, TTFT_WEIGHT
+from ...constants.fitting import DISAGGREGATED_TPOT_WEIGHT, DISAGGREGATED_TTFT_WEIGHT, THROUGHPUT_WEIGHT, TTFT_WEIGHT
 from ...forward.layout import ParallelDegrees
 from ...forward.placement import build_worker
 from ...forward.precision import choose_precision, precision_notes
@@ -238,7 +238,7 @@ class ServingDisaggregated(_EngineKind[DisaggregatedRow]):
         users = ceil(row.concurrency / row.decode_workers)
         workload = Workload(row.isl, row.osl, min(users, (row.decode_batch or users) * row.decode_attn_dp))
         isl, _ = mean_lengths(workload, row.length_spread)
-        prefill, _ = price_prefill(prefiller, isl, row.prefill_attn_dp, row.prefill_batch or inf)
+        prefill, _ = price_prefill(prefiller, isl, row.prefill_attn_dp, inf)
         gpus = prefiller.layout.gpus * row.prefill_workers + decoder.layout.gpus * row.decode_workers
         over_network = gpus > decoder.device.domain_gpus
         steps, _ = price_decode_worker(decoder, workload, row.length_spread, Speculation(row.spec_tokens), over_network)
@@ -256,8 +256,12 @@ class ServingDisaggregated(_EngineKind[DisaggregatedRow]):
         joined = join_pools(pool, prefill_workers, decode_rates(steps, engine), decode_workers, users)
         return 1e3 * joined.ttft_s, 1e3 * joined.tpot_s, joined.tokens_per_s_per_gpu
 
+    def notes(self, rows: Sequence[DisaggregatedRow]) -> Iterator[str]:
+        if any(row.prefill_batch for row in rows):
+            yield "prefill_batch has no effect: a prefill worker with a queue fills its chunk of tokens."
+
     def weights(self, row: DisaggregatedRow) -> tuple[float, ...]:
-        return TTFT_WEIGHT, 0 if row.undefined else DISAGGREGATED_TPOT_WEIGHT, THROUGHPUT_WEIGHT
+        return DISAGGREGATED_TTFT_WEIGHT, 0 if row.undefined else DISAGGREGATED_TPOT_WEIGHT, THROUGHPUT_WEIGHT
 
 
 class ForwardPass(_EngineKind[PassRow]):

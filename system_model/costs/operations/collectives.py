@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ...constants.engine_defaults import GATHERED_EXPERT_GPUS
 from ...models.dtypes import Dtype
 from ...models.layers.experts import MixtureOfExperts
 from ...models.sublayer import Split
@@ -152,7 +153,8 @@ class ExpertExchange(Collective):
     def _alone(self, device: Device) -> Cost:
         hidden, per_token = self.layer.expert_hidden, self.layer.experts_per_token
         gpus = self.split.moe_tp * self.split.ep
-        if self.split.moe_tp > 1:  # sliced experts need every token on every GPU
+        # Sliced experts need every token on every GPU.
+        if self.split.moe_tp > 1 or gpus <= GATHERED_EXPERT_GPUS[device.settings.engine]:
             op = "reduce_scatter" if self.returning else "all_gather"
             return collective(device, op, self.tokens * gpus * hidden * self.dtype.input_bytes, gpus)
         if self.returning:
