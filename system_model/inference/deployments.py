@@ -145,7 +145,7 @@ class Search:
                 **point_figures(rates[n], joined.ttft_s[n], joined.tpot_s[n] if self.osl > 1 else None),
                 gpus_used=int(joined.gpus[n]),
                 workers=int(splits.workers[n]),
-                layout=splits.layouts[n],
+                layout=splits.layouts.item(n),
                 concurrency=int(users[n]),
                 draft_tokens=self.speculation.draft_tokens,
                 **prefill_of(n),
@@ -177,15 +177,14 @@ class Search:
         return Prefiller(worker.layout, prefill_pool(worker, self.isl)._replace(phase=None))
 
     def prefillers(self, candidates: list[Worker]) -> list[Prefiller]:
-        """A worker that others on the same GPUs beat in both latency and rate can never be on the frontier."""
+        """A worker that another of its size beats in both latency and rate can never be on the frontier."""
         fitting = [worker for worker in candidates if worker.fits(Workload(self.isl, 1, worker.layout.attn_dp))]
         pools = [each for each in self._each(self._prefiller, fitting) if each.pool.latency_s <= self.limits.ttft_s]
         kept = []
         for size in sorted({layout.gpus for layout, _ in pools}):
             same = [each for each in pools if each.layout.gpus == size]
             latencies, rates = np.array([(pool.latency_s, pool.requests_per_s) for _, pool in same]).T
-            best = (same[n] for n in pareto_indices(latencies, rates))
-            kept += [each for each in best if not any(smaller.replaces(each) for smaller in kept)]
+            kept += [same[n] for n in pareto_indices(latencies, rates)]
         return kept
 
 

@@ -12,12 +12,6 @@ class Prefiller(NamedTuple):
     layout: Layout
     pool: PrefillPool
 
-    def replaces(self, other: "Prefiller") -> bool:
-        """Whether some copies of it on the other's GPUs are as quick, and serve as much."""
-        copies, rest = divmod(other.layout.gpus, self.layout.gpus)
-        is_as_quick = self.pool.latency_s <= other.pool.latency_s
-        return not rest and is_as_quick and copies * self.pool.requests_per_s >= other.pool.requests_per_s
-
 
 class Chosen(NamedTuple):
     """A whole prefill pool for each entry."""
