@@ -1,6 +1,6 @@
 """NVIDIA's claims beside the model's figures. Prints the tables of docs/claims.md.
 
-claims.py [rates | cpx | energy | smoothing | capping]...
+claims.py [rates | cpx | million | energy | smoothing | capping]...
 """
 
 import sys
@@ -65,18 +65,16 @@ def rates() -> None:
 def cpx() -> None:
     def cells(model: str, isl: int, max_ttft_ms: float) -> list[str]:
         limits: dict[str, Any] = {"model": model, "isl": isl, "max_ttft_ms": max_ttft_ms, "max_tpot_ms": 20}
-        # One pool would leave the CPX GPUs idle, and merely repeat the plain rack's figure.
-        plain, mixed = sweep(system=RUBIN, **limits), sweep(system=CPX, mode="disaggregated", **limits)
-        if not (plain.best and plain.best_estimate):
-            return ["over the limits", "", "", ""]
+        plain, mixed = sweep(system=RUBIN, **limits), sweep(system=CPX, **limits)
+        if not (plain.best and plain.best_estimate and mixed.best and mixed.best_estimate):
+            return ["over the limits", "", "", "", ""]
         plain_rate = f"{plain.best.tokens_per_s_per_gpu * plain.gpus:,.0f}"
-        if not (mixed.best and mixed.best_estimate):
-            return [plain_rate, "over the limits", "", ""]
         per_package = mixed.best.tokens_per_s_per_gpu / plain.best.tokens_per_s_per_gpu
         per_joule = plain.best_estimate.joules_per_token / mixed.best_estimate.joules_per_token
-        return [plain_rate, *(f"{x:.2f}" for x in (per_package * mixed.gpus / plain.gpus, per_package, per_joule))]
+        ratios = (per_package * mixed.gpus / plain.gpus, per_package, per_joule)
+        return [plain_rate, *(f"{x:.2f}" for x in ratios), mixed.best.prefill_on]
 
-    columns = ["Rack", "Package", "Joule"]
+    columns = ["Rack", "Package", "Joule", "Prefill on"]
     table(
         ["Prompt", "TTFT limit, s", f"`{MLA_MOE}`, tokens/s", *columns, f"`{DENSE_GQA}`, tokens/s", *columns],
         (
@@ -84,6 +82,18 @@ def cpx() -> None:
             for k, limit_s in [(1, 2), (4, 2), (16, 5), (64, 20), (256, 100), (1024, 600)]
         ),
     )
+
+
+def million() -> None:
+    def row(model: str) -> list[str]:
+        limits: dict[str, Any] = {"model": model, "isl": 1_000_000, "max_ttft_ms": 60_000, "max_tpot_ms": 20}
+        changes: list[dict[str, Any]] = [{"cp": 1, "prefill_cp": 1}, {}, {"kv_dtype": "nvfp4"}, {"system": CPX}]
+        results = (sweep(**{"system": RUBIN} | limits | change) for change in changes)
+        totals = (f"{r.best.tokens_per_s_per_gpu * r.gpus:,.0f}" if r.best else "over the limits" for r in results)
+        return [f"`{model}`", *totals]
+
+    header = ["Tokens/s of a rack", "Without CP", "With CP", "With CP and an FP4 cache", "With CP and CPX"]
+    table(header, map(row, ("deepseek-v4-pro", "glm-5", "minimax-m3", MLA_MOE)))
 
 
 class Deployment(NamedTuple):
@@ -189,7 +199,7 @@ def capping() -> None:
     )
 
 
-SECTIONS = {section.__name__: section for section in (rates, cpx, energy, smoothing, capping)}
+SECTIONS = {section.__name__: section for section in (rates, cpx, million, energy, smoothing, capping)}
 
 if __name__ == "__main__":
     if not set(sys.argv[1:]) <= set(SECTIONS):

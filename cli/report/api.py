@@ -7,6 +7,7 @@ from ...common.blocks_file import given_blocks
 from ...common.errors import InputError
 from ...common.files import PathLike, require_writable, write_text
 from ...common.options import keyword_front
+from ...system_model.calibration.predict import as_paths
 from ...system_model.constants.calibration_file import load_calibration
 from ...system_model.costs.settings import EngineSettings
 from ...system_model.workloads.trace_options import TraceOptions
@@ -46,7 +47,7 @@ def report(options: ReportOptions) -> Report:
         trace=options.trace,
         trace_options=options.group(TraceOptions),
         measured=None if measured is None else Path(measured),
-        models=None if models is None else Path(models),
+        models=None if models is None else as_paths(models),
         verification=given_verification(options.verification),
         signoff=read_signoff(options.signoff),
         blocks=given_blocks(options.blocks),

@@ -1,5 +1,6 @@
 """The options of `report`."""
 
+from collections.abc import Iterable
 from typing import Annotated
 
 from ...common.files import PathLike
@@ -18,7 +19,8 @@ class ReportOptions(ScenarioOptions, Lengths, EngineSettings, TraceOptions):
         PathLike | None, Option("Plot predicted against measured for the tables in it.", metavar="DIR")
     ] = None
     models: Annotated[
-        PathLike | None, Option("Those tables' models. Default: `models` beside --measured.", metavar="DIR")
+        PathLike | Iterable[PathLike] | None,
+        Option("Those tables' models; may be repeated. Default: `models` beside --measured.", metavar="DIR"),
     ] = None
     verification: Annotated[
         PathLike | VerifyResult | None, Option("The stored output of `verify --json`.", metavar="FILE")

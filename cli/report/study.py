@@ -46,7 +46,7 @@ class Study:
     trace: PathLike | None = None
     trace_options: TraceOptions = DEFAULT_TRACE_OPTIONS
     measured: Path | None = None
-    models: Path | None = None
+    models: list[Path] | None = None
     verification: Verification | None = None
     signoff: Signoff = field(default_factory=Signoff)
     blocks: BlocksFile | None = None

@@ -37,7 +37,7 @@ def model_from_config(
     if "text_config" in whole or "vision_config" in whole:
         notes.append("Only the language model is counted, without a vision or audio tower.")
     if drafts:
-        notes.append("Multi-token prediction layers are counted apart, and are not in the weights' memory.")
+        notes.append("Multi-token prediction layers are counted apart, and take memory only when tokens are drafted.")
     if document.get("hypothetical") is True:
         notes.append(f"{name} is hypothetical: no such model has been published.")
     model = Model(

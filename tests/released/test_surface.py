@@ -8,6 +8,11 @@ from . import surface
 RESTATED = {
     "bit2rack.gemm: takes recipe='modelopt'": "bit2rack.gemm: takes recipe=None",
     "gemm: --recipe is text, by default 'modelopt'": "gemm: --recipe is text, by default none",
+    # One folder is given as before, and the flag may now be repeated.
+    **{
+        f"{command}: --models is text, by default none": f"{command}: --models is text list, by default none"
+        for command in ("predict", "calibrate", "report")
+    },
 }
 
 
