@@ -44,6 +44,12 @@ def _deployment(point: "Point") -> str:
     return f"{prefill} feed {decode}"
 
 
+def _rate(point: "Point") -> str:
+    """A million-token prompt leaves a GPU only a few output tokens a second."""
+    rate = point.tokens_per_s_per_gpu
+    return f"{rate:,.0f}" if rate >= 100 else f"{rate:.2f}"
+
+
 def _show_sweep(result: "SweepResult") -> None:
     from ..system_model.commands.sweep import estimate_options
 
@@ -59,7 +65,7 @@ def _show_sweep(result: "SweepResult") -> None:
         (
             _deployment(p),
             or_none(p.tokens_per_s_per_user, ",.1f"),
-            f"{p.tokens_per_s_per_gpu:,.0f}",
+            _rate(p),
             f"{p.ttft_ms:,.0f}",
         )
         for p in shown
@@ -67,7 +73,7 @@ def _show_sweep(result: "SweepResult") -> None:
     title = f"{result.model} {result.dtype} on {result.gpus:,} GPUs of {result.system}"
     print_table(title, ["workers, and the concurrency of each", "tokens/s/user", "tokens/s/GPU", "TTFT ms"], rows)
     say(f"{len(shown)} of the frontier's {len(result.frontier)} points, from {result.evaluated:,} deployments.")
-    say(f"Best: {result.best.tokens_per_s_per_gpu:,.0f} tokens/s per GPU from {_deployment(result.best)}.")
+    say(f"Best: {_rate(result.best)} tokens/s per GPU from {_deployment(result.best)}.")
     options = estimate_options(result.best) | {"draft_tokens": result.best.draft_tokens}
     flags = (f"--{name.replace('_', '-')} {value}" for name, value in options.items() if value)
     say(f"For where its time goes, run estimate with the same options and {' '.join(flags)}")

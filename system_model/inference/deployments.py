@@ -96,7 +96,9 @@ class Search:
         most, inside = (self.gpus - splits.gpus) // size, np.maximum((domain_gpus - splits.gpus) // size, 0)
         ranges = [(splits, np.ones_like(most), np.minimum(inside, most)), (splits.over_network(), inside + 1, most)]
         for part, low, high in ranges:
-            if (possible := low <= high).any():
+            # If a smaller load has room for all the users that can be served, a larger one adds nothing.
+            most_users = self.limits.most_users(high * prefiller.pool.requests_per_s, self.osl)
+            if (possible := (low <= high) & (part.smaller_load * part.workers < most_users)).any():
                 yield self._fill(part.where(possible), prefiller, low[possible], high[possible], "main")
 
     def _on_cpx(self, splits: Splits, prefiller: Prefiller) -> Found:
@@ -159,7 +161,7 @@ class Search:
 
     def _largest_load(self, worker: Worker) -> Workload:
         """The largest that fits or, if it is smaller, the first that must break a limit."""
-        loads, (max_ttft_s, max_tpot_s) = list(candidate_loads(worker, self.isl, self.osl)), self.limits
+        loads = list(candidate_loads(worker, self.isl, self.osl))
         if inf in self.limits:
             return loads[-1]
         engine, later_tokens, most_per_s = worker.device.engine_constants(Engine), self.osl - 1, 0.0
@@ -167,10 +169,9 @@ class Search:
             step, _ = price_decode(worker, load.concurrency, self.isl + self.osl / 2 - 1, self.speculation)
             tpot_s = step.step_s(engine) / step.tokens_per_step
             most_per_s = max(most_per_s, load.concurrency / (later_tokens * tpot_s))
-            if tpot_s > max_tpot_s:
+            if tpot_s > self.limits.tpot_s:
                 break
-        # By Little's law, more users than this cannot all be served within the limits.
-        most_users = most_per_s * (max_ttft_s + later_tokens * max_tpot_s)
+        most_users = self.limits.most_users(most_per_s, self.osl)
         return next((load for load in loads if load.concurrency >= most_users), loads[-1])
 
     def _prefiller(self, worker: Worker) -> Prefiller:

@@ -1,11 +1,14 @@
 """Every decode pool that a sweep tries, as arrays, and the prefill pool and the load that suit each."""
 
 from collections.abc import Sequence
+from itertools import pairwise
+from math import inf
 from typing import NamedTuple, Self, cast
 
 import numpy as np
 
 from ..constants.search import WORKER_COUNT_BITS
+from ..costs.numbers import Number
 from ..forward.layout import Layout
 from .batch_table import BatchTable
 from .pools import DecodePool, JoinedPools, PrefillPool, join_pools, user_limits
@@ -15,6 +18,10 @@ from .stacking import stack
 class Limits(NamedTuple):
     ttft_s: float
     tpot_s: float
+
+    def most_users(self, requests_per_s: Number, osl: int) -> Number:
+        """By Little's law, more users than this cannot all be served at this rate within the limits."""
+        return requests_per_s * (self.ttft_s + (osl - 1) * self.tpot_s) if inf not in self else inf
 
     def met_by(self, joined: JoinedPools) -> np.ndarray:
         return (joined.ttft_s <= self.ttft_s) & (joined.tpot_s <= self.tpot_s)
@@ -35,21 +42,23 @@ class Splits(NamedTuple):
     pool: DecodePool
     """`running` is the most users that each worker may have, and `curve` is a `BatchTable`."""
     network_transfer_s: np.ndarray
+    smaller_load: np.ndarray
+    """The load before this one on the decoder's ladder, or 0."""
 
     @classmethod
     def of(cls, decoders: Sequence[Decoder], gpus: int) -> Self:
         entries = [
-            (index, count, load)
+            (index, count, smaller, load)
             for index, (layout, pool, _) in enumerate(decoders)
             for count in _worker_counts(gpus // layout.gpus)
-            for load in pool.curve.batches
+            for smaller, load in pairwise((0, *pool.curve.batches))
         ]
-        which, workers, loads = np.array(entries).T
+        which, workers, smaller_loads, loads = np.array(entries).T
         pools = stack([decoder.pool for decoder in decoders])
         pools = pools._replace(curve=BatchTable(*map(np.array, pools.curve)))
         pool = _take(pools, which)._replace(running=loads.astype(float))
         layouts, _, transfers_s = zip(*decoders, strict=True)
-        return cls(np.array(layouts)[which], workers.astype(float), pool, np.array(transfers_s)[which])
+        return cls(np.array(layouts)[which], workers.astype(float), pool, np.array(transfers_s)[which], smaller_loads)
 
     @property
     def gpus(self) -> np.ndarray:
@@ -57,9 +66,7 @@ class Splits(NamedTuple):
 
     def where(self, is_chosen: np.ndarray) -> "Splits":
         chosen = np.flatnonzero(is_chosen)
-        return Splits(
-            self.layouts[chosen], self.workers[chosen], _take(self.pool, chosen), self.network_transfer_s[chosen]
-        )
+        return Splits._make(_take(each, chosen) if isinstance(each, DecodePool) else each[chosen] for each in self)
 
     def over_network(self) -> "Splits":
         return self._replace(pool=self.pool._replace(transfer_s=self.network_transfer_s))
