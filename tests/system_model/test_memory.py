@@ -1,3 +1,5 @@
+from csv import DictReader
+
 """How each engine divides a GPU's memory, against its own formula and against caches that engines logged."""
 
 import pytest
@@ -81,5 +83,7 @@ def test_a_row_that_names_no_kv_dtype_gets_fp8_only_if_bf16_overflows(tmp_path):
     rows = "".join(f"h100,vllm,llama-3.1-8b,fp8,{kv},1,4000,{osl},{users}\n" for kv, osl, users in cases)
     table.write_text(f"gpu,engine,model,gemm_dtype,kv_dtype,tp,isl,osl,concurrency\n{rows}")
     assert any("taken to cache in FP8" in note for note in predict(table, output=output).notes)
-    light, bf16, heavy, fp8, one_token = (line.split(",")[-1] for line in output.read_text().splitlines()[1:])
+    light, bf16, heavy, fp8, one_token = (
+        row["predicted_tpot_ms"] for row in DictReader(output.read_text().splitlines())
+    )
     assert (float(light), float(heavy), one_token) == (float(bf16), float(fp8), "")
