@@ -1,6 +1,6 @@
-from csv import DictReader
-
 """How each engine divides a GPU's memory, against its own formula and against caches that engines logged."""
+
+from csv import DictReader
 
 import pytest
 
