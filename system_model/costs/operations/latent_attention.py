@@ -36,7 +36,7 @@ class LatentCoreAttention(Attention):
 
     @property
     def gathers(self) -> bool:
-        """Decode replays one CUDA graph, so it runs the indexer and the sparse kernel even while every key is chosen."""
+        """Decode replays one CUDA graph, so it runs the sparse kernels even while every key is chosen."""
         layer, batch = self.layer, self.batch
         return layer.selected > 0 and (batch.decode or self.always_gathers or layer.selects(batch.context))
 
