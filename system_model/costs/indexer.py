@@ -67,4 +67,5 @@ def top_k(
     sms_s = cycles * device.cycle_s / minimum(maximum(rows, 1), device.sms)
     timed_s = maximum(sms_s, timed_memory_s(device, TOP_K_PASSES * scores * FP32_BYTES))
     compare_s = scores / device.figures.sm.vector.plain_rate * device.cycle_s / device.sms
-    return streaming_cost(device, "vector", compare_s, scores * FP32_BYTES, timed_s, kernel.software_us)
+    moved_bytes = (scores + rows * chosen) * FP32_BYTES  # an index is as wide as a score
+    return streaming_cost(device, "vector", compare_s, moved_bytes, timed_s, kernel.software_us)

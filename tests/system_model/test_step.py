@@ -156,7 +156,9 @@ def test_indexed_attention_stops_growing_and_its_indexer_does_not():
     short, long, longer = (busy(step(worker("glm-5", tp=8), decode(past))) for past in (1000, 10**5, 10**6))
     assert 0 < short["indexer"] < long["indexer"]
     assert short["attention"] < long["attention"] == longer["attention"]
-    assert longer["indexer"] > 9 * long["indexer"]
+    # Selecting has a fixed cost, beyond which every key adds as much.
+    middle = busy(step(worker("glm-5", tp=8), decode(10**4)))
+    assert longer["indexer"] - long["indexer"] == pytest.approx(10 * (long["indexer"] - middle["indexer"]), rel=0.1)
 
 
 def test_a_scan_moves_its_state_whatever_the_context():
@@ -200,6 +202,6 @@ def test_no_prefill_beats_the_arithmetic_of_its_active_weights(name):
     assert busy(step(single, Batch(1, 1, 4096, 0))).total() > 2 * 4096 * weights / single.device.peak_flops["16bit"]
 
 
-@pytest.mark.parametrize(("name", "kernel"), [("glm-5", "indexer"), ("nemotron-3-nano", "scan")])
+@pytest.mark.parametrize(("name", "kernel"), [("minimax-m3", "indexer"), ("nemotron-3-nano", "scan")])
 def test_an_estimate_names_the_costs_that_are_assumed(name, kernel):
     assert any(note.startswith("Assumed") and kernel in note for note in estimate(model=name).notes)
