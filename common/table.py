@@ -120,7 +120,11 @@ def _kind_of(file: CsvFile, kinds: Sequence[KindT]) -> KindT:
     def missing(kind: Kind) -> list[str]:
         return [name for name, field in kind.row.model_fields.items() if field.is_required() and name not in columns]
 
-    best = max(kinds, key=lambda kind: (len(columns & kind.row.model_fields.keys()), -len(missing(kind))))
+    # A column that a kind needs and the table lacks weighs as much against it as one that it explains does for it.
+    def fit(kind: Kind) -> tuple[int, int]:
+        return len(columns & kind.row.model_fields.keys()) - len(missing(kind)), -len(missing(kind))
+
+    best = max(kinds, key=fit)
     if missing(best):
         raise InputError(f"{file.path} looks most like a table of {best.name}, but has no {', '.join(missing(best))}")
     return best

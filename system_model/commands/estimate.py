@@ -205,7 +205,7 @@ def _accuracy(scenario: Scenario, deployment: Deployment, workload: Workload) ->
         columns |= {pool + ("moe_ep" if name == "ep" else name): degree for name, degree in degrees_of(layout).items()}
     others = []
     if scenario.inference.draft_tokens:
-        others.append("speculative decoding was not measured")
+        others.append("the drafts' acceptance is assumed")
     if scenario.inference.sparse_attention:
         others.append("2:4 attention was not measured")
     if any(layout.cp > 1 for layout in layouts.values()):

@@ -67,7 +67,11 @@ class InferenceOptions(DeviceSettings):
     moe_dtype: Annotated[str | None, Option("The routed experts' format, where it differs.")] = None
     kv_dtype: Annotated[str | None, Option("bf16, fp8 or nvfp4. Default: the engine's for this checkpoint.")] = None
     draft_tokens: Annotated[int, Option("Speculative decoding: tokens drafted in each step.", _DRAFT_TOKENS)] = 0
-    acceptance: Annotated[float, Option("The chance that each is accepted.", SHARE)] = 0.8
+    acceptance: Annotated[float, Option("The chance that the first of them is accepted.", SHARE)] = 0.8
+    acceptance_falloff: Annotated[
+        float | None,
+        Option("After n accepted tokens the chance is acceptance ^ (1 + this x n). Default: as fitted.", (0, 100)),
+    ] = None
     chunk_tokens: Annotated[
         int | None,
         Option(f"The most prompt tokens in a rank's step. Default: {PREFILL_CHUNK_TOKENS} x cp.", (PAGE_TOKENS, 10**9)),

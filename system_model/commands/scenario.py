@@ -8,6 +8,7 @@ from typing import Self
 from ...common.blocks_file import BlocksFile, given_blocks
 from ...common.errors import InputError
 from ..constants.calibration_file import Calibration, CalibrationFile, load_calibration
+from ..constants.fitted_engines import Drafter
 from ..costs.device import Device
 from ..costs.launch import PERSISTENT_BOUND
 from ..costs.settings import DeviceSettings
@@ -60,7 +61,10 @@ class Scenario:
 
     @property
     def speculation(self) -> Speculation:
-        return Speculation(self.inference.draft_tokens, self.inference.acceptance)
+        options, falloff = self.inference, self.inference.acceptance_falloff
+        if falloff is None:
+            falloff = Calibration(self.calibration).get(Drafter).falloff
+        return Speculation(options.draft_tokens, options.acceptance, falloff)
 
     @property
     def worker_settings(self) -> WorkerSettings:
@@ -94,15 +98,16 @@ class Scenario:
         options = self.inference
         yield from self.hardware_notes
         yield from self.model_notes(context)
-        if options.moe_dtype and not self.model.has_experts:
-            yield f"moe_dtype has no effect, since {self.model.name} has no experts."
-        if options.redundant_experts and not self.model.has_experts:
-            yield f"redundant_experts has no effect, since {self.model.name} has no experts."
+        for name in ("moe_dtype", "redundant_experts", "load_balancing"):
+            if getattr(options, name) and not self.model.has_experts:
+                yield f"{name} has no effect, since {self.model.name} has no experts."
         if options.sparse_attention:
             yield _LOSSY
         if options.launch == "persistent":
             yield PERSISTENT_BOUND
-        if drafts := options.draft_tokens:
-            yield f"Assumed: each of {drafts} drafted tokens is accepted {options.acceptance:.0%} of the time."
-        elif options.acceptance != InferenceOptions.acceptance:
-            yield "acceptance has no effect without draft_tokens."
+        if options.draft_tokens:
+            yield f"Assumed: {self.speculation}."
+            return
+        for name in ("acceptance", "acceptance_falloff"):
+            if getattr(options, name) != getattr(InferenceOptions, name):
+                yield f"{name} has no effect without draft_tokens."

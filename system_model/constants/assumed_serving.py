@@ -9,8 +9,6 @@ PAGE_TOKENS = 64
 """The KV cache is handed out in pages of this many tokens, which divides a prefix block."""
 HOST_KV_SHARE = 0.5
 """The share of the CPUs' memory that may hold spilled KV cache; the host needs the rest."""
-PREFILL_BALANCING_STEPS = 50
-"""One rank's prompt stalls all attention-DP ranks, so it waits up to this many steps for the others to have one."""
 ROUTER_SEQUENCE_TOKENS = 512
 """To the router, a sequence that a rank holds weighs as much as this many prompt tokens."""
 HIGHEST_POOL_LOAD = 0.6

@@ -32,7 +32,7 @@ def choose_precision(
     def choose(stored: Dtype | None, named: Dtype | None) -> Dtype:
         if named:  # a name doesn't give the size of the scale blocks, and the checkpoint does
             return stored if stored and stored.name == named.name else named
-        choices = (_mxfp4(device) if stored and model.engine_picks_inputs else stored, NVFP4, FP8)
+        choices = (_mxfp4(device) if _engine_picks_inputs(model, stored) else stored, NVFP4, FP8)
         return next((each for each in choices if each and each.mode in device.peak_flops), BF16)
 
     weights = run_dtype(main_dtype(dense) or model.checkpoint_dtype, named)
@@ -58,6 +58,10 @@ def require_computable(device: Device, precision: Precision) -> None:
                 f"{device.name} cannot compute in {needed.name}: "
                 f"its tensor_core has no {needed.mode}_macs_per_cycle rate{hint}"
             )
+
+
+def _engine_picks_inputs(model: Model, stored: Dtype | None) -> bool:
+    return model.engine_picks_inputs and stored is not None and "mxfp4" in stored.name
 
 
 def _mxfp4(device: Device) -> Dtype:
@@ -87,7 +91,7 @@ def _default_kv(model: Model, device: Device, weights: Dtype) -> Dtype:
         # Weights in another format than the checkpoint's stand for a Model Optimizer export, which has an FP8 cache.
         own = model.stored_params(routed=False) + model.stored_params(routed=True)
         is_export = weights.mode != BF16.mode and weights not in own
-        return FP8 if is_export and not (stored and model.engine_picks_inputs) else BF16
+        return FP8 if is_export and not _engine_picks_inputs(model, stored) else BF16
     is_indexed = any(isinstance(layer, LatentAttention) and layer.selected for layer in model.sublayers)
     return FP8 if engine == "sglang" and is_indexed and NVFP4.mode in device.peak_flops else BF16
 

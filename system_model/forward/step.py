@@ -43,7 +43,7 @@ def layers_pass(worker: Worker, *batches: Batch) -> list[Repeated]:
 
 def pipeline_sends(worker: Worker, *batches: Batch) -> list[Repeated]:
     layout = worker.layout
-    sent_bytes = _own_load(worker, batches).tokens * worker.model.hidden * ACTIVATION_BYTES / layout.tp
+    sent_bytes = _own_load(worker, batches).tokens * worker.model.residual_width * ACTIVATION_BYTES / layout.tp
     domains = (gpu // worker.device.domain_gpus for gpu in range(0, layout.gpus, layout.stage_gpus))
     return [
         (Send("pipeline_send", sent_bytes, leaves_domain=one != next_one), 1) for one, next_one in pairwise(domains)

@@ -59,9 +59,11 @@ class Search:
         for workload in candidate_loads(worker, self.isl, self.osl):
             state = steady_state(worker, workload, speculation=self.speculation)
             evaluated += 1
-            if state.ttft_s > self.limits.ttft_s or state.tpot_s > self.limits.tpot_s:
-                break  # both only grow with the load
-            if state.tokens_per_s_per_gpu < best * (1 + LEAST_LOAD_GAIN):
+            # Both only grow with the load, but for the wait for other ranks' prompts.
+            held_s = state.prefill.extra_s["other_ranks"]
+            if state.ttft_s - held_s > self.limits.ttft_s or state.tpot_s > self.limits.tpot_s:
+                break
+            if state.ttft_s > self.limits.ttft_s or state.tokens_per_s_per_gpu < best * (1 + LEAST_LOAD_GAIN):
                 continue
             best, used = state.tokens_per_s_per_gpu, copies * layout.gpus
             point = Point(

@@ -16,6 +16,12 @@ class Speculation(NamedTuple):
     def tokens_per_step(self) -> float:
         return tokens_per_step(*self)
 
+    def __str__(self) -> str:
+        return (
+            f"the first of {self.draft_tokens} drafted tokens is accepted {self.acceptance:.0%} of the time, and with "
+            f"a falloff of {self.falloff:.2g} a step yields {self.tokens_per_step:.2f} tokens"
+        )
+
 
 NO_SPECULATION = Speculation()
 

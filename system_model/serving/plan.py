@@ -39,7 +39,7 @@ class Pool:
     settings: ServingSettings
     preemption: str
     """The setting, or else the engine's own."""
-    waited_steps: float
+    arrivals: Arrivals
     tokens_per_step: float
     links: dict[str, Link]
     kv_link: str
@@ -114,7 +114,7 @@ class Planner:
             paging=paging,
             settings=self.settings,
             preemption=self.settings.preemption or own_preemption[self.engine],
-            waited_steps=self.calibration.get(Arrivals, self.engine).waited_steps,
+            arrivals=self.calibration.get(Arrivals, self.engine),
             tokens_per_step=self.speculation.tokens_per_step,
             links=self._links(system, device),
             kv_link=self.kv_link,

@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 
 import simpy
 
-from ..constants.assumed_serving import MOST_MERGED_STEPS, PREFILL_BALANCING_STEPS
+from ..constants.assumed_serving import MOST_MERGED_STEPS
 from ..power.draw import Draw
 from ..workloads.session import PREFIX_BLOCK_TOKENS
 from .kv_cache import BLOCK_PAGES, Tier
@@ -136,7 +136,7 @@ class Server:
             return MOST_MERGED_STEPS
         sequences = max(len(rank.decoding) for rank in self.ranks)
         # On average, half of one of those steps has passed since the prompt came.
-        due_step = self._step_count + int(min(self.pool.waited_steps, sequences) * self.pool.tokens_per_step)
+        due_step = self._step_count + int(min(self.pool.arrivals.waited_steps, sequences) * self.pool.tokens_per_step)
         self._lagging.extend(_Lagging(due_step, *each) for each in self._new_prompts)
         self._new_prompts.clear()
         while self._lagging and (self._lagging[0].due_step <= self._step_count or not sequences):
@@ -151,8 +151,9 @@ class Server:
             self._prefill_by_step = None
             return MOST_MERGED_STEPS
         if self._prefill_by_step is None:
+            held_steps = round(self.pool.arrivals.balancing_steps * self.pool.tokens_per_step)
             busy = self.pool.role == "worker" and all(rank.decoding for rank in self.ranks)
-            self._prefill_by_step = self._step_count + (PREFILL_BALANCING_STEPS if busy else 0)
+            self._prefill_by_step = self._step_count + (held_steps if busy else 0)
         if all(ready) or not any(rank.decoding for rank in self.ranks):
             self._prefill_by_step = self._step_count
         return self._prefill_by_step - self._step_count

@@ -134,7 +134,7 @@ def read_scheme(config: Mapping[str, Any] | None, sidecar: Mapping[str, Any] | N
         targets=Patterns(rules, source, globs=globs),
         excluded=Patterns(keys.excluded or read[-1].excluded, source, globs=globs),
         kv=kv,
-        engine_picks_inputs=keys.quant_algo is None and keys.algorithm == "mxfp4",
+        engine_picks_inputs=keys.quant_algo is None and (keys.algorithm == "mxfp4" or keys.expert_dtype == "fp4"),
         notes=(*notes, *kv_notes),
     )
 
