@@ -10,8 +10,9 @@ TTFT_WEIGHT = 0.5
 THROUGHPUT_WEIGHT = 0.3
 """It mostly repeats what the TPOT of the same run says."""
 DISAGGREGATED_TTFT_WEIGHT = 1
+"""These few rows are the only ones that time a prefill pool."""
 DISAGGREGATED_TPOT_WEIGHT = 1.5
-"""These rows time decode steps alone, without prompts among them, and there are a twelfth as many."""
+"""These rows time decode steps alone, without prompts among them, and there are a third as many."""
 FUSED_EXPERTS_RELEASE = (26, 6)
 """Megatron-Bridge's first release with fused experts inside a CUDA graph, as (year, month)."""
 OLD_RELEASE_WEIGHT = 0.5

@@ -10,6 +10,7 @@ SWEEP_PP = (1, 2, 4)
 SWEEP_DEEP_PP = (8, 16)
 """A long prompt's chunks keep more stages busy. Beyond this, whole layers would divide too unevenly among them."""
 SWEEP_CP = (1, 2, 4, 8, 16)
+"""A larger group would hold a million tokens in parts too short to repay their exchange."""
 LEAST_TOKENS_PER_SWEPT_CP_GPU = 16384
 """With fewer, attention is too small a part of a step to repay the exchanges."""
 RACK_FILLING_STAGES = (12, 18, 24, 36, 48, 72)

@@ -102,12 +102,13 @@ def loop_latency(loop: Loop, engine: Engine, arrivals: Arrivals) -> Latency:
     saved_s = engine.piggyback_share * minimum(mixed_steps, steps) * minimum(decode.shareable_s(engine), mixed_s)
 
     # The stalls fall evenly on the steps that the request waits for and those that make its later tokens.
-    waited_steps = minimum(arrivals.waited_steps, minimum(users - 1, steps))
+    others = users - 1 + minimum(prefill.ranks - 1, 1)  # on the fullest rank, while this request is not yet running
+    waited_steps = minimum(arrivals.waited_steps, minimum(others, steps))
     early_tokens = maximum(waited_steps * per_step, 1)
-    stall_s = (mixed_steps * mixed_s + burst_s - saved_s) / (early_tokens + osl - 1)
+    tokens, prefilling_s = early_tokens + osl - 1, mixed_steps * mixed_s + burst_s
     # Every step takes the running requests along, so a token waits for one full step at most. Prompts then queue.
-    queue_s = maximum(stall_s - full_s / per_step, 0) * (early_tokens + osl - 1)
-    stall_s = minimum(stall_s, full_s / per_step)
+    queue_s = maximum(prefilling_s - tokens * full_s / per_step, 0)
+    stall_s = (prefilling_s - queue_s - saved_s) / tokens
     tpot_s = decode_s / per_step + stall_s
 
     before = {

@@ -69,7 +69,7 @@ def test_a_calibration_opens_whole_and_every_constant_is_read_or_named():
     stored, calibration = json.loads(path.read_text()), load_calibration(path)
     assert_whole(stored, calibration.file)
     result = bit2rack.estimate(calibration=path)
-    assert result.tpot_ms == pytest.approx(bit2rack.estimate().tpot_ms, rel=0.15)
+    assert result.tpot_ms == pytest.approx(13.68, rel=0.15)  # what the release answered with this file
     (note,) = [note for note in result.notes if "no longer apply" in note]
     assert bit2rack.train(model="llama-3.1-8b", tp=1, calibration=path).step_s > 0
 

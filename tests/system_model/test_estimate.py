@@ -58,9 +58,11 @@ def test_a_norm_across_heads_adds_an_all_reduce(config_file):
     assert hop_ms == pytest.approx(per_head["decode.link_latency"] / 5)  # the fifth gathers the logits
 
 
-def test_attention_dp_on_a_dense_model_is_replication():
+def test_attention_dp_on_a_dense_model_is_replication_whose_ranks_wait_for_each_other():
     one, four = (estimate(model=LLAMA, attn_dp=ranks, concurrency=8 * ranks) for ranks in (1, 4))
-    assert (four.tpot_ms, four.tokens_per_s_per_gpu) == pytest.approx((one.tpot_ms, one.tokens_per_s_per_gpu))
+    one_step, four_steps = (each.tpot_ms - each.breakdown["decode.other_prefills"] for each in (one, four))
+    assert four_steps == pytest.approx(one_step) and four.tpot_ms > one.tpot_ms
+    assert four.breakdown["prefill.other_ranks"] > one.breakdown.get("prefill.other_ranks", 0) == 0
 
 
 def test_the_network_bounds_a_group_beyond_its_nvlink_domain():

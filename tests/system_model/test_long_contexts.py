@@ -74,7 +74,8 @@ def test_the_command_takes_both_degrees(cli):
 
 def test_a_sweep_searches_the_degrees_unless_they_are_given():
     """TP cannot divide MLA's cache, so a million tokens need a group."""
-    assert max(point.layout.cp for point in sweep(model="deepseek-r1", gpus=4, isl=MILLION).frontier) > 1
+    searched = sweep(model="deepseek-r1", system="gb200-nvl72", gpus=8, isl=MILLION).frontier
+    assert max(point.layout.cp for point in searched) > 1
     fixed = sweep(model=LLAMA, gpus=9, mode="disaggregated", cp=2, prefill_cp=3).frontier
     assert {(point.layout.cp, point.prefill_layout.cp) for point in fixed} == {(2, 3)}
 

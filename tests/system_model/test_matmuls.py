@@ -35,7 +35,9 @@ def cases(device, count=60):
         )  # fmt: skip
         ep, balanced = rng.choice([1, 4, 32]), rng.random() < 0.5
         load = m, 128, 4, ep
-        touched, rows = expert_load(*load, balanced=balanced) if alone or balanced else independent_load(*load)
+        touched, rows = independent_load(*load, 128 // ep, balancer=False)
+        if alone or balanced:
+            touched, rows = expert_load(*load, balanced=balanced)
         yield (
             lambda on, s=(m, k, n, 128, 4, ep, dtype), b=balanced, a=alone: experts(on, *s, balanced=b, alone=a),
             dtype.mode, 6 * rows * k * n, 3 * touched * k * n * dtype.element_bytes,

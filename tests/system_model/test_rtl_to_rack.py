@@ -51,6 +51,7 @@ def test_half_the_fp4_rate_halves_the_peak_and_lengthens_prefill(changed_block, 
     halved = changed_block("tensor_core", rates=rates | {"fp4_macs_per_cycle": rates["fp4_macs_per_cycle"] / 2})
     peaks = system().dense_pflops_per_gpu
     assert system(blocks=halved).dense_pflops_per_gpu == pytest.approx(peaks | {"nvfp4": peaks["nvfp4"] / 2})
+    case = case | {"concurrency": 1}  # or the wait for other ranks would be most of the TTFT
     assert estimate(**case, blocks=halved).ttft_ms > 1.05 * estimate(**case).ttft_ms
     assert estimate(**case, dtype="fp8", blocks=halved).ttft_ms == estimate(**case, dtype="fp8").ttft_ms
 

@@ -148,7 +148,7 @@ def test_a_measured_case_gets_its_error_band():
         ({"model": "mixtral-8x7b"}, "mixtral-8x7b was not measured"),
         ({"isl": 20000}, "isl is 20,000, measured at 128 to 8,192"),
         ({"pp": 2}, "pp is 2, measured at 1"),
-        ({"draft_tokens": 1}, "speculative decoding was not measured"),
+        ({"draft_tokens": 1}, "the drafts' acceptance is assumed"),
         ({"calibration": CalibrationFile()}, "the calibration has no serving_aggregated table"),
     ],
 )
@@ -198,7 +198,7 @@ def test_a_table_row_gets_the_estimate(predicted, engine, length_spread):
         table = predicted(*(row | columns | {"concurrency": users, "kv_dtype": kv} for users, kv in loads))
         for (users, kv), times in zip(loads, table, strict=True):
             result = estimate(**options, **ways, concurrency=users, kv_dtype=kv or None, queue=True)
-            assert times == pytest.approx([result.ttft_ms, result.tpot_ms], rel=1e-5)
+            assert times == pytest.approx([result.ttft_ms, result.tpot_ms, result.tokens_per_s_per_gpu], rel=1e-5)
 
 
 def test_a_forward_pass_is_one_step_of_the_estimate(predicted):
