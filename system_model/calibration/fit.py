@@ -1,7 +1,7 @@
 """Fitting one stage's constants to measured rows, and cross-validating them."""
 
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +11,9 @@ from ...common.table import Row
 from ..constants.calibration_file import Calibration, CalibrationFile, Slot
 from ..constants.fitted import Fitted
 from ..constants.fitting import PRIOR_WEIGHT, ROBUST_SCALE
-from .tables.kind import Context, TableKind
+from .tables.kind import Context, Predictor, TableKind
+
+Kinds = Collection[type[Fitted]]
 
 
 @dataclass(frozen=True)
@@ -56,14 +58,26 @@ def stages(samples: Sequence[Sample]) -> list[list[Sample]]:
 def fit_stage(samples: Sequence[Sample], context: Context) -> CalibrationFile:
     """The context's calibration with these rows' constants fitted. It always starts from the declared defaults."""
     file = context.calibration.file
+    parts = [
+        [(sample, sample.kind.prepare(sample.rows, context)) for sample in part]
+        for part in _independent_parts(samples, context)
+    ]
+    kinds = {kind for sample in samples for kind in sample.kind.fits}
+    # An architecture's constants come after the engines', so that each engine stays a problem of its own.
+    first = {kind for kind in kinds if kind.scope == "engine"} or kinds
+    fitted = {slot: values for part in parts for slot, values in _solve(part, file, first, kinds - first).items()}
+    file = _with_constants(file, fitted)
+    if later := kinds - first:
+        file = _with_constants(file, _solve([each for part in parts for each in part], file, later))
+    return file
+
+
+def _with_constants(file: CalibrationFile, fitted: dict[Slot, Fitted]) -> CalibrationFile:
     constants = {family: dict(owners) for family, owners in file.constants.items()}
-    for part in _independent_parts(samples, context):
-        for slot, values in _solve(part, context).items():
-            limits = slot.kind.limits()
-            rounded = {
-                name: float(np.clip(float(f"{value:.4g}"), *limits[name])) for name, value in vars(values).items()
-            }
-            constants.setdefault(slot.family, {})[slot.owner] = rounded
+    for slot, values in fitted.items():
+        limits = slot.kind.limits()
+        rounded = {name: float(np.clip(float(f"{value:.4g}"), *limits[name])) for name, value in vars(values).items()}
+        constants.setdefault(slot.family, {})[slot.owner] = rounded
     return file.model_copy(update={"constants": {k: dict(sorted(v.items())) for k, v in sorted(constants.items())}})
 
 
@@ -74,7 +88,7 @@ def _independent_parts(samples: Sequence[Sample], context: Context) -> list[list
     def owner(row: Row) -> str:
         if scopes == {"architecture"}:
             return context.system(row.gpu).parts.gpu.preset
-        return getattr(row, "engine", "") if scopes == {"engine"} else ""
+        return getattr(row, "engine", "") if "engine" in scopes else ""
 
     counted = [sample.where(lambda row, sample=sample: any(sample.kind.weights(row))) for sample in samples]
     owners = sorted({owner(row) for sample in counted for row in sample.rows})
@@ -82,13 +96,14 @@ def _independent_parts(samples: Sequence[Sample], context: Context) -> list[list
     return [[sample for sample in part if sample.rows] for part in parts]
 
 
-def _solve(samples: Sequence[Sample], context: Context) -> dict[Slot, Fitted]:
-    file = context.calibration.file
-    predictors = [sample.kind.prepare(sample.rows, context) for sample in samples]
+def _solve(
+    prepared: Sequence[tuple[Sample, Predictor]], file: CalibrationFile, decided: Kinds, at_default: Kinds = ()
+) -> dict[Slot, Fitted]:
+    samples, predictors = [sample for sample, _ in prepared], [predict for _, predict in prepared]
     probe = Calibration(file)
     for predict in predictors:
         predict(probe)
-    decided = {kind for sample in samples for kind in sample.kind.fits}
+    held = {slot: slot.kind() for slot in probe.used if slot.kind in at_default}
     slots = sorted((slot for slot in probe.used if slot.kind in decided), key=lambda slot: (slot.family, slot.owner))
     if not slots:
         return {}
@@ -102,7 +117,7 @@ def _solve(samples: Sequence[Sample], context: Context) -> dict[Slot, Fitted]:
         return {slot: slot.kind(**{name: next(values) for name in slot.kind.limits()}) for slot in slots}
 
     def residuals(logs: np.ndarray) -> np.ndarray:
-        trial = Calibration(file, unpack(logs))
+        trial = Calibration(file, held | unpack(logs))
         errors = np.log(np.concatenate([predict(trial).ravel() for predict in predictors])) - targets
         return np.concatenate([weights * errors, PRIOR_WEIGHT * (logs - start)])
 

@@ -3,7 +3,8 @@
 Their limits are narrow. Some are decided by few runs, and wider ones let those runs' faults spread to other models.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from .fitted import Fitted, fitted
 
@@ -54,6 +55,26 @@ class Engine(Fitted):
     """What it saves of the experts' work for attention-DP ranks with fewer prompts. The rest it spends on padding."""
     piggyback_share: float = fitted(0.5, 0.01, 1)
     """The share of its weight reads and launches that a decode step saves by running with a prompt."""
+
+    def on(self, architecture: "Remainder") -> Self:
+        """With all that it adds to the formula's time scaled by the architecture's share."""
+        share = architecture.remainder_share
+        scaled = {
+            name: 1 / (1 + share * (1 / value - 1)) if name.endswith("_efficiency") else share * value
+            for name, value in vars(self).items()
+            if name.endswith(("_efficiency", "_us", "loss_share", "software_share"))
+        }
+        return replace(self, **scaled)
+
+
+@dataclass(frozen=True)
+class Remainder(Fitted):
+    """The engines' constants are those of all GPUs together. This is fitted after them, to the same runs."""
+
+    family = "remainder"
+
+    remainder_share: float = fitted(1, 0.7, 1.4)
+    """The share of an engine's time beyond the formula that this architecture pays."""
 
 
 @dataclass(frozen=True)

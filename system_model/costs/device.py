@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from copy import copy
-from functools import partial, wraps
+from functools import lru_cache, partial, wraps
 from typing import Any, Concatenate, NamedTuple, ParamSpec, Self, TypeVar
 
 from ...common.blocks_file import BlocksFile
 from ...common.errors import InputError
 from ..constants.assumed_kernels import ACCUMULATES_IN_REGISTERS
 from ..constants.calibration_file import Calibration, FittedT
+from ..constants.fitted_engines import Engine, Remainder
 from ..hardware.gpu_figures import gpu_figures
 from ..hardware.matrix_figures import ELEMENT_BYTES
 from ..hardware.measured import MeasuredChip
@@ -22,6 +23,7 @@ Shape = ParamSpec("Shape")
 PriceT = TypeVar("PriceT")
 
 _MOST_CACHED_COSTS = 50_000
+_engine_on = lru_cache(maxsize=16)(Engine.on)
 
 
 class Link(NamedTuple):
@@ -89,8 +91,13 @@ class Device:
             constants = self._fitted[kind, variant] = self.calibration.get(kind, self.architecture, variant)
         return constants
 
+    @property
+    def engine(self) -> Engine:
+        """The constants of the serving engine's steps on this GPU."""
+        return _engine_on(self.engine_constants(Engine), self.fitted(Remainder))
+
     def engine_constants(self, kind: type[FittedT]) -> FittedT:
-        """Some constants of the serving engine that runs on this GPU."""
+        """Some constants of the serving engine, which are the same on every GPU."""
         return self.calibration.get(kind, self.settings.engine)
 
     def with_calibration(self, calibration: Calibration) -> Self:

@@ -55,7 +55,7 @@ class SteadyState(NamedTuple):
 def steady_state(
     worker: Worker, workload: Workload, *, length_spread: float = 0.0, speculation: Speculation = NO_SPECULATION
 ) -> SteadyState:
-    constants = worker.device.engine_constants(Engine)
+    constants = worker.device.engine
     loop, running, prefill, decode = price_loop(worker, workload, length_spread, speculation)
     latency = loop_latency(loop, constants, worker.device.engine_constants(Arrivals))
     ttft_s, tpot_s, before, between = latency

@@ -12,7 +12,6 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ...common.jobs import run_jobs
-from ..constants.fitted_engines import Engine
 from ..constants.search import LEAST_LOAD_GAIN
 from ..forward.worker import Worker
 from ..workloads.workload import Workload
@@ -166,7 +165,7 @@ class Search:
         loads = list(candidate_loads(worker, self.isl, self.osl))
         if inf in self.limits:
             return loads[-1]
-        engine, later_tokens, most_per_s = worker.device.engine_constants(Engine), self.osl - 1, 0.0
+        engine, later_tokens, most_per_s = worker.device.engine, self.osl - 1, 0.0
         for load in loads:
             step, _ = price_decode(worker, load.concurrency, self.isl + self.osl / 2 - 1, self.speculation)
             tpot_s = step.step_s(engine) / step.tokens_per_step

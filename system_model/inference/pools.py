@@ -88,7 +88,7 @@ class DecodeSteps(NamedTuple):
 
 def prefill_pool(worker: Worker, isl: float) -> PrefillPool:
     device, layout = worker.device, worker.layout
-    constants, handover = device.engine_constants(Engine), device.engine_constants(Handover)
+    constants, handover = device.engine, device.engine_constants(Handover)
     prefill, step = price_prefill(worker, isl, layout.attn_dp, inf)
     pool = prefill_rates(prefill, layout.attn_dp, layout.gpus, constants, handover)
     waits = {"host": prefill.latency_steps * prefill.times(constants).idle_s(1), "routing": handover.routing_ms * 1e-3}
@@ -104,7 +104,7 @@ def decode_pool(
     over_network: bool | None = None,
 ) -> DecodePool:
     """`workload.concurrency` is this one worker's. Left out, `over_network` is whether it fills an NVLink domain."""
-    constants, per_token = worker.device.engine_constants(Engine), 1 / speculation.tokens_per_step
+    constants, per_token = worker.device.engine, 1 / speculation.tokens_per_step
     steps, priced = price_decode_worker(worker, workload, length_spread, speculation, over_network)
     phases = tuple(
         Phase(step, decode_scales(constants), per_token, {"host": decode.host_s(constants) * per_token})

@@ -6,7 +6,6 @@ from statistics import fmean
 from typing import NamedTuple
 
 from ..constants.assumed_serving import HIGHEST_POOL_LOAD
-from ..constants.fitted_engines import Engine
 from ..forward.worker import Worker
 from ..inference.closed_loop import steady_state
 from ..inference.phases import price_decode
@@ -73,6 +72,6 @@ def choose_worker(space: SearchSpace, role: str, gpus: int, demand: Demand) -> W
 def _latency_s(worker: Worker, load: Workload, role: str) -> float:
     if role == "decode":
         decode, _ = price_decode(worker, load.concurrency, load.isl + load.osl / 2 - 1, NO_SPECULATION)
-        return load.osl * decode.step_s(worker.device.engine_constants(Engine))
+        return load.osl * decode.step_s(worker.device.engine)
     state = steady_state(worker, load)
     return state.ttft_s + (load.osl - 1) * state.tpot_s

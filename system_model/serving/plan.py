@@ -8,7 +8,7 @@ from ...common.errors import InputError
 from ..constants.assumed_serving import HOST_KV_SHARE, PCIE_GB_PER_S
 from ..constants.calibration_file import Calibration
 from ..constants.engine_defaults import DECODE_POOL_PREEMPTION, PREEMPTION
-from ..constants.fitted_engines import Arrivals, Engine, Handover
+from ..constants.fitted_engines import Arrivals, Handover
 from ..costs.device import Device, Link
 from ..forward.layout import ParallelDegrees
 from ..forward.placement import place
@@ -98,7 +98,7 @@ class Planner:
             return Worker(self.model, self._device(system, clock_share), self.precision, worker.layout, worker.settings)
 
         duty = self.calibration.get(Handover, self.engine).prefill_duty if role == "prefill" else 1
-        constants, paging = self.calibration.get(Engine, self.engine), Paging(worker)
+        constants, paging = device.engine, Paging(worker)
         host_gb = self.settings.host_kv_gb
         if host_gb is None:
             cpu_gb = 1e3 * parts.cpu.memory_tb * (parts.rack.cpus or 0) if parts.cpu else 0

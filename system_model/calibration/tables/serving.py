@@ -13,7 +13,7 @@ from pydantic import Field
 from ....common.errors import InputError
 from ....common.table import Count, Row
 from ...constants.calibration_file import Calibration
-from ...constants.fitted_engines import Arrivals, BenchmarkDrafts, Engine, Handover
+from ...constants.fitted_engines import Arrivals, BenchmarkDrafts, Engine, Handover, Remainder
 from ...constants.fitting import DISAGGREGATED_TPOT_WEIGHT, DISAGGREGATED_TTFT_WEIGHT, THROUGHPUT_WEIGHT, TTFT_WEIGHT
 from ...forward.layout import ParallelDegrees
 from ...forward.placement import build_worker
@@ -168,7 +168,7 @@ class _EngineKind(TableKind[EngineRowT]):
         """Numbers, in tuples that may nest."""
 
     @abstractmethod
-    def columns(self, priced: Any, calibration: Calibration, like: EngineRowT) -> Sequence[Any]:
+    def columns(self, priced: Any, engine: Engine, calibration: Calibration, like: EngineRowT) -> Sequence[Any]:
         """Each measured column, for the stacked prices of rows that share their constants with `like`."""
 
     def prepare(self, rows: Sequence[EngineRowT], context: Context) -> Predictor:
@@ -176,11 +176,19 @@ class _EngineKind(TableKind[EngineRowT]):
         for index, row in enumerate(rows):
             places[row.engine, getattr(row, "phase", "")].append(index)
         batches = [(np.array(at), stack([self.price(rows[n], workers) for n in at])) for at in places.values()]
+        presets = np.array([context.system(row.gpu).parts.gpu.preset for row in rows])
+        on_preset = [{name: presets[at] == name for name in set(presets[at].tolist())} for at, _ in batches]
 
         def predict(calibration: Calibration) -> np.ndarray:
             values = np.empty((len(rows), len(self.measured)))
-            for at, priced in batches:
-                values[at] = np.transpose(self.columns(priced, calibration, rows[at[0]]))
+            for (at, priced), masks in zip(batches, on_preset, strict=True):
+                like, columns_on = rows[at[0]], dict[Remainder, np.ndarray]()
+                for preset, mask in masks.items():
+                    # While the engines are fitted, all architectures have the same share, and one answer serves.
+                    if (remainder := calibration.get(Remainder, preset)) not in columns_on:
+                        engine = calibration.get(Engine, like.engine).on(remainder)
+                        columns_on[remainder] = np.transpose(self.columns(priced, engine, calibration, like))
+                    values[at[mask]] = columns_on[remainder][mask]
             return values
 
         return predict
@@ -205,7 +213,7 @@ class ServingAggregated(_EngineKind[AggregatedRow]):
     name = "serving_aggregated"
     row = AggregatedRow
     measured = _LOOP_COLUMNS
-    fits = (Engine, Arrivals, BenchmarkDrafts)
+    fits = (Engine, Remainder, Arrivals, BenchmarkDrafts)
     fills_memory = True
 
     def price(self, row: AggregatedRow, workers: _Workers) -> tuple[Any, ...]:
@@ -214,11 +222,11 @@ class ServingAggregated(_EngineKind[AggregatedRow]):
         loop = price_loop(worker, workload, row.length_spread, Speculation(row.spec_tokens)).loop
         return loop, row.spec_tokens, row.concurrency / worker.layout.gpus
 
-    def columns(self, priced: Any, calibration: Calibration, like: AggregatedRow) -> Sequence[Any]:
+    def columns(self, priced: Any, engine: Engine, calibration: Calibration, like: AggregatedRow) -> Sequence[Any]:
         loop, draft_tokens, users_per_gpu = priced
         per_step = _tokens_per_step(draft_tokens, calibration, like.engine)
         loop = loop._replace(decode=loop.decode._replace(tokens_per_step=per_step))
-        latency = loop_latency(loop, calibration.get(Engine, like.engine), calibration.get(Arrivals, like.engine))
+        latency = loop_latency(loop, engine, calibration.get(Arrivals, like.engine))
         return 1e3 * latency.ttft_s, 1e3 * latency.tpot_s, users_per_gpu * latency.tokens_per_s(loop.osl)
 
     def weights(self, row: AggregatedRow) -> tuple[float, ...]:
@@ -229,7 +237,7 @@ class ServingDisaggregated(_EngineKind[DisaggregatedRow]):
     name = "serving_disaggregated"
     row = DisaggregatedRow
     measured = _LOOP_COLUMNS
-    fits = (Engine, Handover, BenchmarkDrafts)
+    fits = (Engine, Remainder, Handover, BenchmarkDrafts)
     fills_memory = True
 
     def price(self, row: DisaggregatedRow, workers: _Workers) -> tuple[Any, ...]:
@@ -245,7 +253,7 @@ class ServingDisaggregated(_EngineKind[DisaggregatedRow]):
         counts = row.prefill_attn_dp, prefiller.layout.gpus, row.prefill_workers, row.decode_workers, row.concurrency
         return prefill, steps, row.spec_tokens, *counts
 
-    def columns(self, priced: Any, calibration: Calibration, like: DisaggregatedRow) -> Sequence[Any]:
+    def columns(self, priced: Any, engine: Engine, calibration: Calibration, like: DisaggregatedRow) -> Sequence[Any]:
         prefill, steps, draft_tokens, ranks, gpus, prefill_workers, decode_workers, users = priced
         engine, per_step = (
             calibration.get(Engine, like.engine),
@@ -270,7 +278,10 @@ class ForwardPass(_EngineKind[PassRow]):
     name = "forward_pass"
     row = PassRow
     measured = ("step_ms",)
-    fits = (Engine,)
+    fits = (
+        Engine,
+        Remainder,
+    )
 
     def price(self, row: PassRow, workers: _Workers) -> tuple[Any, ...]:
         decode = row.phase == "decode"
@@ -280,6 +291,5 @@ class ForwardPass(_EngineKind[PassRow]):
         totals = prefill_step(workers.of(row), batch).totals
         return Prefill(totals, totals, most_prompts=1, chunks=1, stages=1, lone=totals)
 
-    def columns(self, priced: Any, calibration: Calibration, like: PassRow) -> Sequence[Any]:
-        engine = calibration.get(Engine, like.engine)
+    def columns(self, priced: Any, engine: Engine, calibration: Calibration, like: PassRow) -> Sequence[Any]:
         return [1e3 * (priced.step_s(engine) if like.phase == "decode" else priced.times(engine).step_s(1))]
