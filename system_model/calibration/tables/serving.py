@@ -27,6 +27,7 @@ from ...inference.pools import decode_rates, join_pools, prefill_rates, price_de
 from ...inference.speculation import Speculation
 from ...inference.stacking import stack
 from ...models.dtypes import BF16, FP8
+from ...models.model import Model
 from ...workloads.batch import Batch
 from ...workloads.workload import Workload
 from .acceptance import DraftTokens
@@ -138,6 +139,14 @@ class _Workers:
             self._context.note(worker.model, f"Warning: not one request fits in memory on {where}. {_AS_IF_IT_FITTED}")
         return worker
 
+    def _dtypes(self, row: EngineRow, model: Model) -> list[str | None]:
+        """Sources write fp8 for any checkpoint in FP8, and an engine runs that with the scales that it has."""
+        named, own = [row.gemm_dtype, row.moe_dtype], model.checkpoint_dtype
+        if FP8.name not in named or not own or own.name != "fp8_block":
+            return named
+        self._context.note(model, "Rows in fp8 are taken to run the checkpoint's own fp8_block.")
+        return [own.name if name == FP8.name else name for name in named]
+
     def _build(self, row: EngineRow, pool: str) -> Worker:
         degrees = [getattr(row, pool + name, 1) for name in ("tp", "pp", "attn_dp", "moe_tp", "moe_ep")]
         drafts = bool(getattr(row, "spec_tokens", 0))
@@ -145,7 +154,7 @@ class _Workers:
         if key not in self._built:
             tp, pp, attn_dp, moe_tp, ep = degrees
             model, device = self._context.model(row.model), self._context.device(row.gpu, engine=row.engine)
-            precision = choose_precision(model, device, row.gemm_dtype, row.moe_dtype, row.kv_dtype)
+            precision = choose_precision(model, device, *self._dtypes(row, model), row.kv_dtype)
             if not model.has_experts:
                 ep = 1
             elif moe_tp and not ep:
