@@ -46,7 +46,11 @@ def estimate(arguments: dict[str, Any], as_json: bool) -> None:
 
 def show_comparison(estimates: Sequence["Estimate"]) -> None:
     """Several estimates side by side, a row each."""
-    loads = [f"{each.isl:,} tokens in, {each.osl:,} out, concurrency {each.concurrency:,}" for each in estimates]
+    loads = [
+        f"{each.isl:,} tokens in, {each.osl:,} out{' on average' if each.lengths else ''}, "
+        f"concurrency {each.concurrency:,}"
+        for each in estimates
+    ]
     # One table for each load, which keeps the rows within 80 columns.
     for load in dict.fromkeys(loads):
         rows = [

@@ -1,12 +1,14 @@
 """The commands that take many estimates: `sweep` and `ablate`."""
 
 import os
+import shlex
+from functools import partial
 from math import ceil
 from typing import TYPE_CHECKING, Any
 
 import typer
 
-from ..system_model.commands.options import AblateOptions, SweepOptions
+from ..system_model.commands.options import AblateOptions, LengthOptions, SweepOptions
 from . import rack_commands
 from .flags import command
 from .output import finish, or_none, print_table, say
@@ -29,7 +31,18 @@ def sweep(arguments: dict[str, Any], as_json: bool) -> None:
     from ..system_model.commands.sweep import sweep
 
     result = sweep(**arguments)
-    finish(result, as_json, _show_sweep, passed=result.best is not None)
+    finish(
+        result, as_json, partial(_show_sweep, length_options=_length_options(arguments)), passed=result.best is not None
+    )
+
+
+def _length_options(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Those that were changed."""
+    return {
+        name: arguments[name]
+        for name, each in LengthOptions.__dataclass_fields__.items()
+        if arguments[name] != each.default
+    }
 
 
 def _deployment(point: "Point") -> str:
@@ -50,7 +63,7 @@ def _rate(point: "Point") -> str:
     return f"{rate:,.0f}" if rate >= 100 else f"{rate:.2f}"
 
 
-def _show_sweep(result: "SweepResult") -> None:
+def _show_sweep(result: "SweepResult", length_options: dict[str, Any]) -> None:
     from ..system_model.commands.sweep import estimate_options
 
     if result.best is None or result.best_estimate is None:
@@ -75,7 +88,8 @@ def _show_sweep(result: "SweepResult") -> None:
     say(f"{len(shown)} of the frontier's {len(result.frontier)} points, from {result.evaluated:,} deployments.")
     say(f"Best: {_rate(result.best)} tokens/s per GPU from {_deployment(result.best)}.")
     options = estimate_options(result.best) | {"draft_tokens": result.best.draft_tokens}
-    flags = (f"--{name.replace('_', '-')} {value}" for name, value in options.items() if value)
+    options |= length_options if result.lengths else {}
+    flags = (f"--{name.replace('_', '-')} {shlex.quote(str(value))}" for name, value in options.items() if value)
     say(f"For where its time goes, run estimate with the same options and {' '.join(flags)}")
     explained = result.best_estimate
     for note in dict.fromkeys([str(explained.accuracy), *result.notes]):

@@ -10,6 +10,7 @@ from ..hardware.catalog import load_system
 from ..hardware.schema import Gpu
 from ..inference.frontier import Point
 from .estimate import Estimate, estimate_scenario
+from .lengths import Requests, requests_of
 from .options import AblateOptions, SearchOptions, SweepOptions
 from .scenario import Scenario
 from .sweep import sweep_scenario
@@ -69,19 +70,19 @@ def ablate(options: AblateOptions) -> Ablation:
     ):
         raise InputError(f"{' and '.join(given).replace('_', '-')} would have no effect without --search")
     scenario = Scenario.load(options)
-    with scenario.noting_refusals(options.isl + options.osl):
-        return _ablate(scenario, options)
+    requests = requests_of(options, scenario.model)
+    with scenario.noting_refusals(requests.longest):
+        return _ablate(scenario, options, requests)
 
 
-def _ablate(scenario: Scenario, options: AblateOptions) -> Ablation:
+def _ablate(scenario: Scenario, options: AblateOptions, requests: Requests) -> Ablation:
     if scenario.system.parts.gpu.preset != "rubin":
         raise InputError(f"ablate takes Rubin's mechanisms away, and {scenario.system.name}'s GPU is no Rubin")
-    searching = SweepOptions(
-        model=options.model, isl=options.isl, osl=options.osl, **vars(options.group(SearchOptions))
-    )
+    searching = SweepOptions(model=options.model, **vars(options.group(SearchOptions)))
 
     def outcome(of: Scenario) -> _Outcome:
-        return _Outcome(estimate_scenario(of, options), sweep_scenario(of, searching).best if options.search else None)
+        estimate = estimate_scenario(of, options, requests=requests)
+        return _Outcome(estimate, sweep_scenario(of, searching, requests).best if options.search else None)
 
     baseline, blackwell = outcome(scenario), load_system(_BLACKWELL).parts.gpu
     if options.search and baseline.best is None:

@@ -25,6 +25,7 @@ from ..inference.time_sources import tpot_shares
 from ..models.dtypes import KV_DTYPES
 from ..workloads.workload import Workload
 from .evidence import Accuracy, assess_accuracy, input_statuses
+from .lengths import LengthSummary, Requests, requests_of
 from .options import DeploymentOptions, EstimateOptions
 from .scenario import Scenario
 
@@ -87,6 +88,8 @@ class Estimate:
     ("system"), and from fitted or assumed constants ("fitted")."""
     redundant_experts: int
     """The copies of experts in each layer, rounded up so that all the GPUs of `layout` hold equally many."""
+    lengths: LengthSummary | None
+    """The distribution, if the lengths have one. Then `isl` and `osl` are its means, rounded."""
 
 
 @keyword_front(EstimateOptions)
@@ -96,22 +99,28 @@ def estimate(options: EstimateOptions) -> Estimate:
     One worker prefills and decodes, unless `decode_workers` or a `prefill_` option is given; then `tp`, `pp`, `cp`,
     `attn_dp` and `ep` are a decode worker's. With no `tp`, `pp` or `attn_dp`, the fewest GPUs that fit are chosen.
     A load that overflows the KV cache is refused, unless `queue` lets requests wait.
+    `isl_cv` and `osl_cv`, or the trace `lengths`, give the lengths a tail, which `max_length` cuts.
     On a system with Rubin CPX, `prefill_on` says which GPUs prefill.
     `sparse_attention` keeps two of every four scores, which is lossy.
     `timeline` gets one layer of a prefill step and one of a decode step.
     """
     require_writable(options.timeline)
     scenario = Scenario.load(options)
-    with scenario.noting_refusals(options.isl + options.osl):
-        return estimate_scenario(scenario, options, options.timeline)
+    requests = requests_of(options, scenario.model)
+    with scenario.noting_refusals(requests.longest):
+        return estimate_scenario(scenario, options, options.timeline, requests)
 
 
-def estimate_scenario(scenario: Scenario, options: DeploymentOptions, timeline: PathLike | None = None) -> Estimate:
-    deployment, workload = _deploy(scenario, options), Workload(options.isl, options.osl, options.concurrency)
+def estimate_scenario(
+    scenario: Scenario, options: DeploymentOptions, timeline: PathLike | None = None, requests: Requests | None = None
+) -> Estimate:
+    """`requests` stands in for the length options, so that many estimates read a trace once."""
+    requests = requests or requests_of(options, scenario.model)
+    deployment, workload = _deploy(scenario, options, requests), requests.at(options.concurrency)
     worker, precision = deployment.worker, deployment.worker.precision
     point = operating_point(deployment, workload, options.length_spread)
     running = min(point.running * (options.decode_workers or 1), workload.concurrency)
-    context = workload.isl + workload.osl
+    context = workload.full_context
     memory, filled = worker.memory(replace(workload, concurrency=point.running)), worker.filled_memory(context)
     memory = memory._replace(kv_cache=min(memory.kv_cache, filled.kv_cache))
     tpot_s = point.tpot_s if workload.osl > 1 else None
@@ -151,23 +160,24 @@ def estimate_scenario(scenario: Scenario, options: DeploymentOptions, timeline: 
         },
         inputs=input_statuses(scenario.system),
         accuracy=_accuracy(scenario, deployment, workload),
-        notes=tuple(_notes(scenario, options, deployment, point, running)),
+        notes=tuple(_notes(scenario, options, requests, deployment, point, running)),
         unused=scenario.unused,
         launch=worker.device.launcher.mode,
         time_from=tpot_shares(point) if tpot_s else None,
         redundant_experts=worker.redundant_experts,
+        lengths=requests.summary,
     )
 
 
-def _deploy(scenario: Scenario, options: DeploymentOptions) -> Deployment:
+def _deploy(scenario: Scenario, options: DeploymentOptions, requests: Requests) -> Deployment:
     model, device = scenario.model, scenario.device()
     precision, decode_workers = scenario.precision(device), options.decode_workers or 1
-    must_fit = Workload(options.isl, options.osl, 1 if options.queue else ceil(options.concurrency / decode_workers))
+    must_fit = requests.at(1 if options.queue else ceil(options.concurrency / decode_workers))
     worker, split = place(model, device, precision, must_fit, options.degrees(), scenario.worker_settings), None
 
     def prefillers(system: System, prefix: str) -> Prefillers:
         own_device, degrees = scenario.device(system, device.calibration), options.degrees(prefix)
-        placed = place(model, own_device, precision, Workload(options.isl, 1, 1), degrees, scenario.worker_settings)
+        placed = place(model, own_device, precision, must_fit.prompts(1), degrees, scenario.worker_settings)
         return Prefillers(system, placed, getattr(options, f"{prefix}workers") or 1)
 
     if prefill_on := _prefill_on(scenario.system, options):
@@ -193,7 +203,8 @@ def _prefill_on(system: System, options: DeploymentOptions) -> str | None:
 
 def _accuracy(scenario: Scenario, deployment: Deployment, workload: Workload) -> Accuracy:
     worker, split = deployment.worker, deployment.split
-    columns = {"engine": scenario.inference.engine, "gemm_dtype": worker.precision.weights.name, **vars(workload)}
+    columns = {"engine": scenario.inference.engine, "gemm_dtype": worker.precision.weights.name}
+    columns |= {"isl": workload.isl, "osl": workload.osl, "concurrency": workload.concurrency}
     if scenario.model.has_experts:
         columns["moe_dtype"] = worker.precision.experts.name
     layouts = {"": worker.layout}
@@ -203,7 +214,7 @@ def _accuracy(scenario: Scenario, deployment: Deployment, workload: Workload) ->
     for pool, layout in layouts.items():
         # The measured tables call EP moe_ep.
         columns |= {pool + ("moe_ep" if name == "ep" else name): degree for name, degree in degrees_of(layout).items()}
-    others = []
+    others = ["lengths with a tail were not measured"] if workload.tail else []
     if scenario.inference.draft_tokens:
         others.append("the drafts' acceptance is assumed")
     if scenario.inference.sparse_attention:
@@ -217,13 +228,19 @@ def _accuracy(scenario: Scenario, deployment: Deployment, workload: Workload) ->
 
 
 def _notes(
-    scenario: Scenario, options: DeploymentOptions, deployment: Deployment, point: OperatingPoint, running: int
+    scenario: Scenario,
+    options: DeploymentOptions,
+    requests: Requests,
+    deployment: Deployment,
+    point: OperatingPoint,
+    running: int,
 ) -> Iterator[str]:
     worker, split = deployment.worker, deployment.split
-    yield from scenario.serving_notes(options.isl + options.osl)
+    yield from scenario.serving_notes(requests.longest)
+    yield from requests.notes
     workers = (worker, *(each.worker for each in split.prefillers)) if split else (worker,)
     yield from dict.fromkeys(note for each in workers for note in each.notes)
-    if options.osl == 1:
+    if requests.osl == 1:
         yield NO_TPOT
     if not options.degrees().fixes_gpus:
         yield "The layout is the smallest that fits, which need not be the fastest."
@@ -232,7 +249,7 @@ def _notes(
     operations = (kernel.operation for phase in point.phases.values() for kernel in phase.step.kernels)
     if assumed := sorted({each.entry for each in operations if not each.is_measured}):
         yield f"{ASSUMED_COST} the cost of {' and '.join(assumed)}."
-    if point.pools and options.osl > 1 and point.pools.prefill_load > _STARVED_LOAD:
+    if point.pools and requests.osl > 1 and point.pools.prefill_load > _STARVED_LOAD:
         yield (
             f"The prefill pool is the limit: a decode worker runs {point.pools.decode_batch:,.0f} requests on average, "
             "and the others wait for their first token."

@@ -20,6 +20,7 @@ from ..costs.settings import DeviceSettings, EngineSettings
 from ..forward.layout import ParallelDegrees
 from ..hardware.schema import System
 from ..serving.settings import ServingSettings
+from ..workloads.length_mix import MAX_CV
 from ..workloads.trace_options import TraceOptions
 
 MODES = ("both", "aggregated", "disaggregated")
@@ -34,6 +35,7 @@ _SYSTEM = "A built-in system, or a TOML file that extends one."
 _TP = "Tensor parallelism."
 _PP = "Pipeline stages."
 _BESIDE_CPX = "of the prefill pool on the main GPUs, with --prefill-on both."
+_CV = "this coefficient of variation."
 _CSV_FLAGS = ("--output", "--csv", "-o")
 
 
@@ -86,7 +88,21 @@ class Lengths(OptionGroup):
     osl: Annotated[int, Option("Output tokens of a request.", COUNT)] = 1024
 
 
-class SteadyLoad(Lengths):
+class LengthOptions(Lengths):
+    """Lengths that may have a long tail."""
+
+    isl_cv: Annotated[float, Option(f"Inputs are log-normal, with a mean of isl and {_CV}", (0, MAX_CV))] = 0.0
+    osl_cv: Annotated[float, Option(f"Outputs are log-normal, with a mean of osl and {_CV}", (0, MAX_CV))] = 0.0
+    max_length: Annotated[
+        int | None,
+        Option("Cut a tail's requests to this many tokens, in and out. Default: the model's context.", COUNT),
+    ] = None
+    lengths: Annotated[
+        PathLike | None, Option("Take the lengths from a trace file, in place of isl and osl.", metavar="TRACE")
+    ] = None
+
+
+class SteadyLoad(LengthOptions):
     concurrency: Annotated[int, Option("Requests in flight.", COUNT)] = 32
     length_spread: Annotated[float, Option("Lengths are uniform from 1 - this to 1 times isl and osl.", SHARE)] = 0.0
     queue: Annotated[bool, Option("Let requests wait when the KV cache is full.")] = False
@@ -152,7 +168,7 @@ class AblateOptions(ScenarioOptions, DeploymentOptions, InferenceOptions, Search
     ] = False
 
 
-class SweepOptions(ScenarioOptions, Lengths, InferenceOptions, SearchOptions, ContextOptions):
+class SweepOptions(ScenarioOptions, LengthOptions, InferenceOptions, SearchOptions, ContextOptions):
     output: Annotated[PathLike | None, Option("Write the frontier as CSV.", flags=_CSV_FLAGS, metavar="FILE")] = None
     scheduler: Annotated[
         str | None,

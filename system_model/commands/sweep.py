@@ -21,6 +21,7 @@ from ..inference.prefill_choices import Prefiller
 from ..inference.search_space import SearchSpace
 from ..inference.splits import Limits
 from .estimate import ASSUMED_COST, NO_TPOT, SLOWER_POOL, Estimate, estimate_scenario
+from .lengths import LengthSummary, Requests, requests_of
 from .options import DeploymentOptions, SweepOptions
 from .scenario import Scenario
 
@@ -51,6 +52,8 @@ class SweepResult:
     notes: list[str]
     unused: list[str]
     """The blocks file's figures that differ from the shipped ones, and can change no answer."""
+    lengths: LengthSummary | None
+    """The distribution, if the lengths have one."""
 
 
 @keyword_front(SweepOptions)
@@ -58,15 +61,18 @@ def sweep(options: SweepOptions) -> SweepResult:
     """Search layouts, batch sizes and pool splits on `gpus` GPUs, by default one rack. `output` gets the CSV.
 
     A system's prefill GPUs come on top of `gpus`, in the rack's proportion. `cp` and `prefill_cp` fix the context
-    parallelism, and `max_draft_tokens` searches the draft's length.
+    parallelism, and `max_draft_tokens` searches the draft's length. Lengths take a tail as in `estimate`.
     """
     require_writable(options.output)
     scenario = Scenario.load(options)
-    with scenario.noting_refusals(options.isl + options.osl):
-        return sweep_scenario(scenario, options)
+    requests = requests_of(options, scenario.model)
+    with scenario.noting_refusals(requests.longest):
+        return sweep_scenario(scenario, options, requests)
 
 
-def sweep_scenario(scenario: Scenario, options: SweepOptions) -> SweepResult:
+def sweep_scenario(scenario: Scenario, options: SweepOptions, requests: Requests | None = None) -> SweepResult:
+    """`requests` stands in for the length options, so that many sweeps read a trace once."""
+    requests = requests or requests_of(options, scenario.model)
     if options.draft_tokens and options.max_draft_tokens is not None:
         raise InputError("draft_tokens fixes the draft's length, and max_draft_tokens searches it; give one of them")
     rack, device = scenario.system.parts.rack, scenario.device().cached()
@@ -75,10 +81,9 @@ def sweep_scenario(scenario: Scenario, options: SweepOptions) -> SweepResult:
     search = Search(
         gpus=gpus,
         prefill_gpus=gpus * (rack.prefill_gpus or 0) // rack.gpus,
-        isl=options.isl,
-        osl=options.osl,
+        requests=requests.at(1),
         speculation=scenario.speculation,
-        limits=Limits(options.max_ttft_ms / 1e3, options.max_tpot_ms / 1e3 if options.osl > 1 else inf),
+        limits=Limits(options.max_ttft_ms / 1e3, options.max_tpot_ms / 1e3 if requests.osl > 1 else inf),
         scheduler=options.scheduler,
     )
     most_drafts = options.max_draft_tokens
@@ -87,7 +92,7 @@ def sweep_scenario(scenario: Scenario, options: SweepOptions) -> SweepResult:
     # Every length but 0 needs the same drafter, and so has the same workers.
     for settings, variants in groupby(map(scenario.drafting, lengths), lambda each: each.worker_settings):
         space = SearchSpace(scenario.model, device, precision, settings, options.cp)
-        if workers := space.workers(gpus, options.isl, options.osl):
+        if workers := space.workers(gpus, requests.isl, requests.osl, requests.tail):
             main, cpx = _prefillers(search, space, workers, prefill_device, options)
             for each in (replace(search, speculation=variant.speculation) for variant in variants):
                 results += [each.aggregated(workers)] if options.mode != "disaggregated" else []
@@ -101,10 +106,15 @@ def sweep_scenario(scenario: Scenario, options: SweepOptions) -> SweepResult:
     best = best_estimate = None
     if frontier:
         best = frontier[-1]
-        deployment = DeploymentOptions(isl=options.isl, osl=options.osl, **estimate_options(best))
-        best_estimate = estimate_scenario(scenario.drafting(best.draft_tokens), deployment)
-    serving_notes = scenario.drafting(lengths[-1]).serving_notes(options.isl + options.osl)
-    notes = [*serving_notes, *_search_notes(options, frontier), *device.calibration.notes()]
+        deployment = DeploymentOptions(**estimate_options(best))
+        best_estimate = estimate_scenario(scenario.drafting(best.draft_tokens), deployment, requests=requests)
+    serving_notes = scenario.drafting(lengths[-1]).serving_notes(requests.longest)
+    notes = [
+        *serving_notes,
+        *requests.notes,
+        *_search_notes(options, requests.osl, frontier),
+        *device.calibration.notes(),
+    ]
     if best_estimate:
         notes += [note for note in best_estimate.notes if note.startswith(ASSUMED_COST) or "redundant" in note]
     return SweepResult(
@@ -119,6 +129,7 @@ def sweep_scenario(scenario: Scenario, options: SweepOptions) -> SweepResult:
         output=None if options.output is None else Path(options.output),
         notes=list(dict.fromkeys(notes)),
         unused=scenario.unused,
+        lengths=requests.summary,
     )
 
 
@@ -128,17 +139,18 @@ def _prefillers(
     """Those on the main GPUs, and those on the GPUs built for prefill. `workers` are those of `space`."""
     if options.mode == "aggregated":
         return [], []
+    requests, prompts = search.requests, search.requests.prompts(1)
     if options.prefill_cp != options.cp:
         space = replace(space, cp=options.prefill_cp)
-        workers = space.workers(search.gpus, options.isl, options.osl)
-    on_cpx = replace(space, device=prefill_device).workers(search.prefill_gpus, options.isl, 1)
+        workers = space.workers(search.gpus, requests.isl, requests.osl, requests.tail)
+    on_cpx = replace(space, device=prefill_device).workers(search.prefill_gpus, prompts.isl, prompts.osl, prompts.tail)
     if not (workers or on_cpx):
         raise space.refusal(search.gpus)
     return search.prefillers(workers), search.prefillers(on_cpx)
 
 
-def _search_notes(options: SweepOptions, frontier: list[Point]) -> Iterator[str]:
-    if options.osl == 1:
+def _search_notes(options: SweepOptions, osl: int, frontier: list[Point]) -> Iterator[str]:
+    if osl == 1:
         yield f"{NO_TPOT} The frontier trades throughput against TTFT instead."
         if options.max_tpot_ms < inf:
             yield "max_tpot_ms has no effect."

@@ -113,13 +113,15 @@ def _candidates(device: Device, ep: int | None, cp: int) -> list[ParallelDegrees
 
 
 def _spare_bytes(worker: Worker, workload: Workload) -> float:
-    return worker.filled_memory(workload.isl + workload.osl).kv_cache - worker.memory(workload).kv_cache
+    return worker.filled_memory(workload.full_context).kv_cache - worker.memory(workload).kv_cache
 
 
 def _shortfall(worker: Worker, workload: Workload) -> str:
-    memory, device, context = worker.memory(workload), worker.device, workload.isl + workload.osl
+    memory, device, context = worker.memory(workload), worker.device, workload.full_context
     most = int(max(worker.room(context), 0)) * worker.layout.attn_dp
     advice = f"a concurrency of at most {most}" if most else "a narrower dtype"
+    if most and worker.room(workload.longest) < 1:
+        advice = f"a lower max_length, since the longest request has {workload.longest:,} tokens"
     share = ", a larger memory_utilization" if sum(memory) <= device.memory_bytes else ""
     tokens = int(worker.room(context) * context)
     room = f", which leaves each rank room for {tokens:,} tokens of KV in {worker.precision.kv.name}"

@@ -95,8 +95,9 @@ class Worker:
 
     def memory(self, workload: Workload) -> Memory:
         """The fullest GPU's memory, with room for every sequence to reach its full length."""
-        filled, sequence_bytes = self._fullest_stage(workload.isl + workload.osl)
-        return filled._replace(kv_cache=ceil(workload.concurrency / self.layout.attn_dp) * sequence_bytes)
+        filled, sequence_bytes = self._fullest_stage(workload.full_context)
+        running_bytes = ceil(workload.concurrency / self.layout.attn_dp) * sequence_bytes
+        return filled._replace(kv_cache=max(running_bytes, self.sequence_bytes(workload.longest)))
 
     def filled_memory(self, context: int) -> Memory:
         """The same GPU's memory with all the cache that the engine would make."""
@@ -111,7 +112,9 @@ class Worker:
         return _room(*self._fullest_stage(context))
 
     def fits(self, workload: Workload) -> bool:
-        return ceil(workload.concurrency / self.layout.attn_dp) <= self.room(workload.isl + workload.osl)
+        if workload.tail and self.room(workload.longest) < 1:
+            return False
+        return ceil(workload.concurrency / self.layout.attn_dp) <= self.room(workload.full_context)
 
     def _fullest_stage(self, context: int) -> tuple[Memory, float]:
         """The stage with room for the fewest sequences. A search asks for the same contexts at every load."""

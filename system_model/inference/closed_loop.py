@@ -7,7 +7,7 @@ from ..constants.fitted_engines import Arrivals, Engine
 from ..costs.numbers import Number, maximum, minimum
 from ..forward.worker import Worker
 from ..workloads.workload import Workload
-from .phases import Decode, Phase, Prefill, admitted, mean_lengths, price_decode, price_prefill
+from .phases import Decode, Phase, Prefill, admitted, decode_context, mean_lengths, price_decode, price_prefill
 from .rounds import prefill_round
 from .speculation import NO_SPECULATION, Speculation
 from .step_time import PricedStep, decode_scales, prefill_scales
@@ -74,11 +74,12 @@ def price_loop(
     worker: Worker, workload: Workload, length_spread: float, speculation: Speculation = NO_SPECULATION
 ) -> PricedLoop:
     isl, osl = mean_lengths(workload, length_spread)
-    running, ranks = admitted(worker, isl, osl, workload.concurrency), worker.layout.attn_dp
-    prefill, prefill_step = price_prefill(worker, isl, min(running, ranks), ceil(running / ranks))
+    running, ranks = admitted(worker, workload, length_spread), worker.layout.attn_dp
+    prefill, prefill_step = price_prefill(worker, isl, min(running, ranks), ceil(running / ranks), workload.tail)
     if prefill.ranks > 1:
-        prefill = prefill._replace(lone=price_prefill(worker, isl, 1, 1)[0].alone)
-    decode, decode_step = price_decode(worker, running, isl + osl / 2 - 1, speculation)
+        prefill = prefill._replace(lone=price_prefill(worker, isl, 1, 1, workload.tail)[0].alone)
+    context = decode_context(worker, workload, length_spread, running)
+    decode, decode_step = price_decode(worker, running, context, speculation)
     loop = Loop(prefill, decode, osl, workload.concurrency / running - 1)
     return PricedLoop(loop, running, prefill_step, decode_step)
 

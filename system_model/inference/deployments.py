@@ -17,7 +17,7 @@ from ..forward.worker import Worker
 from ..workloads.workload import Workload
 from .closed_loop import steady_state
 from .frontier import Point, pareto_indices, point_figures
-from .phases import price_decode
+from .phases import decode_context, mean_lengths, price_decode
 from .pools import JoinedPools, decode_pool, prefill_pool, transfer_s
 from .prefill_choices import Chosen, Prefiller, Site
 from .search_space import candidate_loads
@@ -35,8 +35,8 @@ class Search:
     gpus: int
     prefill_gpus: int
     """GPUs built for prefill, on top of `gpus`."""
-    isl: int
-    osl: int
+    requests: Workload
+    """Its concurrency is what the search varies."""
     speculation: Speculation
     limits: Limits
     scheduler: str | None = None
@@ -44,6 +44,17 @@ class Search:
     @property
     def _all_gpus(self) -> int:
         return self.gpus + self.prefill_gpus
+
+    @property
+    def _isl(self) -> float:
+        return mean_lengths(self.requests, 0)[0]
+
+    @property
+    def _osl(self) -> float:
+        return mean_lengths(self.requests, 0)[1]
+
+    def _loads(self, worker: Worker) -> Iterator[Workload]:
+        return candidate_loads(worker, self.requests.isl, self.requests.osl, self.requests.tail)
 
     def _each(self, price: Callable[[Worker], T], workers: list[Worker]) -> list[T]:
         """Without a cluster, one process is fastest: the workers share most of their kernels' prices."""
@@ -55,7 +66,7 @@ class Search:
     def _alone(self, worker: Worker) -> Found:
         evaluated, points, best = 0, [], 0.0
         layout, copies = worker.layout, self.gpus // worker.layout.gpus
-        for workload in candidate_loads(worker, self.isl, self.osl):
+        for workload in self._loads(worker):
             state = steady_state(worker, workload, speculation=self.speculation)
             evaluated += 1
             # Both only grow with the load, but for the wait for other ranks' prompts.
@@ -67,7 +78,9 @@ class Search:
             best, used = state.tokens_per_s_per_gpu, copies * layout.gpus
             point = Point(
                 mode="aggregated",
-                **point_figures(best * used / self._all_gpus, state.ttft_s, state.tpot_s if self.osl > 1 else None),
+                **point_figures(
+                    best * used / self._all_gpus, state.ttft_s, state.tpot_s if self.requests.osl > 1 else None
+                ),
                 gpus_used=used,
                 workers=copies,
                 layout=layout,
@@ -98,7 +111,7 @@ class Search:
         ranges = [(splits, np.ones_like(most), np.minimum(inside, most)), (splits.over_network(), inside + 1, most)]
         for part, low, high in ranges:
             # If a smaller load has room for all the users that can be served, a larger one adds nothing.
-            most_users = self.limits.most_users(high * prefiller.pool.requests_per_s, self.osl)
+            most_users = self.limits.most_users(high * prefiller.pool.requests_per_s, self._osl)
             if (possible := (low <= high) & (part.smaller_load * part.workers < most_users)).any():
                 yield self._fill(part.where(possible), prefiller, low[possible], high[possible], "main")
 
@@ -141,11 +154,11 @@ class Search:
         # Sorted by TTFT, so that of two equal points the one with the shorter queue stays.
         order = np.argsort(joined.ttft_s, kind="stable")
         order = order[self.limits.met_by(joined)[order]]
-        latencies = joined.tpot_s if self.osl > 1 else joined.ttft_s
+        latencies = joined.tpot_s if self.requests.osl > 1 else joined.ttft_s
         return len(rates), [
             Point(
                 mode="disaggregated",
-                **point_figures(rates[n], joined.ttft_s[n], joined.tpot_s[n] if self.osl > 1 else None),
+                **point_figures(rates[n], joined.ttft_s[n], joined.tpot_s[n] if self.requests.osl > 1 else None),
                 gpus_used=int(joined.gpus[n]),
                 workers=int(splits.workers[n]),
                 layout=splits.layouts.item(n),
@@ -158,29 +171,30 @@ class Search:
 
     def _decoder(self, worker: Worker) -> Decoder:
         pool = decode_pool(worker, self._largest_load(worker), speculation=self.speculation, over_network=False)
-        return Decoder(worker.layout, pool._replace(phases=()), transfer_s(worker, self.isl, over_network=True))
+        return Decoder(worker.layout, pool._replace(phases=()), transfer_s(worker, self._isl, over_network=True))
 
     def _largest_load(self, worker: Worker) -> Workload:
         """The largest that fits or, if it is smaller, the first that must break a limit."""
-        loads = list(candidate_loads(worker, self.isl, self.osl))
+        loads = list(self._loads(worker))
         if inf in self.limits:
             return loads[-1]
-        engine, later_tokens, most_per_s = worker.device.engine, self.osl - 1, 0.0
+        engine, later_tokens, most_per_s = worker.device.engine, self._osl - 1, 0.0
         for load in loads:
-            step, _ = price_decode(worker, load.concurrency, self.isl + self.osl / 2 - 1, self.speculation)
+            context = decode_context(worker, load, 0, load.concurrency)
+            step, _ = price_decode(worker, load.concurrency, context, self.speculation)
             tpot_s = step.step_s(engine) / step.tokens_per_step
             most_per_s = max(most_per_s, load.concurrency / (later_tokens * tpot_s))
             if tpot_s > self.limits.tpot_s:
                 break
-        most_users = self.limits.most_users(most_per_s, self.osl)
+        most_users = self.limits.most_users(most_per_s, self._osl)
         return next((load for load in loads if load.concurrency >= most_users), loads[-1])
 
     def _prefiller(self, worker: Worker) -> Prefiller:
-        return Prefiller(worker.layout, prefill_pool(worker, self.isl)._replace(phase=None))
+        return Prefiller(worker.layout, prefill_pool(worker, self._isl, self.requests.tail)._replace(phase=None))
 
     def prefillers(self, candidates: list[Worker]) -> list[Prefiller]:
         """A worker that another of its size beats in both latency and rate can never be on the frontier."""
-        fitting = [worker for worker in candidates if worker.fits(Workload(self.isl, 1, worker.layout.attn_dp))]
+        fitting = [worker for worker in candidates if worker.fits(self.requests.prompts(worker.layout.attn_dp))]
         pools = [each for each in self._each(self._prefiller, fitting) if each.pool.latency_s <= self.limits.ttft_s]
         kept = []
         for size in sorted({layout.gpus for layout, _ in pools}):

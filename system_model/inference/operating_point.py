@@ -9,7 +9,7 @@ from ..forward.worker import Worker
 from ..hardware.schema import System
 from ..workloads.workload import Workload
 from .closed_loop import steady_state
-from .phases import Phase, mean_lengths
+from .phases import Phase, mean_lengths, running_lengths
 from .pools import decode_pool, join_pools, prefill_pool
 from .prefill_sites import side_by_side
 from .speculation import Speculation
@@ -100,7 +100,7 @@ def _disaggregated(deployment: Deployment, split: Disaggregation, workload: Work
     share = replace(workload, concurrency=ceil(workload.concurrency / decode_workers))
     over_network = deployment.gpus > min(worker.device.domain_gpus, first.worker.device.domain_gpus)
     isl, _ = mean_lengths(workload, spread)
-    kinds = [(prefill_pool(each.worker, isl), each.workers) for each in split.prefillers]
+    kinds = [(prefill_pool(each.worker, isl, workload.tail), each.workers) for each in split.prefillers]
     prefill = side_by_side(*kinds)
     decode = decode_pool(
         worker, share, length_spread=spread, speculation=deployment.speculation, over_network=over_network
@@ -120,7 +120,7 @@ def _disaggregated(deployment: Deployment, split: Disaggregation, workload: Work
         prefill_workers=first.workers,
         prefill_layout=first.worker.layout,
         prefill_gpu=first.worker.device.name,
-        prefill_memory_gb_per_gpu=sum(first.worker.memory(Workload(workload.isl, 1, 1))) / 1e9,
+        prefill_memory_gb_per_gpu=sum(first.worker.memory(workload.prompts(1))) / 1e9,
         decode_workers=decode_workers,
         prefill_load=joined.prefill_load,
         balanced_prefill_workers=balanced_workers if decode.osl > 1 else None,
@@ -140,11 +140,12 @@ def joules_per_token(deployment: Deployment, point: OperatingPoint, workload: Wo
     tokens_per_s = point.tokens_per_s_per_gpu * deployment.gpus
     requests_per_s, decode_workers = tokens_per_s / osl, deployment.split.decode_workers if deployment.split else 1
     later_per_s = tokens_per_s * (1 - 1 / osl) / decode_workers
-    decode = decode_work(worker, isl + osl / 2, point.tpot_s, later_per_s, deployment.speculation)
+    (running_isl, running_osl), tail = running_lengths(workload, length_spread), workload.tail
+    decode = decode_work(worker, running_isl + running_osl / 2, point.tpot_s, later_per_s, deployment.speculation)
     if deployment.split is None or point.pools is None:
-        return worker_w(parts, worker, prefill_work(worker, isl, requests_per_s), decode) / tokens_per_s
+        return worker_w(parts, worker, prefill_work(worker, isl, requests_per_s, tail), decode) / tokens_per_s
     watts, main_share = decode_workers * worker_w(parts, worker, decode), point.pools.main_prefill_share
     for each, share in zip(deployment.split.prefillers, (1 - main_share, main_share), strict=False):
-        work = prefill_work(each.worker, isl, share * requests_per_s / each.workers)
+        work = prefill_work(each.worker, isl, share * requests_per_s / each.workers, tail)
         watts += each.workers * worker_w(each.system.parts, each.worker, work, busy_share=point.pools.prefill_load)
     return watts / tokens_per_s

@@ -10,28 +10,35 @@ from ..costs.device import Device, cached_cost
 from ..forward.step import draft_pass, layers_pass, pipeline_sends
 from ..forward.worker import Worker
 from ..workloads.batch import Batch
+from ..workloads.tail import Tail
 from .step_time import PricedStep, priced_step
 
 
-def chunk_count(worker: Worker, isl: float) -> float:
+def chunk_count(worker: Worker, isl: float, tail: Tail | None = None) -> float:
     """A prompt's last chunk shares its step with the next prompt's first, so it counts as a part of one."""
-    return max(isl / worker.chunk_tokens, 1)
+    return tail.chunks(worker.chunk_tokens) if tail else max(isl / worker.chunk_tokens, 1)
 
 
-def middle_chunk(worker: Worker, isl: float, prompts: float, ranks: int) -> Batch:
+def chunk_length(worker: Worker, isl: float, tail: Tail | None = None) -> float:
+    """The tokens of the mean chunk."""
+    return isl / tail.chunks(worker.chunk_tokens) if tail else min(isl, worker.chunk_tokens)
+
+
+def middle_chunk(worker: Worker, isl: float, prompts: float, ranks: int, tail: Tail | None = None) -> Batch:
     """The chunk that stands for all of a prompt's, whose times grow in line with the tokens before them.
 
     The first stage runs each chunk, and then the later stages run the last, which is the slowest. So in a pipeline
     this chunk lies somewhat past the middle.
     """
-    chunk, chunks, drains = mean_chunk(worker, isl, prompts, ranks), chunk_count(worker, isl), worker.layout.pp - 1
+    chunk, drains = mean_chunk(worker, isl, prompts, ranks, tail), worker.layout.pp - 1
+    chunks = chunk_count(worker, isl, tail)
     return chunk._replace(past_tokens=chunk.past_tokens * (1 + drains / (chunks + drains)))
 
 
-def mean_chunk(worker: Worker, isl: float, prompts: float, ranks: int) -> Batch:
-    """The chunk with the mean work of a prompt's."""
-    new_tokens = min(isl, worker.chunk_tokens)
-    return Batch(prompts, prompts * ranks, new_tokens, (isl - new_tokens) / 2)
+def mean_chunk(worker: Worker, isl: float, prompts: float, ranks: int, tail: Tail | None = None) -> Batch:
+    """The chunk with the mean work of a prompt's. The mean input token attends to half of the prompt that it is in."""
+    new_tokens, own_prompt = chunk_length(worker, isl, tail), tail.prefilling_isl if tail else isl
+    return Batch(prompts, prompts * ranks, new_tokens, max(own_prompt - new_tokens, 0) / 2)
 
 
 def prefill_step(worker: Worker, batch: Batch) -> PricedStep:

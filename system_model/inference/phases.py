@@ -9,9 +9,11 @@ from typing import NamedTuple
 from ..constants.engine_defaults import PREEMPTION
 from ..constants.fitted_engines import Engine
 from ..costs.numbers import Number, maximum, minimum
+from ..costs.routing import normal_maximum
 from ..forward.worker import Worker
+from ..workloads.tail import Tail
 from ..workloads.workload import Workload
-from .passes import chunk_count, decode_step, micro_batches, middle_chunk, prefill_step
+from .passes import chunk_count, chunk_length, decode_step, micro_batches, middle_chunk, prefill_step
 from .speculation import Speculation
 from .step_time import PricedStep, Scales, StepTotals, breakdown_s, decode_scales, prefill_scales
 
@@ -105,11 +107,14 @@ class Decode(NamedTuple):
         return self.totals.shareable().seconds(decode_scales(engine))
 
 
-def price_prefill(worker: Worker, isl: float, ranks: int, users: float) -> tuple[Prefill, PricedStep]:
+def price_prefill(
+    worker: Worker, isl: float, ranks: int, users: float, tail: Tail | None = None
+) -> tuple[Prefill, PricedStep]:
     """Each of `ranks` has up to `users` prompts. The step that is returned is that of `Prefill.alone`."""
-    chunks, most = chunk_count(worker, isl), max(1, min(worker.chunk_tokens / isl, users))
-    step = prefill_step(worker, middle_chunk(worker, isl, 1, ranks))
-    full = prefill_step(worker, middle_chunk(worker, isl, most, ranks)) if most > 1 else step
+    chunks = chunk_count(worker, isl, tail)
+    most = max(1, min(worker.chunk_tokens / chunk_length(worker, isl, tail), users))
+    step = prefill_step(worker, middle_chunk(worker, isl, 1, ranks, tail))
+    full = prefill_step(worker, middle_chunk(worker, isl, most, ranks, tail)) if most > 1 else step
     return Prefill(step.totals, full.totals, most, chunks, worker.layout.pp, ranks, step.totals), step
 
 
@@ -129,12 +134,31 @@ def price_uneven_decode(
 
 def mean_lengths(workload: Workload, length_spread: float) -> tuple[float, float]:
     """Lengths are uniform from 1 - `length_spread` to 1 times the workload's."""
+    if workload.tail:
+        return workload.tail.isl, workload.tail.osl
     share = 1 - length_spread / 2
     return max(workload.isl * share, 1), max(workload.osl * share, 1)
 
 
-def admitted(worker: Worker, isl: float, osl: float, concurrency: int) -> int:
+def running_lengths(workload: Workload, length_spread: float) -> tuple[float, float]:
+    """The mean lengths of the requests in flight, among which a tail's long answers are more common."""
+    tail = workload.tail
+    return (tail.running_isl, tail.running_osl) if tail else mean_lengths(workload, length_spread)
+
+
+def decode_context(worker: Worker, workload: Workload, length_spread: float, running: int) -> float:
+    """The mean tokens before a sequence's new one, on the attention-DP rank that has the most of them."""
+    isl, osl = running_lengths(workload, length_spread)
+    context, layout, tail = isl + osl / 2 - 1, worker.layout, workload.tail
+    if not tail or layout.attn_dp == 1:
+        return context
+    sequences, busy_ranks = ceil(running / layout.attn_dp), min(running, layout.attn_dp)
+    return min(context + normal_maximum(busy_ranks) * tail.context_deviation / sequences**0.5, tail.longest)
+
+
+def admitted(worker: Worker, workload: Workload, length_spread: float) -> int:
     """How many requests run at once. The rest wait for room in the KV cache."""
+    (isl, osl), concurrency = running_lengths(workload, length_spread), workload.concurrency
     # An engine that never preempts reserves a request's whole length. The others take pages as it grows.
     reserves = PREEMPTION[worker.device.settings.engine] == "none"
     room = worker.room(ceil(isl) + ceil(osl if reserves else osl / 2))

@@ -9,9 +9,10 @@ from ..constants.search import BATCH_LADDER
 from ..costs.links import send
 from ..costs.numbers import Number, maximum, minimum
 from ..forward.worker import Worker
+from ..workloads.tail import Tail
 from ..workloads.workload import Workload
 from .batch_curve import BatchCurve
-from .phases import Decode, Phase, Prefill, admitted, mean_lengths, price_decode, price_prefill
+from .phases import Decode, Phase, Prefill, admitted, decode_context, mean_lengths, price_decode, price_prefill
 from .speculation import NO_SPECULATION, Speculation
 from .step_time import PricedStep, decode_scales, prefill_scales
 
@@ -86,10 +87,10 @@ class DecodeSteps(NamedTuple):
     gpus: Number
 
 
-def prefill_pool(worker: Worker, isl: float) -> PrefillPool:
+def prefill_pool(worker: Worker, isl: float, tail: Tail | None = None) -> PrefillPool:
     device, layout = worker.device, worker.layout
     constants, handover = device.engine, device.engine_constants(Handover)
-    prefill, step = price_prefill(worker, isl, layout.attn_dp, inf)
+    prefill, step = price_prefill(worker, isl, layout.attn_dp, inf, tail)
     pool = prefill_rates(prefill, layout.attn_dp, layout.gpus, constants, handover)
     waits = {"host": prefill.latency_steps * prefill.times(constants).idle_s(1), "routing": handover.routing_ms * 1e-3}
     return pool._replace(phase=Phase(step, prefill_scales(constants), prefill.latency_steps, waits))
@@ -184,10 +185,11 @@ def price_decode_worker(
     """The ladder is the same at every load, so a starved worker's TPOT doesn't depend on the length of the queue."""
     layout = worker.layout
     isl, osl = mean_lengths(workload, length_spread)
-    running, context = admitted(worker, isl, osl, workload.concurrency), isl + osl / 2 - 1
+    running = admitted(worker, workload, length_spread)
     ladder = [batch * layout.attn_dp for batch in BATCH_LADDER]
     batches = tuple(ladder[: 1 + sum(batch < running for batch in ladder)])
-    steps, priced = zip(*(price_decode(worker, batch, context, speculation) for batch in batches), strict=True)
+    contexts = {batch: decode_context(worker, workload, length_spread, batch) for batch in batches}
+    steps, priced = zip(*(price_decode(worker, *each, speculation) for each in contexts.items()), strict=True)
     leaves_domain = layout.gpus >= worker.device.domain_gpus if over_network is None else over_network
     return DecodeSteps(batches, steps, running, osl, transfer_s(worker, isl, leaves_domain), layout.gpus), priced
 

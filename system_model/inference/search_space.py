@@ -24,6 +24,7 @@ from ..forward.settings import WorkerSettings
 from ..forward.worker import Worker
 from ..models.dtypes import Precision
 from ..models.model import Model
+from ..workloads.tail import Tail
 from ..workloads.workload import Workload
 
 
@@ -38,13 +39,13 @@ class SearchSpace:
     cp: int | None = None
     """None searches it."""
 
-    def workers(self, gpus: int, isl: int, osl: int) -> list[Worker]:
+    def workers(self, gpus: int, isl: int, osl: int, tail: Tail | None = None) -> list[Worker]:
         """Every legal layout on up to `gpus` GPUs that has room for one request, and cuts no scale block."""
-        found = []
-        for layout in self._layouts(gpus, isl, osl):
+        found, one = [], Workload(isl, osl, 1, tail)
+        for layout in self._layouts(gpus, one):
             with suppress(InputError):
                 worker = Worker(self.model, self.device, self.precision, layout, self.settings)
-                if worker.fits(Workload(isl, osl, 1)) and not worker.cut_scale_blocks:
+                if worker.fits(one) and not worker.cut_scale_blocks:
                     found.append(worker)
         return found
 
@@ -61,9 +62,10 @@ class SearchSpace:
             f"{device.memory_bytes / 1e9:,.1f} GB each, with {given or f'the defaults of {device.settings.engine}'}"
         )
 
-    def _layouts(self, gpus: int, isl: int, osl: int) -> Iterator[Layout]:
+    def _layouts(self, gpus: int, requests: Workload) -> Iterator[Layout]:
         """Which of them are tried never depends on `gpus`, except that they must fit in them."""
-        useful_cp = [cp for cp in SWEEP_CP if cp == 1 or isl + osl >= cp * LEAST_TOKENS_PER_SWEPT_CP_GPU]
+        isl, context = requests.isl, requests.full_context
+        useful_cp = [cp for cp in SWEEP_CP if cp == 1 or context >= cp * LEAST_TOKENS_PER_SWEPT_CP_GPU]
         for cp, tp in product([self.cp] if self.cp else useful_cp, SWEEP_TP):
             # A deep pipeline pays only if a prompt has a chunk for each stage.
             depths = [*SWEEP_PP, *(pp for pp in SWEEP_DEEP_PP if isl >= pp * self.settings.chunk_for(cp))]
@@ -83,10 +85,10 @@ class SearchSpace:
         return sorted(ranks)
 
 
-def candidate_loads(worker: Worker, isl: int, osl: int) -> Iterator[Workload]:
+def candidate_loads(worker: Worker, isl: int, osl: int, tail: Tail | None = None) -> Iterator[Workload]:
     """Rising concurrencies that fit in memory, with the same batch on every rank."""
     for batch in BATCH_LADDER:
-        workload = Workload(isl, osl, batch * worker.layout.attn_dp)
+        workload = Workload(isl, osl, batch * worker.layout.attn_dp, tail)
         if batch > MAX_SWEPT_BATCH or not worker.fits(workload):
             return
         yield workload

@@ -19,7 +19,7 @@ class Limits(NamedTuple):
     ttft_s: float
     tpot_s: float
 
-    def most_users(self, requests_per_s: Number, osl: int) -> Number:
+    def most_users(self, requests_per_s: Number, osl: float) -> Number:
         """By Little's law, more users than this cannot all be served at this rate within the limits."""
         return requests_per_s * (self.ttft_s + (osl - 1) * self.tpot_s) if inf not in self else inf
 

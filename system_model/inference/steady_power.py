@@ -6,14 +6,15 @@ from ..forward.worker import Worker
 from ..hardware.schema import Parts
 from ..power.draw import draw, standing_w
 from ..power.work import Work, pass_work
-from .passes import chunk_count, mean_chunk, micro_batches
+from ..workloads.tail import Tail
+from .passes import chunk_count, chunk_length, mean_chunk, micro_batches
 from .speculation import Speculation
 
 
-def prefill_work(worker: Worker, isl: float, requests_per_s: float) -> Work:
+def prefill_work(worker: Worker, isl: float, requests_per_s: float, tail: Tail | None) -> Work:
     """One second's work on prompts, in steps that are as full as the prompts allow."""
-    chunks, prompts = chunk_count(worker, isl), max(worker.chunk_tokens / isl, 1)
-    batch = mean_chunk(worker, isl, prompts, worker.layout.attn_dp)
+    chunks, prompts = chunk_count(worker, isl, tail), worker.chunk_tokens / chunk_length(worker, isl, tail)
+    batch = mean_chunk(worker, isl, prompts, worker.layout.attn_dp, tail)
     return pass_work(worker, batch, passes=requests_per_s * chunks / batch.all_sequences)
 
 

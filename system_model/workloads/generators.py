@@ -9,6 +9,7 @@ from pydantic import Field
 
 from ...common.errors import InputError
 from ...common.schema import Document, validate
+from .length_mix import MAX_CV, cut, log_deviation
 from .session import PREFIX_BLOCK_TOKENS, Request, Session
 
 MAX_REQUESTS = 5_000_000
@@ -16,6 +17,7 @@ _MAX_PREFIX_BLOCKS = 50_000_000
 
 Count = Annotated[int, Field(ge=1, le=MAX_REQUESTS)]
 Tokens = Annotated[int, Field(ge=1, le=10**7)]
+Variation = Annotated[float, Field(ge=0, le=MAX_CV)]
 Rate = Annotated[float, Field(ge=1e-6, le=1e9)]
 
 
@@ -24,15 +26,25 @@ class Generator(Document):
     osl: Tokens = 256
     spread: Annotated[float, Field(ge=0, le=1)] = 0
     """Lengths are uniform from 1 - this to 1 times their value."""
+    isl_cv: Variation = 0
+    osl_cv: Variation = 0
+    """A length with a coefficient of variation is log-normal, and its value is its mean."""
+    max_length: Annotated[int, Field(ge=2, le=10**9)] | None = None
 
     def generate(self, random: Random) -> list[Session]:
         raise NotImplementedError
 
-    def _length(self, tokens: int, random: Random) -> int:
+    def _length(self, tokens: int, cv: float, random: Random) -> int:
+        if cv:
+            sigma = log_deviation(cv)
+            return max(1, round(tokens * random.lognormvariate(-sigma * sigma / 2, sigma)))
         return max(1, round(tokens * (1 - self.spread * random.random())))
 
     def _request(self, random: Random) -> Request:
-        return Request(self._length(self.isl, random), self._length(self.osl, random))
+        isl, osl = self._length(self.isl, self.isl_cv, random), self._length(self.osl, self.osl_cv, random)
+        if self.max_length:
+            isl, osl = map(int, cut(isl, osl, self.max_length))
+        return Request(isl, osl)
 
 
 class Poisson(Generator):
@@ -106,7 +118,10 @@ def parse_generator(text: str) -> Generator | None:
         if not equals or key in values:
             raise InputError(f"{name}: write each setting once, as key=value, not {setting!r:.40}")
         values[key] = value
-    return validate(kind, values, name)
+    generator = validate(kind, values, name)
+    if generator.spread and (generator.isl_cv or generator.osl_cv):
+        raise InputError(f"{name}: spread makes the lengths uniform, and a cv log-normal; give one of them")
+    return generator
 
 
 def _arrivals(how_many: int, rate: float, random: Random) -> list[float]:

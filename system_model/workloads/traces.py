@@ -3,7 +3,7 @@
 import re
 import sys
 from array import array
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain, islice
 from math import isclose
@@ -44,8 +44,51 @@ class Trace(NamedTuple):
     """What was assumed or ignored."""
 
 
+class _Table(NamedTuple):
+    """A trace whose token counts are read, and whose times and hash ids are still to be understood."""
+
+    layout: Layout
+    notation: Notation
+    times: list[str]
+    inputs: list[int]
+    outputs: list[int]
+    hashes: list[Any]
+    ignored: list[str]
+    notes: list[str]
+    refuse: Callable[[str, int, str], InputError]
+
+
 def read_trace(path: PathLike, limit: int | None = None, options: TraceOptions = DEFAULT_TRACE_OPTIONS) -> Trace:
     """Each request is a session of its own. With `limit`, only that many rows are read from the top."""
+    layout, notation, times, inputs, outputs, hashes, ignored, notes, refuse = _read_table(path, limit, _ADVICE)
+    arrivals = arrival_times(times, layout, options.time_unit, notation, partial(refuse, layout.arrival))
+    notes += arrivals.notes
+    times.clear()
+    block_tokens = None
+    if any(hashes):
+        given, usual = options.hash_block_tokens, layout.usual_hash_tokens
+        block_tokens, hash_notes = hash_block_size(inputs, hashes, given, usual, partial(refuse, "hash_ids"))
+        notes += hash_notes
+        for row, tokens in enumerate(inputs):
+            hashes[row] = prefix_blocks(hashes[row], tokens, block_tokens)
+    if ignored:
+        notes.append(f"These columns of the trace are ignored: {', '.join(ignored):.300}.")
+    order = np.argsort(arrivals.seconds, kind="stable")
+    sessions = [
+        Session(time_s, (Request(inputs[row], outputs[row], hashes[row]),))
+        for row, time_s in zip(order.data, arrivals.seconds[order].data, strict=True)
+    ]
+    return Trace(sessions, arrivals.unit, block_tokens, notes)
+
+
+def read_lengths(path: PathLike) -> tuple[list[tuple[int, int]], list[str]]:
+    """Each request's input and output tokens, and notes. No unit of time or size of a hashed block is needed."""
+    table = _read_table(path, None, "save a sample of its requests in a file of their own")
+    notes = ["The trace's hash ids are ignored, so every prompt is prefilled whole."] if any(table.hashes) else []
+    return list(zip(table.inputs, table.outputs, strict=True)), table.notes + notes
+
+
+def _read_table(path: PathLike, limit: int | None, advice: str) -> _Table:
     require_counts(MAX_REQUESTS, limit=limit)
     lines, times, inputs, outputs, hashes = array("q"), [], [], [], []
     layout, notes = None, []
@@ -62,11 +105,11 @@ def read_trace(path: PathLike, limit: int | None = None, options: TraceOptions =
                 outputs.append(sys.intern(output_tokens))
                 hashes.append(_hash_ids(ids, path, line, layout) if ids not in (None, "") else ())
     except TooLarge as error:
-        raise InputError(f"{error}; {_ADVICE}") from error
+        raise InputError(f"{error}; {advice}") from error
     if layout is None:
         raise InputError(f"{path} has no requests")
     if len(lines) > MAX_REQUESTS:
-        raise InputError(f"{path} has more than the limit of {MAX_REQUESTS:,} requests; {_ADVICE}")
+        raise InputError(f"{path} has more than the limit of {MAX_REQUESTS:,} requests; {advice}")
 
     def refuse(title: str, row: int, problem: str) -> InputError:
         if layout.is_arrays:
@@ -75,28 +118,12 @@ def read_trace(path: PathLike, limit: int | None = None, options: TraceOptions =
 
     counts = dict.fromkeys(chain(inputs, outputs))
     notation = Notation.of(chain(counts, times), counts, layout.delimiter)
-    arrivals = arrival_times(times, layout, options.time_unit, notation, partial(refuse, layout.arrival))
-    notes += arrivals.notes
     inputs = _token_counts(inputs, notation, partial(refuse, layout.input))
     outputs = _token_counts(outputs, notation, partial(refuse, layout.output))
     if layout.ignored and _ends_with_totals(times, inputs, outputs, notation):
         raise refuse(layout.input, -1, "this row holds the totals of those above it, and is no request; remove it")
-    times.clear()
-    block_tokens = None
-    if any(hashes):
-        given, usual = options.hash_block_tokens, layout.usual_hash_tokens
-        block_tokens, hash_notes = hash_block_size(inputs, hashes, given, usual, partial(refuse, "hash_ids"))
-        notes += hash_notes
-        for row, tokens in enumerate(inputs):
-            hashes[row] = prefix_blocks(hashes[row], tokens, block_tokens)
-    if ignored := dict.fromkeys(title for each in layouts for title in each.ignored):
-        notes.append(f"These columns of the trace are ignored: {', '.join(ignored):.300}.")
-    order = np.argsort(arrivals.seconds, kind="stable")
-    sessions = [
-        Session(time_s, (Request(inputs[row], outputs[row], hashes[row]),))
-        for row, time_s in zip(order.data, arrivals.seconds[order].data, strict=True)
-    ]
-    return Trace(sessions, arrivals.unit, block_tokens, notes)
+    ignored = list(dict.fromkeys(title for each in layouts for title in each.ignored))
+    return _Table(layout, notation, times, inputs, outputs, hashes, ignored, notes, refuse)
 
 
 def _rows(file: IO[str], path: PathLike, notes: list[str]) -> Iterator[_Row]:
