@@ -6,9 +6,11 @@ from typing import NamedTuple
 from ..constants.fitted_engines import Arrivals, Engine
 from ..costs.numbers import Number, maximum, minimum
 from ..forward.worker import Worker
+from ..workloads.tail import Tail
 from ..workloads.workload import Workload
 from .phases import Decode, Phase, Prefill, admitted, decode_context, mean_lengths, price_decode, price_prefill
 from .rounds import prefill_round
+from .slowest_rank import NO_RIVALS, Rivals, rivals_in
 from .speculation import NO_SPECULATION, Speculation
 from .step_time import PricedStep, decode_scales, prefill_scales
 
@@ -75,13 +77,20 @@ def price_loop(
 ) -> PricedLoop:
     isl, osl = mean_lengths(workload, length_spread)
     running, ranks = admitted(worker, workload, length_spread), worker.layout.attn_dp
-    prefill, prefill_step = price_prefill(worker, isl, min(running, ranks), ceil(running / ranks), workload.tail)
+    tail, steps = workload.tail, (osl - 1) / speculation.tokens_per_step
+    rivals = _rivals(worker, tail, running, steps) if tail else NO_RIVALS
+    prefill, prefill_step = price_prefill(worker, isl, min(running, ranks), ceil(running / ranks), tail, rivals)
     if prefill.ranks > 1:
-        prefill = prefill._replace(lone=price_prefill(worker, isl, 1, 1, workload.tail)[0].alone)
+        prefill = prefill._replace(lone=price_prefill(worker, isl, 1, 1, tail, rivals)[0].alone)
     context = decode_context(worker, workload, length_spread, running)
     decode, decode_step = price_decode(worker, running, context, speculation)
     loop = Loop(prefill, decode, osl, workload.concurrency / running - 1)
     return PricedLoop(loop, running, prefill_step, decode_step)
+
+
+def _rivals(worker: Worker, tail: Tail, running: int, steps: float) -> Rivals:
+    ranks, arrivals = min(running, worker.layout.attn_dp), worker.device.engine_constants(Arrivals)
+    return rivals_in(prefill_round(ceil(running / worker.layout.attn_dp), ranks, steps, arrivals), ranks, tail)
 
 
 def loop_latency(loop: Loop, engine: Engine, arrivals: Arrivals) -> Latency:

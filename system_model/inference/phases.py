@@ -9,11 +9,11 @@ from typing import NamedTuple
 from ..constants.engine_defaults import PREEMPTION
 from ..constants.fitted_engines import Engine
 from ..costs.numbers import Number, maximum, minimum
-from ..costs.routing import normal_maximum
 from ..forward.worker import Worker
 from ..workloads.tail import Tail
 from ..workloads.workload import Workload
 from .passes import chunk_count, chunk_length, decode_step, micro_batches, middle_chunk, prefill_step
+from .slowest_rank import NO_RIVALS, Rivals, slowest_chunk, slowest_context
 from .speculation import Speculation
 from .step_time import PricedStep, Scales, StepTotals, breakdown_s, decode_scales, prefill_scales
 
@@ -108,13 +108,18 @@ class Decode(NamedTuple):
 
 
 def price_prefill(
-    worker: Worker, isl: float, ranks: int, users: float, tail: Tail | None = None
+    worker: Worker, isl: float, ranks: int, users: float, tail: Tail | None = None, rivals: Rivals = NO_RIVALS
 ) -> tuple[Prefill, PricedStep]:
     """Each of `ranks` has up to `users` prompts. The step that is returned is that of `Prefill.alone`."""
     chunks = chunk_count(worker, isl, tail)
     most = max(1, min(worker.chunk_tokens / chunk_length(worker, isl, tail), users))
-    step = prefill_step(worker, middle_chunk(worker, isl, 1, ranks, tail))
-    full = prefill_step(worker, middle_chunk(worker, isl, most, ranks, tail)) if most > 1 else step
+
+    def step_of(prompts: float) -> PricedStep:
+        chunk = middle_chunk(worker, isl, prompts, ranks, tail)
+        return prefill_step(worker, slowest_chunk(chunk, tail, rivals) if tail else chunk)
+
+    step = step_of(1)
+    full = step_of(most) if most > 1 else step
     return Prefill(step.totals, full.totals, most, chunks, worker.layout.pp, ranks, step.totals), step
 
 
@@ -149,11 +154,8 @@ def running_lengths(workload: Workload, length_spread: float) -> tuple[float, fl
 def decode_context(worker: Worker, workload: Workload, length_spread: float, running: int) -> float:
     """The mean tokens before a sequence's new one, on the attention-DP rank that has the most of them."""
     isl, osl = running_lengths(workload, length_spread)
-    context, layout, tail = isl + osl / 2 - 1, worker.layout, workload.tail
-    if not tail or layout.attn_dp == 1:
-        return context
-    sequences, busy_ranks = ceil(running / layout.attn_dp), min(running, layout.attn_dp)
-    return min(context + normal_maximum(busy_ranks) * tail.context_deviation / sequences**0.5, tail.longest)
+    context, tail = isl + osl / 2 - 1, workload.tail
+    return slowest_context(context, tail, running, worker.layout.attn_dp) if tail else context
 
 
 def admitted(worker: Worker, workload: Workload, length_spread: float) -> int:

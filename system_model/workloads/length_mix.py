@@ -84,13 +84,17 @@ def tail_of(mix: Mix, fitting_share: float) -> Tail:
     # A request's context is uniform from its prompt's length to its full length.
     context = running_isl + running_osl / 2
     variance = mean_of(mix, lambda i, o: o * ((i + o / 2 - context) ** 2 + o * o / 12)) / osl
+    prefilling_isl = mean_of(mix, lambda i, _: i * i) / isl
+    position_variance = mean_of(mix, lambda i, _: i**3 / 3) / isl - (prefilling_isl / 2) ** 2
     return Tail(
         isl=isl,
         osl=osl,
         running_isl=running_isl,
         running_osl=running_osl,
         context_deviation=max(variance - osl * osl / 12, 0) ** 0.5,
-        prefilling_isl=mean_of(mix, lambda i, _: i * i) / isl,
+        prefilling_isl=prefilling_isl,
+        isl_deviation=max(isl * (prefilling_isl - isl), 0) ** 0.5,
+        position_deviation=max(position_variance - isl * isl / 12, 0) ** 0.5,
         prompt_slices=_equal_slices(_rising(mix, lambda i, _: i), sum(mix.values())),
         longest_isl=percentile(mix, lambda i, _: i, fitting_share),
         longest=percentile(mix, lambda i, o: i + o, fitting_share),

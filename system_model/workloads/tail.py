@@ -15,6 +15,9 @@ class Tail(NamedTuple):
     """How the contexts in flight scatter, beyond what they would if all requests were equal."""
     prefilling_isl: float
     """The prompt that the mean input token belongs to, E[isl^2] / E[isl]."""
+    isl_deviation: float
+    position_deviation: float
+    """How the input tokens' places in their prompts scatter, beyond what they would if all prompts were equal."""
     prompt_slices: tuple[float, ...]
     """The means of equally likely slices of the prompts, rising."""
     longest_isl: int
