@@ -1,5 +1,6 @@
 """The steady state of a worker that prefills and decodes for a fixed number of users."""
 
+from dataclasses import replace
 from math import ceil
 from typing import NamedTuple
 
@@ -89,7 +90,9 @@ def price_loop(
 
 
 def _rivals(worker: Worker, tail: Tail, running: int, steps: float) -> Rivals:
-    ranks, arrivals = min(running, worker.layout.attn_dp), worker.device.engine_constants(Arrivals)
+    ranks = min(running, worker.layout.attn_dp)
+    # Unequal requests form no convoys, whose many prompts would even out each other's lengths.
+    arrivals = replace(worker.device.engine_constants(Arrivals), companions=0)
     return rivals_in(prefill_round(ceil(running / worker.layout.attn_dp), ranks, steps, arrivals), ranks, tail)
 
 
