@@ -1,11 +1,13 @@
 """NVIDIA's claims beside the model's figures. Prints the tables of docs/claims.md.
 
-claims.py [rates | cpx | million | energy | smoothing | capping]...
+claims.py [rates | energy | cpx | million | smoothing | capping]...
 """
 
 import sys
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
+
+from comparison import Deployment, ratio_at, table
 
 from bit2rack import ablate, estimate, serve_trace, sweep, system
 from bit2rack.common.blocks_file import shipped_blocks
@@ -14,16 +16,11 @@ from bit2rack.system_model.hardware.catalog import load_system
 from bit2rack.system_model.power.draw import rated_w
 
 RUBIN, REVISED, CPX, GB200, GB300 = "vr-nvl72", "vr-nvl72-revised", "vr-nvl144-cpx", "gb200-nvl72", "gb300-nvl72"
-MLA_MOE, DENSE_GQA, HUGE_MOE = "deepseek-r1", "llama-3.1-70b", "hypothetical-2t-moe"
+MLA_MOE, DENSE_GQA = "deepseek-r1", "llama-3.1-70b"
 PAIRS = [(RUBIN, GB200), (RUBIN, GB300), (REVISED, GB200), (REVISED, GB300)]
 PAIR_NAMES = ["Announced / GB200", "Announced / GB300", "Revised / GB200", "Revised / GB300"]
-
-
-def table(header: list[str], rows: Iterable[list[str]]) -> None:
-    print("| " + " | ".join(header) + " |\n" + "|---" * len(header) + "|")
-    for row in rows:
-        print("| " + " | ".join(row) + " |", flush=True)
-    print()
+SEMIANALYSIS = {(MLA_MOE, 100): "2", (MLA_MOE, 200): "4", (MLA_MOE, 300): "5.4"}
+"""Its estimates of Rubin's tokens per watt over GB300's, by the tokens/s of a user."""
 
 
 def rates() -> None:
@@ -96,64 +93,40 @@ def million() -> None:
     table(header, map(row, ("deepseek-v4-pro", "glm-5", "minimax-m3", MLA_MOE)))
 
 
-class Deployment(NamedTuple):
-    tokens_per_s_per_user: float
-    tokens_per_joule: float
-    tokens_per_s_per_gpu: float
-
-
-def frontier(name: str, isl: int, osl: int) -> list[Deployment]:
-    load: dict[str, Any] = {"model": HUGE_MOE, "system": name, "isl": isl, "osl": osl}
-    return [
-        Deployment(
-            point.tokens_per_s_per_user,
-            1 / estimate(**load, **estimate_options(point)).joules_per_token,
-            point.tokens_per_s_per_gpu,
-        )
-        for point in sweep(**load, max_ttft_ms=10_000).frontier
-    ]
-
-
-def best_at(points: list[Deployment], speed: float, figure: str = "tokens_per_joule") -> float | None:
-    """Among the points that give each user at least `speed`."""
-    return max((getattr(point, figure) for point in points if point.tokens_per_s_per_user >= speed), default=None)
-
-
-def ratio_at(
-    new: list[Deployment], old: list[Deployment], speed: float, figure: str = "tokens_per_joule"
-) -> float | None:
-    ours, theirs = best_at(new, speed, figure), best_at(old, speed, figure)
-    return ours / theirs if ours and theirs else None
-
-
-def largest_ratio(new: list[Deployment], old: list[Deployment]) -> tuple[float, int]:
-    """And the lowest whole speed that gives it, among those that `old` reaches."""
-    speeds = range(1, int(max(point.tokens_per_s_per_user for point in old)) + 1)
-    return max(((ratio_at(new, old, speed) or 0, speed) for speed in speeds), key=lambda found: found[0])
+def frontiers(model: str, name: str) -> tuple[list[Deployment], list[Deployment]]:
+    """One rack's frontier, in tokens per joule and in tokens/s per GPU."""
+    load: dict[str, Any] = {"model": model, "system": name, "dtype": "nvfp4", "kv_dtype": "fp8"}
+    per_joule, per_gpu = [], []
+    for point in sweep(**load, max_ttft_ms=10_000, max_draft_tokens=3).frontier:
+        joules = estimate(**load, **estimate_options(point), draft_tokens=point.draft_tokens).joules_per_token
+        per_joule.append(Deployment(point.tokens_per_s_per_user, 1 / joules))
+        per_gpu.append(Deployment(point.tokens_per_s_per_user, point.tokens_per_s_per_gpu))
+    return per_joule, per_gpu
 
 
 def energy() -> None:
-    names = [GB200, GB300, RUBIN, REVISED]
-    usual, long = ({name: frontier(name, *lengths) for name in names} for lengths in [(8192, 1024), (32768, 8192)])
+    def rows(model: str) -> Iterator[list[str]]:
+        racks = {name: frontiers(model, name) for name in (GB200, GB300, RUBIN, REVISED)}
 
-    def ratios(speed: float) -> Iterable[str]:
-        for new, old in PAIRS:
-            joule, gpu = (ratio_at(usual[new], usual[old], speed, figure) for figure in Deployment._fields[1:])
-            yield f"{joule:.1f} ({gpu:.1f})" if joule else ""
+        def ratios(new: str, old: str, speed: int) -> str:
+            joule, gpu = (ratio_at(*pair, speed) for pair in zip(racks[new], racks[old], strict=True))
+            return f"{joule:.1f} ({gpu:.1f})" if joule else ""
 
-    def row(speed: int) -> list[str]:
-        values = (best_at(usual[name], speed) for name in names)
-        return [str(speed), *(f"{value:.3f}" if value else "too slow" for value in values), *ratios(speed)]
+        def largest(new: str, old: str) -> str:
+            ours, theirs = racks[new][0], racks[old][0]
+            speeds = range(1, int(max(point.tokens_per_s_per_user for point in theirs)) + 1)
+            speed = max(speeds, key=lambda each: ratio_at(ours, theirs, each) or 0)
+            return f"**{ratios(new, old, speed)}** at {speed}"
 
-    def extremes(label: str, points: dict[str, list[Deployment]]) -> list[str]:
-        fastest = (max(point.tokens_per_s_per_user for point in points[name]) for name in names)
-        largest = (largest_ratio(points[new], points[old]) for new, old in PAIRS)
-        return [label, *(f"up to {int(speed)}" for speed in fastest), *(f"**{r:.1f}** at {at}" for r, at in largest)]
+        for speed in (0, 50, 100, 200, 300):
+            if any(cells := [ratios(new, old, speed) for new, old in PAIRS]):
+                labels = ["", str(speed)] if speed else [f"`{model}`", "any"]
+                yield [*labels, *cells, SEMIANALYSIS.get((model, speed), "")]
+        yield ["", "largest ratio", *(largest(new, old) for new, old in PAIRS), ""]
 
-    table(
-        ["Tokens/s per user", "GB200", "GB300", "Announced", "Revised", *PAIR_NAMES],
-        [*map(row, (20, 40, 50, 60, 70, 80, 100, 120)), extremes("Extremes", usual), extremes("At 32K/8K", long)],
-    )
+    models = (MLA_MOE, "deepseek-v4-pro", "kimi-k3")
+    header = ["Model", "Tokens/s per user", *PAIR_NAMES, "SemiAnalysis, over GB300"]
+    table(header, (row for model in models for row in rows(model)))
 
 
 def smoothing() -> None:
@@ -199,7 +172,7 @@ def capping() -> None:
     )
 
 
-SECTIONS = {section.__name__: section for section in (rates, cpx, million, energy, smoothing, capping)}
+SECTIONS = {section.__name__: section for section in (rates, energy, cpx, million, smoothing, capping)}
 
 if __name__ == "__main__":
     if not set(sys.argv[1:]) <= set(SECTIONS):
