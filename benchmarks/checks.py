@@ -21,13 +21,13 @@ from bit2rack import estimate, predict, sweep
 FORMATS: dict[str, Any] = {"dtype": "nvfp4", "kv_dtype": "fp8"}
 MTP: dict[str, Any] = {"max_draft_tokens": 3}
 MLPERF_LENGTHS: dict[str, Any] = {"isl": 800, "osl": 3800}
-MLPERF_TAIL: dict[str, Any] = {"osl_cv": 1.0, "max_length": 20_000}
+MLPERF_TAIL: dict[str, Any] = {"osl_cv": 1.0, "max_length": 800 + 20_000}
 MLPERF_SCENARIOS: dict[str, dict[str, Any]] = {
     "Offline": {},
     "Server": {"max_ttft_ms": 2000, "max_tpot_ms": 80},
     "Interactive": {"max_ttft_ms": 1500, "max_tpot_ms": 15} | MTP,
 }
-AGENT_SESSION: dict[str, Any] = {"isl": 131_072, "osl": 8192}
+AGENT_SESSION: dict[str, Any] = {"isl": 131_072, "osl": 8192, "draft_tokens": 3}
 """With its prefixes cached, a session prefills each token once, as one long request does."""
 AGENT_MODELS = {
     "DeepSeek-V4-Pro": "deepseek-ai--DeepSeek-V4-Pro",
@@ -109,9 +109,7 @@ def one_user(data: Data) -> None:
 
 def agents(data: Data) -> None:
     def frontier(checkpoint: str, gpu: str) -> list[Deployment]:
-        found = sweep(
-            model=data.model(AGENT_MODELS[checkpoint]), system=SYSTEMS[gpu], **AGENT_SESSION, **FORMATS, **MTP
-        )
+        found = sweep(model=data.model(AGENT_MODELS[checkpoint]), system=SYSTEMS[gpu], **AGENT_SESSION, **FORMATS)
         return [Deployment(point.tokens_per_s_per_user, point.tokens_per_s_per_gpu) for point in found.frontier]
 
     def cells(checkpoint: str, rows: list[Row]) -> list[str]:
@@ -124,7 +122,9 @@ def agents(data: Data) -> None:
             if ours:
                 (gaps if measured > GAP_RATIO else usual).append(ours / measured)
         errors = (f"{percent(median(each))} on {len(each)}" if each else "" for each in (usual, gaps))
-        return [checkpoint, ", ".join(listed), *errors]
+        priced = AGENT_MODELS[checkpoint].partition("--")[2]
+        label = f"{checkpoint}, as {priced}" if priced != checkpoint else checkpoint
+        return [label, ", ".join(listed), *errors]
 
     by_model = groupby(data.rows("rubin_over_gb300_agentic"), lambda row: row["checkpoint"])
     header = ["Model", "Our ratio, at tokens/s per user", f"Median error, their ratios up to {GAP_RATIO}", "Above that"]

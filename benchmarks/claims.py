@@ -9,7 +9,7 @@ from typing import Any
 
 from comparison import Deployment, ratio_at, table
 
-from bit2rack import ablate, estimate, serve_trace, sweep, system
+from bit2rack import estimate, serve_trace, sweep, system
 from bit2rack.common.blocks_file import shipped_blocks
 from bit2rack.system_model.commands.sweep import estimate_options
 from bit2rack.system_model.hardware.catalog import load_system
@@ -17,7 +17,8 @@ from bit2rack.system_model.power.draw import rated_w
 
 RUBIN, REVISED, CPX, GB200, GB300 = "vr-nvl72", "vr-nvl72-revised", "vr-nvl144-cpx", "gb200-nvl72", "gb300-nvl72"
 MLA_MOE, DENSE_GQA = "deepseek-r1", "llama-3.1-70b"
-PAIRS = [(RUBIN, GB200), (RUBIN, GB300), (REVISED, GB200), (REVISED, GB300)]
+OLDER = (GB200, GB300)
+PAIRS = [(new, old) for new in (RUBIN, REVISED) for old in OLDER]
 PAIR_NAMES = ["Announced / GB200", "Announced / GB300", "Revised / GB200", "Revised / GB300"]
 SEMIANALYSIS = {(MLA_MOE, 100): "2", (MLA_MOE, 200): "4", (MLA_MOE, 300): "5.4"}
 """Its estimates of Rubin's tokens per watt over GB300's, by the tokens/s of a user."""
@@ -37,26 +38,21 @@ def rates() -> None:
         return parts["prefill.attention"] + parts["prefill.attention_loss"]
 
     rows = [
-        [f"memory bandwidth, {name}", f"{memory_tb_per_s(name) / memory_tb_per_s(GB200):.2f}"]
-        for name in (RUBIN, REVISED)
+        [f"Memory bandwidth, {label}", "2.8", *(f"{memory_tb_per_s(new) / memory_tb_per_s(old):.2f}" for old in OLDER)]
+        for label, new in (("announced", RUBIN), ("revised", REVISED))
     ]
-    for block, rate in [
-        ("exp_unit", "fp32_results_per_cycle"),
-        ("exp_unit", "bf16_results_per_cycle"),
-        ("tensor_core", "fp8_macs_per_cycle"),
-        ("tensor_core", "fp4_macs_per_cycle"),
+    for label, claimed, block, rate in [
+        ("FP32 exp per SM and clock", "2", "exp_unit", "fp32_results_per_cycle"),
+        ("16-bit exp per SM and clock", "4", "exp_unit", "bf16_results_per_cycle"),
+        ("FP8 MACs a cycle", "2", "tensor_core", "fp8_macs_per_cycle"),
+        ("FP4 MACs a cycle", "2", "tensor_core", "fp4_macs_per_cycle"),
     ]:
-        rows += [
-            [f"{rate} over {older}", f"{block_ratio(block, rate, older):.2f}"]
-            for older in ("blackwell", "blackwell-ultra")
-        ]
-    for label, sparse in (("dense", False), ("2:4", True)):
-        rows.append([f"CPX's {label} attention over GB300's", f"{attention_ms(GB300) / attention_ms(CPX, sparse):.2f}"])
-    table(["Rate", "Ratio"], rows)
-
-    worth = ablate(model=MLA_MOE, attn_dp=16, concurrency=512).mechanisms
-    claimed = (each for each in worth if each.name in ("hbm", "exp_rate", "doubled_k"))
-    table(["Without", "TTFT", "TPOT"], ([m.name, f"{m.ttft_ratio:.2f}", f"{m.tpot_ratio:.2f}"] for m in claimed))
+        ratios = (block_ratio(block, rate, older) for older in ("blackwell", "blackwell-ultra"))
+        rows.append([label, claimed, *(f"{ratio:.2f}" for ratio in ratios)])
+    for label, sparse in (("dense", False), ("lossy 2:4", True)):
+        ratio = attention_ms(GB300) / attention_ms(CPX, sparse)
+        rows.append([f"CPX's {label} attention on a 64K prompt", "3", "", f"{ratio:.2f}"])
+    table(["Rate", "Claimed", "Over GB200", "Over GB300"], rows)
 
 
 def cpx() -> None:
