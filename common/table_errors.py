@@ -9,3 +9,7 @@ class Errors(Document):
     rows: int
     median: float
     p90: float
+
+
+MEASURE_NAMES = {"ttft_ms": "TTFT", "tpot_ms": "TPOT", "tokens_per_s_per_gpu": "throughput"}
+"""What prose calls the columns of a table that measures several things."""

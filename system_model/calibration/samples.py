@@ -25,7 +25,7 @@ def read_samples(tables: PathLike | Iterable[PathLike], context: Context) -> tup
     """One sample for each kind that occurs, in the order of fitting, and notes on what was left out."""
     given = as_paths(tables)
     paths = list(dict.fromkeys(path for each in given for path in _files_of(each)))
-    lists = {path: found for path in paths if (found := _list_of_rows(path))}
+    lists = {path: found for path in paths if (found := list_of_rows(path))}
     read = [_checked(read_table(path), context) for path in paths if path not in lists]
     if not read:
         raise InputError(f"there is no table of measurements among {', '.join(map(str, given)) or 'no files'}")
@@ -62,7 +62,7 @@ def _checked(table: Table[TableKind], context: Context) -> Table[TableKind]:
     return table
 
 
-def _list_of_rows(path: Path) -> CsvFile | None:
+def list_of_rows(path: Path) -> CsvFile | None:
     with suppress(InputError):  # any other file is read as a table, which names its faults
         return read_csv(path, lambda names: set(_LIST_COLUMNS) <= set(names))
     return None

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from ...common.table_errors import Errors
+from ...common.table_errors import MEASURE_NAMES, Errors
 from ..constants.calibration_file import CalibrationFile
 from ..hardware.schema import System
 from ..models.model import Model
@@ -22,7 +22,7 @@ class Accuracy:
         if self.reasons:
             return f"Extrapolated, so no error band applies: {'; '.join(self.reasons)}."
         bands = ", ".join(
-            f"{name.rpartition('_')[0].upper()} {errors.median:.0%} / {errors.p90:.0%}"
+            f"{MEASURE_NAMES.get(name, name.rpartition('_')[0].upper())} {errors.median:.0%} / {errors.p90:.0%}"
             for name, errors in self.errors.items()
         )
         kind = "Cross-validated error" if self.status == "validated" else "Error of the fit itself"

@@ -1,5 +1,6 @@
 """The errors that the calibration file records."""
 
+from ....common.table_errors import MEASURE_NAMES
 from ..charts import Bar, bars
 from ..content import Section, Table, does_not_apply, spoken
 from ..study import Study
@@ -10,8 +11,7 @@ _COLOURS = {_KIND[True]: "#34506e", _KIND[False]: "#d9b23a"}
 
 def quantity(table: str, column: str) -> str:
     """A kernel's table has one latency, and needs no more than its own name."""
-    measure = column.rpartition("_")[0]
-    return f"{spoken(table)} {measure.upper()}" if measure in ("ttft", "tpot") else spoken(table)
+    return f"{spoken(table)} {MEASURE_NAMES[column]}" if column in MEASURE_NAMES else spoken(table)
 
 
 def build(study: Study) -> Section:

@@ -7,6 +7,7 @@ import numpy as np
 
 from ....common.table import score
 from ....system_model.calibration.predict import answer, context_for
+from ....system_model.calibration.samples import list_of_rows
 from ....system_model.calibration.tables.table import read_table
 from ..charts import Series, parity, system_colour
 from ..content import Section, Table, does_not_apply, without_folders
@@ -14,7 +15,7 @@ from ..study import Study
 from .accuracy import quantity
 
 MOST_POINTS = 400
-_UNITS = {"us": "µs"}
+_UNITS = {"us": "µs", "gpu": "tokens/s per GPU", "step": "tokens a step"}
 
 
 def build(study: Study) -> Section | None:
@@ -24,6 +25,9 @@ def build(study: Study) -> Section | None:
     context = context_for(study.calibration, study.models or (beside if beside.is_dir() else None), None)
     charts, rows, notes, errors = [], [], [], []
     for path in study.measured_tables:
+        if list_of_rows(path):
+            notes.append(f"{path.name} lists rows of other tables, and has no measurements to plot.")
+            continue
         table = read_table(path)
         scored = np.flatnonzero(~np.isnan(table.measured).all(axis=1)).tolist()
         if not scored:
