@@ -56,7 +56,8 @@ class Workers:
         if key not in self._built:
             tp, pp, attn_dp, moe_tp, ep = degrees
             model, device = self._context.model(row.model), self._context.device(row.gpu, engine=row.engine)
-            precision = choose_precision(model, device, *self._dtypes(row, model), row.kv_dtype)
+            dense, routed = self._dtypes(row, model)
+            precision = choose_precision(model, device, dense, routed, row.kv_dtype)
             if not model.has_experts:
                 ep = 1
             elif moe_tp and not ep:
