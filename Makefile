@@ -77,6 +77,7 @@ MODELS = --models $(DATA)/models --models $(DATA)/more_models
 
 accuracy: $(INSTALLED) ## The tables of docs/accuracy.md
 	$(BIN)/python benchmarks/accuracy.py $(DATA)
+	$(BIN)/python benchmarks/checks.py $(DATA)
 
 claims: $(INSTALLED) ## The tables of docs/claims.md, and those of launches and mechanisms under docs/rack
 	$(BIN)/python benchmarks/claims.py

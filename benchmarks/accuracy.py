@@ -1,19 +1,22 @@
 """The rack model's errors on rows that its fit never saw. Prints the tables of docs/accuracy.md.
 
-    accuracy.py MEASURED MODELS [folds | gpu | architecture | model]...
+    accuracy.py DATA [folds | gpu | architecture | model]...
 
-Each fit starts from no calibration at all, so nothing that was left out can reach it.
+DATA holds measured, models and more_models. Each fit starts from no calibration at all, so nothing that was
+left out can reach it.
 """
 
 import sys
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
 from bit2rack.common.jobs import run_jobs
 from bit2rack.common.table import Row
+from bit2rack.common.table_errors import MEASURE_NAMES
 from bit2rack.system_model.calibration.fit import Sample, cross_validate, fit_stage, stages
 from bit2rack.system_model.calibration.predict import context_for
 from bit2rack.system_model.calibration.samples import read_samples
@@ -23,16 +26,33 @@ from bit2rack.system_model.constants.calibration_file import Calibration, Calibr
 
 Errors = dict[tuple[str, str], list[float]]
 """By the table's measured column, and by group."""
+SAME_NETWORK = {"DeepSeek-R1": "DeepSeek-V3", "GLM-5.1": "GLM-5"}
+"""These are left out together."""
+
+
+def names_of(sample: Sample, index: int, column: int) -> Iterator[str]:
+    """The lines of a table that this measurement counts in."""
+    kind, row, file = sample.kind, sample.rows[index], Path(sample.files[index])
+    measure = MEASURE_NAMES.get(kind.measured[column])
+    if kind.name == "training":
+        yield "training, 26.06 on" if row.is_current else "training, older"
+    elif measure is None:
+        yield kind.name
+    elif file.parent.name != "serving":
+        yield f"older {kind.name} {measure}"
+    else:
+        yield f"{file.stem} {measure}"
+        if measure == "TPOT" and "ttft" not in file.stem:
+            yield f"{file.stem} TPOT, {'with' if row.spec_tokens else 'without'} MTP"
+            if row.engine == "vllm":
+                yield f"{file.stem} TPOT, vLLM"
 
 
 def collect(errors: Errors, sample: Sample, predicted: np.ndarray, group: Callable[[Row], str]) -> Errors:
-    scored = (sample.weights > 0) & ~np.isnan(predicted)
-    for row, column in np.argwhere(scored):
-        name = sample.kind.name + f" {sample.kind.measured[column]}" * (len(sample.kind.measured) > 1)
-        if sample.kind.name == "training":
-            name += ", 26.06 on" if sample.rows[row].is_current else ", older"
-        for label in ("all", group(sample.rows[row])):
-            errors[name, label].append(abs(predicted[row, column] / sample.measured[row, column] - 1))
+    for row, column in np.argwhere((sample.weights > 0) & ~np.isnan(predicted)):
+        for name in names_of(sample, row, column):
+            for label in ("all", group(sample.rows[row])):
+                errors[name, label].append(abs(predicted[row, column] / sample.measured[row, column] - 1))
     return errors
 
 
@@ -43,10 +63,10 @@ def fitted_on(samples: list[Sample], context: Context) -> Context:
 
 
 def group_of(way: str, context: Context, row: Row) -> str:
-    if way == "architecture":
+    if way == "architecture" and row.gpu:
         return context.system(row.gpu).parts.gpu.preset
-    # DeepSeek's V3 and R1 are one network, so they are left out together.
-    return getattr(row, way, "").rpartition("--")[2].replace("DeepSeek-R1", "DeepSeek-V3")
+    name = getattr(row, way, "").rpartition("--")[2]
+    return SAME_NETWORK.get(name, name)
 
 
 def held_out(samples: list[Sample], context: Context, way: str, name: str) -> Errors:
@@ -72,7 +92,7 @@ def show(title: str, parts: list[Errors], *, groups_as_rows: bool = False) -> No
     for key, values in (item for part in parts for item in part.items()):
         errors[key[::-1] if groups_as_rows else key] += values
     rows = dict.fromkeys(row for row, _ in errors)
-    columns = sorted({column for _, column in errors})
+    columns = sorted({column for _, column in errors} - {""})
 
     def cell(values: list[float]) -> str:
         return "{:.1f} / {:.0f}".format(*100 * np.quantile(values, [0.5, 0.9])) if values else ""
@@ -82,17 +102,27 @@ def show(title: str, parts: list[Errors], *, groups_as_rows: bool = False) -> No
         print(f"| {row} | {' | '.join(cell(errors[row, column]) for column in columns)} |", flush=True)
 
 
-def main(measured: str, models: str, *ways: str) -> None:
-    blank = context_for(CalibrationFile(), models, None)
-    samples, _ = read_samples(measured, blank)
-    by_model = [sample for sample in samples if hasattr(sample.rows[0], "model")]
-    kernels = [sample for sample in samples if not hasattr(sample.rows[0], "model")]
+def show_means(parts: list[Errors]) -> None:
+    print("\n| Mean error | Rows | % |\n|---|---|---|")
+    for (name, label), values in (item for part in parts for item in part.items()):
+        if label == "all":
+            print(f"| {name} | {len(values):,} | {100 * np.mean(values):.1f} |", flush=True)
+
+
+def main(data: str, *ways: str) -> None:
+    measured = Path(data, "measured")
+    blank = context_for(CalibrationFile(), [Path(data, "models"), Path(data, "more_models")], None)
+    samples, _ = read_samples([measured, measured / "layers", measured / "serving"], blank)
+    steps = [sample for sample in samples if sample.kind.runs_steps or sample.kind.name == "training"]
+    on_kernels = fitted_on([sample for sample in samples if sample.kind not in [each.kind for each in steps]], blank)
     for way in ways or ("folds", "gpu", "architecture", "model"):
         if way == "folds":
-            show("Cross-validated", run_jobs(partial(in_folds, fitted_on(kernels, blank)), stages(samples)))
+            parts = run_jobs(partial(in_folds, on_kernels), stages(samples))
+            show("Cross-validated", parts)
+            show_means(parts)
             continue
-        chosen, start = (by_model, fitted_on(kernels, blank)) if way == "model" else (samples, blank)
-        names = sorted({group_of(way, blank, row) for sample in chosen for row in sample.rows})
+        chosen, start = (steps, on_kernels) if way == "model" else (samples, blank)
+        names = sorted({group_of(way, blank, row) for sample in chosen for row in sample.rows} - {""})
         parts = run_jobs(partial(held_out, chosen, start, way), names)
         show(f"With the {way} left out", parts, groups_as_rows=way == "model")
 

@@ -83,7 +83,7 @@ def _leave_out(listed: CsvFile, tables: list[Table[TableKind]]) -> Iterator[str]
                 if index is None or not _same_row(listed, entry, table.file, index):
                     raise InputError(f"{listed.path}, line {line}: {table.file.path} has no such line {entry['line']}")
                 table.measured[index] = np.nan
-            yield f"{len(own):,} rows of {table.file.path} are left out, as {listed.path} asks."
+            yield f"As {listed.path} asks, the fit leaves out {len(own):,} of the rows of {table.file.path}."
 
 
 def _same_row(listed: CsvFile, entry: dict[str, str], file: CsvFile, index: int) -> bool:

@@ -24,9 +24,9 @@ PREEMPTION = {"trtllm": "none", "vllm": "recompute", "sglang": "recompute"}
 DECODE_POOL_PREEMPTION = PREEMPTION | {"sglang": "swap"}
 """A decode worker of SGLang cannot prefill, so it moves a retracted request's cache to the host."""
 
-VLLM_PREFILL_GRAPH_TOKENS = {"hopper": 512, "blackwell": 8192, "blackwell-ultra": 8192, "rubin": 8192}
-"""vLLM replays a prefill step of up to this many tokens as pieces of a CUDA graph, between which the host launches only
-attention. The other engines' measured releases launch every kernel."""
+PREFILL_GRAPH_TOKENS = {"trtllm": (0, 0), "vllm": (512, 8192), "sglang": (8192, 16384)}
+"""A prefill step of up to this many tokens is replayed as pieces of a CUDA graph, between which the host launches only
+attention: on Hopper, and on later GPUs. TensorRT-LLM does that only if it is asked to."""
 
 GATHERED_EXPERT_GPUS = {"trtllm": 1, "vllm": 8, "sglang": 8}
 """Up to this many GPUs that share the experts gather all tokens, and scatter the sums. That is how vLLM and SGLang run

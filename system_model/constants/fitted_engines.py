@@ -49,8 +49,8 @@ class Engine(Fitted):
     host_step_us: float = fitted(200, 50, 1000)
     host_sequence_us: float = fitted(5, 1, 30)
     """Scheduling and sampling that the GPU's work doesn't hide: for a step, and for each token that it samples."""
-    eager_kernel_us: float = fitted(100, 3, 300)
-    """A step with a prompt in it runs outside a CUDA graph, so no faster than the host can launch its kernels."""
+    eager_kernel_us: float = fitted(60, 3, 120)
+    """A step with a prompt in it runs no faster than the host can launch the kernels that no CUDA graph holds."""
     pooled_share: float = fitted(0.7, 0.05, 1)
     """What it saves of the experts' work for attention-DP ranks with fewer prompts. The rest it spends on padding."""
     piggyback_share: float = fitted(0.5, 0.01, 1)
@@ -90,8 +90,9 @@ class Arrivals(Fitted):
     """The other prompts that arrive in the same step as one, for each doubling of the users."""
     waited_steps: float = fitted(2, 1, 8)
     """Steps already scheduled when a request arrives, or run before its first token is sent."""
-    balancing_steps: float = fitted(50, 1, 200)
-    """One rank's prompt stalls all attention-DP ranks, so it waits up to this many steps for the others to have one."""
+    balancing_steps: float = fitted(30, 1, 50)
+    """One rank's prompt stalls all attention-DP ranks, so it waits up to this many steps for the others to have one.
+    The limit is TensorRT-LLM's default timeout."""
     rank_scatter: float = fitted(1, 0.05, 3)
     """How unevenly the prompts fall on those ranks, where 1 is at random."""
     request_ms: float = fitted(15, 1, 300)

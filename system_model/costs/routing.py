@@ -59,16 +59,20 @@ def independent_load(tokens: float, count: int, per_token: int, ep: int, slots: 
         least_rows = max(least_rows, picks / count * _popularity_of_rank(spare + 1, count))
     # Both variances are over the squared mean. A token takes an expert once, which evens out a GPU that has many.
     variance = (popularity_variance / slots + ep / picks) * (1 - per_token / count)
-    rows = picks / ep * (1 + normal_maximum(ep) * variance**0.5)
+    rows = picks / ep * _gamma_quantile(normal_maximum(ep), variance)
     rows = min(max(rows, least_rows), tokens * min(slots, per_token))
     idle_share = (1 + rows / slots / POPULARITY_SHAPE) ** -POPULARITY_SHAPE
     return ExpertLoad(max(slots * (1 - idle_share), rows / tokens), rows)
 
 
 def _popularity_of_rank(rank: int, count: int) -> float:
-    """That of the `rank`-th busiest expert over the mean, by Wilson and Hilferty's rule for a gamma's quantiles."""
-    deviations, ninth = NormalDist().inv_cdf(max(1 - rank / (count + 1), 0.5)), 1 / (9 * POPULARITY_SHAPE)
-    return (1 - ninth + deviations * ninth**0.5) ** 3
+    """That of the `rank`-th busiest expert, over the mean."""
+    return _gamma_quantile(NormalDist().inv_cdf(max(1 - rank / (count + 1), 0.5)), 1 / POPULARITY_SHAPE)
+
+
+def _gamma_quantile(deviations: float, variance: float) -> float:
+    """Wilson and Hilferty's rule for a gamma of mean 1, at the quantile where a normal has these deviations."""
+    return (1 - variance / 9 + deviations * variance**0.5 / 3) ** 3
 
 
 def uniform_load(tokens: float, count: int, per_token: int, ep: int) -> ExpertLoad:

@@ -102,12 +102,18 @@ def precision_notes(model: Model, device: Device, precision: Precision) -> Itera
         for stored, count in model.stored_params(routed=routed).items():
             dtype = precision.run_dtype(stored, routed=routed)
             params[dtype] += count
-            if stored and stored != dtype and not (model.engine_picks_inputs and dtype == _mxfp4(device)):
+            if (
+                stored
+                and dtype not in (stored, _expanded(stored))
+                and not (model.engine_picks_inputs and dtype == _mxfp4(device))
+            ):
                 why = "as asked" if stored.mode in device.peak_flops else f"since {device.name} cannot compute in that"
                 yield f"The checkpoint's {stored.name} weights are priced as {dtype.name}, {why}."
     if len(everything := run[False] + run[True]) > 1 and model.checkpoint_dtype:
         shares = (f"{each.name} {count / everything.total():.1%}" for each, count in everything.most_common())
         yield f"The layers' weights run in several formats: {', '.join(shares)}."
+    if _expanded(MXFP8) in everything:
+        yield f"{device.name} reads no MX scales, so mxfp8 weights are multiplied in BF16."
     if any(map(_has_integer_inputs, everything)):
         yield "No block computes in integers, so those matmuls are priced at FP8's rate."
     if (kernels := as_multiplied(precision.kv).name) != precision.kv.name:

@@ -92,6 +92,8 @@ class Worker:
             )
         elif copies != asked and self.model.has_experts:
             yield f"redundant_experts has no effect on {layout}, which has no expert parallelism."
+        if self.device.settings.load_balancing and layout.ep == 1 and self.model.has_experts:
+            yield f"load_balancing has no effect on {layout}, which has no expert parallelism."
 
     def memory(self, workload: Workload) -> Memory:
         """The fullest GPU's memory, with room for every sequence to reach its full length."""

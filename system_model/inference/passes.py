@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from math import ceil
 from typing import NamedTuple
 
-from ..constants.engine_defaults import VLLM_PREFILL_GRAPH_TOKENS
+from ..constants.engine_defaults import PREFILL_GRAPH_TOKENS
 from ..costs.device import Device, cached_cost
 from ..forward.step import draft_pass, layers_pass, pipeline_sends
 from ..forward.worker import Worker
@@ -44,7 +44,8 @@ def mean_chunk(worker: Worker, isl: float, prompts: float, ranks: int, tail: Tai
 def prefill_step(worker: Worker, batch: Batch) -> PricedStep:
     device = worker.device
     step = _step(device, worker, batch, 0)
-    if device.settings.engine == "vllm" and batch.tokens <= VLLM_PREFILL_GRAPH_TOKENS[device.architecture]:
+    on_hopper, later = PREFILL_GRAPH_TOKENS[device.settings.engine]
+    if batch.tokens <= (on_hopper if device.architecture == "hopper" else later):
         return step._replace(totals=step.totals.in_graph_pieces())
     return step
 

@@ -142,3 +142,32 @@ def test_the_manual_names_the_engine_constants_that_are_at_a_limit():
 
 def test_measured_runs_are_not_fitted_to_a_bound(cli, tmp_path):
     cli("calibrate", tmp_path, "--launch", "persistent").assert_refused("is a bound")
+
+
+def test_listed_rows_are_left_out_of_the_fit(cli, tmp_path):
+    (tmp_path / "gemm.csv").write_text("\n".join([HEADER, *ROWS[:2], "h100,fp8,4096,4096,4096,9000"]))
+    (tmp_path / "faulty.csv").write_text("table,line,gpu,latency_us\ngemm,4,H100,9000.0\nmoe,2,h100,1")
+    (tmp_path / "later").mkdir()
+    (tmp_path / "later/gemm.csv").write_text("\n".join([HEADER, *ROWS[:2]]))
+    result, clean = calibrate(tmp_path, folds=1), calibrate(tmp_path / "later", folds=1)
+    assert result.calibration.constants == clean.calibration.constants
+    assert result.errors_by_file == {str(tmp_path / "gemm.csv"): clean.errors["gemm"]}
+    for words in ("leaves out 1 of the rows", "lists rows of moe, which is not among", "are not read: later"):
+        assert any(words in note for note in result.notes)
+    (tmp_path / "faulty.csv").write_text("table,line,latency_us\ngemm,3,9000")
+    cli("calibrate", tmp_path).assert_refused("faulty.csv, line 2", "has no such line 3")
+    cli("calibrate", tmp_path / "faulty.csv").assert_refused("no table of measurements")
+
+
+def test_a_further_column_does_not_change_the_kind_of_a_table(tmp_path):
+    (tmp_path / "in.csv").write_text("gpu,model,kv_dtype,batch,q_heads,kv_tokens\nb200,mine,fp8,1,16,4096")
+    assert predict(tmp_path / "in.csv").kind == "mla_decode"
+
+
+@pytest.mark.parametrize(
+    "table", ["serving/aggregated", "serving/disaggregated", "blind/aggregated", "blind/disaggregated"]
+)
+def test_every_newer_run_is_answered(shared, table):
+    result = predict(shared / f"measured/{table}.csv", models=[shared / "models", shared / "more_models"])
+    assert result.answered == result.rows
+    assert all(each.median < 0.11 for each in result.errors.values()) and len(result.errors) == 2 * ("serving" in table)

@@ -90,6 +90,15 @@ def test_a_closed_loop_settles_where_estimate_says(rows, options, gpus, users, i
     assert_settled(*rows(loop, gpus=gpus, **options), steady)
 
 
+@pytest.mark.parametrize(("engine", "users"), [("trtllm", 16), ("trtllm", 64), ("vllm", 64), ("sglang", 64)])
+def test_both_count_the_wait_for_other_ranks(rows, engine, users):
+    options = {"model": "deepseek-r1", "attn_dp": 8, "engine": engine}
+    _, served = rows(f"closed-loop:users={users},turns=8,isl=2048,osl=512,spread=0.2,stagger=1", gpus=8, **options)
+    steady = estimate(**options, isl=2048, osl=512, concurrency=users, length_spread=0.2)
+    simulated_ms = fmean(float(row["ttft_ms"]) for row in served if 2 <= int(row["turn"]) < 7)
+    assert steady.ttft_ms - steady.breakdown["prefill.opening_burst"] == pytest.approx(simulated_ms, rel=0.4)
+
+
 def test_two_pools_settle_where_estimate_says(rows):
     options = LLAMA | {"tp": 2, "prefill_tp": 1}
     loop = "closed-loop:users=32,turns=16,isl=4096,osl=512,stagger=1"
@@ -108,7 +117,7 @@ def assert_settled(result, served, steady):
     assert mean("tpot_ms") == pytest.approx(steady.tpot_ms, rel=0.1)
     steady_w = steady.joules_per_token * steady.tokens_per_s_per_gpu * steady.gpus
     assert 1e3 * result.power.mean_kw == pytest.approx(steady_w, rel=0.1)
-    if steady.layout.attn_dp == 1:  # `estimate` leaves out the wait for other ranks' prompts
+    if steady.layout.attn_dp == 1:  # equal requests on several ranks fall into step with the wait for each other
         opening_ms = steady.breakdown.get("prefill.opening_burst", 0)
         assert mean("ttft_ms") == pytest.approx(
             steady.ttft_ms - opening_ms, rel=0.05 if steady.concurrency == 1 else 0.25
