@@ -11,7 +11,7 @@ from ..workloads.tail import Tail
 from ..workloads.workload import Workload
 from .phases import Decode, Phase, Prefill, admitted, decode_context, mean_lengths, price_decode, price_prefill
 from .rounds import prefill_round
-from .slowest_rank import NO_RIVALS, Rivals, rivals_in
+from .slowest_rank import round_stretch
 from .speculation import NO_SPECULATION, Speculation
 from .step_time import PricedStep, decode_scales, prefill_scales
 
@@ -78,22 +78,27 @@ def price_loop(
 ) -> PricedLoop:
     isl, osl = mean_lengths(workload, length_spread)
     running, ranks = admitted(worker, workload, length_spread), worker.layout.attn_dp
-    tail, steps = workload.tail, (osl - 1) / speculation.tokens_per_step
-    rivals = _rivals(worker, tail, running, steps) if tail else NO_RIVALS
-    prefill, prefill_step = price_prefill(worker, isl, min(running, ranks), ceil(running / ranks), tail, rivals)
+    tail, users = workload.tail, ceil(running / ranks)
+    prefill, prefill_step = price_prefill(worker, isl, min(running, ranks), users, tail)
     if prefill.ranks > 1:
-        prefill = prefill._replace(lone=price_prefill(worker, isl, 1, 1, tail, rivals)[0].alone)
+        prefill = prefill._replace(lone=price_prefill(worker, isl, 1, 1, tail)[0].alone)
+        if tail:
+            stretch = _tail_stretch(worker, tail, prefill, users, (osl - 1) / speculation.tokens_per_step)
+            prefill = prefill._replace(chunks=prefill.chunks * stretch)
     context = decode_context(worker, workload, length_spread, running)
     decode, decode_step = price_decode(worker, running, context, speculation)
     loop = Loop(prefill, decode, osl, workload.concurrency / running - 1)
     return PricedLoop(loop, running, prefill_step, decode_step)
 
 
-def _rivals(worker: Worker, tail: Tail, running: int, steps: float) -> Rivals:
-    ranks = min(running, worker.layout.attn_dp)
+def _tail_stretch(worker: Worker, tail: Tail, prefill: Prefill, users: int, steps: float) -> float:
+    """The steps for which the other ranks wait for the longest prompts count as further chunks."""
+    ranks, scales = int(prefill.ranks), prefill_scales(worker.device.engine)
+    deepest, _ = price_prefill(worker, tail.isl, ranks, 1, tail, deepest_of=ranks)
+    deeper_share = max(deepest.alone.seconds(scales) / prefill.alone.seconds(scales) - 1, 0)
     # Unequal requests form no convoys, whose many prompts would even out each other's lengths.
     arrivals = replace(worker.device.engine_constants(Arrivals), companions=0)
-    return rivals_in(prefill_round(ceil(running / worker.layout.attn_dp), ranks, steps, arrivals), ranks, tail)
+    return round_stretch(prefill_round(users, ranks, steps, arrivals), tail, ranks, deeper_share)
 
 
 def loop_latency(loop: Loop, engine: Engine, arrivals: Arrivals) -> Latency:

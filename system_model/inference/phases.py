@@ -13,7 +13,7 @@ from ..forward.worker import Worker
 from ..workloads.tail import Tail
 from ..workloads.workload import Workload
 from .passes import chunk_count, chunk_length, decode_step, micro_batches, middle_chunk, prefill_step
-from .slowest_rank import NO_RIVALS, Rivals, slowest_chunk, slowest_context
+from .slowest_rank import deepest_chunk, slowest_context
 from .speculation import Speculation
 from .step_time import PricedStep, Scales, StepTotals, breakdown_s, decode_scales, prefill_scales
 
@@ -108,15 +108,18 @@ class Decode(NamedTuple):
 
 
 def price_prefill(
-    worker: Worker, isl: float, ranks: int, users: float, tail: Tail | None = None, rivals: Rivals = NO_RIVALS
+    worker: Worker, isl: float, ranks: int, users: float, tail: Tail | None = None, deepest_of: int = 1
 ) -> tuple[Prefill, PricedStep]:
-    """Each of `ranks` has up to `users` prompts. The step that is returned is that of `Prefill.alone`."""
+    """Each of `ranks` has up to `users` prompts. The step that is returned is that of `Prefill.alone`.
+
+    With a `tail`, the steps are those of the slowest among `deepest_of` ranks that all have a chunk.
+    """
     chunks = chunk_count(worker, isl, tail)
     most = max(1, min(worker.chunk_tokens / chunk_length(worker, isl, tail), users))
 
     def step_of(prompts: float) -> PricedStep:
         chunk = middle_chunk(worker, isl, prompts, ranks, tail)
-        return prefill_step(worker, slowest_chunk(chunk, tail, rivals) if tail else chunk)
+        return prefill_step(worker, deepest_chunk(chunk, tail, deepest_of) if tail else chunk)
 
     step = step_of(1)
     full = step_of(most) if most > 1 else step
@@ -155,7 +158,10 @@ def decode_context(worker: Worker, workload: Workload, length_spread: float, run
     """The mean tokens before a sequence's new one, on the attention-DP rank that has the most of them."""
     isl, osl = running_lengths(workload, length_spread)
     context, tail = isl + osl / 2 - 1, workload.tail
-    return slowest_context(context, tail, running, worker.layout.attn_dp) if tail else context
+    if not tail:
+        return context
+    ranks = worker.layout.attn_dp
+    return slowest_context(context, tail, ceil(running / ranks / worker.layout.pp), min(running, ranks))
 
 
 def admitted(worker: Worker, workload: Workload, length_spread: float) -> int:

@@ -13,7 +13,6 @@ from ..workloads.tail import Tail
 from ..workloads.workload import Workload
 from .batch_curve import BatchCurve
 from .phases import Decode, Phase, Prefill, admitted, decode_context, mean_lengths, price_decode, price_prefill
-from .slowest_rank import Rivals
 from .speculation import NO_SPECULATION, Speculation
 from .step_time import PricedStep, decode_scales, prefill_scales
 
@@ -91,7 +90,7 @@ class DecodeSteps(NamedTuple):
 def prefill_pool(worker: Worker, isl: float, tail: Tail | None = None) -> PrefillPool:
     device, layout = worker.device, worker.layout
     constants, handover = device.engine, device.engine_constants(Handover)
-    prefill, step = price_prefill(worker, isl, layout.attn_dp, inf, tail, Rivals(layout.attn_dp))
+    prefill, step = price_prefill(worker, isl, layout.attn_dp, inf, tail, deepest_of=layout.attn_dp)
     pool = prefill_rates(prefill, layout.attn_dp, layout.gpus, constants, handover)
     waits = {"host": prefill.latency_steps * prefill.times(constants).idle_s(1), "routing": handover.routing_ms * 1e-3}
     return pool._replace(phase=Phase(step, prefill_scales(constants), prefill.latency_steps, waits))
