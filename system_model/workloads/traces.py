@@ -29,6 +29,7 @@ MAX_REQUESTS = 5_000_000
 MAX_TOKENS = 10**9
 MAX_RECORD_CHARACTERS = 1 << 20
 
+_DIGIT = re.compile(r"\d")
 _ADVICE = "take its first requests with --limit"
 
 _Row = tuple[int, Layout, str, str, str, object]
@@ -84,6 +85,11 @@ def read_trace(path: PathLike, limit: int | None = None, options: TraceOptions =
 def read_lengths(path: PathLike) -> tuple[list[tuple[int, int]], list[str]]:
     """Each request's input and output tokens, and notes. No unit of time or size of a hashed block is needed."""
     table = _read_table(path, None, "save a sample of its requests in a file of their own")
+    for row, time in enumerate(table.times):
+        if not _DIGIT.search(time):  # such as the label of a spreadsheet's totals
+            raise table.refuse(
+                table.layout.arrival, row, f"{time!r:.40} is no time, so this row is no request; remove it"
+            )
     notes = ["The trace's hash ids are ignored, so every prompt is prefilled whole."] if any(table.hashes) else []
     return list(zip(table.inputs, table.outputs, strict=True)), table.notes + notes
 

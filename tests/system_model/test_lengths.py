@@ -121,10 +121,17 @@ def test_a_trace_of_failures_is_refused_and_an_idle_limit_noted(trace):
     assert any("max_length has no effect" in note for note in estimate(**LLAMA, max_length=10**5).notes)
 
 
+def test_a_row_of_totals_is_no_request(trace):
+    path = trace((5, 6), (7, 8))
+    path.write_text(path.read_text() + "Total,12,14\n")
+    with pytest.raises(InputError, match=r"line 4.*no request"):
+        estimate(**LLAMA, lengths=path)
+
+
 def test_the_command_that_sweep_prints_reproduces_its_best_point(trace, cli):
     path, scenario = trace(*[(500, 100)] * 5, (30_000, 3001)), ("--model", "gpt-oss-120b", "--system", "b200")
     swept = ("sweep", *scenario, "--gpus", 4, "--lengths", path, "--max-length", 32_000)
-    best, printed = cli(*swept, "--json").json["best"], cli(*swept).stdout
+    best, printed = cli(*swept, "--json").json["best"], cli(*swept).out
     flags = shlex.split(printed.partition("the same options and ")[2].splitlines()[0])
     again = cli("estimate", *scenario, *flags, "--json").json
     assert again["lengths"]["longest"] == 32_000
