@@ -24,15 +24,14 @@ def prefill_round(users: Number, ranks: Number, steps: Number, arrivals: Arrival
     One rank's prompt stalls them all. So a busy worker holds it until every rank has one, or until its time is up.
     """
     per_step = maximum(users * ranks - 1, 1e-9) / (steps + 1)
-    # The router gives each new prompt to a rank that has none. A rank with one user is idle meanwhile, so not busy.
-    window_steps = minimum((ranks - 1) / per_step, arrivals.balancing_steps) * minimum(users - 1, 1)
-    strangers = per_step * (window_steps + 1)
     # Requests that were prefilled together tend to end together, and then arrive together again.
-    convoy = ranks * arrivals.companions * log(users) / _LN2
-    gathered = minimum(1 + strangers + convoy, users * ranks)
+    companions = arrivals.companions * log(users) / _LN2
+    # The router gives each new prompt to a rank that has none. A rank with one user is idle meanwhile, so not busy.
+    filling_steps = (ranks - 1) / per_step / (1 + companions)
+    window_steps = minimum(filling_steps, arrivals.balancing_steps) * minimum(users - 1, 1)
+    gathered = minimum(1 + per_step * (window_steps + 1) + ranks * companions, users * ranks)
     mean = gathered / ranks
     deviation = (maximum(gathered - 1, 0) / ranks * (1 - 1 / ranks)) ** 0.5
-    fullest = maximum(
-        minimum(mean + arrivals.rank_scatter * normal_maximum(ranks) * deviation, minimum(users, gathered)), 1
-    )
+    scattered = mean + arrivals.rank_scatter * normal_maximum(ranks) * deviation
+    fullest = maximum(minimum(scattered, minimum(users, gathered)), 1)
     return Round(fullest, mean / fullest, window_steps * (gathered + 1) / (2 * gathered))

@@ -118,9 +118,11 @@ def test_a_sweep_leaves_out_loads_that_only_lengthen_a_queue():
 
 
 def test_one_pool_takes_no_more_users_than_raise_its_throughput():
-    best = sweep(model="llama-3.1-8b", system="h100", osl=1, gpus=1).best
-    fewer = estimate(model="llama-3.1-8b", system="h100", osl=1, tp=1, concurrency=best.concurrency // 2)
-    assert best.tokens_per_s_per_gpu > 1.005 * fewer.tokens_per_s_per_gpu
+    options = {"model": "llama-3.1-8b", "system": "h100", "osl": 1}
+    *_, fewer, best = sweep(**options, gpus=1).frontier
+    assert best.tokens_per_s_per_gpu >= 1.01 * fewer.tokens_per_s_per_gpu
+    more = estimate(**options, tp=1, concurrency=best.concurrency * 4 // 3)
+    assert more.tokens_per_s_per_gpu < 1.01 * best.tokens_per_s_per_gpu
 
 
 def test_one_output_token_has_no_tpot(cli):
