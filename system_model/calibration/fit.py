@@ -10,6 +10,7 @@ from scipy.optimize import least_squares
 from ...common.table import Row
 from ..constants.calibration_file import Calibration, CalibrationFile, Slot
 from ..constants.fitted import Fitted
+from ..constants.fitted_engines import ENGINES
 from ..constants.fitting import PRIOR_WEIGHT, ROBUST_SCALE
 from .tables.kind import Context, Predictor, TableKind
 
@@ -63,11 +64,12 @@ def fit_stage(samples: Sequence[Sample], context: Context) -> CalibrationFile:
         for part in _independent_parts(samples, context)
     ]
     kinds = {kind for sample in samples for kind in sample.kind.fits}
-    # An architecture's constants come after the engines', so that each engine stays a problem of its own.
     first = {kind for kind in kinds if kind.scope == "engine"} or kinds
-    fitted = {slot: values for part in parts for slot, values in _solve(part, file, first, kinds - first).items()}
+    # What the engines share is fitted after them, so that each stays a problem of its own. It needs all their rows.
+    later = kinds - first if len(parts) == len(ENGINES) else set()
+    fitted = {slot: values for part in parts for slot, values in _solve(part, file, first, later).items()}
     file = _with_constants(file, fitted)
-    if later := kinds - first:
+    if later:
         file = _with_constants(file, _solve([each for part in parts for each in part], file, later))
     return file
 

@@ -18,7 +18,7 @@ from .tables.kind import Context, TableKind
 from .tables.table import read_table
 
 _LIST_COLUMNS = ("table", "line")
-"""A file with these columns is no table of measurements, but a list of other tables' rows to leave out."""
+"""A file with these columns that is no table of measurements is a list of other tables' rows to leave out."""
 
 
 def read_samples(tables: PathLike | Iterable[PathLike], context: Context) -> tuple[list[Sample], list[str]]:
@@ -63,9 +63,15 @@ def _checked(table: Table[TableKind], context: Context) -> Table[TableKind]:
 
 
 def list_of_rows(path: Path) -> CsvFile | None:
-    with suppress(InputError):  # any other file is read as a table, which names its faults
-        return read_csv(path, lambda names: set(_LIST_COLUMNS) <= set(names))
-    return None
+    """None for a whole table, which may have columns of those names too, and for a file that is neither."""
+    try:
+        listed = read_csv(path, lambda names: set(_LIST_COLUMNS) <= set(names))
+    except InputError:
+        return None
+    with suppress(InputError):
+        read_table(path)
+        return None
+    return listed
 
 
 def _leave_out(listed: CsvFile, tables: list[Table[TableKind]]) -> Iterator[str]:
@@ -78,12 +84,16 @@ def _leave_out(listed: CsvFile, tables: list[Table[TableKind]]) -> Iterator[str]
             yield f"{listed.path} lists rows of {name}, which is not among the tables, so they have no effect."
         for table in named:
             index_of = {line: index for index, (line, _) in enumerate(table.file.rows)}
+            left_out = set[int]()
             for line, entry in own:
                 index = index_of.get(listed.number(entry["line"], line, "line"))  # pyright: ignore[reportArgumentType]
                 if index is None or not _same_row(listed, entry, table.file, index):
                     raise InputError(f"{listed.path}, line {line}: {table.file.path} has no such line {entry['line']}")
-                table.measured[index] = np.nan
-            yield f"As {listed.path} asks, the fit leaves out {len(own):,} of the rows of {table.file.path}."
+                left_out.add(index)
+            table.measured[list(left_out)] = np.nan
+            if np.isnan(table.measured).all():
+                raise InputError(f"{listed.path} leaves no row of {table.file.path} to fit to")
+            yield f"As {listed.path} asks, the fit leaves out {len(left_out):,} of the rows of {table.file.path}."
 
 
 def _same_row(listed: CsvFile, entry: dict[str, str], file: CsvFile, index: int) -> bool:

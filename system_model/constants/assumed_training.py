@@ -20,3 +20,6 @@ SEQUENCES_PER_GPU = 8
 """With no global batch given, a step has this many sequences for each GPU, so that pipelines can fill."""
 USABLE_MEMORY_SHARE = 0.85
 """The rest of a GPU's memory is left to the driver, communication buffers and fragmentation."""
+CHUNKED_SCAN_RATIO = 5
+"""Training has scan kernels of its own, which no table times. They are taken to need this many times the roofline's
+time, before the fitted `scan_share`."""

@@ -25,9 +25,9 @@ RETIRED = {
     "attention_prefill": ("launch_us",),
     "attention_decode": ("launch_us",),
     "attention_decode_loop": ("unit_efficiency", "l2_resident_mb"),
-    "engine": ("attention_efficiency", "matmul_excess_share", "expert_excess_share", "launch_share"),
+    "engine": ("attention_efficiency", "matmul_excess_share", "expert_excess_share", "launch_share", "piggyback_share"),
 }
-"""By family, the constants that stored files may hold. They stood for time that the SM's formula now gives."""
+"""By family, the constants that stored files may hold. They stood for time that the model now works out."""
 
 FittedT = TypeVar("FittedT", bound=Fitted)
 

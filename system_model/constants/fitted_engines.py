@@ -20,7 +20,8 @@ class Engine(Fitted):
     scope = "engine"
 
     prefill_efficiency: float = fitted(0.9, 0.6, 1)
-    prefill_expert_efficiency: float = fitted(0.7, 0.25, 1)
+    prefill_expert_efficiency: float = fitted(0.7, 0.1, 1)
+    """That of the experts' products. Their weights stream as they do in decode."""
     matmul_efficiency: float = fitted(0.85, 0.7, 1)
     expert_efficiency: float = fitted(0.85, 0.5, 1)
     streaming_efficiency: float = fitted(0.6, 0.15, 1)
@@ -40,8 +41,10 @@ class Engine(Fitted):
     """The share of software's fixed costs that the engine pays, after fusing some kernels and adding others."""
     small_kernel_us: float = fitted(3, 0.3, 10)
     """No table times a norm or an activation. Each takes this much longer than the formula says."""
-    quantiser_us: float = fitted(3, 0.3, 15)
+    quantiser_us: float = fitted(3, 0.3, 5)
     """An input in FP8 with a scale for each block comes from a kernel of its own, which engines fuse with no other."""
+    mx_matmul_us: float = fitted(1, 0.1, 30)
+    """No table times MXFP8 matmuls. Each takes this much longer than the block-scaled FP8 one that stands for it."""
     routing_us: float = fitted(15, 0.5, 200)
     """The small kernels that choose and sort a layer's experts."""
     exchange_us: float = fitted(4, 0.1, 50)
@@ -51,10 +54,10 @@ class Engine(Fitted):
     """Scheduling and sampling that the GPU's work doesn't hide: for a step, and for each token that it samples."""
     eager_kernel_us: float = fitted(60, 3, 120)
     """A step with a prompt in it runs no faster than the host can launch the kernels that no CUDA graph holds."""
+    mixed_experts_us: float = fitted(200, 5, 1000)
+    """What each layer of experts adds when a prompt joins the running requests, and they leave their decode kernels."""
     pooled_share: float = fitted(0.7, 0.05, 1)
     """What it saves of the experts' work for attention-DP ranks with fewer prompts. The rest it spends on padding."""
-    piggyback_share: float = fitted(0.5, 0.01, 1)
-    """The share of its weight reads and launches that a decode step saves by running with a prompt."""
 
     def on(self, architecture: "Remainder") -> Self:
         """With all that it adds to the formula's time scaled by the architecture's share."""
@@ -148,7 +151,7 @@ class TrainingEngine(Fitted):
     unfused_routing_share: float = fitted(0.3, 0.02, 1)
     """The share of a streaming kernel's rate that unfused sorting and activation of the experts' rows reach."""
     scan_share: float = fitted(0.4, 0.02, 1)
-    """The share of an inference scan's rate that is left when each chunk's state must also be kept."""
+    """The share of a chunked scan's rate that is left when each chunk's state must also be kept."""
     exposed_share: float = fitted(0.3, 0.05, 1)
     """The share of an overlapped transfer that still shows, since it takes SMs and its ends stick out."""
     host_launch_us: float = fitted(40, 2, 500)

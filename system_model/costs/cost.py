@@ -35,6 +35,8 @@ class Cost(NamedTuple):
     """What an early start takes off the waits."""
     sm_share: float = 0.0
     """The share of the SMs that it keeps from other kernels. One that needs little SMEM keeps none."""
+    expert_tensor_s: float = 0.0
+    """The experts' products at the tensor cores' peak rate."""
 
     @property
     def seconds(self) -> float:

@@ -37,6 +37,7 @@ def experts(
     up = product(device, dtype, rows_each, hidden, up_width, touched, ragged=not balanced, alone=alone)
     down = product(device, dtype, rows_each, width, hidden, touched, ragged=not balanced, alone=alone)
     least_s, roofline_s = up.tiles.busy_s + down.tiles.busy_s, up.roofline_s + down.roofline_s
+    tensor_s = 2 * rows * hidden * (up_width + width) / device.peak_flops[dtype.mode]
     row_bytes = (hidden + width) * dtype.input_bytes + (up_width + hidden) * ACTIVATION_BYTES
     token_bytes = hidden * (2 * ACTIVATION_BYTES)
     visited_tiles = touched * ceil_div(rows_each, DESCRIPTOR_TILE) * ceil_div(up_width + hidden, DESCRIPTOR_TILE)
@@ -60,7 +61,7 @@ def experts(
         around_s = shuffled_bytes / device.peak_memory_bytes_per_s + serial_cycles * device.cycle_s
         extra_s = excess_s(device, kernel, up) + excess_s(device, kernel, down) + around_s
         launch = (LAUNCH, 1e-6 * kernel.software_us)
-        return Cost(least_s + extra_s, up.tiles.bound, (launch, *waits), extra_s, roofline_s, saved)
+        return Cost(least_s + extra_s, up.tiles.bound, (launch, *waits), extra_s, roofline_s, saved, 0, tensor_s)
 
     usual = expert_kernel(dtype)
     second = LOW_LATENCY_KERNELS.get(usual)

@@ -59,15 +59,17 @@ def scan(device: Device, sequences: Number, new: Number, shape: ScanShape, *, de
     # A token updates the state and reads it out. The delta rule first reads out what the key already recalls.
     readouts = 1 if shape.rule == MAMBA else 2
     macs = (1 + readouts) * state_elements
+    # No table times Mamba's scan. Its kernels are built like the gated delta rule's, whose constants it borrows.
+    timed_rule = GATED_DELTA if shape.rule == MAMBA else shape.rule
     if decode:
-        update = device.fitted(ScanDecode, shape.rule)
+        update = device.fitted(ScanDecode, timed_rule)
         moved_bytes = (sequences + tokens) * state_bytes + stream_bytes
         vector_s = tokens * macs / device.figures.sm.vector.plain_rate * shared_cycle_s
         sms_s = tokens * state_elements * update.cycles_per_element * shared_cycle_s
         timed_s = overlapped(sms_s, timed_memory_s(device, moved_bytes))
         return streaming_cost(device, "vector", vector_s, moved_bytes, timed_s, update.software_us)
 
-    kernel, chunks = device.fitted(ScanPrefill, shape.rule), ceil_div(new, SCAN_CHUNK_TOKENS)
+    kernel, chunks = device.fitted(ScanPrefill, timed_rule), ceil_div(new, SCAN_CHUNK_TOKENS)
     macs = macs + readouts * SCAN_CHUNK_TOKENS * (inner + shape.heads * shape.state_dim)
     tensor_s = 2 * tokens * macs / device.peak_flops[BF16.mode]
     full_chunks = kernel.empty_chunk_share * chunks + (1 - kernel.empty_chunk_share) * new / SCAN_CHUNK_TOKENS

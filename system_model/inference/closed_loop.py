@@ -117,7 +117,8 @@ def loop_latency(loop: Loop, engine: Engine, arrivals: Arrivals) -> Latency:
     # Of a burst's other steps, half come before the request's own and half after.
     burst_s = bursts / 2 * (users / most - 1) * prefill.occupied_steps * full_s
     mixed_steps = (1 - bursts) * (users / prompts / evenness - 1) * prefill.occupied_steps
-    saved_s = engine.piggyback_share * minimum(mixed_steps, steps) * minimum(decode.shareable_s(engine), mixed_s)
+    saved_s = minimum(mixed_steps, steps) * minimum(decode.shareable_s(engine), mixed_s)
+    mixed_s = mixed_s + decode.mixing_s(engine)
 
     # The stalls fall evenly on the steps that the request waits for and those that make its later tokens.
     others = users - 1 + minimum(prefill.ranks - 1, 1)  # on the fullest rank, while this request is not yet running

@@ -102,6 +102,10 @@ class Decode(NamedTuple):
     def step_s(self, engine: Engine) -> Number:
         return self.totals.seconds(decode_scales(engine)) + self.host_s(engine)
 
+    def mixing_s(self, engine: Engine) -> Number:
+        """What it adds to run in one step with a prompt."""
+        return self.totals.expert_layers * engine.mixed_experts_us * 1e-6
+
     def shareable_s(self, engine: Engine) -> Number:
         """The weight reads and the launches, which a prompt in the same step pays for anyway."""
         return self.totals.shareable().seconds(decode_scales(engine))

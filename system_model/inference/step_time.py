@@ -14,6 +14,7 @@ from ..costs.numbers import Number
 from ..costs.operations.base import Kind, Operation, Repeated, unknown_operation
 from ..forward.policies import GENERAL_MATMULS
 from ..forward.step import Kernel, price
+from ..models.dtypes import MXFP8
 
 ROUTING, SKEW, LATENCY_LOSS = "expert_routing", "collective_skew", "latency_loss"
 QUANTISING = "input_quantising"
@@ -45,6 +46,8 @@ class Scales(NamedTuple):
     each_s: ByGroup = _NONE
     """The time added for each layer of experts, each collective and each small kernel."""
     quantiser_s: Number = 0
+    mx_matmul_s: Number = 0
+    expert_tensor: Number = 0
     waits: Number = 0
     """What it adds to the waits, as a share of them."""
 
@@ -63,12 +66,19 @@ class StepTotals(NamedTuple):
     kernel_count: Number = 0
     """The kernels that the host launches one by one, if the step has a prompt in it."""
     quantisers: Number = 0
+    mx_matmuls: Number = 0
+    expert_tensor_s: Number = 0
 
     def seconds(self, scales: Scales) -> Number:
         totals = chain(self.rated_s, self.excess_s, self.launches_s, self.launched)
         by_group_s = sum(map(mul, totals, chain(scales.rated, scales.excess, scales.launches, scales.each_s)))
-        around_s = self.quantisers * scales.quantiser_s + self.waits_s * (1 + scales.waits)
+        quantising_s = self.quantisers * scales.quantiser_s + self.mx_matmuls * scales.mx_matmul_s
+        around_s = quantising_s + self.expert_tensor_s * scales.expert_tensor + self.waits_s * (1 + scales.waits)
         return sum(self.least_s) + by_group_s + around_s
+
+    @property
+    def expert_layers(self) -> Number:
+        return self.launched[_EXPERTS]
 
     def in_graph_pieces(self) -> "StepTotals":
         return self._replace(kernel_count=self.launched[_ATTENTION])
@@ -107,6 +117,7 @@ def decode_scales(engine: Engine) -> Scales:
         excess=(engine.matmul_loss_share, engine.expert_loss_share, engine.attention_loss_share, 1, 1),
         launches=(software, engine.expert_software_share, engine.attention_software_share, software, software),
         each_s=(0, engine.routing_us * 1e-6, 0, engine.exchange_us * 1e-6, engine.small_kernel_us * 1e-6),
+        mx_matmul_s=engine.mx_matmul_us * 1e-6,
         quantiser_s=engine.quantiser_us * 1e-6,
         waits=1 / engine.latency_efficiency - 1,
     )
@@ -117,7 +128,7 @@ def prefill_scales(engine: Engine) -> Scales:
     dense = engine.prefill_efficiency
     efficiencies = (
         dense,
-        engine.prefill_expert_efficiency,
+        engine.expert_efficiency,
         dense,
         engine.prefill_collective_efficiency,
         engine.streaming_efficiency,
@@ -128,27 +139,35 @@ def prefill_scales(engine: Engine) -> Scales:
         excess=(*[engine.prefill_loss_share] * 3, 1, 1),
         launches=(software, 1, engine.attention_software_share, software, software),
         each_s=(0, 0, 0, 0, engine.small_kernel_us * 1e-6),
+        mx_matmul_s=engine.mx_matmul_us * 1e-6,
         quantiser_s=engine.quantiser_us * 1e-6,
+        expert_tensor=1 / engine.prefill_expert_efficiency - 1,
     )
 
 
 def priced_step(device: Device, operations: Iterable[Repeated]) -> PricedStep:
     kernels = price(device, operations)
     sums = least_s, rated_s, excess_s, launches_s, launched = [[0.0] * len(LOSSES) for _ in range(5)]
-    waits_s = kernel_count = quantisers = 0.0
-    for operation, repeats, (busy_s, _, waits, its_excess_s, its_rated_s, saved_early, _), early in kernels:
+    waits_s = kernel_count = quantisers = mx_matmuls = tensor_s = 0.0
+    for operation, repeats, cost, early in kernels:
+        busy_s, _, waits, its_excess_s, its_rated_s, saved_early, _, its_tensor_s = cost
         group = _group(operation)
         least_s[group] += repeats * (busy_s - its_excess_s)
         rated_s[group] += repeats * its_rated_s
         excess_s[group] += repeats * its_excess_s
+        tensor_s += repeats * its_tensor_s
         kernel_count += repeats
-        quantisers += repeats * operation.quantisers
+        for dtype in operation.block_scaled:
+            quantisers += repeats
+            mx_matmuls += repeats * (dtype == MXFP8)
         if waits:
             launch_s = waits[0][1]
             launches_s[group] += repeats * launch_s
             launched[group] += repeats * (launch_s > 0)
             waits_s += repeats * (total_s(waits) - launch_s - (total_s(saved_early) if early else 0))
-    return PricedStep(kernels, StepTotals._make([*map(tuple, sums), waits_s, kernel_count, quantisers]))
+    return PricedStep(
+        kernels, StepTotals._make([*map(tuple, sums), waits_s, kernel_count, quantisers, mx_matmuls, tensor_s])
+    )
 
 
 class Part(NamedTuple):
@@ -168,8 +187,8 @@ def parts_of(kernel: Kernel, scales: Scales) -> Iterator[Part]:
         waits_s[name] += seconds
     for name, seconds in cost.saved_early if early else ():
         waits_s[name] -= seconds
-    if operation.quantisers:
-        yield Part(QUANTISING, operation.quantisers * scales.quantiser_s)
+    for dtype in operation.block_scaled:
+        yield Part(QUANTISING, scales.quantiser_s + scales.mx_matmul_s * (dtype == MXFP8))
     if LAUNCH in waits_s:
         launch_s = waits_s.pop(LAUNCH)
         yield Part(LAUNCH, launch_s * scales.launches[group])
@@ -178,7 +197,8 @@ def parts_of(kernel: Kernel, scales: Scales) -> Iterator[Part]:
     latency_loss_s = sum(waits_s.values()) * scales.waits
     yield from (Part(name, waits_s.pop(name)) for name in BEFORE_WORK if name in waits_s)
     yield Part(operation.entry, cost.busy_s - cost.excess_s, cost.bound)
-    yield Part(LOSSES[group], cost.rated_s * scales.rated[group] + cost.excess_s * scales.excess[group])
+    loss_s = cost.rated_s * scales.rated[group] + cost.excess_s * scales.excess[group]
+    yield Part(LOSSES[group], loss_s + cost.expert_tensor_s * scales.expert_tensor)
     yield from (Part(name, seconds) for name, seconds in waits_s.items())
     yield Part(LATENCY_LOSS, latency_loss_s)
 

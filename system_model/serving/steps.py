@@ -102,8 +102,10 @@ class StepPricer:
         seconds = latency_s / worker.layout.pp / self._prefill_duty
         if decoding:
             priced, (batch, passes) = self._price_decode(decoding, clock_share)
-            saved_s = engine.piggyback_share * min(priced.shareable_s(engine), seconds)
-            added_s = priced.step_s(engine) / priced.tokens_per_step - saved_s
+            saved_s = min(priced.shareable_s(engine), seconds)
+            added_s = (
+                priced.step_s(engine) / priced.tokens_per_step - saved_s + priced.mixing_s(engine) / worker.layout.pp
+            )
             seconds, latency_s = seconds + added_s, latency_s + added_s
             batches = [*batches, batch._replace(all_sequences=batch.all_sequences * passes)]
         watts = draw(self._parts, pass_work(worker, *batches), seconds, clock_share)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ..constants.assumed_training import (
     ATTENTION_BACKWARD_RATIO,
+    CHUNKED_SCAN_RATIO,
     ELEMENTWISE_BACKWARD_RATIO,
     LOSS_BYTES_PER_LOGIT,
     RESIDUAL_PASSES,
@@ -143,7 +144,8 @@ def _matmul(job: Job, matmul: Matmul, entry: str, *, casts: bool = True) -> Iter
 def _attention(job: Job, operation: Attention) -> Iterator[Task]:
     kind = TaskKind.SCAN if isinstance(operation, Scan) else TaskKind.TENSOR
     for cost in operation.kernels(job.device):
-        forward_s = cost.busy_s / job.layout.cp
+        busy_s = CHUNKED_SCAN_RATIO * (cost.busy_s - cost.excess_s) if kind == TaskKind.SCAN else cost.busy_s
+        forward_s = busy_s / job.layout.cp
         yield Task("forward", operation.entry, kind, cost._replace(busy_s=forward_s))
         yield Task("backward", operation.entry, kind, cost._replace(busy_s=ATTENTION_BACKWARD_RATIO * forward_s))
 

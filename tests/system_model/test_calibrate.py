@@ -171,3 +171,17 @@ def test_every_newer_run_is_answered(shared, table):
     result = predict(shared / f"measured/{table}.csv", models=[shared / "models", shared / "more_models"])
     assert result.answered == result.rows
     assert all(each.median < 0.11 for each in result.errors.values()) and len(result.errors) == 2 * ("serving" in table)
+
+
+def test_a_whole_table_may_have_the_columns_of_a_list(tmp_path):
+    (tmp_path / "gemm.csv").write_text(f"table,line,{HEADER}\nnotes,7,{ROWS[0]}")
+    assert calibrate(tmp_path, folds=1).errors["gemm"]["latency_us"].rows == 1
+
+
+def test_one_engine_s_rows_leave_the_others_as_they_were(tmp_path):
+    (tmp_path / "steps.csv").write_text(
+        "gpu,engine,model,tp,phase,batch,new_tokens,past_kv_tokens,step_ms\nb300,vllm,llama-3.1-8b,1,decode,1,1,99,5"
+    )
+    mine = calibrate(tmp_path, folds=1).calibration
+    for engine, is_same in (("vllm", False), ("sglang", True)):
+        assert (estimate(engine=engine, calibration=mine).tpot_ms == estimate(engine=engine).tpot_ms) == is_same

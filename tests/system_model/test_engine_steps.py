@@ -7,7 +7,7 @@ import pytest
 
 from bit2rack import estimate
 from bit2rack.system_model.constants.assumed_kernels import POPULARITY_SHAPE
-from bit2rack.system_model.constants.fitted_engines import Arrivals, Engine, Remainder
+from bit2rack.system_model.constants.fitted_engines import ENGINES, Arrivals, Engine, Remainder
 from bit2rack.system_model.costs.routing import independent_load
 from bit2rack.system_model.inference.rounds import prefill_round
 
@@ -44,7 +44,7 @@ def test_only_block_scaled_inputs_have_a_quantiser():
     def quantising_ms(**options):
         return estimate(model="llama-3.1-70b", tp=4, **options).breakdown.get("decode.input_quantising", 0)
 
-    assert quantising_ms(dtype="fp8_block") == quantising_ms(dtype="mxfp8") > 0
+    assert quantising_ms(dtype="mxfp8") > quantising_ms(dtype="fp8_block") > 0
     assert (
         quantising_ms(dtype="fp8") == quantising_ms(dtype="nvfp4") == quantising_ms(dtype="mxfp8", system="h200") == 0
     )
@@ -82,5 +82,18 @@ def test_a_prompt_is_held_until_the_other_ranks_have_one_or_its_time_is_up():
 
 
 def test_an_architecture_scales_only_what_an_engine_adds():
-    engine = Engine(matmul_efficiency=0.8, routing_us=10, piggyback_share=0.5).on(Remainder(0.8))
-    assert (1 / engine.matmul_efficiency, engine.routing_us, engine.piggyback_share) == pytest.approx((1.2, 8, 0.5))
+    engine = Engine(matmul_efficiency=0.8, routing_us=10, pooled_share=0.5).on(Remainder(0.8))
+    assert (1 / engine.matmul_efficiency, engine.routing_us, engine.pooled_share) == pytest.approx((1.2, 8, 0.5))
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_short_prompt_reads_the_experts_as_a_decode_does(engine):
+    options = {"model": "qwen3-235b-a22b", "engine": engine, "tp": 2, "concurrency": 1}
+    spent = estimate(**options, isl=40).breakdown
+    assert spent["prefill.expert_loss"] < 2 * spent["prefill.experts"]
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_block_scaled_fp8_is_quicker_than_bf16_where_the_weights_set_the_time(engine):
+    options = {"model": "llama-3.1-70b", "engine": engine, "tp": 1, "concurrency": 1, "isl": 1024}
+    assert estimate(**options, dtype="fp8_block").tpot_ms < 0.85 * estimate(**options, dtype="bf16").tpot_ms

@@ -24,13 +24,14 @@ IDEAL = Engine(**{name: float("efficiency" in name or "loss" in name) for name i
 EVEN = Arrivals(**dict.fromkeys(Arrivals.limits(), 0))
 
 
-def taking(seconds):
-    return StepTotals(least_s=(seconds, 0, 0, 0, 0), kernel_count=1000)
+def taking(seconds, shareable=0):
+    """What isn't shareable is attention."""
+    return StepTotals(least_s=(seconds * shareable, 0, seconds * (1 - shareable), 0, 0), kernel_count=1000)
 
 
-def loop(prefill_s=0.1, decode_s=0.01, users=11, osl=100, waiting_share=0):
+def loop(prefill_s=0.1, decode_s=0.01, users=11, osl=100, waiting_share=0, shareable=0):
     prefill = Prefill(taking(prefill_s), taking(prefill_s), 1, 1, 1)
-    return Loop(prefill, Decode(taking(decode_s), users, 1), osl, waiting_share)
+    return Loop(prefill, Decode(taking(decode_s, shareable), users, 1), osl, waiting_share)
 
 
 def test_other_users_prompts_stall_the_tokens():
@@ -43,7 +44,7 @@ def test_a_burst_puts_half_the_other_prompts_before_the_first_token():
 
 
 def test_a_decode_step_can_ride_along_with_a_prompt():
-    assert loop_latency(loop(), replace(IDEAL, piggyback_share=1), EVEN).tpot_s == pytest.approx(0.019)
+    assert loop_latency(loop(shareable=1), IDEAL, EVEN).tpot_s == pytest.approx(0.019)
 
 
 def test_a_short_prompt_waits_for_the_host_to_launch_its_kernels():
@@ -79,13 +80,13 @@ def test_prompts_that_share_one_step_pay_for_it_once():
     decode_s=st.floats(1e-3, 1),
     users=st.integers(1, 2000),
     osl=st.integers(1, 2000),
-    piggyback_share=st.floats(0, 1),
+    shareable=st.floats(0, 1),
 )
-def test_a_faster_step_never_slows_the_loop(prefill_s, decode_s, users, osl, piggyback_share):
-    engine = Engine(piggyback_share=piggyback_share)
-    base = loop_latency(loop(prefill_s, decode_s, users, osl), engine, Arrivals())
+def test_a_faster_step_never_slows_the_loop(prefill_s, decode_s, users, osl, shareable):
+    engine, load = Engine(), (users, osl, 0, shareable)
+    base = loop_latency(loop(prefill_s, decode_s, *load), engine, Arrivals())
     assert base.ttft_s >= prefill_s and base.tpot_s >= decode_s
-    for faster in (loop(0.8 * prefill_s, decode_s, users, osl), loop(prefill_s, 0.8 * decode_s, users, osl)):
+    for faster in (loop(0.8 * prefill_s, decode_s, *load), loop(prefill_s, 0.8 * decode_s, *load)):
         latency = loop_latency(faster, engine, Arrivals())
         assert latency.ttft_s <= base.ttft_s * (1 + 1e-9) and latency.tpot_s <= base.tpot_s * (1 + 1e-9)
 

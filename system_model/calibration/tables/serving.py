@@ -155,7 +155,7 @@ class ServingDisaggregated(_EngineKind[DisaggregatedRow]):
 
 
 class ForwardPass(_EngineKind[PassRow]):
-    """`batch` is per attention-DP rank, as in the serving tables."""
+    """`batch` is per attention-DP rank, as in the serving tables. A decode runs the drafter `spec_tokens` times."""
 
     name = "forward_pass"
     row = PassRow
@@ -166,7 +166,7 @@ class ForwardPass(_EngineKind[PassRow]):
         decode = row.phase == "decode"
         batch = Batch(row.batch, row.batch * row.attn_dp, row.new_tokens, row.past_kv_tokens, decode=decode)
         if decode:
-            return Decode(decode_step(workers.of(row), batch).totals, row.batch, 1)
+            return Decode(decode_step(workers.of(row), batch, row.spec_tokens).totals, row.batch, 1, row.spec_tokens)
         totals = prefill_step(workers.of(row), batch).totals
         return Prefill(totals, totals, most_prompts=1, chunks=1, stages=1, lone=totals)
 

@@ -18,6 +18,7 @@ class EngineRow(Row):
     gemm_dtype: str | None = None
     moe_dtype: str | None = None
     kv_dtype: str | None = None
+    spec_tokens: DraftTokens = 0
 
     @property
     @abstractmethod
@@ -30,7 +31,6 @@ class LoopRow(EngineRow):
     osl: Count
     concurrency: Count
     length_spread: Annotated[float, Field(ge=0, le=1)] = 0
-    spec_tokens: DraftTokens = 0
     tokens_per_step: Annotated[float, Field(ge=1)] | None = None
     """What a step yields, if it was recorded."""
     config_id: str | None = None

@@ -51,7 +51,7 @@ class Workers:
 
     def _build(self, row: EngineRow, pool: str) -> Worker:
         degrees = [getattr(row, pool + name, 1) for name in ("tp", "pp", "attn_dp", "moe_tp", "moe_ep")]
-        drafts = bool(getattr(row, "spec_tokens", 0))
+        drafts = bool(row.spec_tokens)
         key = (drafts, row.gpu, row.engine, row.model, row.gemm_dtype, row.moe_dtype, row.kv_dtype, *degrees)
         if key not in self._built:
             tp, pp, attn_dp, moe_tp, ep = degrees

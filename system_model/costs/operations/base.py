@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import ClassVar, Literal
 
+from ...models.dtypes import Dtype
 from ..cost import Cost
 from ..device import Device
 
@@ -19,8 +20,6 @@ class Operation(ABC):
     __slots__ = ()
 
     kind: ClassVar[Kind]
-    is_measured: ClassVar[bool] = True
-    """False if its cost rests on assumed constants alone; an estimate then says so."""
     name: str
     """What this operation is within its layer, such as "weights.qkv" or "router". Policies go by this name."""
 
@@ -40,9 +39,14 @@ class Operation(ABC):
         """The traffic between the GPU's memory and its SMs."""
 
     @property
-    def quantisers(self) -> int:
-        """The small kernels that run before it only to quantise an input."""
-        return 0
+    def is_measured(self) -> bool:
+        """False if no table times its kernels; an estimate then says so."""
+        return True
+
+    @property
+    def block_scaled(self) -> Sequence[Dtype]:
+        """The dtype of each dense matmul in it whose input is FP8 with a scale for each block."""
+        return ()
 
     @abstractmethod
     def kernels(self, device: Device) -> Sequence[Cost]:

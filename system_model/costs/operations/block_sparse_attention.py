@@ -17,9 +17,11 @@ from .attention import Attention, new_scores
 class BlockScoring(Attention):
     """An attention kernel without values keeps each block's highest score, and a second kernel the best blocks."""
 
-    is_measured = False
-
     layer: BlockSparseAttention
+
+    @property
+    def is_measured(self) -> bool:
+        return False
 
     @property
     def _scores(self) -> float:

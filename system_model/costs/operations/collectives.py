@@ -79,13 +79,15 @@ class AllGather(Collective):
 class ContextExchange(Collective):
     """An "all_gather" or an "alltoall" among the GPUs that share a sequence, which lie `stride` apart."""
 
-    is_measured = False
-
     op: str
     size_bytes: float
     """The size of one GPU's whole buffer."""
     gpus: int
     stride: int
+
+    @property
+    def is_measured(self) -> bool:
+        return False
 
     @property
     def entry(self) -> str:

@@ -45,9 +45,8 @@ class Matmul(Operation):
         return self.weight_bytes + self.groups * self.rows * (self.inputs + self.outputs) * ACTIVATION_BYTES
 
     @property
-    def quantisers(self) -> int:
-        # A scale for each block adds to the input's one byte. Other formats are quantised by the kernel before.
-        return int(FP8.input_bytes < self.dtype.input_bytes < ACTIVATION_BYTES)
+    def block_scaled(self) -> Sequence[Dtype]:
+        return (self.dtype,) if FP8.input_bytes < self.dtype.input_bytes < ACTIVATION_BYTES else ()
 
     def kernels(self, device: Device) -> Sequence[Cost]:
         return (gemm(device, self.rows, self.inputs, self.outputs, self.dtype, self.groups),)
@@ -148,8 +147,8 @@ class SideStream(Operation):
         return sum(each.moved_bytes for each in self.operations)
 
     @property
-    def quantisers(self) -> int:
-        return sum([each.quantisers for each in self.operations])
+    def block_scaled(self) -> Sequence[Dtype]:
+        return [dtype for each in self.operations for dtype in each.block_scaled]
 
     def kernels(self, device: Device) -> Sequence[Cost]:
         costs = [cost for each in self.operations for cost in each.kernels(device)]

@@ -49,6 +49,10 @@ class Scan(Attention):
     layer: Recurrent
 
     @property
+    def is_measured(self) -> bool:
+        return self.layer.delta_rule
+
+    @property
     def flops(self) -> float:
         return 2 * self.batch.tokens * 2 * self.layer.state_elements
 

@@ -3,7 +3,7 @@
 from ...costs.operations.compressed_attention import CompressedCoreAttention
 from ...costs.operations.compute import Elementwise, SideStream
 from ...costs.operations.indexer import IndexScoring
-from ...models.dtypes import ACTIVATION_BYTES, FP32_BYTES
+from ...models.dtypes import ACTIVATION_BYTES, BF16, FP32_BYTES
 from ...models.layers.compressed_attention import CompressedAttention
 from ...workloads.batch import Load
 from ..shard import PROJECTIONS, Operations, Shard
@@ -27,7 +27,7 @@ def compressed_attention(layer: CompressedAttention, shard: Shard, load: Load) -
             yield Elementwise("gather_keys", 2 * batch.sequences * layer.kv_elements(round(batch.context)))
         if layer.indexer or not batch.decode:
             yield Elementwise("key_addresses", 2 * batch.tokens * (layer.window + layer.selected))
-        yield CompressedCoreAttention("attention", batch, shard.kv_dtype, layer)
+        yield CompressedCoreAttention("attention", batch, shard.kv_dtype if batch.decode else BF16, layer)
     # The keys are the values too, so the output must be rotated back.
     yield Elementwise("inverse_rope", 2 * queries)
     yield output_down  # the groups' matrices side by side make the same tiles as a batched matmul
