@@ -22,7 +22,7 @@ from .branches.block_sparse_attention import block_sparse_attention
 from .branches.compressed_attention import compressed_attention
 from .branches.feed_forward import feed_forward, mixture_of_experts
 from .branches.grouped_attention import grouped_attention
-from .branches.latent_variants import any_latent_attention
+from .branches.latent_attention import latent_attention
 from .branches.recurrent import recurrent
 from .branches.residual import residual_connection
 from .shard import Operations, Shard
@@ -41,7 +41,7 @@ def layer_operations(shard: Shard, load: Load) -> Operations:
 
 OPERATIONS: dict[type[Sublayer], Callable[[Any, Shard, Load], Operations]] = {
     GroupedAttention: grouped_attention,
-    LatentAttention: any_latent_attention,
+    LatentAttention: latent_attention,
     BlockSparseAttention: block_sparse_attention,
     CompressedAttention: compressed_attention,
     Recurrent: recurrent,

@@ -61,6 +61,7 @@ DTYPES = {
 }
 KV_DTYPES = {dtype.name: dtype for dtype in (BF16, FP8)}
 """The formats that attention kernels multiply in, and that were measured."""
+FOUR_BIT_KV_NAMES = (NVFP4.name, "fp4")
 ACTIVATION_BYTES = BF16.element_bytes
 FP32_BYTES = 4
 
@@ -68,7 +69,7 @@ FP32_BYTES = 4
 def cache_dtype(name: str) -> Dtype:
     """A KV cache's format, by any of its names. Kernels expand a 4-bit cache as they read it, and multiply in FP8."""
     four_bits = FP8._replace(name=NVFP4.name, element_bytes=NVFP4.element_bytes)
-    return look_up("KV dtype", name.lower(), KV_DTYPES | {NVFP4.name: four_bits, "fp4": four_bits})
+    return look_up("KV dtype", name.lower(), KV_DTYPES | dict.fromkeys(FOUR_BIT_KV_NAMES, four_bits))
 
 
 def as_multiplied(kv: Dtype) -> Dtype:

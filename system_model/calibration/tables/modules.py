@@ -10,7 +10,7 @@ from typing import Annotated, Any, TypeVar
 import numpy as np
 from pydantic import Field
 
-from ....common.errors import InputError, look_up
+from ....common.errors import InputError
 from ....common.table import Count, Row
 from ...constants.calibration_file import Calibration
 from ...constants.fitted_layers import (
@@ -31,8 +31,9 @@ from ...costs.operations.indexer import IndexScoring
 from ...costs.operations.latent_attention import LatentCoreAttention
 from ...forward.branches.latent_attention import latent_attention
 from ...forward.policies import TIME_LEAVES_OUT
+from ...forward.precision import choose_precision
 from ...forward.shard import Shard
-from ...models.dtypes import KV_DTYPES, Precision
+from ...models.dtypes import BF16, FOUR_BIT_KV_NAMES, Precision
 from ...models.layers.latent_attention import LatentAttention
 from ...models.model import Model
 from ...models.sublayer import Split
@@ -76,7 +77,9 @@ class _ModuleKind(TableKind[ModuleRowT]):
         return row.q_heads, *self.batch(row)
 
     def notes(self, rows: Sequence[ModuleRowT]) -> Iterable[str]:
-        return borrowed_kernel_notes(named_dtypes(row.gemm_dtype for row in rows), ())
+        yield from borrowed_kernel_notes(named_dtypes(row.gemm_dtype for row in rows), ())
+        if any(row.kv_dtype.lower() in FOUR_BIT_KV_NAMES for row in rows):
+            yield "No table times a 4-bit KV cache. It is priced as a wider one's kernels reading fewer bytes."
 
     def prepare(self, rows: Sequence[ModuleRowT], context: Context) -> Predictor:
         device_of = cache(lambda gpu: context.device(gpu, engine=self.engine).cached())
@@ -135,15 +138,15 @@ class IndexedModuleDecode(ModuleDecode):
 
 
 def _shard(device: Device, model: Model, gemm_dtype: str, kv_dtype: str, heads: int, indexer: int | None) -> Shard:
-    """The model's first latent attention with so many heads, and every matrix in one dtype."""
+    """The model's first latent attention with so many heads, every matrix in one dtype, and no residual connection."""
     layers = [layer for layer in model.sublayers if type(layer) is LatentAttention]
     if indexer is not None:
         layers = [layer if indexer else replace(layer, indexer=None) for layer in layers if layer.indexer]
     if not layers:
         raise InputError(f"{model.name} has no latent attention{'' if indexer is None else ' with an indexer'}")
     dtype = dtype_on(device, gemm_dtype)
-    precision = Precision(dtype, dtype, look_up("kv_dtype", kv_dtype, KV_DTYPES))
-    return Shard(replace(layers[0], heads=heads, stored=()), Split(), precision)
+    precision = Precision(dtype, dtype, choose_precision(model, device, BF16.name, kv_dtype=kv_dtype).kv)
+    return Shard(replace(layers[0], heads=heads, stored=(), residual=None), Split(), precision)
 
 
 def _alone_s(operation: Operation, device: Device) -> Any:

@@ -30,7 +30,8 @@ def latent_attention(layer: LatentAttention, shard: Shard, load: Load, *, always
     for batch in load.batches:
         core = LatentCoreAttention("attention", batch, shard.kv_dtype, layer, always_gathers)
         if core.gathers and layer.indexer:
-            yield IndexScoring("indexer", batch, shard.kv_dtype, layer.indexer, chosen=layer.selected)
+            pool = layer.index_pool or 1
+            yield IndexScoring("indexer", batch, shard.kv_dtype, layer.indexer, pool, layer.selected // pool)
         if batch.decode or core.gathers:
             # The expansion is folded into the query and the output.
             folded = partial(
@@ -43,4 +44,7 @@ def latent_attention(layer: LatentAttention, shard: Shard, load: Load, *, always
             # The whole context's latents are expanded into keys and values for each head, the cached ones too.
             yield Matmul("kv_up_as_run", PROJECTIONS, batch.sequences * batch.context, *kv_up)
             yield core
+    if layer.output_gate:
+        gates = load.tokens * layer.heads * layer.value_dim
+        yield Elementwise("output_gate", 3 * gates, sigmoids=gates)
     yield from shard.matmuls(PROJECTIONS, load.tokens, ("output",))
