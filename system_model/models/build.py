@@ -34,6 +34,7 @@ def model_from_config(
     layers = _connected(layers, residual)
     drafts = _connected(drafts, residual if family.weighs_last_streams else None)
 
+    notes += reader.notes
     if "text_config" in whole or "vision_config" in whole:
         notes.append("Only the language model is counted, without a vision or audio tower.")
     if drafts:

@@ -69,6 +69,8 @@ class ConfigReader:
 
     def __init__(self, family: Family, document: Mapping[str, Any], source: object) -> None:
         self.family, self.document, self._source = family, document, source
+        self.notes: list[str] = []
+        """A sentence on each key that has no effect. The readers of single layers add to the same list."""
         self._checked: dict[type, Any] = {}
         self.config = self.read(Config)
         self.post_norm_params = self.config.hidden_size if family.post_norms else 0
@@ -88,12 +90,18 @@ class ConfigReader:
         return self.with_keys(own, f"per_layer_config.{index}")
 
     def with_keys(self, own: Mapping[str, Any], whose: str) -> "ConfigReader":
-        return ConfigReader(self.family, {**self.document, **own}, f"{self._source}: {whose}")
+        reader = ConfigReader(self.family, {**self.document, **own}, f"{self._source}: {whose}")
+        reader.notes = self.notes
+        return reader
 
     def branch(self, layer_type: str, index: int) -> Sublayer:
         if layer_type not in self.family.layer_types:
             raise self.refusal(f"layers of type {layer_type!r:.40} are not modelled in this family")
         return self.family.layer_types[layer_type](self, index)
+
+    def note_unused(self, key: str, cause: str) -> None:
+        if (note := f"The config's {key} has no effect, since {cause}.") not in self.notes:
+            self.notes.append(note)
 
     def refusal(self, cause: str) -> InputError:
         return InputError(f"{self._source}: {cause}")

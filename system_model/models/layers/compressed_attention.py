@@ -146,6 +146,9 @@ class CompressedAttention(Sublayer):
 def compressed_kinds(reader: ConfigReader) -> list[str]:
     """The lists may go on to the draft layers."""
     depth, ratios = reader.config.num_hidden_layers, reader.read(CompressedConfig).compress_ratios
+    for key in ("indexer_types", "index_topk_pattern", "index_topk_freq"):
+        if reader.document.get(key) not in (None, 1):
+            reader.note_unused(key, "every layer of compressed sparse attention is priced with its own indexer")
     if listed := reader.read(PatternConfig).layer_types:
         return listed[:depth]
     if ratios is None:

@@ -157,6 +157,8 @@ def read_experts(reader: ConfigReader, index: int) -> MixtureOfExperts:
     if keys.num_experts_per_tok > keys.experts:
         raise reader.refusal(f"num_experts_per_tok exceeds the {keys.experts} experts")
     shared_width = keys.shared_width or (keys.n_shared_experts or 0) * keys.width
+    if keys.n_shared_experts not in (None, 1) and shared_width != keys.n_shared_experts * keys.width:
+        reader.note_unused("n_shared_experts", f"another key gives the shared experts a width of {shared_width} in all")
     small_params = reader.post_norm_params
     if keys.use_routing_bias or keys.topk_method == "noaux_tc":
         small_params += keys.experts

@@ -55,6 +55,9 @@ class KimiDeltaAttention(Recurrent):
 def read_kimi_delta(reader: ConfigReader, _index: int) -> KimiDeltaAttention:
     keys = reader.read(KimiDeltaConfig)
     heads, head_dim = keys.linear_num_heads, keys.linear_head_dim
+    for key in ("mamba_ssm_dtype", "mamba_ssm_cache_dtype"):
+        if reader.document.get(key) not in (None, "auto", "float32"):
+            reader.note_unused(key, "engines keep Kimi delta attention's state in FP32 by default")
     return KimiDeltaAttention(
         hidden=reader.config.hidden_size,
         heads=heads,
@@ -71,11 +74,18 @@ def read_kimi_delta(reader: ConfigReader, _index: int) -> KimiDeltaAttention:
 
 
 def kimi_kinds(reader: ConfigReader) -> list[str]:
-    """Kimi's list counts layers from 1."""
-    linear, layers = reader.read(KimiDeltaConfig).kda_layers, range(reader.config.num_hidden_layers)
+    """Kimi's lists count layers from 1. Engines need both of them, and follow `kda_layers`."""
+    if listed := reader.read(PatternConfig).layer_types:
+        return listed
+    keys, layers = reader.read(KimiDeltaConfig), range(1, reader.config.num_hidden_layers + 1)
+    linear, full = keys.kda_layers, keys.full_attn_layers
     if linear is None:
-        linear = [index + 1 for index in layers if index % 4 or not index]
-    return reader.read(PatternConfig).layer_types or [LINEAR if index + 1 in linear else _FULL for index in layers]
+        if full is not None:
+            raise reader.refusal("full_attn_layers needs kda_layers beside it, as it does in engines")
+        linear = [layer for layer in layers if layer % 4 != 1 or layer == 1]
+    if full is not None and any((layer in full) == (layer in linear) for layer in layers):
+        reader.note_unused("full_attn_layers", "the layers with full attention are those that kda_layers leaves out")
+    return [LINEAR if layer in linear else _FULL for layer in layers]
 
 
 def glm_kinds(reader: ConfigReader) -> list[str]:
