@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
-from ..system_model.commands.options import AblateOptions, LengthOptions, SweepOptions
+from ..system_model.commands.options import AblateOptions, ContextOptions, EstimateOptions, SweepOptions
 from . import rack_commands
 from .flags import command
 from .output import finish, or_none, print_table, say
@@ -31,18 +31,20 @@ def sweep(arguments: dict[str, Any], as_json: bool) -> None:
     from ..system_model.commands.sweep import sweep
 
     result = sweep(**arguments)
-    finish(
-        result, as_json, partial(_show_sweep, length_options=_length_options(arguments)), passed=result.best is not None
-    )
+    finish(result, as_json, partial(_show_sweep, arguments=arguments), passed=result.best is not None)
 
 
-def _length_options(arguments: dict[str, Any]) -> dict[str, Any]:
-    """Those that were changed."""
-    return {
-        name: arguments[name]
-        for name, each in LengthOptions.__dataclass_fields__.items()
-        if arguments[name] != each.default
-    }
+def _estimate_command(point: "Point", arguments: dict[str, Any]) -> str:
+    """The point's own degrees replace the sweep's, since a prefill degree would give `estimate` a second pool."""
+    from ..system_model.commands.sweep import estimate_options
+
+    options = {name: value for name, value in arguments.items() if name not in ContextOptions.__dataclass_fields__}
+    options |= estimate_options(point) | {"draft_tokens": point.draft_tokens}
+    words, known = ["bit2rack", "estimate"], EstimateOptions.__dataclass_fields__
+    for name, value in options.items():
+        if name in known and (value != known[name].default or name in ("model", "concurrency")):
+            words += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
+    return shlex.join(words)
 
 
 def _deployment(point: "Point") -> str:
@@ -63,9 +65,7 @@ def _rate(point: "Point") -> str:
     return f"{rate:,.0f}" if rate >= 100 else f"{rate:.2f}"
 
 
-def _show_sweep(result: "SweepResult", length_options: dict[str, Any]) -> None:
-    from ..system_model.commands.sweep import estimate_options
-
+def _show_sweep(result: "SweepResult", arguments: dict[str, Any]) -> None:
     if result.best is None or result.best_estimate is None:
         say(f"None of the {result.evaluated:,} deployments meets the latency limits.")
         for note in result.notes:
@@ -87,10 +87,7 @@ def _show_sweep(result: "SweepResult", length_options: dict[str, Any]) -> None:
     print_table(title, ["workers, and the concurrency of each", "tokens/s/user", "tokens/s/GPU", "TTFT ms"], rows)
     say(f"{len(shown)} of the frontier's {len(result.frontier)} points, from {result.evaluated:,} deployments.")
     say(f"Best: {_rate(result.best)} tokens/s per GPU from {_deployment(result.best)}.")
-    options = estimate_options(result.best) | {"draft_tokens": result.best.draft_tokens}
-    options |= length_options if result.lengths else {}
-    flags = (f"--{name.replace('_', '-')} {shlex.quote(str(value))}" for name, value in options.items() if value)
-    say(f"For where its time goes, run estimate with the same options and {' '.join(flags)}")
+    say(f"For where its time goes, run: {_estimate_command(result.best, arguments)}")
     explained = result.best_estimate
     for note in dict.fromkeys([str(explained.accuracy), *result.notes]):
         say(note)

@@ -132,8 +132,7 @@ def test_the_command_that_sweep_prints_reproduces_its_best_point(trace, cli):
     path, scenario = trace(*[(500, 100)] * 5, (30_000, 3001)), ("--model", "gpt-oss-120b", "--system", "b200")
     swept = ("sweep", *scenario, "--gpus", 4, "--lengths", path, "--max-length", 32_000)
     best, printed = cli(*swept, "--json").json["best"], cli(*swept).out
-    flags = shlex.split(printed.partition("the same options and ")[2].splitlines()[0])
-    again = cli("estimate", *scenario, *flags, "--json").json
+    again = cli(*shlex.split(printed.partition("run: bit2rack ")[2].splitlines()[0]), "--json").json
     assert again["lengths"]["longest"] == 32_000
     assert (again["ttft_ms"], again["tpot_ms"]) == pytest.approx((best["ttft_ms"], best["tpot_ms"]))
 
