@@ -31,6 +31,7 @@ _FIRST_COLUMNS = (
     "prefill_ep",
 )  # fmt: skip
 """These keep their places in the CSV, for a script that counts its columns."""
+_NOTED_OF_THE_BEST = (ASSUMED_COST, "redundant", "load_balancing")
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ def sweep(options: SweepOptions) -> SweepResult:
 def sweep_scenario(scenario: Scenario, options: SweepOptions, requests: Requests | None = None) -> SweepResult:
     """`requests` stands in for the length options, so that many sweeps read a trace once."""
     requests = requests or requests_of(options, scenario.model)
-    if options.draft_tokens and options.max_draft_tokens is not None:
+    if scenario.inference.draft_tokens and options.max_draft_tokens is not None:
         raise InputError("draft_tokens fixes the draft's length, and max_draft_tokens searches it; give one of them")
     rack, device = scenario.system.parts.rack, scenario.device().cached()
     prefill_device = scenario.device(prefill_system(scenario.system), device.calibration).cached()
@@ -108,7 +109,9 @@ def sweep_scenario(scenario: Scenario, options: SweepOptions, requests: Requests
         best = frontier[-1]
         deployment = DeploymentOptions(**estimate_options(best))
         best_estimate = estimate_scenario(scenario.drafting(best.draft_tokens), deployment, requests=requests)
-    serving_notes = scenario.drafting(lengths[-1]).serving_notes(requests.longest)
+    # The yield that is noted is the best point's, or else that of the nearest point that drafts.
+    drafted = next((point.draft_tokens for point in reversed(frontier) if point.draft_tokens), lengths[-1])
+    serving_notes = scenario.drafting(drafted).serving_notes(requests.longest)
     notes = [
         *serving_notes,
         *requests.notes,
@@ -116,7 +119,7 @@ def sweep_scenario(scenario: Scenario, options: SweepOptions, requests: Requests
         *device.calibration.notes(),
     ]
     if best_estimate:
-        notes += [note for note in best_estimate.notes if note.startswith(ASSUMED_COST) or "redundant" in note]
+        notes += [note for note in best_estimate.notes if any(subject in note for subject in _NOTED_OF_THE_BEST)]
     return SweepResult(
         model=scenario.model.name,
         system=scenario.system.name,
@@ -156,6 +159,8 @@ def _search_notes(options: SweepOptions, osl: int, frontier: list[Point]) -> Ite
             yield "max_tpot_ms has no effect."
     if options.prefill_cp and options.mode == "aggregated":
         yield "prefill_cp has no effect, since one pool prefills and decodes."
+    if options.max_draft_tokens and frontier and not frontier[-1].draft_tokens:
+        yield "Drafting was tried, and the best deployment does without it."
     if any(point.prefill_on == "both" for point in frontier):
         yield SLOWER_POOL
 
