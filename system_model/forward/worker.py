@@ -92,7 +92,15 @@ class Worker:
             )
         elif copies != asked and self.model.has_experts:
             yield f"redundant_experts has no effect on {layout}, which has no expert parallelism."
-        if self.device.settings.load_balancing and layout.ep == 1 and self.model.has_experts:
+        if not self.device.settings.load_balancing:
+            if copies:
+                yield (
+                    f"On {layout}, the redundant experts turn the load balancer on. "
+                    "load_balancing gives it to layouts without them too."
+                )
+        elif copies:
+            yield f"load_balancing has no effect on {layout}, whose redundant experts already turn the balancer on."
+        elif layout.ep == 1 and self.model.has_experts:
             yield f"load_balancing has no effect on {layout}, which has no expert parallelism."
 
     def memory(self, workload: Workload) -> Memory:
