@@ -31,7 +31,7 @@ def test_estimate_passes_on_every_option(cli):
     flags = [f"--{key.replace('_', '-')}={value}" for key, value in (options | layout).items()]
     result = cli("estimate", *flags, "--json").json
     assert {key: result[key] for key in options} == options
-    assert result["layout"] == layout | {"moe_tp": 1, "gpus": 24}
+    assert result["layout"] == layout | {"cp": 1, "moe_tp": 1, "gpus": 24}
     expected = estimate(**options, **layout)
     for key in ("ttft_ms", "tpot_ms", "tokens_per_s_per_gpu", "memory_gb_per_gpu", "breakdown"):
         assert result[key] == getattr(expected, key)
