@@ -1,6 +1,7 @@
 """Fitting one stage's constants to measured rows, and cross-validating them."""
 
 import zlib
+from collections import ChainMap
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
@@ -65,12 +66,16 @@ def fit_stage(samples: Sequence[Sample], context: Context) -> CalibrationFile:
     ]
     kinds = {kind for sample in samples for kind in sample.kind.fits}
     first = {kind for kind in kinds if kind.scope == "engine"} or kinds
-    # What the engines share is fitted after them, so that each stays a problem of its own. It needs all their rows.
+    # What the engines share is fitted between two fits of them, so that each stays a problem of its own.
+    # That needs rows of them all.
     later = kinds - first if len(parts) == len(ENGINES) else set()
-    fitted = {slot: values for part in parts for slot, values in _solve(part, file, first, later).items()}
-    file = _with_constants(file, fitted)
+
+    def with_parts_fitted(file: CalibrationFile, at_default: Kinds = ()) -> CalibrationFile:
+        return _with_constants(file, dict(ChainMap(*(_solve(part, file, first, at_default) for part in parts))))
+
+    file = with_parts_fitted(file, later)
     if later:
-        file = _with_constants(file, _solve([each for part in parts for each in part], file, later))
+        file = with_parts_fitted(_with_constants(file, _solve([each for part in parts for each in part], file, later)))
     return file
 
 

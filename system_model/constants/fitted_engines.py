@@ -54,14 +54,13 @@ class Engine(Fitted):
     """Scheduling and sampling that the GPU's work doesn't hide: for a step, and for each token that it samples."""
     eager_kernel_us: float = fitted(60, 3, 120)
     """A step with a prompt in it runs no faster than the host can launch the kernels that no CUDA graph holds."""
-    mixed_experts_us: float = fitted(200, 5, 1000)
+    mixed_experts_us: float = fitted(200, 5, 600)
     """What each layer of experts adds when a prompt joins the running requests, and they leave their decode kernels."""
     pooled_share: float = fitted(0.7, 0.05, 1)
     """What it saves of the experts' work for attention-DP ranks with fewer prompts. The rest it spends on padding."""
 
-    def on(self, architecture: "Remainder") -> Self:
-        """With all that it adds to the formula's time scaled by the architecture's share."""
-        share = architecture.remainder_share
+    def on(self, share: float) -> Self:
+        """With all that it adds to the formula's time scaled by an architecture's `Remainder`."""
         scaled = {
             name: 1 / (1 + share * (1 / value - 1)) if name.endswith("_efficiency") else share * value
             for name, value in vars(self).items()
@@ -72,7 +71,7 @@ class Engine(Fitted):
 
 @dataclass(frozen=True)
 class Remainder(Fitted):
-    """The engines' constants are those of all GPUs together. This is fitted after them, to the same runs."""
+    """The engines' constants are those of all GPUs together. This is fitted to the same runs."""
 
     family = "remainder"
 

@@ -94,7 +94,7 @@ class Device:
     @property
     def engine(self) -> Engine:
         """The constants of the serving engine's steps on this GPU."""
-        return _engine_on(self.engine_constants(Engine), self.fitted(Remainder))
+        return _engine_on(self.engine_constants(Engine), self.fitted(Remainder).remainder_share)
 
     def engine_constants(self, kind: type[FittedT]) -> FittedT:
         """Some constants of the serving engine, which are the same on every GPU."""

@@ -137,7 +137,8 @@ def prefill_scales(engine: Engine) -> Scales:
     return Scales(
         rated=tuple(1 / each - 1 for each in efficiencies),
         excess=(*[engine.prefill_loss_share] * 3, 1, 1),
-        launches=(software, 1, engine.attention_software_share, software, software),
+        # A collective's launch is slowed like its transfer, so that the quickest algorithm stays the quickest.
+        launches=(software, 1, engine.attention_software_share, 1 / engine.prefill_collective_efficiency, software),
         each_s=(0, 0, 0, 0, engine.small_kernel_us * 1e-6),
         mx_matmul_s=engine.mx_matmul_us * 1e-6,
         quantiser_s=engine.quantiser_us * 1e-6,

@@ -7,7 +7,7 @@ import pytest
 
 from bit2rack import estimate
 from bit2rack.system_model.constants.assumed_kernels import POPULARITY_SHAPE
-from bit2rack.system_model.constants.fitted_engines import ENGINES, Arrivals, Engine, Remainder
+from bit2rack.system_model.constants.fitted_engines import ENGINES, Arrivals, Engine
 from bit2rack.system_model.costs.routing import independent_load
 from bit2rack.system_model.inference.rounds import prefill_round
 
@@ -82,7 +82,7 @@ def test_a_prompt_is_held_until_the_other_ranks_have_one_or_its_time_is_up():
 
 
 def test_an_architecture_scales_only_what_an_engine_adds():
-    engine = Engine(matmul_efficiency=0.8, routing_us=10, pooled_share=0.5).on(Remainder(0.8))
+    engine = Engine(matmul_efficiency=0.8, routing_us=10, pooled_share=0.5).on(0.8)
     assert (1 / engine.matmul_efficiency, engine.routing_us, engine.pooled_share) == pytest.approx((1.2, 8, 0.5))
 
 

@@ -64,7 +64,7 @@ class _EngineKind(TableKind[EngineRowT]):
                 for preset, mask in masks.items():
                     # While the engines are fitted, all architectures have the same share, and one answer serves.
                     if (remainder := calibration.get(Remainder, preset)) not in columns_on:
-                        engine = calibration.get(Engine, like.engine).on(remainder)
+                        engine = calibration.get(Engine, like.engine).on(remainder.remainder_share)
                         columns_on[remainder] = np.transpose(self.columns(priced, engine, calibration, like))
                     values[at[mask]] = columns_on[remainder][mask]
             return values

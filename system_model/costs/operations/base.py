@@ -53,6 +53,22 @@ class Operation(ABC):
         """The cost of each kernel that a serving engine launches for it."""
 
 
+class Streaming(Operation):
+    """It only streams through memory."""
+
+    __slots__ = ()
+
+    kind = "elementwise"
+
+    @property
+    def entry(self) -> str:
+        return "elementwise"
+
+    @property
+    def flops(self) -> float:
+        return 0
+
+
 Repeated = tuple[Operation, float]
 """An operation, and how often a pass runs it."""
 

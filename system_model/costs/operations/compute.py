@@ -11,7 +11,7 @@ from ..device import Device
 from ..experts import experts
 from ..gemm import elementwise, gemm
 from ..routing import ExpertLoad, uniform_load
-from .base import Operation
+from .base import Operation, Streaming
 
 
 @dataclass(slots=True)
@@ -94,10 +94,8 @@ class Experts(Operation):
 
 
 @dataclass(slots=True)
-class Elementwise(Operation):
-    """A norm, an activation or the like, which only streams through memory."""
-
-    kind = "elementwise"
+class Elementwise(Streaming):
+    """A norm, an activation or the like."""
 
     name: str
     elements: float
@@ -105,14 +103,6 @@ class Elementwise(Operation):
     in_all_reduce: bool = False
     """An all-reduce's kernel does it on the way, so it has no launch of its own."""
     sigmoids: float = 0
-
-    @property
-    def entry(self) -> str:
-        return "elementwise"
-
-    @property
-    def flops(self) -> float:
-        return 0
 
     @property
     def moved_bytes(self) -> float:

@@ -11,26 +11,16 @@ from ..cost import Cost
 from ..device import Device
 from ..recurrent import GATED_DELTA, KIMI_DELTA, MAMBA, ScanShape, convolution, scan
 from .attention import Attention
-from .base import Operation
+from .base import Streaming
 
 
 @dataclass(slots=True)
-class Convolution(Operation):
-    """It mixes each channel's last few tokens, and only streams through memory."""
-
-    kind = "elementwise"
+class Convolution(Streaming):
+    """It mixes each channel's last few tokens."""
 
     name: str
     batch: Batch
     layer: Recurrent
-
-    @property
-    def entry(self) -> str:
-        return "elementwise"
-
-    @property
-    def flops(self) -> float:
-        return 0
 
     @property
     def moved_bytes(self) -> float:
