@@ -54,7 +54,7 @@ class Engine(Fitted):
     """Scheduling and sampling that the GPU's work doesn't hide: for a step, and for each token that it samples."""
     eager_kernel_us: float = fitted(60, 3, 120)
     """A step with a prompt in it runs no faster than the host can launch the kernels that no CUDA graph holds."""
-    mixed_experts_us: float = fitted(200, 5, 600)
+    mixed_experts_us: float = fitted(200, 5, 450)
     """What each layer of experts adds when a prompt joins the running requests, and they leave their decode kernels."""
     pooled_share: float = fitted(0.7, 0.05, 1)
     """What it saves of the experts' work for attention-DP ranks with fewer prompts. The rest it spends on padding."""
