@@ -1,1 +1,1 @@
-"""Watts and joules. No measured power is public, so every constant is assumed."""
+"""Watts and joules. Nothing is fitted to measured power, so every constant is assumed."""

@@ -6,7 +6,7 @@ from ..constants.assumed_serving import CORES_PER_GPU
 from ..hardware.schema import Parts
 from .work import Work
 
-ASSUMED = "Assumed, since no measured power is public: every constant of the power model."
+ASSUMED = "Assumed, since nothing is fitted to measured power: every constant of the power model."
 
 
 class Draw(NamedTuple):

@@ -94,7 +94,8 @@ def test_early_queries_have_fewer_keys_to_choose_from(new, past):
     assert mean_keys(new, past, 8) == pytest.approx(sum(min(past + n + 1, 8) for n in range(new)) / new)
 
 
-@pytest.mark.parametrize(("system", "engine"), product(["h100", "gb300-nvl72", "vr-nvl72"], ["trtllm", "sglang"]))
+@pytest.mark.parametrize("system", ["h100", "gb300-nvl72", "vr-nvl72"])
+@pytest.mark.parametrize("engine", ["trtllm", "sglang"])
 def test_fitted_time_only_adds_and_more_work_is_never_quicker(system, engine):
     gpu = device(system, engine)
     for sequences, past, (new, decode) in product(

@@ -9,7 +9,7 @@ from .verification import status_tile
 _CAVEATS = (
     "Rubin is extrapolated. No Rubin GPU was measured for the shipped calibration: its figures rest on NVIDIA's "
     "preliminary ones, on this project's RTL, and on constants fitted to Blackwell.",
-    "Power is assumed. No measured power is public, so every watt and joule here rests on assumed constants.",
+    "Power is assumed. Nothing is fitted to measured power, so every watt and joule here rests on assumed constants.",
     "bit2rack is not affiliated with or endorsed by NVIDIA.",
 )
 
