@@ -81,7 +81,7 @@ def _ablate(scenario: Scenario, options: AblateOptions, requests: Requests) -> A
     searching = SweepOptions(model=options.model, **vars(options.group(SearchOptions)))
 
     def outcome(of: Scenario) -> _Outcome:
-        estimate = estimate_scenario(of, options, requests=requests)
+        estimate = estimate_scenario(of, options, requests)
         return _Outcome(estimate, sweep_scenario(of, searching, requests).best if options.search else None)
 
     baseline, blackwell = outcome(scenario), load_system(_BLACKWELL).parts.gpu

@@ -108,14 +108,13 @@ def estimate(options: EstimateOptions) -> Estimate:
     scenario = Scenario.load(options)
     requests = requests_of(options, scenario.model)
     with scenario.noting_refusals(requests.longest):
-        return estimate_scenario(scenario, options, options.timeline, requests)
+        return estimate_scenario(scenario, options, requests, options.timeline)
 
 
 def estimate_scenario(
-    scenario: Scenario, options: DeploymentOptions, timeline: PathLike | None = None, requests: Requests | None = None
+    scenario: Scenario, options: DeploymentOptions, requests: Requests, timeline: PathLike | None = None
 ) -> Estimate:
     """`requests` stands in for the length options, so that many estimates read a trace once."""
-    requests = requests or requests_of(options, scenario.model)
     deployment, workload = _deploy(scenario, options, requests), requests.at(options.concurrency)
     worker, precision = deployment.worker, deployment.worker.precision
     point = operating_point(deployment, workload, options.length_spread)

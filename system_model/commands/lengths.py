@@ -22,6 +22,8 @@ from ..workloads.tail import Tail
 from ..workloads.workload import Workload
 from .options import LengthOptions, Lengths, SteadyLoad
 
+_NOTHING_CUT = "max_length has no effect, since no request is longer."
+
 
 @dataclass(frozen=True)
 class LengthSummary:
@@ -80,7 +82,7 @@ def requests_of(options: LengthOptions, model: Model) -> Requests:
     mix, cut_share = cut_mix(mix, max_length or inf)
     tail = tail_of(mix, FITTING_SHARE if options.lengths is None else 1)
     if options.max_length and not cut_share:
-        notes.append("max_length has no effect, since no request is longer.")
+        notes.append(_NOTHING_CUT)
     summary = LengthSummary(
         source=source,
         mean_isl=tail.isl,
@@ -114,7 +116,7 @@ def _equal_requests(options: LengthOptions) -> Requests:
             f"max_length = {max_length:,} cuts a tail, and without isl_cv, osl_cv or lengths there is none; "
             f"lower isl + osl = {isl + osl:,} instead"
         )
-    return Requests(isl, osl, notes=("max_length has no effect, since no request is longer.",) if max_length else ())
+    return Requests(isl, osl, notes=(_NOTHING_CUT,) if max_length else ())
 
 
 def _trace_mix(path: PathLike) -> tuple[Mix, str, list[str]]:

@@ -71,9 +71,8 @@ def sweep(options: SweepOptions) -> SweepResult:
         return sweep_scenario(scenario, options, requests)
 
 
-def sweep_scenario(scenario: Scenario, options: SweepOptions, requests: Requests | None = None) -> SweepResult:
+def sweep_scenario(scenario: Scenario, options: SweepOptions, requests: Requests) -> SweepResult:
     """`requests` stands in for the length options, so that many sweeps read a trace once."""
-    requests = requests or requests_of(options, scenario.model)
     if scenario.inference.draft_tokens and options.max_draft_tokens is not None:
         raise InputError("draft_tokens fixes the draft's length, and max_draft_tokens searches it; give one of them")
     rack, device = scenario.system.parts.rack, scenario.device().cached()
@@ -108,7 +107,7 @@ def sweep_scenario(scenario: Scenario, options: SweepOptions, requests: Requests
     if frontier:
         best = frontier[-1]
         deployment = DeploymentOptions(**estimate_options(best))
-        best_estimate = estimate_scenario(scenario.drafting(best.draft_tokens), deployment, requests=requests)
+        best_estimate = estimate_scenario(scenario.drafting(best.draft_tokens), deployment, requests)
     # The yield that is noted is the best point's, or else that of the nearest point that drafts.
     drafted = next((point.draft_tokens for point in reversed(frontier) if point.draft_tokens), lengths[-1])
     serving_notes = scenario.drafting(drafted).serving_notes(requests.longest)
