@@ -1,14 +1,16 @@
 """The `synth` command."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ..common.presets import DEFAULT_PRESET
 from .options import Block, Preset, Settings
-from .output import AsJson, finish, print_table, progress, say
+from .output import AsJson, finish, or_none, print_table, progress, say
 
 if TYPE_CHECKING:
+    from ..tb.synth.asic.results import AsicResult
     from ..tb.synth.results import SynthResult
 
 app = typer.Typer()
@@ -20,17 +22,37 @@ def synth(
     place: Annotated[bool, typer.Option("--place", help="Also place and route on an ECP5, for a clock rate.")] = False,
     flat: Annotated[bool, typer.Option("--flat", help="Synthesise the block whole, never by module; slow.")] = False,
     full_size: Annotated[bool, typer.Option("--full-size", help="Take arrays at the preset's size; slow.")] = False,
+    asic: Annotated[bool, typer.Option("--asic", help="Map to standard cells, for area, period and energy.")] = False,
+    liberty: Annotated[
+        list[str] | None, typer.Option(metavar="FILE", help="A file of the cell library; repeat it for each.")
+    ] = None,
+    operands: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SOURCE", help="gaussian (the default) or zeros, or FILE[:NAME] once for each operand."),
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option("-o", "--output", metavar="DIR", help="Write the netlist and its activity file here.")
+    ] = None,
     preset: Preset = DEFAULT_PRESET,
     settings: Settings = None,
     as_json: AsJson = False,
 ) -> None:
-    """Count a block's LUTs, flip-flops and gates with Yosys, and find its deepest stage."""
+    """Count a block's LUTs, gates and depth with Yosys, or with --asic, find its area, period and energy."""
     from ..tb.synth.api import synth
+    from ..tb.synth.results import SynthResult
 
     result = synth(
-        block, flat=flat, full_size=full_size, place=place, preset=preset, overrides=settings or (), progress=progress
-    )
-    finish(result, as_json, _show)
+        block, flat=flat, full_size=full_size, place=place, asic=asic, liberty=liberty or (), operands=operands or (),
+        output=output, preset=preset, overrides=settings or (), progress=progress,
+    )  # fmt: skip
+    if isinstance(result, SynthResult):
+        finish(result, as_json, _show)
+    else:
+        finish(result, as_json, _show_asic)
+
+
+def _say_parameters(result: "SynthResult | AsicResult") -> None:
+    say("Parameters: " + ", ".join(f"{key}={value}" for key, value in result.parameters.items()))
 
 
 def _show(result: "SynthResult") -> None:
@@ -43,10 +65,39 @@ def _show(result: "SynthResult") -> None:
     }
     rows = [(name, f"{value:,}") for name, value in figures.items()]
     print_table(f"{result.block}: {result.size} size, {result.method}", ["figure", "value"], rows)
-    say("Parameters: " + ", ".join(f"{key}={value}" for key, value in result.parameters.items()))
+    _say_parameters(result)
     say(f"Deepest stage: from {result.path_start} to {result.path_end}, in {result.deepest_module}.")
     if placed := result.placement:
         if placed.does_not_fit:
             say(f"It does not fit an {placed.device}: {placed.does_not_fit}.")
         else:
             say(f"Placed and routed on an {placed.device}: {placed.clock_mhz} MHz.")
+
+
+def _show_asic(result: "AsicResult") -> None:
+    energy = result.energy
+    figures = {
+        "area, um^2": f"{result.area_um2:,.0f}",
+        "period, ps": f"{result.period_ps:,.0f}",
+        "energy, pJ an operation": or_none(result.pj_per_op, ".3g"),
+        "share of it in clock pins": or_none(energy and energy.clock_share, ".0%"),
+        "energy when idle, pJ a cycle": or_none(energy and energy.idle_pj_per_cycle, ".3g"),
+        "leakage, uW": f"{result.leakage_uw:.3g}",
+        "cells": f"{result.cells:,}",
+        "flip-flops": f"{result.flip_flops:,}",
+        "clock gates": f"{result.clock_gates:,}",
+        "bits in macros": f"{result.macro_bits:,}",
+    }
+    print_table(
+        f"{result.block} on {result.library}: {result.size} size, {result.method}", ["figure", "value"], figures.items()
+    )
+    rows = [(m.module, f"{m.instances:,}", f"{m.area_um2:,.1f}", or_none(m.pj_per_op, ".3g")) for m in result.modules]
+    print_table("By module", ["module", "instances", "area, um^2", "pJ an operation"], rows)
+    _say_parameters(result)
+    say(f"Longest path: from {result.path_start} to {result.path_end}.")
+    if energy:
+        say(f"An operation is {energy.op}, {energy.ops_per_cycle:,.4g} a cycle, on {', '.join(energy.operands)}.")
+        say(f"All {energy.compared} of the netlist's results equal the golden model's.")
+    say("There is no placement, clock tree or glitch in these figures, so trust their ratios.")
+    for line in (*result.notes, *(f"Wrote {path}" for path in result.files)):
+        say(line)

@@ -22,6 +22,8 @@ class AsicFigures(Document):
     period_ps: Positive
     pj_per_op: Positive
     """For a MAC of a tensor core, a result of the exp unit, or a score of the softmax, on Gaussian operands."""
+    idle_pj_per_cycle: Positive | None = None
+    """With the clock running and no work."""
     parameters: dict[str, Setting] = Field(default_factory=dict)
 
 

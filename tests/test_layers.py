@@ -22,7 +22,7 @@ ORDER = {
     "system_model": (
         "hardware models workloads constants costs forward power training inference serving calibration commands"
     ),
-    "tb": "sim env user_rtl benches catalog regression coverage mutation formal synth ip numerics",
+    "tb": "sim env user_rtl benches catalog regression coverage mutation formal ip numerics synth",
 }
 
 

@@ -21,6 +21,7 @@ from ..sim.verilog import Verilog, to_verilog
 from .checker import Checker, Peer
 from .proof import Proof
 from .sizes import MutationSizes, Settings, SynthesisSizes
+from .workload import Operand, Workload
 
 Trace = dict[str, list[int]]
 """The cycle of each handshake on each stream."""
@@ -87,6 +88,8 @@ class Bench(ABC):
     """Its settings, as `--set` names them, that only the bench reads. They are no part of the RTL."""
     mutation: ClassVar[MutationSizes] = MutationSizes()
     synthesis: ClassVar[SynthesisSizes] = SynthesisSizes()
+    energy_operands: ClassVar[tuple[str, ...]] = ()
+    """The operands that `energy_workload` takes. With none named, `synth --asic` gives no energy."""
     proofs: ClassVar[Sequence[Proof]] = ()
     transactions: ClassVar[int] = 36
     """The default length of one random test."""
@@ -192,6 +195,10 @@ class Bench(ABC):
     def long_probe(self, rng: np.random.Generator, name: str, times: int) -> Stimulus:
         """A probe at so many times its length. A block with a loop lengthens one packet, whose end would rest it."""
         return Stimulus.joined([self.probes(rng)[name]] * times)
+
+    def energy_workload(self, *operands: Operand) -> Workload:
+        """Steady work at full use. It may need no `peer`, since the compiled driver answers nothing."""
+        raise NotImplementedError
 
     @abstractmethod
     def timing(self, target: Any, traces: list[dict[str, Trace]]) -> BlockTiming:

@@ -149,7 +149,7 @@ def build_driver(
     """
     shared = {"model.h": _BULK_MAIN.with_name("model.h").read_text()}
     models = [
-        build_library(each, name, shared | {"main.cpp": _model_source(each, name)}, optimise=optimise)
+        build_library(each, name, shared | {"main.cpp": model_source(each, name)}, optimise=optimise)
         for name, each in {"top": design, **others}.items()
     ]
     included = sorted({*_BULK_MAIN.parent.glob("*.h"), *main.parent.glob("*.h"), *headers}, key=lambda path: path.name)
@@ -157,7 +157,8 @@ def build_driver(
     return link(files, [*(model for model, _ in models), models[0][1]])
 
 
-def _model_source(design: Verilog, name: str) -> str:
+def model_source(design: Verilog, name: str) -> str:
+    """The C++ of `Model_NAME`, which is the Verilated class `VNAME` as a driver sees it, and of `new_NAME`."""
     rows = []
     for port in design.streams.values():
         signals = ", ".join(f"{{&top.{signal.name}, {signal.port_bits}}}" for signal in port.signals)

@@ -60,6 +60,7 @@ class Driver {
           quiet_cycles(std::strtoull(argv[4], nullptr, 10)), top(new_top(argc, argv)),
           streams(top->streams), heartbeat(map_heartbeat()) {}
 
+    Model& model() { return *top; }
     Stream* find(const std::string& name) { return top->find(name); }
 
     // A stream that has no files is the caller's to drive or to read.
@@ -75,8 +76,10 @@ class Driver {
 
     bool is_quiet() const { return cycle - last_handshake > quiet_cycles; }
 
+    void settle() { settle([] {}); }
+
     // Drives the inputs, and then finds which streams move a beat in this cycle.
-    void settle() {
+    template <class Callback> void settle(Callback before_clock_falls) {
         heartbeat = cycle;
         for (Stream& stream : streams) {
             if (!stream.is_input) {
@@ -86,6 +89,7 @@ class Driver {
                 if (!*stream.valid) drive_junk(stream, random);
             }
         }
+        before_clock_falls();
         top->set_clock(0);
         for (Stream& stream : streams) {
             stream.taken = *stream.valid && *stream.ready;

@@ -3,6 +3,7 @@
 import json
 import re
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,16 +29,18 @@ _NOT_COUNTED = ("CARRY4", "CARRY8", "MUXF7", "MUXF8", "MUXF9")
 _PIN_BUFFERS = ("IBUF", "OBUF", "BUFG")
 
 
-def run_yosys(name: str, text: str, script: str) -> Path:
-    """The folder of the files that `script` writes, having read `text`."""
-    yosys = find_tool("yosys")
+def run_yosys(name: str, text: str, script: str, more_files: Mapping[str, str] = {}) -> Path:
+    """The folder of the files that `script` writes, having read `text`. It may read `more_files` too."""
+    yosys, files = find_tool("yosys"), {"design.v": text, **more_files}
 
     def build(folder: Path) -> None:
-        (folder / "design.v").write_text(text)
+        for file, content in files.items():
+            (folder / file).write_text(content)
         yosys.run([yosys.path, "-q", "-p", f"read_verilog design.v; {script}"], cwd=folder, what="Yosys")
-        (folder / "design.v").unlink()
+        for file in files:
+            (folder / file).unlink()
 
-    return cached_build(name, (text, script, yosys.version), build)
+    return cached_build(name, (text, script, yosys.version, *more_files.items()), build)
 
 
 def synthesise(job: tuple[Unit, str]) -> Path:

@@ -28,7 +28,11 @@ class Hierarchy:
         return Unit(self.top, self.text)
 
     def by_module(self) -> list[Unit]:
-        """The top comes last. Each is named after its contents, so a module that recurs in another design is known."""
+        """The distinct units, with the top last."""
+        return list(dict.fromkeys(self.units().values()))
+
+    def units(self) -> dict[str, Unit]:
+        """The unit of each module. It is named after its contents, so one that recurs in another design is known."""
         units: dict[str, Unit] = {}
         own_text: dict[str, str] = {}
 
@@ -46,7 +50,7 @@ class Hierarchy:
             units[module] = Unit(name, "".join(own_text[each] for each in (*inner, name)), inner)
 
         visit(self.top)
-        return list(dict.fromkeys(units.values()))
+        return units
 
     def module_of(self, signal: str) -> str:
         """The module that holds a signal of the flattened design, such as `mesh.cell_0_0.block0.sum`."""

@@ -20,6 +20,7 @@ from ...env.checker import Checker, InOrder, Mismatch
 from ...env.rates import steady_interval_cycles
 from ...env.sizes import MutationSizes, Settings, SynthesisSizes
 from ...env.ulps import FLOATS, Floats
+from ...env.workload import ROUNDS, Operand, Workload
 from ...sim.payload import Beat, Beats, split_beats
 from ..bit_patterns import near_tie_factor, one_bit_off
 from ..matrix_stimulus import random_codes, value_classes
@@ -27,6 +28,8 @@ from ..matrix_stimulus import random_codes, value_classes
 _BF16_SIGN_AND_FRACTION = 0x807F
 _FLOOD_BLOCKS = 12
 """This many blocks of one tile each are more than all the queues between the two products hold."""
+_ENERGY_QUERY_BLOCKS = 4
+_ENERGY_KEYS = 64
 
 
 def _figure_prefix(parameters: AttentionParameters) -> str:
@@ -42,6 +45,7 @@ class AttentionBench(Bench):
     mutation = MutationSizes(builds=[{"sparse": True, "exp_unit.lanes": 2}], too_large_to_flatten=True)
     synthesis = SynthesisSizes(everyday_size=True, by_module=True)
     rate_probes = ("sustained",)
+    energy_operands = ("Q", "K", "V")
     rounds_floats = True
     transactions = 1
     read_in_place = ("q",)
@@ -231,6 +235,21 @@ class AttentionBench(Bench):
         p = self.parameters
         tiles = max(1, min(times, p.max_keys // p.tile_keys))
         return self._stimulus([self._head(rng, 4 * times // tiles, min(tiles * p.tile_keys, p.max_keys))])
+
+    def energy_workload(self, *operands: Operand) -> Workload:
+        """A round is a head with no mask, and includes the loading of its keys."""
+        p, keys = self.parameters, min(self.parameters.max_keys, _ENERGY_KEYS)
+        lengths = (_ENERGY_QUERY_BLOCKS * p.rows, keys, keys)
+        formats = (FORMATS[p.format], FORMATS[p.format], BF16)
+        q, k, v = (
+            encode(operand(ROUNDS * length, p.head_dim), fmt, saturate=True).reshape(ROUNDS, length, -1)
+            for operand, length, fmt in zip(operands, lengths, formats, strict=True)
+        )
+        scale = int(encode(np.log2(np.e) / np.sqrt(p.head_dim), FP32))
+        heads = self._stimulus(Head(q[n], k[n], v[n], scale) for n in range(ROUNDS))
+        op = f"a score, with its share of both products at head_dim {p.head_dim}"
+        scores_per_result = p.rows * keys * p.cols / p.head_dim
+        return Workload(beats=heads.beats, results=heads.results, op=op, ops_per_result=scores_per_result)
 
     def timing(self, target: Any, traces: list[dict[str, Trace]]) -> BlockTiming:
         rates, cycles = {}, {}

@@ -30,6 +30,7 @@ from ...env.checker import Checker, InOrder
 from ...env.rates import beat_interval_cycles
 from ...env.sizes import MutationSizes, SynthesisSizes
 from ...env.ulps import FLOATS, Floats
+from ...env.workload import ROUND_BEATS, ROUNDS, Operand, Workload
 from ...sim.payload import Beat, Beats, split_beats
 from ..bit_patterns import bit_runs, one_bit_off
 from ..matrix_stimulus import VALUE_CLASSES, value_classes
@@ -48,6 +49,7 @@ class ExpUnitBench(Bench):
     plan = Path(__file__).with_name("plan.toml")
     mutation = MutationSizes(builds=[{"lanes": 2}], shared_modules=["exp_lane"])
     synthesis = SynthesisSizes(by_module=True, placed=[{"lanes": 1}])
+    energy_operands = ("x",)
     rounds_floats = True
     transactions = 48
 
@@ -140,6 +142,13 @@ class ExpUnitBench(Bench):
     def probes(self, rng: np.random.Generator) -> dict[str, Stimulus]:
         sustained = {fmt.name: _stimulus(self._random_beat(rng, fmt) for _ in range(32)) for fmt in _FORMATS}
         return {"lone": self.random(rng, 1), **sustained}
+
+    def energy_workload(self, *operands: Operand, fmt: Format | None = None) -> Workload:
+        """It is in FP16 if that doubles the rate, and otherwise in FP32, unless `fmt` says which."""
+        fmt = fmt or (FP16 if self.parameters.packed else FP32)
+        count, per_beat = ROUNDS * ROUND_BEATS, self.results_per_beat(fmt)
+        beats = split_beats(self.beats(encode(operands[0](count, per_beat), fmt).reshape(-1), fmt))
+        return Workload(beats={"i": beats}, results=count, op=f"a result in {fmt.name}", ops_per_result=per_beat)
 
     def timing(self, target: Any, traces: list[dict[str, Trace]]) -> BlockTiming:
         (probes,) = traces

@@ -20,8 +20,10 @@ from ...env.checker import Checker, InOrder
 from ...env.rates import beat_interval_cycles
 from ...env.sizes import DoubledK, SynthesisSizes
 from ...env.ulps import FLOATS, Floats
+from ...env.workload import ROUND_BEATS, ROUNDS, Operand, Workload
 from ...sim.payload import Beat, Beats, split_beats
 from ..matrix_stimulus import VALUE_CLASSES, directed_products, random_product, value_classes
+from ..matrix_workload import usual_product
 from ..tensor_core.tiling import mode_fields, mode_of
 
 MXFP4_CELL = {"k": 64, "scale": "ue8m0"}
@@ -35,6 +37,7 @@ class Nvfp4MacBench(Bench):
     synthesis = SynthesisSizes(
         placed=[MXFP4_CELL], doubled_k=DoubledK(label="FP4, `nvfp4_mac`, 64 to 128", single={"k": 64}, double={})
     )
+    energy_operands = ("A", "B")
     is_cell = True
     rounds_floats = True
 
@@ -95,6 +98,13 @@ class Nvfp4MacBench(Bench):
 
     def probes(self, rng: np.random.Generator) -> dict[str, Stimulus]:
         return {"lone": self.random(rng, 1), "sustained": self.random(rng, 64)}
+
+    def energy_workload(self, *operands: Operand) -> Workload:
+        count, k = ROUNDS * ROUND_BEATS, self.parameters.k
+        a, b = (operand(count, k)[:, None] for operand in operands)
+        product = usual_product(a, b, self.parameters.datapath)
+        beats = self._stimulus([product]).beats
+        return Workload(beats=beats, results=count, op=f"a MAC of {product.mode}", ops_per_result=k)
 
     def timing(self, target: Any, traces: list[dict[str, Trace]]) -> BlockTiming:
         (probes,) = traces

@@ -30,6 +30,7 @@ from ...env.checker import Checker, InOrder
 from ...env.rates import beat_interval_cycles
 from ...env.sizes import MutationSizes, SynthesisSizes
 from ...env.ulps import FLOATS, Floats
+from ...env.workload import ROUND_BEATS, ROUNDS, Operand, Workload
 from ...sim.payload import Beat, Beats, split_beats
 from ..bit_patterns import one_bit_off
 from ..matrix_stimulus import VALID_NIBBLES, VALUE_CLASSES, random_codes, value_classes
@@ -38,6 +39,7 @@ from .near_ties import near_tie_product, near_tie_reciprocal, near_whole_tile_su
 _ROUNDED = {FLOATS: {"p": Floats(BF16), "sum": Floats(FP32), "reciprocal": Floats(FP32)}}
 _LONGEST_DIRECTED_TILES = 17
 _LARGE_RESCALE = 64
+_ENERGY_ROW_TILES = 32
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -53,6 +55,7 @@ class SoftmaxBench(Bench):
         ]
     )
     synthesis = SynthesisSizes(by_module=True)
+    energy_operands = ("scores",)
     rounds_floats = True
     transactions = 18
 
@@ -212,6 +215,13 @@ class SoftmaxBench(Bench):
 
     def long_probe(self, rng: np.random.Generator, name: str, times: int) -> Stimulus:
         return self._one_row(rng, 24 * times)
+
+    def energy_workload(self, *operands: Operand) -> Workload:
+        """The first pass alone, as attention uses the block."""
+        count, tile = ROUNDS * ROUND_BEATS, self.parameters.tile
+        rows = encode(operands[0](count // _ENERGY_ROW_TILES, _ENERGY_ROW_TILES * tile), FP32)
+        beats = [beat for row in rows for beat in split_beats(self.row_beats(row))]
+        return Workload(beats={"i": beats}, results=count, op="a score", ops_per_result=tile)
 
     def timing(self, target: Any, traces: list[dict[str, Trace]]) -> BlockTiming:
         (probes,) = traces

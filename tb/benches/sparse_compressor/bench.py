@@ -1,5 +1,6 @@
 """The bench of `sparse_compressor`."""
 
+from abc import abstractmethod
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +17,12 @@ from ...env.bench import Bench, Cover, Covers, Stimulus, Trace, either, latency_
 from ...env.checker import Checker, InOrder
 from ...env.rates import beat_interval_cycles
 from ...env.sizes import MutationSizes
+from ...env.workload import ROUND_BEATS, ROUNDS, Operand, Workload
 from ...sim.payload import Beat, split_beats
 from ..bit_patterns import one_bit_off
 from ..matrix_stimulus import VALID_NIBBLES, value_classes
+
+_ENERGY_ROW_BEATS = 16
 
 
 def corner_codes(fmt: Format) -> np.ndarray:
@@ -33,6 +37,8 @@ def corner_codes(fmt: Format) -> np.ndarray:
 
 class SparseBench(Bench):
     """What the compressor's and the decompressor's benches share."""
+
+    energy_operands = ("values",)
 
     @property
     def format(self) -> Format:
@@ -54,6 +60,16 @@ class SparseBench(Bench):
         beats = self.random(rng, 32 * times).beats["i"]
         return Stimulus({"i": [beat | {"last": int(n == len(beats))} for n, beat in enumerate(beats, 1)]}, len(beats))
 
+    def energy_workload(self, *operands: Operand) -> Workload:
+        count, lanes = ROUNDS * ROUND_BEATS, self.parameters.lanes
+        rows = encode(operands[0](count, lanes), self.format, saturate=True)
+        beats = [self.dense_beat(row) | {"last": int((n + 1) % _ENERGY_ROW_BEATS == 0)} for n, row in enumerate(rows)]
+        return Workload(beats={"i": beats}, results=count, op=f"a dense {self.format.name} value", ops_per_result=lanes)
+
+    @abstractmethod
+    def dense_beat(self, codes: np.ndarray) -> Beat:
+        """The input beat that stands for these dense values, without its `last`."""
+
     def timing(self, target: Any, traces: list[dict[str, Trace]]) -> BlockTiming:
         (probes,) = traces
         interval = beat_interval_cycles(probes["sustained"])
@@ -71,6 +87,9 @@ class SparseCompressorBench(SparseBench):
     rtl = SparseCompressor
     plan = Path(__file__).with_name("plan.toml")
     mutation = MutationSizes(builds=[{"lanes": 8}])
+
+    def dense_beat(self, codes: np.ndarray) -> Beat:
+        return {"values": codes, "masked": np.zeros_like(codes), "mode": COMPRESSION_MODES.index("max")}
 
     def directed(self) -> Stimulus:
         """Send each corner as a row of ties, then the corners side by side in each mode and under each mask."""

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from ....common.parameters.attention import SPARSE
+from ....golden.sparse_compressor import compress
 from ....golden.sparse_decompressor import decompress
 from ....golden.sparsity import valid_metadata
 from ....rtl.sparse_compressor import lane_bits
@@ -24,6 +25,10 @@ class SparseDecompressorBench(SparseBench):
     plan = Path(__file__).with_name("plan.toml")
     mutation = MutationSizes(builds=[{"lanes": 8}])
     synthesis = SynthesisSizes(placed=[{}])
+
+    def dense_beat(self, codes: np.ndarray) -> Beat:
+        kept = compress(codes, self.format)
+        return {"values": kept.values, "metadata": kept.metadata}
 
     def directed(self) -> Stimulus:
         """Every nibble, valid or not, in every group."""

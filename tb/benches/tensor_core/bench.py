@@ -17,6 +17,7 @@ from ....golden.operands import Operand
 from ....golden.tensor_core import Product, compute
 from ....rtl.tensor_core import TensorCore
 from ....rtl.tensor_core.cell import accumulator_slots
+from ...env import workload
 from ...env.bench import (
     Bench,
     Cover,
@@ -41,11 +42,14 @@ from ..matrix_stimulus import (
     valid_nibbles,
     value_classes,
 )
+from ..matrix_workload import usual_product
 from .tiling import Tiling, mode_of
 
 _ONE_CELL = {"rows": 1, "cols": 1}
 _PROBE_STEPS = 4
 """The second half of so many K steps goes twice round the accumulator loop."""
+_ENERGY_STEPS = 16
+"""The K steps of a tile whose energy is measured, over which its C and D are spread."""
 
 
 def _looked_up(beat: Beat) -> np.ndarray:
@@ -91,6 +95,7 @@ class TensorCoreBench(Bench):
             double={"family": "fp8", **_ONE_CELL},
         ),
     )
+    energy_operands = ("A", "B")
     rounds_floats = True
     transactions = 11
 
@@ -218,6 +223,17 @@ class TensorCoreBench(Bench):
     def long_probe(self, rng: np.random.Generator, name: str, times: int) -> Stimulus:
         tiles = accumulator_slots(self.parameters.datapath) if name == "sustained" else 1
         return self._in_order([self._tiles(rng, tiles, _PROBE_STEPS * times, flavour="typical")])
+
+    def energy_workload(self, *operands: workload.Operand) -> workload.Workload:
+        """Each tile is a product of its own, so both operands change with every beat."""
+        p, (of_a, of_b) = self.parameters, operands
+        tiles, k = workload.ROUNDS * accumulator_slots(p.datapath), _ENERGY_STEPS * p.k
+        a = of_a(tiles * p.rows, _ENERGY_STEPS * p.datapath.k).reshape(tiles, p.rows, -1)
+        b = of_b(tiles * p.cols, k).reshape(tiles, p.cols, k)
+        product = usual_product(a, b, p.datapath, sparse=p.sparse)
+        op = f"a MAC of {product.mode}{', counting the pruned ones' * p.sparse}"
+        beats = {"i": self._beats(product)}
+        return workload.Workload(beats=beats, results=tiles, op=op, ops_per_result=p.rows * p.cols * k)
 
     def timing(self, target: Any, traces: list[dict[str, Trace]]) -> BlockTiming:
         """A larger array does the same in each cell, and adds a cycle of skew for each row and column."""

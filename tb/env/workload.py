@@ -1,0 +1,40 @@
+"""The steady work on which a block's energy is measured, and the numbers that it works on."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..sim.payload import Beat
+
+ROUNDS = 3
+"""A workload is so many rounds of equal work. Energy is counted from the first's first result to the second's."""
+ROUND_BEATS = 128
+"""A round of a plain pipeline. No block's latency is as long, so the pipeline stays full while it is measured."""
+
+Operand = Callable[[int, int], np.ndarray]
+"""Gives real numbers, in as many rows and columns as are asked for."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Workload:
+    beats: dict[str, list[Beat]]
+    """The beats of each input stream, which keep the block at full use."""
+    results: int
+    """The beats that must come out of `o`."""
+    op: str
+    """What one operation is, as in "a MAC of e4m3 x e4m3 -> fp32"."""
+    ops_per_result: float
+
+
+def gaussian(seed: int) -> Operand:
+    return lambda rows, columns: np.random.default_rng(seed).standard_normal((rows, columns))
+
+
+def zeros(rows: int, columns: int) -> np.ndarray:
+    return np.zeros((rows, columns))
+
+
+def cut_from(matrix: np.ndarray) -> Operand:
+    """Rows are cut from the matrix in its own order, and start again at its top when it runs out."""
+    return lambda rows, columns: np.resize(matrix.flat[: rows * columns].astype(np.float64), (rows, columns))

@@ -1,0 +1,1 @@
+"""`synth --asic`: a block's area, period and energy in the cells of a Liberty library."""
