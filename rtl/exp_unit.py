@@ -1,6 +1,6 @@
 """The base-2 exponential unit: lanes of a table-driven interpolator."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from amaranth.hdl import Cat, Module, Mux, Value, signed
 from amaranth.lib.data import View
@@ -18,6 +18,7 @@ from .toolkit.streams import array, pipeline_into, sink, source, struct
 
 EXP_STAGES = 6
 
+_REDUCTION_STAGES = 2
 _INTEGER_BITS = 7
 _SEGMENT_BITS = 6
 _WIDE_FRACTION_BITS = 23
@@ -49,21 +50,28 @@ class ExpLane(Part):
 
     def build(self, m: Module) -> None:
         pipe = Pipeline(m, self.advance)
-        is_fp32, is_fp16 = (self.format == EXP_FORMATS.index(fmt.name) for fmt in (FP32, FP16))
-        gives_fp32 = pipe.delay(is_fp32, EXP_STAGES - 1, "is_fp32")
-        gives_fp16 = pipe.delay(is_fp16, EXP_STAGES - 1, "is_fp16")
+        is_fp32, is_fp16 = (
+            pipe.taps(self.format == EXP_FORMATS.index(fmt.name), EXP_STAGES - 1, f"is_{fmt.name}")
+            for fmt in (FP32, FP16)
+        )
+        # The datapath of a format that is not in use stands still.
+        wide = pipe.only_while(is_fp32[_REDUCTION_STAGES:-1], "wide")
+        narrow = pipe.only_while([~flag for flag in is_fp32[:-1]], "narrow")
 
         operand = unpack_any(self.x, (FP32, FP16, BF16), self.format)
         fixed = _to_fixed(m, operand, _WIDE_FRACTION_BITS, "low")
         # Without the bits that the high half lacks, both halves give the same result.
         extra = _WIDE_FRACTION_BITS - _NARROW_FRACTION_BITS
-        low = _reduce(pipe, operand, Cat(Mux(is_fp32, fixed[:extra], 0), fixed[extra:]), self.table, "low")
-        halves = [_linear(pipe, low, gives_fp16, "low")]
+        low = _reduce(pipe, operand, Cat(Mux(is_fp32[0], fixed[:extra], 0), fixed[extra:]), self.table, "low")
+        halves = [_linear(narrow, low, is_fp16, "low")]
         if self.packed:
-            operand = unpack_any(self.x[16:], (FP16, BF16), ~is_fp16)
-            high = _reduce(pipe, operand, _to_fixed(m, operand, _NARROW_FRACTION_BITS, "high"), self.table, "high")
-            halves.append(_linear(pipe, high, gives_fp16, "high"))
-        m.d.comb += self.y.eq(pipe.reg(Mux(gives_fp32, _quadratic(pipe, low), Cat(halves)), "result"))
+            operand = unpack_any(self.x[16:], (FP16, BF16), ~is_fp16[0])
+            high = _reduce(narrow, operand, _to_fixed(m, operand, _NARROW_FRACTION_BITS, "high"), self.table, "high")
+            halves.append(_linear(narrow, high, is_fp16, "high"))
+        # Both formats use the low half's offset, so it must be kept out of the wide multipliers too.
+        offset = named(m, Mux(is_fp32[_REDUCTION_STAGES], low.offset, 0), "wide_offset")
+        fp32 = _quadratic(wide, replace(low, offset=offset))
+        m.d.comb += self.y.eq(pipe.reg(Mux(is_fp32[-1], fp32, Cat(halves)), "result"))
 
 
 class ExpUnit(Part):
@@ -78,10 +86,11 @@ class ExpUnit(Part):
     def build(self, m: Module) -> None:
         pipe, result = pipeline_into(m, self.o, start=self.i.valid, latency=EXP_STAGES)
         m.d.comb += self.i.ready.eq(pipe.advance)
+        busy = pipe.while_busy()
         for index, lane in enumerate(self.lanes):
             m.submodules[f"lane{index}"] = lane
             m.d.comb += [
-                lane.advance.eq(pipe.advance),
+                lane.advance.eq(busy.advance),
                 lane.x.eq(self.i.payload.x[index]),
                 lane.format.eq(self.i.payload["format"]),
                 result.y[index].eq(lane.y),
@@ -143,8 +152,8 @@ def _quadratic(pipe: Pipeline, x: _Reduced) -> Value:
     return Mux(pipe.delay(x.nan, 3, "fp32_nan"), FP32.nan_code, code)
 
 
-def _linear(pipe: Pipeline, x: _Reduced, gives_fp16: Value, name: str) -> Value:
-    """Stages 3 to 5, and the 16-bit code that follows from them."""
+def _linear(pipe: Pipeline, x: _Reduced, is_fp16: list[Value], name: str) -> Value:
+    """Stages 3 to 5, and the 16-bit code that follows from them. `is_fp16[n]` is for the operand after stage n."""
     u, c = x.offset[_SEGMENT_BITS - _NARROW_FRACTION_BITS :], x.coefficients
     rise = pipe.reg((c.c1[6:] * u)[len(u) :], f"{name}_rise")
     start = pipe.reg(c.c0[10:], f"{name}_start")
@@ -152,8 +161,9 @@ def _linear(pipe: Pipeline, x: _Reduced, gives_fp16: Value, name: str) -> Value:
     significand = pipe.reg(start + rise, f"{name}_significand", len(start))
     exponent = pipe.delay(x.exponent, 2, f"{name}_exponent")
 
-    fp16 = round_normalised(pipe, significand, exponent, FP16, f"{name}_fp16", flush=False)
-    bf16 = round_normalised(pipe, significand, exponent, BF16, f"{name}_bf16", flush=True)
-    code = Mux(gives_fp16, fp16, bf16)
+    as_fp16, as_bf16 = pipe.only_while([is_fp16[-2]], f"{name}_fp16"), pipe.only_while([~is_fp16[-2]], f"{name}_bf16")
+    fp16 = round_normalised(as_fp16, significand, exponent, FP16, f"{name}_fp16", flush=False)
+    bf16 = round_normalised(as_bf16, significand, exponent, BF16, f"{name}_bf16", flush=True)
+    code = Mux(is_fp16[-1], fp16, bf16)
     # The two formats have the same canonical NaN.
     return named(pipe.m, Mux(pipe.delay(x.nan, 3, f"{name}_nan"), FP16.nan_code, code), f"{name}_code", 16)

@@ -34,13 +34,11 @@ class Nvfp4Mac(Part):
         pipe, result = pipeline_into(m, self.o, start=self.i.valid, latency=1 + chain_latency(self.datapath))
         a, b = (
             decode_row(
-                pipe, self.datapath, side, side, delay=1,
+                pipe, self.datapath, side, side, valid=pipe.started, delay=1,
                 codes=beat[side], scales=beat[f"scales_{side}"], scale_format=optional(beat, "scale_format"),
             )[0]
             for side in "ab"
         )  # fmt: skip
-        c = pipe.delay(beat.c, 1 + TERM_STAGES, "c")
-        m.d.comb += [
-            self.i.ready.eq(pipe.advance),
-            result.d.eq(chain_blocks(pipe, block_shapes(self.datapath), a, b, c, result_format=0)),
-        ]
+        c = pipe.carry(beat.c, pipe.started[: 1 + TERM_STAGES], "c")
+        d = chain_blocks(pipe, block_shapes(self.datapath), a, b, c, result_format=0, valid=pipe.started[1:])
+        m.d.comb += [self.i.ready.eq(pipe.advance), result.d.eq(d)]

@@ -48,7 +48,8 @@ class SparseCompressor(Part):
 
     def build(self, m: Module) -> None:
         beat, fmt = self.i.payload, self.format
-        pipe, result = pipeline_into(m, self.o, start=self.i.valid, latency=self.latency)
+        stream, result = pipeline_into(m, self.o, start=self.i.valid, latency=self.latency)
+        pipe = stream.while_busy()
         codes = [value[: fmt.bits] for value in beat["values"]]
         masked = list(beat.masked)
         nans = [named(m, _is_nan(code, fmt), f"nan{lane}") for lane, code in enumerate(codes)]
@@ -78,7 +79,7 @@ class SparseCompressor(Part):
         last = pipe.taps(beat.last, self.latency, "last")
         valid = pipe.delay(self.i.valid, self.latency - 1, "in_tree", reset=True)
         maximum = _running_maximum(pipe, _largest(pipe, keys), valid, last[-2])
-        m.d.comb += [self.i.ready.eq(pipe.advance), result.maximum.eq(_code(maximum)), result.last.eq(last[-1])]
+        m.d.comb += [self.i.ready.eq(stream.advance), result.maximum.eq(_code(maximum)), result.last.eq(last[-1])]
 
 
 def _is_nan(code: Value, fmt: Format) -> Value:

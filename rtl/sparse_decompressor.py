@@ -24,7 +24,8 @@ class SparseDecompressor(Part):
 
     def build(self, m: Module) -> None:
         beat = self.i.payload
-        pipe, result = pipeline_into(m, self.o, start=self.i.valid, latency=1)
+        stream, result = pipeline_into(m, self.o, start=self.i.valid, latency=1)
+        pipe = stream.while_busy()
         ascending = [nibble[:2] < nibble[2:] for nibble in beat.metadata]
         for group, nibble in enumerate(beat.metadata):
             first, second = (beat["values"][2 * group + slot][: self.format.bits] for slot in range(2))
@@ -33,7 +34,7 @@ class SparseDecompressor(Part):
                 value = Mux(nibble[:2] == place, first, Mux(nibble[2:] == place, second, 0))
                 m.d.comb += result["values"][lane].eq(pipe.reg(Mux(ascending[group], value, 0), f"value{lane}"))
         m.d.comb += [
-            self.i.ready.eq(pipe.advance),
+            self.i.ready.eq(stream.advance),
             result.error.eq(pipe.reg(~Cat(ascending).all(), "error")),
             result.last.eq(pipe.reg(beat.last, "last")),
         ]

@@ -53,8 +53,9 @@ class Softmax(Part):
         at_factor = at_sum + RECIPROCAL_STAGES + 1
         latency = latency_cycles(p)
         taken = named(m, transfers(self.i), "taken")
-        pipe, result = pipeline_into(m, self.o, start=taken, latency=latency)
-        control = pipe.taps(self._admit(pipe, taken), latency, "control", reset=True)
+        stream, result = pipeline_into(m, self.o, start=taken, latency=latency)
+        pipe = stream.while_busy()
+        control = pipe.taps(self._admit(stream, taken), latency, "control", reset=True)
 
         unmasked = ~beat.masked.as_value()
         live = named(m, unmasked & ~Cat(score[23:31].all() for score in beat.scores), "live")

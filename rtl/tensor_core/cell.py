@@ -1,12 +1,13 @@
 """One cell of the array: a dot product each cycle, into one of several accumulators."""
 
-from amaranth.hdl import Module, Mux
+from amaranth.hdl import Cat, Module, Mux
 from amaranth.lib.data import StructLayout
 from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
 from ...common.profiles import Datapath
 from ..arithmetic.chain import block_shapes, chain_blocks, chain_latency
+from ..arithmetic.dot_block import ACCUMULATE_STAGES
 from ..arithmetic.terms import TERM_STAGES
 from ..toolkit.part import Part
 from ..toolkit.pipeline import Pipeline
@@ -40,7 +41,8 @@ class Cell(Part):
     """Registers what its neighbours pass in, multiplies it, and passes it on: A eastward and B southward.
 
     The control word travels with A. A `first` beat starts from `c`, which is due 1 + `TERM_STAGES` advances
-    after `west`; any other goes on from its slot. `d` follows `west` by 1 + `chain_latency`.
+    after `west`; any other goes on from its slot. `d` follows `west` by 1 + `chain_latency`. The operands of a
+    beat that is not valid are neither registered nor passed on.
     """
 
     def __init__(self, datapath: Datapath, sparse: bool) -> None:
@@ -62,24 +64,22 @@ class Cell(Part):
 
     def build(self, m: Module) -> None:
         pipe = Pipeline(m, self.advance)
-        a, b = pipe.reg(self.west, "a"), pipe.reg(self.north, "b")
         control = pipe.taps(self.west_control, 1 + chain_latency(self.datapath), "control", reset=True)
         at_read, at_write = control[1 + TERM_STAGES], control[-1]
+        valid = [each.valid for each in control]
+        shapes = block_shapes(self.datapath, self.sparse)
+        a, b = (
+            [pipe.carry(side[f"block{n}"], [valid[n * ACCUMULATE_STAGES]], f"{name}{n}") for n in range(len(shapes))]
+            for name, side in (("a", self.west), ("b", self.north))
+        )
 
         m.submodules.accumulators = accumulators = Memory(shape=32, depth=accumulator_slots(self.datapath), init=[])
         read, write = accumulators.read_port(domain="comb"), accumulators.write_port()
-        shapes = block_shapes(self.datapath, self.sparse)
-        d = chain_blocks(
-            pipe,
-            shapes,
-            [a[f"block{n}"] for n in range(len(shapes))],
-            [b[f"block{n}"] for n in range(len(shapes))],
-            c=Mux(at_read.first, self.c, read.data),
-            result_format=optional(at_read, "result_format"),
-        )
+        c = Mux(at_read.first, self.c, read.data)
+        d = chain_blocks(pipe, shapes, a, b, c, optional(at_read, "result_format"), valid[1:])
         m.d.comb += [
-            self.east.eq(a),
-            self.south.eq(b),
+            self.east.eq(Cat(a)),
+            self.south.eq(Cat(b)),
             self.east_control.eq(control[1]),
             self.d.eq(d),
             read.addr.eq(at_read.slot),

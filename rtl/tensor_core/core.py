@@ -6,10 +6,11 @@ from amaranth.lib.data import View
 from ...common.formats import E4M3, LUT_ENTRIES, LUT_INDEX_BITS
 from ...common.parameters.matrix import TensorCoreParameters
 from ..arithmetic.chain import chain_latency, decode_row
+from ..arithmetic.dot_block import ACCUMULATE_STAGES
 from ..arithmetic.terms import TERM_STAGES
 from ..toolkit.part import Part
 from ..toolkit.pipeline import Pipeline, named, new_signal
-from ..toolkit.streams import array, optional, pipeline_into, sink, source, struct, transfers
+from ..toolkit.streams import StreamPipeline, array, optional, pipeline_into, sink, source, struct, transfers
 from .cell import accumulator_loop_cycles, accumulator_slots, control_layout
 from .lut_decoder import LutDecoder, columns_per_table, tables_along
 from .mesh import Mesh
@@ -70,7 +71,7 @@ class TensorCore(Part):
             errors = self._sticky_errors(m, bad_metadata, control.first, issued)
             m.d.comb += tile.error.eq(pipe.delay(errors, latency, "error"))
 
-    def _multiply(self, pipe: Pipeline, control: View, d: View) -> Value:
+    def _multiply(self, pipe: StreamPipeline, control: View, d: View) -> Value:
         """The cells, with their decoders and skew. Returns the rows whose metadata is bad."""
         m, p, beat = pipe.m, self.parameters, self.i.payload
         widest_skew = p.rows + p.cols - 2
@@ -80,17 +81,22 @@ class TensorCore(Part):
             mesh.advance.eq(pipe.advance),
             *(mesh.control[row].eq(skewed[row]) for row in range(p.rows)),
         ]
-        bad_metadata = [self._feed(pipe, "a", row, mesh.a[row]) for row in range(p.rows)]
+        longest_wait = max(p.rows, p.cols) - 1 + (len(self.datapath.blocks) - 1) * ACCUMULATE_STAGES
+        valid = pipe.taps(control.valid, longest_wait - 1, "issued", reset=True)
+        bad_metadata = [self._feed(pipe, "a", row, mesh.a[row], valid) for row in range(p.rows)]
         for col in range(p.cols):
-            self._feed(pipe, "b", col, mesh.b[col])
+            self._feed(pipe, "b", col, mesh.b[col], valid)
 
         # What a cell lags on the way in, it makes up on the way out, so a tile leaves in one piece.
+        # Only a tile's first beat has a C and only its last a D, so these registers seldom load.
+        opens = pipe.taps(control.valid & control.first, widest_skew + TERM_STAGES, "opens", reset=True)
+        closes = pipe.started[1 + chain_latency(self.datapath) : -1]
         for row in range(p.rows):
             for col in range(p.cols):
                 skew, where = row + col, f"{row}_{col}"
                 m.d.comb += [
-                    mesh.c[row][col].eq(pipe.delay(beat.c[row][col], skew + 1 + TERM_STAGES, f"c_{where}")),
-                    d[row][col].eq(pipe.delay(mesh.d[row][col], widest_skew - skew, f"d_{where}")),
+                    mesh.c[row][col].eq(pipe.carry(beat.c[row][col], opens[: skew + 1 + TERM_STAGES], f"c_{where}")),
+                    d[row][col].eq(pipe.carry(mesh.d[row][col], closes[skew:], f"d_{where}")),
                 ]
         return Cat(bad_metadata)
 
@@ -118,7 +124,7 @@ class TensorCore(Part):
         m.d.comb += self.i.ready.eq(pipe.advance & ~(self.i.valid & too_soon))
         return control
 
-    def _feed(self, pipe: Pipeline, side: str, index: int, edge: View) -> Value:
+    def _feed(self, pipe: Pipeline, side: str, index: int, edge: View, valid: list[Value]) -> Value:
         """Decode a row of A or B and skew it by its index. Returns whether its metadata is bad."""
         beat = self.i.payload
         ports = {"codes": beat[side][index], "format": optional(beat, f"{side}_format")}
@@ -129,7 +135,14 @@ class TensorCore(Part):
         if self.parameters.sparse and side == "a":
             ports["nibbles"] = beat.metadata[index]
         operands, bad_metadata = decode_row(
-            pipe, self.datapath, side, f"{side}{index}", sparse=self.parameters.sparse, delay=index, **ports
+            pipe,
+            self.datapath,
+            side,
+            f"{side}{index}",
+            valid=valid,
+            sparse=self.parameters.sparse,
+            delay=index,
+            **ports,
         )
         pipe.m.d.comb += edge.eq(Cat(operands))
         return bad_metadata

@@ -3,16 +3,15 @@
 from amaranth.hdl import Const, Mux, Value
 from amaranth.lib.data import View
 
-from ..toolkit.pipeline import Pipeline
 from ..toolkit.sram import Sram
-from ..toolkit.streams import counter
+from ..toolkit.streams import StreamPipeline, counter
 from .core import TensorCore
 
 
 class DelayCore(TensorCore):
     """A tensor core whose cells are one delay line. It has the same ports and handshakes, and its `d` is its `c`."""
 
-    def _multiply(self, pipe: Pipeline, control: View, d: View) -> Value:
+    def _multiply(self, pipe: StreamPipeline, control: View, d: View) -> Value:
         m, c = pipe.m, self.i.payload.c
         # A ring moves one word a cycle where a chain of registers would move them all, so it simulates faster.
         m.submodules.ring = ring = Sram(c.shape().size, self.latency_cycles)

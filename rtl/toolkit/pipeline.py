@@ -6,8 +6,10 @@ The overloads tell a type checker what Amaranth does: a signal with a layout is 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, overload
 
-from amaranth.hdl import Module, Shape, Signal, Value, ValueCastable, ValueLike
+from amaranth.hdl import Cat, Module, Shape, Signal, Value, ValueCastable, ValueLike
 from amaranth.lib.data import Layout, View
+
+from .register import Register
 
 _PlainShape = Shape | int | range
 _Wire = TypeVar("_Wire", Value, View)
@@ -86,3 +88,19 @@ class Pipeline:
 
     def delay(self, value: _Wire, cycles: int, name: str, *, reset: bool = False) -> _Wire:
         return self.taps(value, cycles, name, reset=reset)[-1]
+
+    def only_while(self, wanted: Sequence[Value], name: str) -> "Pipeline":
+        """The same pipeline, for stages that stand still unless one of the flags `wanted` is high.
+
+        There must be a flag for what is about to enter each of those stages. Synthesis then gates their clock.
+        """
+        return Pipeline(self.m, named(self.m, self.advance & Cat(wanted).any(), f"{name}_advance"))
+
+    def carry(self, value: Value | View, wanted: Sequence[Value], name: str) -> Value:
+        """`value`, as many advances later as there are flags. Stage n loads only if `wanted[n]`, and else holds."""
+        word = Value.cast(value)
+        for age, flag in enumerate(wanted, 1):
+            self.m.submodules[f"{name}_d{age}"] = register = Register(len(word))
+            self.m.d.comb += [register.load.eq(self.advance & flag), register.d.eq(word)]
+            word = register.q
+        return word

@@ -48,7 +48,7 @@ class SkidBuffer(Part):
     def build(self, m: Module) -> None:
         held = new_signal(self.i.payload.shape(), "held", reset_less=True)
         full = new_signal(1, "full")
-        with m.If(~full):
+        with m.If(~full & self.i.valid):
             m.d.sync += held.eq(self.i.payload)
         m.d.sync += full.eq(self.o.valid & ~self.o.ready)
         m.d.comb += [
@@ -58,15 +58,28 @@ class SkidBuffer(Part):
         ]
 
 
-def pipeline_into(m: Module, output: Stream, *, start: ValueLike, latency: int) -> tuple[Pipeline, View]:
+class StreamPipeline(Pipeline):
+    """A pipeline that knows which of its stages hold a result."""
+
+    def __init__(self, m: Module, advance: Value, start: Value, latency: int) -> None:
+        super().__init__(m, advance)
+        self.started = self.taps(start, latency, "valid", reset=True)
+        """`start` as it was 0, 1, ... `latency` advances ago."""
+
+    def while_busy(self) -> Pipeline:
+        """The same pipeline, standing still while it is empty."""
+        return self.only_while(self.started[:-1], "busy")
+
+
+def pipeline_into(m: Module, output: Stream, *, start: ValueLike, latency: int) -> tuple[StreamPipeline, View]:
     """A pipeline that feeds the stream `output`, and the payload that its last stage must drive.
 
     A result is offered `latency` advances after `start`. Backpressure stops all stages through a skid buffer,
     so no path leads from the receiver's `ready` to the pipeline's many clock enables.
     """
     m.submodules.skid = skid = SkidBuffer(output.payload.shape())
-    pipe = Pipeline(m, skid.i.ready)
-    m.d.comb += skid.i.valid.eq(pipe.delay(Value.cast(start), latency, "valid", reset=True))
+    pipe = StreamPipeline(m, skid.i.ready, Value.cast(start), latency)
+    m.d.comb += skid.i.valid.eq(pipe.started[-1])
     m.d.comb += [output.valid.eq(skid.o.valid), output.payload.eq(skid.o.payload), skid.o.ready.eq(output.ready)]
     return pipe, skid.i.payload
 
