@@ -64,7 +64,7 @@ def synth_asic(
         size=size,
         method="flat" if flat else "by module",
         library=library.name,
-        area_um2=sum(flow.areas_um2.values()),
+        area_um2=flow.area_um2,
         period_ps=flow.path.period_ps,
         pj_per_op=power and power.pj_per_op(),
         energy=_energy_figures(flow, power, workload.op, sources) if power and workload else None,

@@ -80,6 +80,10 @@ class Flow:
         counts = self.netlist.instance_counts()
         return {unit: counts[unit] * module_area_um2(each, self.library) for unit, each in self.netlist.modules.items()}
 
+    @property
+    def area_um2(self) -> float:
+        return sum(self.areas_um2.values())
+
     @cached_property
     def path(self) -> CriticalPath:
         return critical_path(self.simulated_netlist, self.library)

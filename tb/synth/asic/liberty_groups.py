@@ -18,6 +18,8 @@ from ....common.files import PathLike, protect_input
 from .cells import Table
 
 _GZIP_MAGIC = b"\x1f\x8b"
+_LAST_ENTRY = "\n/* */ end : of_file;\n"
+"""The parser would end the whole process on a file with no entry, such as one of comments alone."""
 _PREFIXES = {"": 1.0, "m": 1e-3, "u": 1e-6, "n": 1e-9, "p": 1e-12, "f": 1e-15}
 
 
@@ -144,7 +146,7 @@ def _parse(path: PathLike) -> Group:
         raise InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
     # The parser takes only a real file. Liberty is ASCII outside its comments.
     with tempfile.TemporaryFile("w+") as file:
-        file.write(content.decode("ascii", "ignore").replace("\r\n", "\n"))
+        file.write(content.decode("ascii", "ignore").replace("\r\n", "\n") + _LAST_ENTRY)
         file.seek(0)
         try:
             root = libparse.LibertyParser(file).ast

@@ -10,7 +10,7 @@ from ....common.formats import FORMATS
 from ....common.presets import PRESETS, Design, settings_of
 from ...benches.exp_unit.bench import ExpUnitBench
 from ...catalog import BENCHES
-from ...env.workload import gaussian
+from ...env.workload import Workload, gaussian
 from ...sim.cache import cached_json, source_digest
 from ...sim.tools import find_tool
 from .api import one_cell
@@ -71,17 +71,21 @@ def _shipped_builds() -> dict[Build, tuple[str, str]]:
     return {build: (preset, name) for preset in PRESETS for name, build in priced_builds(Design.of(preset)).items()}
 
 
-def _figures(build: Build) -> dict[str, float]:
+def flow_of(build: Build) -> tuple[Flow, Workload]:
+    """On the generic library and Gaussian operands, with one cell of an array simulated for all."""
     bench = BENCHES[build.block](build.parameters)
     flow = Flow(bench, one_cell(bench), generic_library(), runner=map)
     operands = [gaussian(seed) for seed in range(len(bench.energy_operands))]
     if isinstance(bench, ExpUnitBench):
-        workload = bench.energy_workload(*operands, fmt=FORMATS[build.exp_format])
-    else:
-        workload = flow.simulated.energy_workload(*operands)
+        return flow, bench.energy_workload(*operands, fmt=FORMATS[build.exp_format])
+    return flow, flow.simulated.energy_workload(*operands)
+
+
+def _figures(build: Build) -> dict[str, float]:
+    flow, workload = flow_of(build)
     power = flow.power(workload)
     figures = {
-        "area_um2": sum(flow.areas_um2.values()),
+        "area_um2": flow.area_um2,
         "period_ps": flow.path.period_ps,
         "pj_per_op": power.pj_per_op(),
         "idle_pj_per_cycle": power.idle_pj_per_cycle,

@@ -6,6 +6,7 @@ path, and a cell whose delay is its setup time ends one.
 
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import count
@@ -21,6 +22,7 @@ from .mapping import for_tools
 from .netlist import Net, Netlist
 
 _SCRIPT = "read_lib -w cells.lib; read_blif -n joined.blif; topo; stime -p"
+_BRANCHES = 8
 
 
 @dataclass(frozen=True)
@@ -134,13 +136,34 @@ class _Joined:
         for macro in module.macros:
             self.starts += self._registers(path + macro.name, nets(macro.outputs))
             self.ends += self._registers(path + macro.name, nets(macro.inputs))
+        readers: dict[int, list[int]] = defaultdict(list)
         for child in module.children:
-            for port, inner in self._add(child.kind, f"{path}{child.name}.").items():
-                for pair in zip(inner, nets(child.pins.get(port, [])), strict=False):
-                    low, high = sorted(map(self._root, pair))
-                    if low != high:
-                        self.same_as[high] = low
+            inputs = self.netlist.modules[child.kind].inputs
+            for port, inner_nets in self._add(child.kind, f"{path}{child.name}.").items():
+                for inner, outer in zip(inner_nets, nets(child.pins.get(port, [])), strict=False):
+                    if port not in inputs or not outer:
+                        self._join(inner, outer)
+                    elif port != "clk":
+                        readers[outer].append(inner)
+        for net, inner_nets in readers.items():
+            self._fan_out(net, inner_nets)
         return {port: nets(own) for port, own in (module.inputs | module.outputs).items()}
+
+    def _fan_out(self, source: int, sinks: list[int]) -> None:
+        """No module's mapping sees the load of a net that several others read, so it gets a tree of buffers here."""
+        if len(sinks) == 1:
+            self._join(source, sinks[0])
+            return
+        buffer = self.library.buffer
+        for branch in range(min(len(sinks), _BRANCHES)):
+            net = next(self.numbers)
+            self.gates.append((buffer.name, {buffer.inputs[0].name: source, buffer.output.name: net}))
+            self._fan_out(net, sinks[branch::_BRANCHES])
+
+    def _join(self, *nets: int) -> None:
+        low, high = sorted(map(self._root, nets))
+        if low != high:
+            self.same_as[high] = low
 
     def _root(self, net: int) -> int:
         while net in self.same_as:
