@@ -4,7 +4,7 @@ INSTALLED := .venv/.installed
 # The reference data; see docs/data.md.
 DATA ?= ../shared
 
-.PHONY: all setup test lint blocks benchmarks accuracy claims calibration signoff synth mutate coverage long-tests million-packets full-size run-model variants your-rtl soak installs peers clean
+.PHONY: all setup test lint blocks asic-figures generic-library benchmarks accuracy claims calibration signoff synth asic mutate coverage long-tests million-packets full-size run-model variants your-rtl soak installs peers clean
 
 all: setup ## The main job: Verilog, verification, cycles, tokens per second
 	$(BIN)/bit2rack demo
@@ -37,6 +37,14 @@ BUILT_IN_BLOCKS = $(BIN)/python -c 'import sys; from bit2rack.common.presets imp
 blocks: setup ## Measure the presets again after a change to the RTL
 	for preset in rubin blackwell-ultra blackwell hopper; do \
 		$(BIN)/bit2rack characterize $$($(BUILT_IN_BLOCKS) $$preset) --preset $$preset -o common/blocks/$$preset.json || exit; done
+
+asic-figures: setup ## Measure the presets' area, period and energy again after a change to the RTL or to the flow
+	$(BIN)/python benchmarks/ship_asic.py
+
+ASAP7 = $(wildcard $(DATA)/cells/*.lib.gz)
+
+generic-library: $(INSTALLED) ## Fit the generic cell library to ASAP7 again
+	$(BIN)/python benchmarks/fit_generic_library.py $(ASAP7)
 
 # The peer needs torch, so it gets an environment of its own.
 PEER_VENV := build/benchmark-venv
@@ -97,7 +105,7 @@ if [ $$status -le 1 ] && [ -s $(SIGNOFF)/.$@.json ]; then \
 	mv $(SIGNOFF)/.$@.json $(SIGNOFF)/$@.json && $(SIGNOFF_REPORT) || exit; fi; exit $$status
 endef
 
-signoff: coverage synth mutate long-tests million-packets full-size run-model variants your-rtl soak installs peers ## Slow evidence, kept out of CI
+signoff: coverage synth asic mutate long-tests million-packets full-size run-model variants your-rtl soak installs peers ## Slow evidence, kept out of CI
 
 coverage: setup ## Planned bins, lines and port toggles; goes on where it stopped
 	$(call keep_and_report,coverage)
@@ -108,6 +116,10 @@ mutate: setup ## 100 netlist mutants of each block; goes on where it stopped
 synth: setup ## The tables of docs/synthesis.md; fails if a target is missed, and goes on where it stopped
 	$(BIN)/python benchmarks/synthesis.py $(SIGNOFF)/synth.json
 	$(SIGNOFF_REPORT)
+
+asic: setup ## The tables of docs/asic.md; fails if a target is missed
+	$(BIN)/python benchmarks/asic.py $(ASAP7)
+	$(BIN)/python benchmarks/asic_gating.py
 
 MILLION_PACKETS_TESTS := tests/tb/benches/test_counted_write.py
 YOUR_RTL_TESTS := tests/tb/user_rtl tests/test_examples.py

@@ -1,6 +1,6 @@
 """From toggles to energy: C V^2 / 2 for each pin and its wire, and what each cell spends inside."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import cache
 
@@ -89,14 +89,14 @@ class EnergyMeter:
 
     def _toggle_costs(self, module: Module) -> tuple[dict[Net, float], dict[Net, float]]:
         """The fJ of one toggle of each net, spent on clocking and spent on data."""
-        clock_fj, data_fj, loads_ff = defaultdict(float), defaultdict(float), Counter()
+        clock_fj, data_fj, loads_ff = (defaultdict[Net, float](float) for _ in range(3))
         for instance in module.cells:
             cell = self.library.cells[instance.kind]
             for pin in cell.inputs:
                 (net,) = instance.pins[pin.name]
                 is_clock = isinstance(cell, ClockedCell) and pin.name == cell.clock
                 (clock_fj if is_clock else data_fj)[net] += self._input_fj[cell.name][pin.name]
-                loads_ff[net] += pin.capacitance_ff + WIRE_FF_PER_SINK  # pyright: ignore[reportArgumentType]
+                loads_ff[net] += pin.capacitance_ff + WIRE_FF_PER_SINK
         for instance in module.cells:
             cell = self.library.cells[instance.kind]
             (net,) = instance.pins[cell.output.name]
