@@ -10,6 +10,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
+from operator import call
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,7 @@ import numpy as np
 from bit2rack.common.jobs import run_jobs
 from bit2rack.common.table import Row
 from bit2rack.common.table_errors import MEASURE_NAMES
-from bit2rack.system_model.calibration.fit import Sample, cross_validate, fit_stage, stages
+from bit2rack.system_model.calibration.fit import Sample, cross_validate, fit_stage, fold_of, in_turn, stages
 from bit2rack.system_model.calibration.predict import context_for
 from bit2rack.system_model.calibration.samples import read_samples
 from bit2rack.system_model.calibration.stages import without
@@ -26,6 +27,7 @@ from bit2rack.system_model.constants.calibration_file import Calibration, Calibr
 
 Errors = dict[tuple[str, str], list[float]]
 """By the table's measured column, and by group."""
+FOLDS = 5
 SAME_NETWORK = {"DeepSeek-R1": "DeepSeek-V3", "GLM-5.1": "GLM-5"}
 """These are left out together."""
 
@@ -36,7 +38,7 @@ def names_of(sample: Sample, index: int, column: int) -> Iterator[str]:
     measure = MEASURE_NAMES.get(kind.measured[column])
     if kind.name == "training":
         yield "training, 26.06 on" if row.is_current else "training, older"
-    elif measure is None:
+    elif measure in (None, "watts"):
         yield kind.name
     elif file.parent.name != "serving":
         yield f"older {kind.name} {measure}"
@@ -57,7 +59,7 @@ def collect(errors: Errors, sample: Sample, predicted: np.ndarray, group: Callab
 
 
 def fitted_on(samples: list[Sample], context: Context) -> Context:
-    for stage in stages([sample for sample in samples if sample.rows]):
+    for stage in in_turn([sample for sample in samples if sample.rows]):
         context = context.with_calibration(Calibration(fit_stage(stage, context)))
     return context
 
@@ -82,15 +84,34 @@ def held_out(samples: list[Sample], context: Context, way: str, name: str) -> Er
 def in_folds(context: Context, stage: list[Sample]) -> Errors:
     blind = context.with_calibration(Calibration(without(context.calibration.file, stage)))
     errors: Errors = defaultdict(list)
-    for sample, predicted in zip(stage, cross_validate(stage, blind, 5), strict=True):
+    for sample, predicted in zip(stage, cross_validate(stage, blind, FOLDS), strict=True):
         collect(errors, sample, predicted, lambda row: row.gpu)
     return errors
 
 
-def show(title: str, parts: list[Errors], *, groups_as_rows: bool = False) -> None:
+def steps_in_fold(steps: list[Sample], context: Context, fold: int) -> Errors:
+    """Times and watts depend on each other, so a run that is held out is seen by neither fit."""
+
+    def rows(sample: Sample, *, held: bool) -> Sample:
+        return sample.where(lambda row: (fold_of(sample, row, FOLDS) == fold) == held)
+
+    fitted = fitted_on([rows(sample, held=False) for sample in steps], context)
+    errors: Errors = defaultdict(list)
+    for sample in (rows(sample, held=True) for sample in steps):
+        if sample.rows:
+            collect(errors, sample, sample.predicted(fitted), lambda row: row.gpu)
+    return errors
+
+
+def merged(parts: list[Errors]) -> Errors:
     errors: Errors = defaultdict(list)
     for key, values in (item for part in parts for item in part.items()):
-        errors[key[::-1] if groups_as_rows else key] += values
+        errors[key] += values
+    return errors
+
+
+def show(title: str, parts: list[Errors], *, groups_as_rows: bool = False) -> None:
+    errors = defaultdict(list, {key[::-1] if groups_as_rows else key: each for key, each in merged(parts).items()})
     rows = dict.fromkeys(row for row, _ in errors)
     columns = sorted({column for _, column in errors} - {""})
 
@@ -104,7 +125,7 @@ def show(title: str, parts: list[Errors], *, groups_as_rows: bool = False) -> No
 
 def show_means(parts: list[Errors]) -> None:
     print("\n| Mean error | Rows | % |\n|---|---|---|")
-    for (name, label), values in (item for part in parts for item in part.items()):
+    for (name, label), values in merged(parts).items():
         if label == "all":
             print(f"| {name} | {len(values):,} | {100 * np.mean(values):.1f} |", flush=True)
 
@@ -112,12 +133,15 @@ def show_means(parts: list[Errors]) -> None:
 def main(data: str, *ways: str) -> None:
     measured = Path(data, "measured")
     blank = context_for(CalibrationFile(), [Path(data, "models"), Path(data, "more_models")], None)
-    samples, _ = read_samples([measured, measured / "layers", measured / "serving"], blank)
-    steps = [sample for sample in samples if sample.kind.runs_steps or sample.kind.name == "training"]
+    samples, _ = read_samples([measured, measured / "layers", measured / "serving", measured / "power"], blank)
+    watts = stages(samples)[-1]
+    steps = [sample for sample in samples if sample.kind.is_governed] + watts
     on_kernels = fitted_on([sample for sample in samples if sample.kind not in [each.kind for each in steps]], blank)
     for way in ways or ("folds", "gpu", "architecture", "model"):
         if way == "folds":
-            parts = run_jobs(partial(in_folds, on_kernels), stages(samples))
+            others = [stage for stage in stages(samples) if stage[0].kind not in [each.kind for each in steps]]
+            jobs = [partial(steps_in_fold, steps, on_kernels, fold) for fold in range(FOLDS)]
+            parts = run_jobs(call, [*jobs, *(partial(in_folds, on_kernels, stage) for stage in others)])
             show("Cross-validated", parts)
             show_means(parts)
             continue

@@ -11,9 +11,8 @@ from comparison import Deployment, ratio_at, table
 
 from bit2rack import estimate, serve_trace, sweep, system
 from bit2rack.common.blocks_file import shipped_blocks
-from bit2rack.system_model.commands.sweep import estimate_options
 from bit2rack.system_model.hardware.catalog import load_system
-from bit2rack.system_model.power.draw import rated_w
+from bit2rack.system_model.power.wall import rated_w
 
 RUBIN, REVISED, CPX, GB200, GB300 = "vr-nvl72", "vr-nvl72-revised", "vr-nvl144-cpx", "gb200-nvl72", "gb300-nvl72"
 MLA_MOE, DENSE_GQA = "deepseek-r1", "llama-3.1-70b"
@@ -94,8 +93,7 @@ def frontiers(model: str, name: str) -> tuple[list[Deployment], list[Deployment]
     load: dict[str, Any] = {"model": model, "system": name, "dtype": "nvfp4", "kv_dtype": "fp8"}
     per_joule, per_gpu = [], []
     for point in sweep(**load, max_ttft_ms=10_000, max_draft_tokens=3).frontier:
-        joules = estimate(**load, **estimate_options(point), draft_tokens=point.draft_tokens).joules_per_token
-        per_joule.append(Deployment(point.tokens_per_s_per_user, 1 / joules))
+        per_joule.append(Deployment(point.tokens_per_s_per_user, point.tokens_per_joule))
         per_gpu.append(Deployment(point.tokens_per_s_per_user, point.tokens_per_s_per_gpu))
     return per_joule, per_gpu
 
@@ -150,8 +148,7 @@ def capping() -> None:
 
     def row(cap_w: int | None) -> list[str]:
         # Every GPU may sit at its cap at once, so the budget holds whatever the load.
-        capped = parts.model_copy(update={"gpu": parts.gpu.model_copy(update={"power_w": cap_w or parts.gpu.power_w})})
-        more_gpus = rated_w(parts) / rated_w(capped)
+        more_gpus = rated_w(parts) / rated_w(parts, cap_w)
         cells = [f"{cap_w:,}" if cap_w else "none", f"{more_gpus - 1:+.0%}"]
         for load, free in zip(loads, uncapped, strict=True):
             run = serve_trace(**load, gpus=8, power_cap_w=cap_w) if cap_w else free

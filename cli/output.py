@@ -1,7 +1,7 @@
 """What every command prints: a table for people, or one JSON object for scripts."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Annotated, TypeVar
+from typing import Annotated, Protocol, TypeVar
 
 import typer
 from pydantic_core import to_json
@@ -65,3 +65,20 @@ def finish(result: T, as_json: bool, show: Callable[[T], None], *, passed: bool 
 def or_none(value: float | None, style: str) -> str:
     """A table's cell for a figure that some results lack."""
     return "none" if value is None else format(value, style)
+
+
+class Powered(Protocol):
+    @property
+    def power_status(self) -> str: ...
+    @property
+    def tokens_per_joule(self) -> float: ...
+    @property
+    def tokens_per_s_per_mw(self) -> float: ...
+
+
+def say_power(result: Powered, gpu_w: float, more: str = "") -> None:
+    say(f"Power, {result.power_status}: {gpu_w:,.0f} W a GPU{more}")
+    say(
+        f"At the wall: {result.tokens_per_joule:,.3g} tokens a joule, "
+        f"and {result.tokens_per_s_per_mw:,.0f} tokens/s for each megawatt provided"
+    )

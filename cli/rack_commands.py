@@ -7,7 +7,7 @@ import typer
 
 from ..system_model.commands.options import EstimateOptions, ModelOptions, SystemOptions
 from .flags import command
-from .output import finish, or_none, print_table, say
+from .output import finish, or_none, print_table, say, say_power
 
 if TYPE_CHECKING:
     from ..system_model.commands.estimate import Estimate
@@ -86,7 +86,8 @@ def _show_estimate(result: "Estimate") -> None:
         f"{result.engine} can use {result.usable_memory_gb_per_gpu:,.1f} GB, which gives each rank room for "
         f"{result.kv_cache_tokens:,} tokens of KV in {result.kv_dtype}"
     )
-    say(f"Energy, from assumed constants: {result.joules_per_token:,.3g} J for each output token")
+    clocks = " and ".join(f"{share:.0%} in {phase}" for phase, share in result.clock_shares.items())
+    say_power(result, result.gpu_power_w, f"; the limit leaves a clock of {clocks}")
     if pools := result.pools:
         say(f"Decode pool: {pools.decode_workers} x {result.layout}")
         balanced = pools.balanced_prefill_workers

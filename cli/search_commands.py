@@ -11,7 +11,7 @@ import typer
 from ..system_model.commands.options import AblateOptions, ContextOptions, EstimateOptions, SweepOptions
 from . import rack_commands
 from .flags import command
-from .output import finish, or_none, print_table, say
+from .output import finish, or_none, print_table, say, say_power
 
 if TYPE_CHECKING:
     from ..system_model.commands.ablate import Ablation
@@ -80,13 +80,16 @@ def _show_sweep(result: "SweepResult", arguments: dict[str, Any]) -> None:
             or_none(p.tokens_per_s_per_user, ",.1f"),
             _rate(p),
             f"{p.ttft_ms:,.0f}",
+            f"{p.tokens_per_joule:.3g}",
         )
         for p in shown
     ]
     title = f"{result.model} {result.dtype} on {result.gpus:,} GPUs of {result.system}"
-    print_table(title, ["workers, and the concurrency of each", "tokens/s/user", "tokens/s/GPU", "TTFT ms"], rows)
+    header = ["workers, and the concurrency of each", "tokens/s/user", "tokens/s/GPU", "TTFT ms", "tokens/J"]
+    print_table(title, header, rows)
     say(f"{len(shown)} of the frontier's {len(result.frontier)} points, from {result.evaluated:,} deployments.")
     say(f"Best: {_rate(result.best)} tokens/s per GPU from {_deployment(result.best)}.")
+    say_power(result.best_estimate, result.best.gpu_power_w)
     say(f"For where its time goes, run: {_estimate_command(result.best, arguments)}")
     explained = result.best_estimate
     for note in dict.fromkeys([str(explained.accuracy), *result.notes]):

@@ -6,7 +6,7 @@ import typer
 
 from ..system_model.commands.options import ServeOptions
 from .flags import command
-from .output import finish, print_table, progress, say
+from .output import finish, print_table, progress, say, say_power
 
 if TYPE_CHECKING:
     from ..system_model.commands.serve_trace import Served
@@ -60,10 +60,10 @@ def show_served(result: "Served") -> None:
     link = f"; KV moves between pools over {result.kv_link}" if result.kv_link else ""
     preempted = f"{ledger.swaps:,} swapped out, {ledger.recomputations:,} recomputed"
     say(f"KV in {result.kv_dtype}; preemption: {'none' if result.preemption == 'none' else preempted}{link}")
-    energy = f"; {result.joules_per_token:,.3g} J for each output token" if result.joules_per_token else ""
+    say_power(result, power.gpu_power_w)
     say(
-        f"Power: {power.mean_kw:,.1f} kW mean, {power.peak_kw:,.1f} peak, {power.smoothed_peak_kw:,.1f} smoothed, "
-        f"{power.rated_kw:,.1f} rated{energy}"
+        f"In all: {power.mean_kw:,.1f} kW mean, {power.peak_kw:,.1f} peak, {power.smoothed_peak_kw:,.1f} smoothed, "
+        f"{power.rated_kw:,.1f} rated"
     )
     say(
         f"{power.budget_kw:,.0f} kW holds {power.gpus_in_budget:,} GPUs at the smoothed peak and "

@@ -6,7 +6,7 @@ import typer
 
 from ..system_model.commands.options import TrainOptions
 from .flags import command
-from .output import finish, print_table, say
+from .output import finish, print_table, say, say_power
 
 if TYPE_CHECKING:
     from ..system_model.commands.train import TrainingStep
@@ -49,6 +49,12 @@ def _show(result: "TrainingStep") -> None:
     )
     parts = ", ".join(f"{name} {size:,.1f}" for name, size in result.memory_gb.items())
     say(f"Memory per GPU: {result.memory_gb_per_gpu:,.1f} GB ({parts})")
+    say_power(result, result.gpu_power_w, f"; the limit leaves a clock of {result.clock_share:.0%}")
+    power = result.power
+    say(
+        f"The job draws {power.mean_kw:,.1f} kW. It swings from {power.trough_kw:,.1f} to {power.peak_kw:,.1f}, "
+        f"and after smoothing from {power.smoothed_trough_kw:,.1f} to {power.smoothed_peak_kw:,.1f}"
+    )
     say()
     for status, names in result.inputs.items():
         say(f"Inputs, {status}: {', '.join(names)}")

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, SerializerFunctionWrapHandler, model_serializer
 
+from .asic_figures import AsicFigures
 from .block_schemas import check_entry, is_built_in
 from .errors import InputError, unknown_name
 from .files import PathLike, read_json_object, write_text
@@ -75,10 +76,12 @@ class BlocksFile(Document):
     blocks: dict[str, BlockTiming]
     left_out: dict[str, str] = Field(default_factory=dict)
     """The blocks that were not named and that the overrides rule out, each with the reason."""
+    asic: dict[str, AsicFigures] = Field(default_factory=dict)
+    """The area and energy of builds, in place of the shipped ones."""
 
     @model_serializer(mode="wrap")
     def _without_unused_key(self, serialise: SerializerFunctionWrapHandler) -> Any:
-        return {key: value for key, value in serialise(self).items() if key != "left_out" or value}
+        return {key: value for key, value in serialise(self).items() if key not in ("left_out", "asic") or value}
 
     def save(self, path: PathLike) -> None:
         write_text(path, self.model_dump_json(indent=2) + "\n")

@@ -195,6 +195,15 @@ def require_writable(*paths: PathLike | None) -> None:
             files.outputs.add(path)
 
 
+def distinct_outputs(*outputs: PathLike | None) -> list[Path]:
+    """`require_writable` for a command with several outputs. It gives those that were asked for."""
+    require_writable(*outputs)
+    paths = [Path(path) for path in outputs if path is not None]
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise InputError("each output needs a file of its own")
+    return paths
+
+
 def _check_output(path: Path) -> None:
     if os.path.isdir(path):  # noqa: PTH112 - Path's own raises on a name that is too long
         raise InputError(f"cannot write {path}: it is a directory")

@@ -48,7 +48,8 @@ def run_jobs(
         from .cluster import on_cluster
 
         arrivals = on_cluster(work, jobs, scheduler)
-    elif (workers := min(len(jobs), usable_cores())) > 1:
+    # A Dask worker is a daemon, which may start no processes of its own.
+    elif (workers := min(len(jobs), usable_cores())) > 1 and not multiprocessing.current_process().daemon:
         arrivals = _on_processes(work, jobs, workers)
     else:
         arrivals = ((index, work(job)) for index, job in enumerate(jobs))

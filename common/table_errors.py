@@ -11,5 +11,5 @@ class Errors(Document):
     p90: float
 
 
-MEASURE_NAMES = {"ttft_ms": "TTFT", "tpot_ms": "TPOT", "tokens_per_s_per_gpu": "throughput"}
+MEASURE_NAMES = {"ttft_ms": "TTFT", "tpot_ms": "TPOT", "tokens_per_s_per_gpu": "throughput", "gpu_power_w": "watts"}
 """What prose calls the columns of a table that measures several things."""

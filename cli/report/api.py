@@ -12,7 +12,7 @@ from ...system_model.constants.calibration_file import load_calibration
 from ...system_model.costs.settings import EngineSettings
 from ...system_model.workloads.trace_options import TraceOptions
 from .options import ReportOptions
-from .page import render
+from .page import render_page
 from .sections import SECTIONS
 from .signoff_files import read_signoff
 from .study import Study
@@ -58,5 +58,6 @@ def report(options: ReportOptions) -> Report:
 
 def write_report(study: Study, output: PathLike) -> Report:
     sections = {name: section for name, build in SECTIONS.items() if (section := build(study))}
-    write_text(output, render(study, sections))
+    lead = f"Requests of {study.isl:,} tokens in and {study.osl:,} out. Tokens per second count output tokens."
+    write_text(output, render_page(f"{study.model_name} on {study.chosen.name}", lead, sections))
     return Report(Path(output), study.scenario.unused)

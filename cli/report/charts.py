@@ -59,6 +59,16 @@ def lines(title: str, series: Sequence[Series], x_title: str, y_title: str) -> C
     return _chart(title, data, axes, 340, {each.name: each.colour for each in series})
 
 
+def dots(
+    title: str, series: Sequence[Series], line: tuple[Sequence[float], Sequence[float]], x_title: str, y_title: str
+) -> Chart:
+    """A grey line through some of the dots. The axes span only the dots, so that close ones can be told apart."""
+    through = _points(Series("", GREY, *line), "lines") | {"line": {"color": GREY, "width": 1.5}, "hoverinfo": "skip"}
+    data = [_points(each, "markers") | {"marker": {"color": each.colour, "size": 12}} for each in series]
+    axes = {"xaxis": _axis(x_title, tickformat=",~f"), "yaxis": _axis(y_title, tickformat=",~f", ticklabelstandoff=4)}
+    return _chart(title, [through, *data], axes, 340, {each.name: each.colour for each in series})
+
+
 def parity(title: str, series: Sequence[Series], unit: str) -> Chart:
     """Predicted (y) against measured (x), on equal logarithmic axes."""
     logs = [log10(value) for each in series for value in (*each.x, *each.y)]

@@ -10,12 +10,11 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from plotly.offline import get_plotlyjs
 
 from .content import Section
-from .study import Study
 
 _TEMPLATES = Path(__file__).with_name("templates")
 
 
-def render(study: Study, sections: Mapping[str, Section]) -> str:
+def render_page(title: str, lead: str, sections: Mapping[str, Section]) -> str:
     environment = Environment(
         loader=FileSystemLoader(_TEMPLATES),
         autoescape=True,
@@ -25,7 +24,8 @@ def render(study: Study, sections: Mapping[str, Section]) -> str:
     )
     scripts = [get_plotlyjs(), (_TEMPLATES / "charts.js").read_text(encoding="utf-8")]
     page = environment.get_template("page.html").render(
-        study=study,
+        title=title,
+        lead=lead,
         sections=sections,
         version=version("bit2rack"),
         scripts=scripts,

@@ -11,6 +11,7 @@ from scipy.optimize import least_squares
 from ...common.table import Row
 from ..constants.calibration_file import Calibration, CalibrationFile, Slot
 from ..constants.fitted import Fitted
+from ..constants.fitted_energy import Energy
 from ..constants.fitted_engines import ENGINES
 from ..constants.fitting import PRIOR_WEIGHT, ROBUST_SCALE
 from .tables.kind import Context, Predictor, TableKind
@@ -54,6 +55,15 @@ def stages(samples: Sequence[Sample]) -> list[list[Sample]]:
             grouped[-1].append(sample)
         else:
             grouped.append([sample])
+    return grouped
+
+
+def in_turn(samples: Sequence[Sample]) -> list[list[Sample]]:
+    """The stages as they are fitted. Watts follow from times and also change them, so they come before and after."""
+    grouped = stages(samples)
+    governed = [index for index, stage in enumerate(grouped) if stage[0].kind.is_governed]
+    if governed and Energy in grouped[-1][0].kind.fits:
+        grouped.insert(governed[0], grouped[-1])
     return grouped
 
 
@@ -134,18 +144,18 @@ def _solve(
     return unpack(solution.x)
 
 
+def fold_of(sample: Sample, row: Row, folds: int) -> int:
+    return zlib.crc32(repr(sample.kind.fold(row)).encode()) % folds
+
+
 def cross_validate(samples: Sequence[Sample], context: Context, folds: int) -> list[np.ndarray]:
     """For each sample, every row as predicted by a fit that never saw its fold."""
-
-    def fold_of(sample: Sample, row: Row) -> int:
-        return zlib.crc32(repr(sample.kind.fold(row)).encode()) % folds
-
     predictions = [np.full(sample.measured.shape, np.nan) for sample in samples]
     for fold in range(folds):
-        training = [s.where(lambda row, s=s, fold=fold: fold_of(s, row) != fold) for s in samples]
+        training = [s.where(lambda row, s=s, fold=fold: fold_of(s, row, folds) != fold) for s in samples]
         fitted = context.with_calibration(Calibration(fit_stage(training, context)))
         for sample, predicted in zip(samples, predictions, strict=True):
-            if held_out := [index for index, row in enumerate(sample.rows) if fold_of(sample, row) == fold]:
+            if held_out := [index for index, row in enumerate(sample.rows) if fold_of(sample, row, folds) == fold]:
                 predict = sample.kind.prepare([sample.rows[n] for n in held_out], fitted)
                 predicted[held_out] = predict(fitted.calibration)
     return predictions

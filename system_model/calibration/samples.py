@@ -15,6 +15,7 @@ from .fit import Sample
 from .predict import answer, as_paths
 from .tables.catalog import KINDS
 from .tables.kind import Context, TableKind
+from .tables.power import WATTS, WithPower
 from .tables.table import read_table
 
 _LIST_COLUMNS = ("table", "line")
@@ -26,12 +27,44 @@ def read_samples(tables: PathLike | Iterable[PathLike], context: Context) -> tup
     given = as_paths(tables)
     paths = list(dict.fromkeys(path for each in given for path in _files_of(each)))
     lists = {path: found for path in paths if (found := list_of_rows(path))}
-    read = [_checked(read_table(path), context) for path in paths if path not in lists]
+    traces = [path for path in paths if is_power_trace(path)]
+    read = [_checked(read_table(path), context) for path in paths if path not in (*lists, *traces)]
     if not read:
         raise InputError(f"there is no table of measurements among {', '.join(map(str, given)) or 'no files'}")
     notes = [note for each in lists.values() for note in _leave_out(each, read)]
-    by_kind = [(kind, [table for table in read if table.kind is kind]) for kind in KINDS]
+    notes += [f"{path} is a trace of power over time, to which no constant is fitted." for path in traces]
+    parts, repeats = _parts(read)
+    if repeats:
+        notes.append(f"{repeats:,} rows with watts repeat the times of another table's rows, which are fitted once.")
+    by_kind = [(kind, [table for table in parts if table.kind is kind]) for kind in KINDS]
     return [_sample(kind, found) for kind, found in by_kind if found], [*notes, *_unread_folders(given)]
+
+
+def _parts(tables: list[Table[TableKind]]) -> tuple[list[Table[TableKind]], int]:
+    """Times and watts as tables of their own, and the count of runs whose times came both with watts and without."""
+    parts, repeats, timed = [], 0, set()
+    # The tables without watts come first, and keep all their rows.
+    for table in sorted(tables, key=_has_watts):
+        if not isinstance(table.kind, WithPower):
+            timed.update(zip(table.rows, map(np.ndarray.tobytes, table.measured), strict=True))
+            parts.append(table)
+            continue
+        times, watts = np.hsplit(table.measured, [-1])
+        runs = [(row, each.tobytes()) for row, each in zip(table.rows, times, strict=True)]
+        if not _has_watts(table):
+            timed.update(runs)
+            parts.append(Table(table.kind.parts[0], table.file, table.rows, times))
+            continue
+        is_new = np.array([run not in timed for run in runs])
+        repeats += int((~is_new).sum())
+        for kind, measured, is_kept in zip(table.kind.parts, (times, watts), (is_new, True), strict=True):
+            if len(kept := np.flatnonzero(is_kept & ~np.isnan(measured).all(axis=1))):
+                parts.append(Table(kind, table.file, [table.rows[n] for n in kept], measured[kept]))
+    return parts, repeats
+
+
+def _has_watts(table: Table[TableKind]) -> bool:
+    return isinstance(table.kind, WithPower) and not np.isnan(table.measured[:, -1]).all()
 
 
 def _tables_in(folder: Path) -> list[Path]:
@@ -72,6 +105,15 @@ def list_of_rows(path: Path) -> CsvFile | None:
         read_table(path)
         return None
     return listed
+
+
+def is_power_trace(path: Path) -> bool:
+    """A folder of measured watts may hold one. It names no GPU, and so is no table."""
+    try:
+        read_csv(path, lambda names: {"time_s", WATTS} <= set(names) and "gpu" not in names)
+    except InputError:
+        return False
+    return True
 
 
 def _leave_out(listed: CsvFile, tables: list[Table[TableKind]]) -> Iterator[str]:

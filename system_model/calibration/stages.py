@@ -8,7 +8,7 @@ from ...common.jobs import Progress
 from ...common.table import score
 from ...common.table_errors import Errors
 from ..constants.calibration_file import Calibration, CalibrationFile, Evidence
-from .fit import Sample, cross_validate, fit_stage, stages
+from .fit import Sample, cross_validate, fit_stage, in_turn
 from .tables.kind import Context
 
 _ONLY_FOLDS = ("config_id", "curve")
@@ -19,10 +19,13 @@ def fit_samples(
     samples: Sequence[Sample], context: Context, folds: int, progress: Progress
 ) -> tuple[CalibrationFile, dict[str, dict[str, Errors]]]:
     """Each stage builds on the constants of those before it. The errors of each file's rows come with the result."""
-    by_file = {}
-    for stage in stages(samples):
+    by_file, turns = {}, in_turn(samples)
+    for index, stage in enumerate(turns, 1):
         progress(f"fitting {', '.join(sample.kind.name for sample in stage)}")
         file = fit_stage(stage, context)
+        if any(stage is later for later in turns[index:]):
+            context = context.with_calibration(Calibration(file))
+            continue
         if folds > 1:
             predictions = cross_validate(stage, context.with_calibration(Calibration(without(file, stage))), folds)
         else:
@@ -31,7 +34,7 @@ def fit_samples(
         for sample, predicted in zip(stage, predictions, strict=True):
             for name in dict.fromkeys(sample.files.tolist()):
                 own = sample.files == name
-                by_file[name] = score(sample.kind.measured, predicted[own], sample.scored[own])
+                by_file[name] = by_file.get(name, {}) | score(sample.kind.measured, predicted[own], sample.scored[own])
         tables_so_far = dict(sorted((file.tables | evidence).items()))
         context = context.with_calibration(Calibration(file.model_copy(update={"tables": tables_so_far})))
     return context.calibration.file, by_file

@@ -11,18 +11,12 @@ from ..forward.layout import Layout, degrees_of
 from ..forward.placement import place, prefill_system
 from ..forward.step import bounds_by_entry
 from ..hardware.schema import System
+from ..inference.deployment import Deployment, Disaggregation, Prefillers
 from ..inference.layer_timeline import write_layer_timeline
-from ..inference.operating_point import (
-    Deployment,
-    Disaggregation,
-    OperatingPoint,
-    Pools,
-    Prefillers,
-    joules_per_token,
-    operating_point,
-)
+from ..inference.operating_point import OperatingPoint, Pools, operating_point
 from ..inference.time_sources import tpot_shares
 from ..models.dtypes import KV_DTYPES
+from ..power.notes import power_notes, power_status
 from ..workloads.workload import Workload
 from .evidence import Accuracy, assess_accuracy, input_statuses
 from .lengths import LengthSummary, Requests, requests_of
@@ -63,7 +57,7 @@ class Estimate:
     """This counts output tokens."""
     tokens_per_s_per_user: float | None
     joules_per_token: float
-    """The energy at the wall for each output token. The power model's constants are assumed."""
+    """The energy at the wall for each output token."""
     memory_gb_per_gpu: float
     memory_gb: dict[str, float]
     """The parts of `memory_gb_per_gpu`."""
@@ -90,6 +84,15 @@ class Estimate:
     """The copies of experts in each layer, rounded up so that all the GPUs of `layout` hold equally many."""
     lengths: LengthSummary | None
     """The distribution, if the lengths have one. Then `isl` and `osl` are its means, rounded."""
+    gpu_power_w: float
+    """The mean watts of a GPU itself, over all pools."""
+    tokens_per_joule: float
+    tokens_per_s_per_mw: float
+    """For each megawatt that the building must provide, with every GPU at its limit or its cap."""
+    clock_shares: dict[str, float]
+    """For "prefill" and "decode", the clock that the power limit leaves a step, over the full one."""
+    power_status: str
+    """Whether the watts are "fitted" to this architecture's, "extrapolated" from another's, or "assumed"."""
 
 
 @keyword_front(EstimateOptions)
@@ -146,7 +149,7 @@ def estimate_scenario(
         tpot_ms=tpot_s * 1e3 if tpot_s else None,
         tokens_per_s_per_gpu=point.tokens_per_s_per_gpu,
         tokens_per_s_per_user=1 / tpot_s if tpot_s else None,
-        joules_per_token=joules_per_token(deployment, point, workload, options.length_spread),
+        joules_per_token=1 / point.power.tokens_per_joule,
         memory_gb_per_gpu=sum(memory) / 1e9,
         memory_gb={name: size / 1e9 for name, size in memory._asdict().items()},
         usable_memory_gb_per_gpu=sum(filled) / 1e9,
@@ -165,6 +168,11 @@ def estimate_scenario(
         time_from=tpot_shares(point) if tpot_s else None,
         redundant_experts=worker.redundant_experts,
         lengths=requests.summary,
+        gpu_power_w=point.power.gpu_power_w,
+        tokens_per_joule=point.power.tokens_per_joule,
+        tokens_per_s_per_mw=point.power.tokens_per_s_per_mw,
+        clock_shares={title: point.power.clock_shares[title] for title in titles},
+        power_status=power_status(worker.device),
     )
 
 
@@ -238,7 +246,7 @@ def _notes(
     yield from scenario.serving_notes(requests.longest)
     yield from requests.notes
     workers = (worker, *(each.worker for each in split.prefillers)) if split else (worker,)
-    yield from dict.fromkeys(note for each in workers for note in each.notes)
+    yield from dict.fromkeys(note for each in workers for note in (*each.notes, *power_notes(each.device)))
     if requests.osl == 1:
         yield NO_TPOT
     if not options.degrees().fixes_gpus:

@@ -16,7 +16,7 @@ from ..constants.assumed_serving import PAGE_TOKENS, PREFILL_CHUNK_TOKENS
 from ..constants.assumed_training import SEQUENCES_PER_GPU
 from ..constants.calibration_file import CalibrationFile
 from ..constants.search import RECOMPUTE
-from ..costs.settings import DeviceSettings, EngineSettings
+from ..costs.settings import DeviceSettings, EngineSettings, PowerCap
 from ..forward.layout import ParallelDegrees
 from ..hardware.schema import System
 from ..serving.settings import ServingSettings
@@ -204,7 +204,7 @@ class ServeOptions(ScenarioOptions, InferenceOptions, LayoutOptions, ServingSett
     progress: Progress = silent
 
 
-class TrainOptions(ScenarioOptions):
+class TrainOptions(ScenarioOptions, PowerCap):
     dtype: Annotated[str | None, Option("bf16, fp8, fp8_block, mxfp8 or nvfp4. Default: fp8.")] = None
     gpus: Annotated[int | None, Option("The GPUs to use. Default: one rack.", (1, 10**6))] = None
     global_batch: Annotated[
@@ -221,6 +221,7 @@ class TrainOptions(ScenarioOptions):
     recompute: Annotated[
         str | None, Option("What the backward pass computes again. Default: the least that fits.", choices=RECOMPUTE)
     ] = None
+    power_csv: Annotated[PathLike | None, Option("Write the power trace of a few steps.", metavar="FILE")] = None
 
 
 class SystemOptions(MeasuredInputs):

@@ -38,17 +38,18 @@ class Scenario:
     calibration: CalibrationFile
     dtype: str | None
     inference: InferenceOptions
-    """Training has none of these options, and leaves them at their defaults."""
+    """Training has only the power cap of these options, and leaves the rest at their defaults."""
 
     @classmethod
     def load(cls, options: ScenarioOptions) -> Self:
+        known = InferenceOptions.__dataclass_fields__
         return cls(
             system=load_system(options.system),
             blocks=given_blocks(options.blocks),
             calibration=load_calibration(options.calibration).file,
             model=load_model(options.model),
             dtype=options.dtype,
-            inference=options.group(InferenceOptions) if isinstance(options, InferenceOptions) else InferenceOptions(),
+            inference=InferenceOptions(**{name: value for name, value in vars(options).items() if name in known}),
         )
 
     def device(self, system: System | None = None, calibration: Calibration | None = None) -> Device:

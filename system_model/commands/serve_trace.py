@@ -7,7 +7,7 @@ from math import inf
 from pathlib import Path
 
 from ...common.errors import InputError
-from ...common.files import PathLike, require_writable
+from ...common.files import distinct_outputs
 from ...common.options import keyword_front
 from ..constants.assumed_serving import GPUS_PER_PREFILL_GPU
 from ..constants.calibration_file import Calibration
@@ -17,9 +17,11 @@ from ..hardware.catalog import load_system
 from ..hardware.given_figures import unused_figures
 from ..hardware.notes import hardware_notes
 from ..hardware.schema import System
-from ..power.draw import ASSUMED
+from ..power.facility import write_power
+from ..power.notes import power_notes, power_status
+from ..power.wall import rated_w
 from ..serving.cluster import Cluster
-from ..serving.exports import write_power, write_requests, write_timeline
+from ..serving.exports import write_requests, write_timeline
 from ..serving.layouts import demand_of, longest_request
 from ..serving.plan import Plan, Planner, Pool, choose_kv_link
 from ..serving.results import (
@@ -80,6 +82,10 @@ class Served:
     notes: list[str]
     unused: list[str]
     """The blocks file's figures that differ from the shipped ones, and can change no answer."""
+    tokens_per_joule: float
+    tokens_per_s_per_mw: float
+    """For each megawatt that the building must provide, with every GPU at its limit or its cap."""
+    power_status: str
 
 
 @keyword_front(ServeOptions)
@@ -89,7 +95,7 @@ def serve_trace(options: ServeOptions) -> Served:
     One pool of `gpus` prefills and decodes, unless `decode_gpus` or a `prefill_` option is given; then `tp`, `pp`,
     `cp`, `attn_dp` and `ep` are a decode worker's. `output` gets a CSV row for each request.
     """
-    files = _distinct_outputs(options.output, options.timeline, options.power_csv)
+    files = distinct_outputs(options.output, options.timeline, options.power_csv)
     scenario = Scenario.load(options)
     calibration = Calibration(scenario.calibration)
     sessions, reading, trace_notes = _traffic(options)
@@ -111,6 +117,7 @@ def serve_trace(options: ServeOptions) -> Served:
     if options.power_csv is not None:
         write_power(options.power_csv, full_trace)
     gpus, tokens = sum(pool.gpus for pool in pools), ledger.generated_tokens
+    provided_w = sum(pool.gpus * rated_w(pool.system.parts, options.power_cap_w) for pool in pools)
     notes = [
         *_pool_notes(pools),
         *hardware_notes(scenario.blocks, scenario.system, of_prefill),
@@ -145,8 +152,11 @@ def serve_trace(options: ServeOptions) -> Served:
         joules_per_token=power.joules / tokens if tokens else None,
         power=power,
         files=files,
-        notes=list(dict.fromkeys([*trace_notes, _UNVALIDATED, ASSUMED, *notes, *calibration.notes()])),
+        notes=list(dict.fromkeys([*trace_notes, _UNVALIDATED, *notes, *calibration.notes()])),
         unused=unused_figures(scenario.blocks, scenario.system, of_prefill),
+        tokens_per_joule=tokens / power.joules,
+        tokens_per_s_per_mw=1e6 * tokens / duration_s / provided_w,
+        power_status=power_status(pools[-1].worker.device),
     )
 
 
@@ -156,6 +166,7 @@ def _pool_notes(pools: list[Pool]) -> Iterator[str]:
         if idle := pool.gpus % layout.gpus:
             yield f"{idle} GPUs of the {pool.role} pool fit no worker of {layout}, and stand idle."
         yield from pool.worker.notes
+        yield from power_notes(pool.worker.device)
         if pool.preemption == "swap" and not pool.host_pages:
             yield "The host has no room to swap to, so a preempted request is computed again; give host_kv_gb."
 
@@ -192,14 +203,6 @@ def _plan(
     prefill_gpus, decode_gpus = _pool_sizes(system, prefill if has_own_gpus else None, options)
     prefill_pool = planner.pool("prefill", prefill, prefill_gpus, prefill_degrees)
     return planner.plan([prefill_pool, planner.pool("decode", system, decode_gpus, options.degrees())])
-
-
-def _distinct_outputs(*outputs: PathLike | None) -> list[Path]:
-    require_writable(*outputs)
-    paths = [Path(path) for path in outputs if path is not None]
-    if len({path.resolve() for path in paths}) < len(paths):
-        raise InputError("each output needs a file of its own")
-    return paths
 
 
 def _traffic(options: ServeOptions) -> Traffic:

@@ -17,9 +17,11 @@ from ..forward.placement import prefill_system
 from ..forward.worker import Worker
 from ..inference.deployments import Found, Search
 from ..inference.frontier import Point, frontier_of
+from ..inference.point_power import PointPricer
 from ..inference.prefill_choices import Prefiller
 from ..inference.search_space import SearchSpace
 from ..inference.splits import Limits
+from ..power.notes import power_notes
 from .estimate import ASSUMED_COST, NO_TPOT, SLOWER_POOL, Estimate, estimate_scenario
 from .lengths import LengthSummary, Requests, requests_of
 from .options import DeploymentOptions, SweepOptions
@@ -89,17 +91,21 @@ def sweep_scenario(scenario: Scenario, options: SweepOptions, requests: Requests
     most_drafts = options.max_draft_tokens
     lengths = [scenario.inference.draft_tokens] if most_drafts is None else range(most_drafts + 1)
     results: list[Found] = []
+    pricers: dict[int, PointPricer] = {}
     # Every length but 0 needs the same drafter, and so has the same workers.
     for settings, variants in groupby(map(scenario.drafting, lengths), lambda each: each.worker_settings):
         space = SearchSpace(scenario.model, device, precision, settings, options.cp)
         if workers := space.workers(gpus, requests.isl, requests.osl, requests.tail):
             main, cpx = _prefillers(search, space, workers, prefill_device, options)
             for each in (replace(search, speculation=variant.speculation) for variant in variants):
+                pricer = PointPricer(scenario.system, space, prefill_device, each.requests, each.speculation)
+                pricers[each.speculation.draft_tokens] = pricer
                 results += [each.aggregated(workers)] if options.mode != "disaggregated" else []
                 results += [each.disaggregated(workers, main, cpx)] if options.mode != "aggregated" else []
         elif not results:
             raise space.refusal(gpus)
     frontier = frontier_of([point for _, points in results for point in points])
+    frontier = [pricers[point.draft_tokens].with_power(point, gpus + search.prefill_gpus) for point in frontier]
     if options.output is not None:
         _write_frontier(options.output, frontier)
 
@@ -115,6 +121,8 @@ def sweep_scenario(scenario: Scenario, options: SweepOptions, requests: Requests
         *serving_notes,
         *requests.notes,
         *_search_notes(options, requests.osl, frontier),
+        *power_notes(device),
+        *power_notes(prefill_device),
         *device.calibration.notes(),
     ]
     if best_estimate:

@@ -2,21 +2,39 @@
 
 from dataclasses import dataclass
 
+from ...common.files import PathLike, require_writable
 from ...common.options import keyword_front
 from ..constants.assumed_training import SEQUENCES_PER_GPU
 from ..constants.fitted_engines import TrainingEngine
 from ..hardware.schema import System
 from ..models.dtypes import BF16, FP8
 from ..models.model import Model, context_notes
+from ..power.facility import SUMMARY_SAMPLES, PowerTrace, write_power
+from ..power.notes import power_notes, power_status
+from ..power.wall import rated_w, wall_w
 from ..training.flops import flops_per_token
 from ..training.job import Job, Layout, training_dtype
 from ..training.memory import memory
+from ..training.power import gpu_power_w, training_trace
 from ..training.schedule import price_job, schedule
 from ..training.search import Constraints, choose_layout
 from .evidence import Accuracy, assess_accuracy, input_statuses
 from .options import TrainOptions
 from .refusals import noting_refusals
 from .scenario import Scenario
+
+
+@dataclass(frozen=True)
+class TrainingPower:
+    """The whole job at the wall. Peaks and troughs are of samples of 50 ms."""
+
+    mean_kw: float
+    peak_kw: float
+    trough_kw: float
+    smoothed_peak_kw: float
+    smoothed_trough_kw: float
+    trace: PowerTrace
+    """A few steps, thinned to at most 400 samples."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +67,16 @@ class TrainingStep:
     notes: tuple[str, ...]
     unused: list[str]
     """The blocks file's figures that differ from the shipped ones, and can change no answer."""
+    gpu_power_w: float
+    """The mean watts of a GPU itself."""
+    clock_share: float
+    """The clock that the power limit leaves the passes, over the full one."""
+    tokens_per_joule: float
+    tokens_per_s_per_mw: float
+    """For each megawatt that the building must provide, with every GPU at its limit or its cap."""
+    power: TrainingPower
+    power_status: str
+    """Whether the watts are "fitted" to this architecture's, "extrapolated" from another's, or "assumed"."""
 
 
 @keyword_front(TrainOptions)
@@ -58,6 +86,7 @@ def train(options: TrainOptions) -> TrainingStep:
     `gpus` defaults to one rack, `global_batch` to a few sequences a GPU, and `dtype` to FP8. With none of `tp`, `pp`,
     `cp`, `ep` and `fsdp`, the fastest layout that fits is chosen. With any, those left out are 1, but for `ep`.
     """
+    require_writable(options.power_csv)
     scenario = Scenario.load(options)
     with noting_refusals(lambda: (*scenario.hardware_notes, *_model_notes(scenario.model, options.seq))):
         return _train(scenario, options)
@@ -72,15 +101,20 @@ def _train(scenario: Scenario, options: TrainOptions) -> TrainingStep:
     if given.fsdp == 0:  # the measured tables write 0 for no FSDP
         given = given._replace(fsdp=1)
     job = choose_layout(Job(scenario.model, device, dtype, global_batch, options.seq, Layout(gpus)), given)
-    return _summarise(scenario, job, [*scenario.hardware_notes, *_caveats(job, given)])
+    return _summarise(scenario, job, [*scenario.hardware_notes, *_caveats(job, given)], options.power_csv)
 
 
-def _summarise(scenario: Scenario, job: Job, notes: list[str]) -> TrainingStep:
+def _summarise(scenario: Scenario, job: Job, notes: list[str], power_csv: PathLike | None) -> TrainingStep:
     system, calibration, held = scenario.system, job.device.calibration, memory(job)
     timing = schedule(job, price_job(job), calibration.get(TrainingEngine))
     tokens_per_s = job.global_batch * job.seq / (job.layout.gpus * timing.step_s)
     flops_per_s = tokens_per_s * flops_per_token(job.model, job.seq)
     breakdown = {name: s for name, s in sorted(timing.seconds.items(), key=lambda item: -item[1]) if s > 0}
+    gpu_w, trace = gpu_power_w(job, timing), training_trace(job, timing, system.parts)
+    if power_csv is not None:
+        write_power(power_csv, trace)
+    mean_w = wall_w(system.parts, gpu_w)
+    extremes_kw = (extreme(watts) / 1e3 for watts in (trace.load_w, trace.grid_w) for extreme in (max, min))
     return TrainingStep(
         model=job.model.name,
         system=system.name,
@@ -100,8 +134,14 @@ def _summarise(scenario: Scenario, job: Job, notes: list[str]) -> TrainingStep:
         bounds={name: timing.bounds[name] for name in breakdown if name in timing.bounds},
         inputs=input_statuses(system),
         accuracy=_accuracy(system, job),
-        notes=(*notes, *calibration.notes()),
+        notes=(*notes, *power_notes(job.device), *calibration.notes()),
         unused=scenario.unused,
+        gpu_power_w=gpu_w,
+        clock_share=timing.stage.run.clock_share,
+        tokens_per_joule=tokens_per_s / mean_w,
+        tokens_per_s_per_mw=1e6 * tokens_per_s / rated_w(system.parts, job.device.settings.power_cap_w),
+        power=TrainingPower(job.layout.gpus * mean_w / 1e3, *extremes_kw, trace=trace.thinned(SUMMARY_SAMPLES)),
+        power_status=power_status(job.device),
     )
 
 

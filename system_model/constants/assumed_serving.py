@@ -15,8 +15,6 @@ HIGHEST_POOL_LOAD = 0.6
 """A pool keeps up if the mean demand takes at most this share of it; the rest is for bursts."""
 GPUS_PER_PREFILL_GPU = 3
 """With two pools and neither size given, one GPU in this many prefills, since decoding usually needs the most."""
-CLOCK_SHARES = tuple(1 - index / 40 for index in range(29))
-"""The clocks that a power cap chooses among, from 100% down to 30% of the full one. Below that the GPU pauses."""
 CONTEXT_RATIO = 1.02
 """Mean contexts within this ratio of each other share a price, which keeps a long simulation quick."""
 MOST_MERGED_STEPS = 128
@@ -26,7 +24,3 @@ PCIE_GB_PER_S = 128
 """Sixteen lanes of PCIe 6, each way, for a system whose file describes no PCIe link."""
 CORES_PER_GPU = 32
 """A round count of the cores that run tool calls, for a system whose file describes no CPU."""
-POWER_SAMPLE_S = 0.05
-"""The power trace takes means over this long, which is several steps and far less than the supplies' smoothing."""
-STORE_TOP_UP_SLOWDOWN = 4
-"""The supplies refill their store this much slower than they follow the load, at which it never oscillates."""

@@ -23,3 +23,5 @@ USABLE_MEMORY_SHARE = 0.85
 CHUNKED_SCAN_RATIO = 5
 """Training has scan kernels of its own, which no table times. They are taken to need this many times the roofline's
 time, before the fitted `scan_share`."""
+TRACED_STEPS = 3
+"""The steps that a power trace shows. They are all alike."""

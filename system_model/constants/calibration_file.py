@@ -12,6 +12,7 @@ from ...common.files import PathLike, read_json_object, write_text
 from ...common.schema import Document, require_version, validate
 from ...common.table_errors import Errors
 from .fitted import Fitted
+from .fitted_energy import Energy, Mxfp8Kernels
 
 VERSION = 1
 SHIPPED_PATH = Path(__file__).with_name("shipped.json")
@@ -26,6 +27,7 @@ RETIRED = {
     "attention_decode": ("launch_us",),
     "attention_decode_loop": ("unit_efficiency", "l2_resident_mb"),
     "engine": ("attention_efficiency", "matmul_excess_share", "expert_excess_share", "launch_share", "piggyback_share"),
+    "training": ("sustained_share",),
 }
 """By family, the constants that stored files may hold. They stood for time that the model now works out."""
 
@@ -165,4 +167,9 @@ def shipped_calibration() -> CalibrationFile:
 def load_calibration(source: PathLike | CalibrationFile | None) -> Calibration:
     if source is None:
         return Calibration(shipped_calibration())
-    return Calibration(source if isinstance(source, CalibrationFile) else _read(source))
+    if isinstance(source, CalibrationFile):
+        return Calibration(source)
+    # A file from before any power was fitted takes the shipped energies, which are far better than the defaults.
+    file, shipped = _read(source), shipped_calibration().constants
+    energies = {kind.family: shipped[kind.family] for kind in (Energy, Mxfp8Kernels) if kind.family in shipped}
+    return Calibration(file.model_copy(update={"constants": energies | file.constants}))

@@ -145,8 +145,8 @@ class TrainingEngine(Fitted):
     family = "training"
     scope = "all"
 
-    sustained_share: float = fitted(0.85, 0.3, 1)
-    """The share of its burst rate that a matmul or attention keeps through minutes at the power limit."""
+    kernel_efficiency: float = fitted(0.85, 0.3, 1)
+    """The share of its rate alone that a matmul or attention keeps in a step, at the same clock."""
     unfused_routing_share: float = fitted(0.3, 0.02, 1)
     """The share of a streaming kernel's rate that unfused sorting and activation of the experts' rows reach."""
     scan_share: float = fitted(0.4, 0.02, 1)

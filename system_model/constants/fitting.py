@@ -17,3 +17,9 @@ FUSED_EXPERTS_RELEASE = (26, 6)
 """Megatron-Bridge's first release with fused experts inside a CUDA graph, as (year, month)."""
 OLD_RELEASE_WEIGHT = 0.5
 """The model aims at today's training software, so the rows of earlier releases count less."""
+KERNEL_POWER_WEIGHT = 0.03
+"""The driver's reading lags behind a kernel that loops for under a second, and such rows far outnumber the runs."""
+UNRECORDED_PROMPT_TOKENS = 512
+"""A round length of a chat's or a question's prompt, for runs that record none."""
+UNRECORDED_PROMPT_WEIGHT = 0.3
+"""Such a run's prompts and cache are a guess, so its watts have less say."""

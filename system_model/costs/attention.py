@@ -14,7 +14,7 @@ from ..models.dtypes import BF16, Dtype
 from .attention_tiles import QueryTile, attention_waits, query_tile
 from .cost import LAUNCH, Cost
 from .device import Device, cached_cost
-from .matmul import bound_of
+from .matmul import bound_of, clocked_share
 from .numbers import Number, ceil_div, maximum, minimum
 
 
@@ -152,4 +152,5 @@ def attention_cost(
     waits = ((LAUNCH, software_us * 1e-6), *attention_waits(device, tile, kv.mode))
     saved = (*device.launcher.streaming_saved, *device.launcher.tiled_saved)
     least_s = minimum(maximum(sms_s, memory_s), busy_s)
-    return Cost(busy_s, bound_of(tile.bound, sms_s, memory_s), waits, busy_s - least_s, least_s, saved)
+    bound, clocked = bound_of(tile.bound, sms_s, memory_s), clocked_share(device, sms_s, least_s)
+    return Cost(busy_s, bound, waits, busy_s - least_s, least_s, saved, clocked_share=clocked)

@@ -37,6 +37,8 @@ class Cost(NamedTuple):
     """The share of the SMs that it keeps from other kernels. One that needs little SMEM keeps none."""
     expert_tensor_s: float = 0.0
     """The experts' products at the tensor cores' peak rate."""
+    clocked_share: float = 0.0
+    """The share of the clock below which its SMs slow it: 1 if they bound it already, and 0 for a transfer."""
 
     @property
     def seconds(self) -> float:

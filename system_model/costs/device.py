@@ -14,6 +14,7 @@ from ..hardware.gpu_figures import gpu_figures
 from ..hardware.matrix_figures import ELEMENT_BYTES
 from ..hardware.measured import MeasuredChip
 from ..hardware.schema import System
+from ..hardware.silicon import asic_builds, sm_area_mm2
 from .data_movement import DataMovement
 from .launch import Launcher, launch_of
 from .numbers import row_by_row
@@ -51,7 +52,7 @@ class Device:
         self.calibration = calibration
         self.settings = settings
         self.cache: dict[Any, Any] | None = None
-        self._fitted: dict[tuple[type, str], Any] = {}
+        self._fitted: dict[Any, Any] = {}
         self.formulas: dict[Any, Any] = {}
 
         self.sms = gpu.sms
@@ -63,6 +64,8 @@ class Device:
             if mode in ELEMENT_BYTES
         }
         self.peak_memory_bytes_per_s = figures.memory_bytes_per_s
+        self.copying_share = figures.memory_bytes_per_s / figures.copy_bytes_per_s
+        """The share of the clock below which the SMs cannot copy at the memory's rate."""
         self.memory_bytes = (gpu.device_memory_gb or gpu.memory_gb) * 1e9
 
         self.domain_gpus = min(rack.nvlink_domain_gpus, rack.gpus)
@@ -72,8 +75,22 @@ class Device:
         self.host = Link("host", system.parts.host_gb_per_s * 1e9, rack.host_latency_us * 1e-6)
         self.cluster = system.parts.cluster
 
+        self.power, self.rated_w = system.parts.power, gpu.power_w
+        own_mm2, preset_mm2 = (sum(sm_area_mm2(gpu, each, system.parts.area).values()) for each in (blocks, None))
+        self.preset_sized_sms = self.sms * own_mm2 / preset_mm2
+        """The area of its SMs, which sets its idle and static power."""
+        op_j = {name: 1e-12 * build.pj_per_op for name, build in asic_builds(gpu, blocks).items()}
+        self.score_j, self.exp_j = op_j["softmax"], op_j["exp_unit"]
+        self.mac_j = {mode: self._mac_j(mode, op_j) for mode in ELEMENT_BYTES}
+
         self.movement = DataMovement(gpu, figures)
         self.launcher = Launcher(launch_of(gpu, figures, settings), figures, self.cycle_s, self.movement.miss_cycles)
+
+    def _mac_j(self, mode: str, op_j: dict[str, float]) -> float:
+        if self.power.tensor_share is not None:
+            return 2 * self.power.tensor_share * self.rated_w / self.peak_flops.get(mode, self.peak_flops["16bit"])
+        # Looked-up weights are multiplied in FP8, and so is a cache in FP4 on a GPU that has no such arrays.
+        return op_j.get(f"tensor_core.{mode}", op_j["tensor_core.fp8"])
 
     def network_spanning(self, gpus: int) -> Link:
         """The network between the two ends of a run of this many GPUs."""
@@ -90,6 +107,12 @@ class Device:
         if (constants := self._fitted.get((kind, variant))) is None:
             constants = self._fitted[kind, variant] = self.calibration.get(kind, self.architecture, variant)
         return constants
+
+    def derived(self, work_out: Callable[["Device"], PriceT]) -> PriceT:
+        """Something that follows from this device and its calibration, worked out once."""
+        if (found := self._fitted.get(work_out)) is None:
+            found = self._fitted[work_out] = work_out(self)
+        return found
 
     @property
     def engine(self) -> Engine:

@@ -6,7 +6,7 @@ from ..models.dtypes import ACTIVATION_BYTES, Dtype
 from .cost import LAUNCH, Cost
 from .device import Device, cached_cost
 from .kernel_names import expert_kernel
-from .matmul import excess_s, product, waits_of
+from .matmul import clocked_share, excess_s, product, waits_of
 from .numbers import Number, ceil_div
 from .routing import expert_load, independent_load
 
@@ -53,6 +53,7 @@ def experts(
     )
     # Neither matmul can fetch weights before the routing is known, nor the second get an SM before the first ends.
     saved = (*launcher.streaming_saved, *launcher.tiled_saved, *launcher.streaming_saved)
+    clocked = clocked_share(device, up.tiles.in_sms_s + down.tiles.in_sms_s, least_s)
 
     def cost(variant: str) -> Cost:
         kernel = device.fitted(ExpertKernel, variant)
@@ -61,7 +62,9 @@ def experts(
         around_s = shuffled_bytes / device.peak_memory_bytes_per_s + serial_cycles * device.cycle_s
         extra_s = excess_s(device, kernel, up) + excess_s(device, kernel, down) + around_s
         launch = (LAUNCH, 1e-6 * kernel.software_us)
-        return Cost(least_s + extra_s, up.tiles.bound, (launch, *waits), extra_s, roofline_s, saved, 0, tensor_s)
+        return Cost(
+            least_s + extra_s, up.tiles.bound, (launch, *waits), extra_s, roofline_s, saved, 0, tensor_s, clocked
+        )
 
     usual = expert_kernel(dtype)
     second = LOW_LATENCY_KERNELS.get(usual)

@@ -7,7 +7,7 @@ from ..models.dtypes import ACTIVATION_BYTES, Dtype
 from .cost import LAUNCH, Cost
 from .device import Device, cached_cost
 from .kernel_names import gemm_kernel
-from .matmul import bound_of, excess_s, overlapped, product, streaming_s, waits_of
+from .matmul import bound_of, clocked_share, excess_s, overlapped, product, streaming_s, waits_of
 from .numbers import Number, ceil_div, minimum
 
 
@@ -22,9 +22,8 @@ def elementwise(device: Device, moved_bytes: float, sigmoids: float = 0) -> Cost
     busy_s = max(streaming_s(device, moved_bytes, device.fitted(GemmKernel, "bf16").memory_share), vector_s)
     waits = ((LAUNCH, 1e-6 * device.fitted(Stream).software_us), *launcher.streaming_waits)
     least_s = max(memory_s, vector_s)
-    return Cost(
-        busy_s, bound_of("vector", vector_s, memory_s), waits, busy_s - least_s, least_s, launcher.streaming_saved
-    )
+    bound, clocked = bound_of("vector", vector_s, memory_s), clocked_share(device, vector_s, least_s)
+    return Cost(busy_s, bound, waits, busy_s - least_s, least_s, launcher.streaming_saved, clocked_share=clocked)
 
 
 @cached_cost
@@ -51,5 +50,6 @@ def gemm(
         extra_s = extra_s + groups * rows * inputs * element_s
     waits = ((LAUNCH, 1e-6 * launch_us), *waits_of(device, work.tiles))
     sm_share = minimum(groups * ceil_div(rows, SM_FILLING_TILE) * ceil_div(outputs, SM_FILLING_TILE) / device.sms, 1.0)
-    saved = device.launcher.matmul_saved
-    return Cost(work.tiles.busy_s + extra_s, work.tiles.bound, waits, extra_s, work.roofline_s, saved, sm_share)
+    tiles, saved = work.tiles, device.launcher.matmul_saved
+    clocked = clocked_share(device, tiles.in_sms_s, tiles.busy_s)
+    return Cost(tiles.busy_s + extra_s, tiles.bound, waits, extra_s, work.roofline_s, saved, sm_share, 0, clocked)

@@ -6,7 +6,7 @@ from ..constants.fitted_kernels import Stream, TiledKernel
 from ..models.dtypes import ACTIVATION_BYTES, Dtype
 from .cost import Waits
 from .device import Device
-from .numbers import Number, maximum
+from .numbers import Number, maximum, minimum
 from .tiling import Tiled, tiled
 
 
@@ -26,7 +26,7 @@ def streaming_s(device: Device, moved_bytes: Number, memory_share: float) -> Num
 
 
 def throttled_s(stream: Stream, burst_s: Number) -> Number:
-    """A long kernel slows from the burst rate to the one that the power limit allows."""
+    """A long kernel that is timed alone slows from its first rate as the power limit sets in."""
     return burst_s * (1 + (1 / stream.sustained_share - 1) * burst_s / (burst_s + 1e-6 * stream.burst_us))
 
 
@@ -38,6 +38,7 @@ class Product(NamedTuple):
     results: Number
     moved_bytes: Number
     roofline_s: Number
+    alone: bool
 
 
 def product(
@@ -51,9 +52,13 @@ def product(
     )
     memory_s, fills = moved_bytes / device.peak_memory_bytes_per_s, device.launcher.fills_waves and not alone
     tiles = tiled(device, dtype, rows, inputs, outputs, groups, memory_s, ragged, fills)
-    return Product(
-        tiles, inputs, results, moved_bytes, maximum(memory_s, 2 * results * inputs / device.peak_flops[dtype.mode])
-    )
+    roofline_s = maximum(memory_s, 2 * results * inputs / device.peak_flops[dtype.mode])
+    return Product(tiles, inputs, results, moved_bytes, roofline_s, alone)
+
+
+def clocked_share(device: Device, sms_s: Number, least_s: Number) -> Number:
+    """For `Cost`, from the formula's time in the SMs and its whole time."""
+    return minimum(maximum(sms_s / maximum(least_s, 1e-18), device.copying_share), 1.0)
 
 
 def excess_s(device: Device, kernel: TiledKernel, of: Product) -> Number:
@@ -67,7 +72,9 @@ def excess_s(device: Device, kernel: TiledKernel, of: Product) -> Number:
     )
     in_sms_s = overlapped(in_sms_s, of.inputs * (kernel.serial_cycles_per_input * cycle_s))
     in_memory_s = streaming_s(device, of.moved_bytes, kernel.memory_share)
-    timed_s = tiles.least_ends_s + overlapped(throttled_s(device.fitted(Stream), in_sms_s), in_memory_s)
+    if of.alone:  # in a step, the power model lowers the clock of all kernels together
+        in_sms_s = throttled_s(device.fitted(Stream), in_sms_s)
+    timed_s = tiles.least_ends_s + overlapped(in_sms_s, in_memory_s)
     return maximum(timed_s - (tiles.first_load_s + tiles.busy_s + tiles.idle_s + tiles.latency_s + tiles.drain_s), 0.0)
 
 

@@ -47,3 +47,7 @@ def row_by_row(function: Callable[..., Any], args: Sequence[Any]) -> Any:
 def _numpy() -> Any:
     """An estimate never needs numpy, and starts faster without importing it."""
     return import_module("numpy")
+
+
+def is_any(condition: Any) -> bool:
+    return condition if isinstance(condition, bool) else condition.any()

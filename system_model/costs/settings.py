@@ -25,7 +25,13 @@ class EngineSettings(OptionGroup):
     ] = None
 
 
-class DeviceSettings(EngineSettings):
+class PowerCap(OptionGroup):
+    power_cap_w: Annotated[
+        float | None, Option("Each GPU lowers its clock to stay under this. Default: its own limit.", AMOUNT)
+    ] = None
+
+
+class DeviceSettings(EngineSettings, PowerCap):
     engine: Annotated[str, Option("The serving engine.", choices=ENGINES)] = "trtllm"
     sparse_attention: Annotated[bool, Option("Keep two of every four attention scores. Lossy; Rubin only.")] = False
     load_balancing: Annotated[bool, Option("Place the experts on their GPUs by their past loads.")] = False

@@ -3,7 +3,7 @@
 from ..constants.fitted_kernels import GemmKernel
 from .cost import LAUNCH, Cost, times
 from .device import Device
-from .matmul import bound_of, streaming_s
+from .matmul import bound_of, clocked_share, streaming_s
 from .numbers import Number, maximum
 
 
@@ -22,4 +22,5 @@ def streaming_cost(
     busy_s = maximum(timed_s, least_s)
     waits = ((LAUNCH, 1e-6 * software_us), *times(kernels, launcher.streaming_waits))
     saved = times(kernels, launcher.streaming_saved)
-    return Cost(busy_s, bound_of(bound, sms_s, memory_s), waits, busy_s - least_s, least_s, saved)
+    bound, clocked = bound_of(bound, sms_s, memory_s), clocked_share(device, sms_s, least_s)
+    return Cost(busy_s, bound, waits, busy_s - least_s, least_s, saved, clocked_share=clocked)

@@ -38,19 +38,10 @@ class Policy:
 
 
 TIME_LEAVES_OUT = frozenset({"kv_up_as_defined"})
-"""A step's time counts every other operation, of whatever kind. The other readers count this one, and leave out
+"""A step's time and energy count every other operation. The other readers count this one, and leave out
 `kv_up_as_run`."""
 GENERAL_MATMULS = frozenset({"router", "output_head"})
 """Engines run these with a library's general kernels, so their time is that of the kernel timed alone."""
-
-ENERGY = Policy(
-    "the energy model",
-    counted={"matmul", "attention", "experts", "collective"},
-    ignored={"elementwise"},
-    left_out={"kv_up_as_run", "router", "indexer", "qk_sums", "logits", "pipeline_send"},
-)
-ENERGY_WEIGHTS_ONLY = frozenset({"output_head"})
-"""Of these matmuls, energy counts only the read of the weights. It also counts no pass that drafts."""
 
 TRAINING = Policy(
     "training",

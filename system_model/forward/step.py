@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ...common.kernel_time.launch import starts_early
 from ..costs.cost import Cost
 from ..costs.device import Device
+from ..costs.energy import Work, total_work
 from ..costs.operations.base import Operation, Repeated
 from ..costs.operations.collectives import AllGather, AllReduce, Send
 from ..costs.operations.compute import Elementwise, Matmul
@@ -73,6 +74,12 @@ def price(device: Device, operations: Iterable[Repeated]) -> list[Kernel]:
                 if cost.waits:  # one without any runs inside another, or beside it
                     held_share = cost.sm_share
     return kernels
+
+
+def work_of(device: Device, operations: Iterable[Repeated]) -> Work:
+    return total_work(
+        [(each.work(device), repeats) for each, repeats in operations if each.name not in TIME_LEAVES_OUT]
+    )
 
 
 def bounds_by_entry(kernels: Iterable[Kernel]) -> dict[str, str]:

@@ -8,6 +8,7 @@ from ...common.block_schemas import SCHEMAS, is_built_in, work_per_beat
 from ...common.blocks_file import BlocksFile, BlockTiming, shipped_blocks
 from ...common.presets import overrides_for
 from ...common.profiles import LUT_FAMILY
+from .asic_notes import asic_notes, changed_builds, unused_builds
 from .figure_effects import ALWAYS, PEAKS, Figure, figures_of, is_read, readers_of_changes
 from .measured import MeasuredChip
 from .schema import Chip, System
@@ -29,7 +30,8 @@ def unused_figures(blocks: BlocksFile | None, *systems: System, with_peaks: bool
     if blocks is None:
         return []
     changed, readers = _changes(blocks, systems)
-    return _unused(blocks, changed, [figure for figure in readers if with_peaks or readers[figure] != PEAKS])
+    used = [figure for figure in readers if with_peaks or readers[figure] != PEAKS]
+    return _unused(blocks, changed, used) + unused_builds(blocks, *systems)
 
 
 def _unused(blocks: BlocksFile, changed: list[Figure], used: Collection[Figure]) -> list[str]:
@@ -64,7 +66,7 @@ def replacement_notes(system: System, blocks: BlocksFile | None) -> list[str]:
     absent = blocks.blocks.keys() - chip_with.keys()
     if unused := [name for name in _unused(blocks, changed, used) if name.partition(".")[0] not in absent]:
         notes.append(f"These figures of the blocks file have no effect on any answer: {', '.join(unused)}.")
-    elif not changed:
+    elif not changed and not changed_builds(system, blocks):
         notes.append("The blocks file's figures are the shipped ones, so it changes nothing.")
     for name, entry in blocks.blocks.items():
         if name in chip_with and not is_built_in(name, entry.parameters):
@@ -75,6 +77,7 @@ def replacement_notes(system: System, blocks: BlocksFile | None) -> list[str]:
             close = [] if name in SCHEMAS else get_close_matches(name, SCHEMAS, n=1)
             hint = f" Did you mean {close[0]!r}?" if close else ""
             notes.append(f"The {preset} preset has no {name}; the blocks file's entry is unused.{hint}")
+    notes += asic_notes(system, blocks)
     if blocks.preset not in (None, preset):
         notes.append(f"The blocks file measures the {blocks.preset} preset; this GPU's is {preset}.")
     return notes

@@ -44,6 +44,7 @@ class GpuFigures(NamedTuple):
     tile_launch: bool
     memory_bytes_per_s: float
     l2_bytes: int
+    copy_bytes_per_s: float
 
 
 def gpu_figures(measured: MeasuredChip) -> GpuFigures:
@@ -59,13 +60,17 @@ def gpu_figures(measured: MeasuredChip) -> GpuFigures:
     )
     tile_launch = measured.parameter("tile_scheduler", "tile_launch")
     memory = memory_bytes_per_s(measured), max(1, measured.parameter("sm", "l2_mib") * 2**20)
-    return GpuFigures(sm, units, _receiver(measured), _descriptors(measured), tile_launch, *memory)
+    return GpuFigures(sm, units, _receiver(measured), _descriptors(measured), tile_launch, *memory, _copies(measured))
 
 
 def memory_bytes_per_s(measured: MeasuredChip) -> float:
     """Kernels fetch their tiles through each SM's one tma, so those can hold the memory back."""
-    copies = measured.shipped["tma"].rates["bytes_per_cycle"] * _tma_share(measured)
-    return min(measured.chip.reachable_memory_tb_per_s * 1e12, copies * measured.chip.sms * measured.clock_hz)
+    return min(measured.chip.reachable_memory_tb_per_s * 1e12, _copies(measured))
+
+
+def _copies(measured: MeasuredChip) -> float:
+    per_cycle = measured.shipped["tma"].rates["bytes_per_cycle"] * _tma_share(measured)
+    return per_cycle * measured.chip.sms * measured.clock_hz
 
 
 def _tma_share(measured: MeasuredChip) -> float:

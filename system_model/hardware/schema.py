@@ -4,6 +4,7 @@
 """
 
 from abc import abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Annotated, Literal, Self
 
@@ -125,15 +126,18 @@ class Cluster(Document):
 
 
 class Power(Document):
-    """The shares are of a GPU's `power_w`, at its full clock."""
+    """A share of a GPU's `power_w`, at its full clock, takes the place of that part's fitted energy."""
 
-    idle_share: Share
-    cores_share: Share
+    idle_share: Share | None = None
+    cores_share: Share | None = None
     """While any kernel runs."""
-    tensor_share: Annotated[float, Field(ge=0, le=10, strict=True)]
-    memory_share: Share
-    links_share: Share
-    """These three are at the part's peak rate. No GPU can afford them all at once."""
+    tensor_share: Annotated[float, Field(ge=0, le=10, strict=True)] | None = None
+    memory_share: Share | None = None
+    links_share: Share | None = None
+    """These three are at the part's peak rate."""
+    logic_energy_factor: Amount
+    memory_energy_factor: Amount
+    """These two scale the fitted energies, for another process or another kind of memory than those measured."""
     voltage_floor_share: Share
     """The voltage falls in a straight line with the clock, to this share at a clock of zero."""
     host_w_per_gpu: Delay
@@ -148,11 +152,19 @@ class Power(Document):
     coolant_rise_k: Amount
 
 
+class Area(Document):
+    """What the RTL does not give of an SM's area, in the process of the cell library."""
+
+    sm_other_mm2: Delay
+    sram_um2_per_bit: Delay
+
+
 class Parts(Document):
     gpu: Gpu
     rack: Rack
     cluster: Cluster
     power: Power
+    area: Area
     cpu: Cpu | None = None
     prefill_gpu: PrefillGpu | None = None
     published: dict[str, Amount] = Field(default_factory=dict)
@@ -196,5 +208,9 @@ class System:
 
     def with_gpu(self, **figures: float) -> "System":
         """The same system with some of its GPU's figures changed."""
-        gpu = self.parts.gpu.model_copy(update=figures)
-        return replace(self, parts=self.parts.model_copy(update={"gpu": gpu}))
+        return self.with_figures({"gpu": figures})
+
+    def with_figures(self, tables: Mapping[str, Mapping[str, float]]) -> "System":
+        """The same system with some figures changed, by table."""
+        changed = {title: getattr(self.parts, title).model_copy(update=figures) for title, figures in tables.items()}
+        return replace(self, parts=self.parts.model_copy(update=changed))

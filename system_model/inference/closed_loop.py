@@ -13,7 +13,7 @@ from .phases import Decode, Phase, Prefill, admitted, decode_context, mean_lengt
 from .rounds import prefill_round
 from .slowest_rank import round_stretch
 from .speculation import NO_SPECULATION, Speculation
-from .step_time import PricedStep, decode_scales, prefill_scales
+from .step_time import POWER_LIMIT, PricedStep, decode_scales, prefill_scales
 
 
 class Loop(NamedTuple):
@@ -33,12 +33,22 @@ class PricedLoop(NamedTuple):
     decode_step: PricedStep
 
 
+class TimeShares(NamedTuple):
+    """What the mean GPU's time goes to. In the rest it waits for the host or for other ranks."""
+
+    prefill: Number
+    decode: Number
+    prompts: Number
+    """The prompts in the mean step that has any."""
+
+
 class Latency(NamedTuple):
     ttft_s: Number
     tpot_s: Number
     before_first_token: dict[str, Number]
     between_tokens: dict[str, Number]
     """What comes on top of the request's own kernels, by name."""
+    shares: TimeShares
 
     def tokens_per_s(self, osl: Number) -> Number:
         """What one user gets over whole requests."""
@@ -53,6 +63,8 @@ class SteadyState(NamedTuple):
     tokens_per_s_per_gpu: float
     running: int
     """The requests that hold KV cache and are being served; the others wait."""
+    loop: Loop
+    latency: Latency
 
 
 def steady_state(
@@ -61,7 +73,7 @@ def steady_state(
     constants = worker.device.engine
     loop, running, prefill, decode = price_loop(worker, workload, length_spread, speculation)
     latency = loop_latency(loop, constants, worker.device.engine_constants(Arrivals))
-    ttft_s, tpot_s, before, between = latency
+    ttft_s, tpot_s, before, between, _ = latency
     tokens_per_s = workload.concurrency * latency.tokens_per_s(loop.osl)
     return SteadyState(
         Phase(prefill, prefill_scales(constants), loop.prefill.latency_steps, before),
@@ -70,6 +82,8 @@ def steady_state(
         tpot_s,
         tokens_per_s / worker.layout.gpus,
         running,
+        loop,
+        latency,
     )
 
 
@@ -105,7 +119,8 @@ def loop_latency(loop: Loop, engine: Engine, arrivals: Arrivals) -> Latency:
     """In one request's life, each other user of its rank has one prompt prefilled, and each is counted once."""
     prefill, decode, osl, waiting_share = loop
     users, per_step, bursts = decode.sequences, decode.tokens_per_step, arrivals.burst_share
-    decode_s, times, steps = decode.step_s(engine), prefill.times(engine), (osl - 1) / per_step
+    decoding, times, steps = decode.governed(engine), prefill.times(engine), (osl - 1) / per_step
+    decode_s = decoding.seconds + decode.host_s(engine)
 
     # Prompts that arrive within one step share it, up to its budget of tokens. A burst fills its steps.
     gathered, evenness, held_steps = prefill_round(users, prefill.ranks, steps, arrivals)
@@ -140,6 +155,15 @@ def loop_latency(loop: Loop, engine: Engine, arrivals: Arrivals) -> Latency:
     }
     served_s = prefill.latency_steps * times.alone_s + sum(before.values())
     # Little's law: the waiting requests leave the queue as fast as the running ones end.
-    before["kv_cache_wait"] = waiting_share * (served_s + (osl - 1) * tpot_s)
+    life_s = served_s + (osl - 1) * tpot_s
+    before |= {"kv_cache_wait": waiting_share * life_s, POWER_LIMIT: prefill.latency_steps * times.slowed_s}
     between = {"host": decode.host_s(engine) / per_step, "other_prefills": stall_s}
-    return Latency(served_s + before["kv_cache_wait"], tpot_s, before, between)
+    between[POWER_LIMIT] = (decoding.seconds - decoding.free_s) / per_step
+
+    # In a request's life, its rank prefills each user's prompt once, and runs the steps that the request waits for.
+    prompt_s = (1 - bursts) * times.gpu_s(prompts) / prompts + bursts * times.gpu_s(most) / most
+    prefill_share = minimum(users * prefill.occupied_steps * prompt_s / life_s, 1)
+    decoding_s = (steps + waited_steps) * decode_s + before["other_ranks"] - saved_s
+    decode_share = minimum(maximum(decoding_s, 0) / life_s, 1 - prefill_share)
+    shares = TimeShares(prefill_share, decode_share, (1 - bursts) * prompts + bursts * most)
+    return Latency(served_s + before["kv_cache_wait"], tpot_s, before, between, shares)

@@ -18,7 +18,7 @@ from ..workloads.workload import Workload
 from .closed_loop import steady_state
 from .frontier import Point, pareto_indices, point_figures
 from .phases import decode_context, mean_lengths, price_decode
-from .pools import JoinedPools, decode_pool, prefill_pool, transfer_s
+from .pools import JoinedPools, decode_rates, prefill_pool, price_decode_worker, transfer_s
 from .prefill_choices import Chosen, Prefiller, Site
 from .search_space import candidate_loads
 from .speculation import Speculation
@@ -170,8 +170,9 @@ class Search:
         ]
 
     def _decoder(self, worker: Worker) -> Decoder:
-        pool = decode_pool(worker, self._largest_load(worker), speculation=self.speculation, over_network=False)
-        return Decoder(worker.layout, pool._replace(phases=()), transfer_s(worker, self._isl, over_network=True))
+        steps, _ = price_decode_worker(worker, self._largest_load(worker), 0, self.speculation, over_network=False)
+        pool = decode_rates(steps, worker.device.engine)
+        return Decoder(worker.layout, pool, transfer_s(worker, self._isl, over_network=True))
 
     def _largest_load(self, worker: Worker) -> Workload:
         """The largest that fits or, if it is smaller, the first that must break a limit."""

@@ -1,7 +1,7 @@
 """The deployments of a sweep, and which of them no other beats."""
 
 from dataclasses import dataclass
-from math import inf
+from math import inf, nan
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,10 @@ class Point:
     main_prefill_workers: int = 0
     main_prefill_layout: Layout | None = None
     """With "both", these two are the pool on the main GPUs, and the other prefill pool is on the CPX."""
+    gpu_power_w: float = nan
+    tokens_per_joule: float = nan
+    tokens_per_s_per_mw: float = nan
+    """These three are as in `estimate`, of the GPUs that it uses. A sweep works them out for its frontier alone."""
 
     @property
     def latency_ms(self) -> float:

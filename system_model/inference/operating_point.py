@@ -5,46 +5,13 @@ from math import ceil
 from typing import NamedTuple
 
 from ..forward.layout import Layout
-from ..forward.worker import Worker
-from ..hardware.schema import System
 from ..workloads.workload import Workload
 from .closed_loop import steady_state
-from .phases import Phase, mean_lengths, running_lengths
+from .deployment import Deployment, Disaggregation
+from .phases import Phase, mean_lengths
 from .pools import decode_pool, join_pools, prefill_pool
 from .prefill_sites import side_by_side
-from .speculation import Speculation
-from .steady_power import decode_work, prefill_work, worker_w
-
-
-class Prefillers(NamedTuple):
-    """Equal workers that only prefill."""
-
-    system: System
-    """As they see it."""
-    worker: Worker
-    workers: int
-
-
-class Disaggregation(NamedTuple):
-    prefillers: tuple[Prefillers, ...]
-    """One pool, or that on a system's prefill GPUs and then that on its main ones."""
-    decode_workers: int
-
-
-@dataclass(frozen=True)
-class Deployment:
-    system: System
-    worker: Worker
-    """It prefills and decodes or, with `split`, is one of the decode pool."""
-    split: Disaggregation | None
-    speculation: Speculation
-
-    @property
-    def gpus(self) -> int:
-        if self.split is None:
-            return self.worker.layout.gpus
-        prefill_gpus = sum(each.worker.layout.gpus * each.workers for each in self.split.prefillers)
-        return self.worker.layout.gpus * self.split.decode_workers + prefill_gpus
+from .steady_power import SteadyPower, one_pool_power, split_power
 
 
 @dataclass(frozen=True)
@@ -75,6 +42,7 @@ class OperatingPoint(NamedTuple):
     running: int
     """The requests that one worker's KV cache holds."""
     pools: Pools | None
+    power: SteadyPower
 
     @property
     def ttft_s(self) -> float:
@@ -91,7 +59,9 @@ def operating_point(deployment: Deployment, workload: Workload, length_spread: f
     state = steady_state(deployment.worker, workload, length_spread=length_spread, speculation=deployment.speculation)
     phases = {"prefill": state.prefill, "decode": state.decode}
     seconds = {title: phase.seconds for title, phase in phases.items()}
-    return OperatingPoint(seconds, phases, state.tokens_per_s_per_gpu, state.running, None)
+    return OperatingPoint(
+        seconds, phases, state.tokens_per_s_per_gpu, state.running, None, one_pool_power(deployment, state)
+    )
 
 
 def _disaggregated(deployment: Deployment, split: Disaggregation, workload: Workload, spread: float) -> OperatingPoint:
@@ -130,22 +100,5 @@ def _disaggregated(deployment: Deployment, split: Disaggregation, workload: Work
         main_prefill_share=others_per_s / prefill.requests_per_s,
     )
     phases = {"prefill": prefill.phase, "decode": decode.nearest_phase(joined.decoding)}
-    return OperatingPoint(seconds, phases, joined.tokens_per_s_per_gpu, decode.running, pools)
-
-
-def joules_per_token(deployment: Deployment, point: OperatingPoint, workload: Workload, length_spread: float) -> float:
-    """The energy at the wall for each output token."""
-    worker, parts = deployment.worker, deployment.system.parts
-    isl, osl = mean_lengths(workload, length_spread)
-    tokens_per_s = point.tokens_per_s_per_gpu * deployment.gpus
-    requests_per_s, decode_workers = tokens_per_s / osl, deployment.split.decode_workers if deployment.split else 1
-    later_per_s = tokens_per_s * (1 - 1 / osl) / decode_workers
-    (running_isl, running_osl), tail = running_lengths(workload, length_spread), workload.tail
-    decode = decode_work(worker, running_isl + running_osl / 2, point.tpot_s, later_per_s, deployment.speculation)
-    if deployment.split is None or point.pools is None:
-        return worker_w(parts, worker, prefill_work(worker, isl, requests_per_s, tail), decode) / tokens_per_s
-    watts, main_share = decode_workers * worker_w(parts, worker, decode), point.pools.main_prefill_share
-    for each, share in zip(deployment.split.prefillers, (1 - main_share, main_share), strict=False):
-        work = prefill_work(each.worker, isl, share * requests_per_s / each.workers, tail)
-        watts += each.workers * worker_w(each.system.parts, each.worker, work, busy_share=point.pools.prefill_load)
-    return watts / tokens_per_s
+    power = split_power(deployment, split, workload, spread, joined.tokens_per_s_per_gpu * joined.gpus, joined.tpot_s)
+    return OperatingPoint(seconds, phases, joined.tokens_per_s_per_gpu, decode.running, pools, power)

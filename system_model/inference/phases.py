@@ -8,8 +8,11 @@ from typing import NamedTuple
 
 from ..constants.engine_defaults import PREEMPTION
 from ..constants.fitted_engines import Engine
+from ..costs.device import Device, cached_cost
 from ..costs.numbers import Number, maximum, minimum
 from ..forward.worker import Worker
+from ..power.draw import Draw, PowerModel, serving_power
+from ..power.governor import Governed
 from ..workloads.tail import Tail
 from ..workloads.workload import Workload
 from .passes import chunk_count, chunk_length, decode_step, micro_batches, middle_chunk, prefill_step
@@ -43,19 +46,43 @@ class Prefill(NamedTuple):
     most_prompts: Number
     chunks: Number
     stages: Number
+    power: PowerModel
     ranks: Number = 1
     """The ranks that have prompts in those two steps."""
     lone: StepTotals | None = None
     """The step of `alone` if only one rank has a prompt, and the others lend it their experts."""
 
     def times(self, engine: Engine) -> "PrefillTimes":
-        scales = prefill_scales(engine)
-        alone_s = self.alone.seconds(scales)
-        further_s = (self.full.seconds(scales) - alone_s) / maximum(self.most_prompts - 1, 1e-9)
+        alone = self.governed(self.alone, engine)
+        alone_s = alone.seconds
+        full_s, lone_s = (
+            alone_s if step is None or step is self.alone else self.governed(step, engine).seconds
+            for step in (self.full, self.lone)
+        )
+        further_s = (full_s - alone_s) / maximum(self.most_prompts - 1, 1e-9)
         launching_s = self.alone.kernel_count * engine.eager_kernel_us * 1e-6
-        others_s = maximum(alone_s - self.lone.seconds(scales), 0) if self.lone else 0
+        others_s = maximum(alone_s - lone_s, 0)
         pooled_s = engine.pooled_share * others_s * self.ranks / maximum(self.ranks - 1, 1)
-        return PrefillTimes(alone_s, further_s, pooled_s, launching_s, engine.host_step_us * 1e-6)
+        return PrefillTimes(
+            alone_s, further_s, pooled_s, launching_s, engine.host_step_us * 1e-6, alone_s - alone.free_s
+        )
+
+    def governed(self, step: StepTotals, engine: Engine) -> Governed:
+        return step.governed(self.power, prefill_scales(engine))
+
+    def clock_share(self, engine: Engine) -> Number:
+        return self.governed(self.alone, engine).clock_share
+
+    def busy_w(self, engine: Engine, prompts: Number) -> Number:
+        """The watts above idle while the GPUs run a step of so many prompts, which lies between the two priced."""
+        (alone_s, alone_w), (full_s, full_w) = (self._timed(step, engine) for step in (self.alone, self.full))
+        of_full_s = full_s * (prompts - 1) / maximum(self.most_prompts - 1, 1e-9)
+        of_alone_s = alone_s * (1 - of_full_s / full_s)
+        return (of_alone_s * alone_w + of_full_s * full_w) / (of_alone_s + of_full_s)
+
+    def _timed(self, step: StepTotals, engine: Engine) -> tuple[Number, Number]:
+        run = self.governed(step, engine)
+        return run.seconds, sum(run.draw(self.power, step.demand.work))
 
     @property
     def latency_steps(self) -> Number:
@@ -75,6 +102,8 @@ class PrefillTimes(NamedTuple):
     """The part of a prompt's time that the ranks share, so that it follows their mean load and not the fullest's."""
     launching_s: Number
     host_s: Number
+    slowed_s: Number
+    """The part of `alone_s` that the power limit adds."""
 
     def gpu_s(self, prompts: Number, evenness: Number = 1) -> Number:
         """The fullest rank has `prompts`, and the mean one `evenness` times as many."""
@@ -94,13 +123,30 @@ class Decode(NamedTuple):
     sequences: Number
     """The sequences of the fullest attention-DP rank."""
     tokens_per_step: Number
+    power: PowerModel
     draft_tokens: Number = 0
+    busy_stages_share: Number = 1
+    """A pipeline with fewer sequences than stages leaves some of them idle."""
 
     def host_s(self, engine: Engine) -> Number:
         return (engine.host_step_us + engine.host_sequence_us * self.sequences * (1 + self.draft_tokens)) * 1e-6
 
     def step_s(self, engine: Engine) -> Number:
-        return self.totals.seconds(decode_scales(engine)) + self.host_s(engine)
+        return self.governed(engine).seconds + self.host_s(engine)
+
+    def governed(self, engine: Engine) -> Governed:
+        return self.totals.governed(self.power, decode_scales(engine))
+
+    def slowed_s(self, engine: Engine) -> Number:
+        """The part of a step that the power limit adds."""
+        run = self.governed(engine)
+        return run.seconds - run.free_s
+
+    def draw(self, engine: Engine) -> Draw:
+        """The mean GPU's over a whole step, in part of which it waits for the host."""
+        run = self.governed(engine)
+        busy_share = self.busy_stages_share * run.seconds / (run.seconds + self.host_s(engine))
+        return run.draw(self.power, self.totals.demand.work).times(busy_share)
 
     def mixing_s(self, engine: Engine) -> Number:
         """What it adds to run in one step with a prompt."""
@@ -127,10 +173,18 @@ def price_prefill(
 
     step = step_of(1)
     full = step_of(most) if most > 1 else step
-    return Prefill(step.totals, full.totals, most, chunks, worker.layout.pp, ranks, step.totals), step
+    power = serving_power(worker.device, worker.precision.weights)
+    return Prefill(step.totals, full.totals, most, chunks, worker.layout.pp, power, ranks, step.totals), step
 
 
 def price_decode(worker: Worker, running: int, context: float, speculation: Speculation) -> tuple[Decode, PricedStep]:
+    return _even_decode(worker.device, worker, running, context, speculation)
+
+
+@cached_cost
+def _even_decode(
+    _device: Device, worker: Worker, running: int, context: float, speculation: Speculation
+) -> tuple[Decode, PricedStep]:
     return price_uneven_decode(worker, ceil(running / worker.layout.attn_dp), running, context, speculation)
 
 
@@ -139,9 +193,12 @@ def price_uneven_decode(
 ) -> tuple[Decode, PricedStep]:
     """The fullest attention-DP rank has `sequences` of the `running`. An idle rank runs a dummy, to stay in step."""
     running = max(running, worker.layout.attn_dp * min(sequences, worker.layout.pp))
-    batch = micro_batches(worker, sequences, running, context, speculation.draft_tokens).batch
+    batch, number = micro_batches(worker, sequences, running, context, speculation.draft_tokens)
     step = decode_step(worker, batch, speculation.draft_tokens)
-    return Decode(step.totals, sequences, speculation.tokens_per_step, speculation.draft_tokens), step
+    power, busy_share = serving_power(worker.device, worker.precision.weights), number / worker.layout.pp
+    return Decode(
+        step.totals, sequences, speculation.tokens_per_step, power, speculation.draft_tokens, busy_share
+    ), step
 
 
 def mean_lengths(workload: Workload, length_spread: float) -> tuple[float, float]:

@@ -14,7 +14,7 @@ from ..workloads.workload import Workload
 from .batch_curve import BatchCurve
 from .phases import Decode, Phase, Prefill, admitted, decode_context, mean_lengths, price_decode, price_prefill
 from .speculation import NO_SPECULATION, Speculation
-from .step_time import PricedStep, decode_scales, prefill_scales
+from .step_time import POWER_LIMIT, PricedStep, decode_scales, prefill_scales
 
 
 class PrefillPool(NamedTuple):
@@ -92,8 +92,13 @@ def prefill_pool(worker: Worker, isl: float, tail: Tail | None = None) -> Prefil
     constants, handover = device.engine, device.engine_constants(Handover)
     prefill, step = price_prefill(worker, isl, layout.attn_dp, inf, tail, deepest_of=layout.attn_dp)
     pool = prefill_rates(prefill, layout.attn_dp, layout.gpus, constants, handover)
-    waits = {"host": prefill.latency_steps * prefill.times(constants).idle_s(1), "routing": handover.routing_ms * 1e-3}
-    return pool._replace(phase=Phase(step, prefill_scales(constants), prefill.latency_steps, waits))
+    times, steps = prefill.times(constants), prefill.latency_steps
+    waits = {
+        "host": steps * times.idle_s(1),
+        "routing": handover.routing_ms * 1e-3,
+        POWER_LIMIT: steps * times.slowed_s,
+    }
+    return pool._replace(phase=Phase(step, prefill_scales(constants), steps, waits))
 
 
 def decode_pool(
@@ -107,11 +112,13 @@ def decode_pool(
     """`workload.concurrency` is this one worker's. Left out, `over_network` is whether it fills an NVLink domain."""
     constants, per_token = worker.device.engine, 1 / speculation.tokens_per_step
     steps, priced = price_decode_worker(worker, workload, length_spread, speculation, over_network)
-    phases = tuple(
-        Phase(step, decode_scales(constants), per_token, {"host": decode.host_s(constants) * per_token})
-        for decode, step in zip(steps.steps, priced, strict=True)
-    )
-    return decode_rates(steps, constants)._replace(phases=phases)
+    pool, scales = decode_rates(steps, constants), decode_scales(constants)
+
+    def phase(decode: Decode, step: PricedStep) -> Phase:
+        host_s = decode.host_s(constants) * per_token
+        return Phase(step, scales, per_token, {"host": host_s, POWER_LIMIT: decode.slowed_s(constants) * per_token})
+
+    return pool._replace(phases=tuple(map(phase, steps.steps, priced)))
 
 
 def join_pools(

@@ -1,9 +1,8 @@
 """What an engine makes of a step's kernels: the formula's time, and a fitted remainder that is never negative."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import chain
 from operator import add, mul
 from typing import NamedTuple
 
@@ -12,12 +11,17 @@ from ..costs.cost import BEFORE_WORK, LAUNCH, total_s
 from ..costs.device import Device
 from ..costs.numbers import Number
 from ..costs.operations.base import Kind, Operation, Repeated, unknown_operation
+from ..costs.slowing import clocked_seconds
 from ..forward.policies import GENERAL_MATMULS
-from ..forward.step import Kernel, price
+from ..forward.step import Kernel, price, work_of
 from ..models.dtypes import MXFP8
+from ..power.draw import PowerModel
+from ..power.governor import Demand, Governed, govern
 
 ROUTING, SKEW, LATENCY_LOSS = "expert_routing", "collective_skew", "latency_loss"
 QUANTISING = "input_quantising"
+POWER_LIMIT = "power_limit"
+"""The time that a lower clock adds."""
 LOSSES = ("matmul_loss", "expert_loss", "attention_loss", "collective_loss", "other_loss")
 """For each group of kernels, the name of the time that it takes beyond the formula's while it is busy."""
 
@@ -68,13 +72,25 @@ class StepTotals(NamedTuple):
     quantisers: Number = 0
     mx_matmuls: Number = 0
     expert_tensor_s: Number = 0
+    demand: Demand = Demand()
 
     def seconds(self, scales: Scales) -> Number:
-        totals = chain(self.rated_s, self.excess_s, self.launches_s, self.launched)
-        by_group_s = sum(map(mul, totals, chain(scales.rated, scales.excess, scales.launches, scales.each_s)))
+        """At the full clock."""
+        return self._busy_and_whole_s(scales)[1]
+
+    def governed(self, power: PowerModel, scales: Scales) -> Governed:
+        busy_s, free_s = self._busy_and_whole_s(scales)
+        return govern(power, self.demand, free_s, busy_s / free_s)
+
+    def _busy_and_whole_s(self, scales: Scales) -> tuple[Number, Number]:
+        """A transfer leaves nearly all SMs at rest, and so do the waits around a kernel."""
+        losses = map(add, map(mul, self.rated_s, scales.rated), map(mul, self.excess_s, scales.excess))
+        by_group_s = [*map(add, self.least_s, losses)]
+        working_s = sum(by_group_s) + self.expert_tensor_s * scales.expert_tensor
+        launching_s = sum(map(mul, self.launches_s + self.launched, scales.launches + scales.each_s))
         quantising_s = self.quantisers * scales.quantiser_s + self.mx_matmuls * scales.mx_matmul_s
-        around_s = quantising_s + self.expert_tensor_s * scales.expert_tensor + self.waits_s * (1 + scales.waits)
-        return sum(self.least_s) + by_group_s + around_s
+        whole_s = working_s + launching_s + quantising_s + self.waits_s * (1 + scales.waits)
+        return working_s - by_group_s[_COLLECTIVES], whole_s
 
     @property
     def expert_layers(self) -> Number:
@@ -97,9 +113,10 @@ class PricedStep(NamedTuple):
     totals: StepTotals
 
     def then(self, later: "PricedStep") -> "PricedStep":
-        pairs = zip(self.totals, later.totals, strict=True)
+        pairs = zip(self.totals[:-1], later.totals[:-1], strict=True)
         sums = [tuple(map(add, one, other)) if isinstance(one, tuple) else one + other for one, other in pairs]
-        return PricedStep(self.kernels + later.kernels, StepTotals._make(sums))
+        demand = self.totals.demand.plus(later.totals.demand)
+        return PricedStep(self.kernels + later.kernels, StepTotals._make([*sums, demand]))
 
 
 @lru_cache(maxsize=8)
@@ -146,12 +163,12 @@ def prefill_scales(engine: Engine) -> Scales:
     )
 
 
-def priced_step(device: Device, operations: Iterable[Repeated]) -> PricedStep:
+def priced_step(device: Device, operations: Sequence[Repeated]) -> PricedStep:
     kernels = price(device, operations)
     sums = least_s, rated_s, excess_s, launches_s, launched = [[0.0] * len(LOSSES) for _ in range(5)]
     waits_s = kernel_count = quantisers = mx_matmuls = tensor_s = 0.0
     for operation, repeats, cost, early in kernels:
-        busy_s, _, waits, its_excess_s, its_rated_s, saved_early, _, its_tensor_s = cost
+        busy_s, _, waits, its_excess_s, its_rated_s, saved_early, _, its_tensor_s, _ = cost
         group = _group(operation)
         least_s[group] += repeats * (busy_s - its_excess_s)
         rated_s[group] += repeats * its_rated_s
@@ -166,9 +183,9 @@ def priced_step(device: Device, operations: Iterable[Repeated]) -> PricedStep:
             launches_s[group] += repeats * launch_s
             launched[group] += repeats * (launch_s > 0)
             waits_s += repeats * (total_s(waits) - launch_s - (total_s(saved_early) if early else 0))
-    return PricedStep(
-        kernels, StepTotals._make([*map(tuple, sums), waits_s, kernel_count, quantisers, mx_matmuls, tensor_s])
-    )
+    demand = Demand(work_of(device, operations), clocked_seconds([(each.cost, each.repeats) for each in kernels]))
+    counts = (kernel_count, quantisers, mx_matmuls)
+    return PricedStep(kernels, StepTotals._make([*map(tuple, sums), waits_s, *counts, tensor_s, demand]))
 
 
 class Part(NamedTuple):

@@ -1,1 +1,1 @@
-"""Watts and joules. Nothing is fitted to measured power, so every constant is assumed."""
+"""Watts and joules: what work draws, the clock that the power limit leaves, and what the building supplies."""

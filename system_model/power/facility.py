@@ -5,10 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..constants.assumed_serving import POWER_SAMPLE_S, STORE_TOP_UP_SLOWDOWN
+from ...common.csv_file import write_csv
+from ...common.files import PathLike
+from ..constants.assumed_energy import POWER_SAMPLE_S, STORE_TOP_UP_SLOWDOWN
 from ..hardware.schema import Power
 
 _MOST_SAMPLES = 1_000_000
+SUMMARY_SAMPLES = 400
+"""A result holds its trace thinned to this many samples."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,12 @@ class PowerTrace:
             return (np.diff(sums) / edges[1]).tolist()
 
         return PowerTrace(self.sample_s * float(edges[1]), means(self.load_w), means(self.grid_w))
+
+
+def write_power(path: PathLike, trace: PowerTrace) -> None:
+    samples = enumerate(zip(trace.load_w, trace.grid_w, strict=True))
+    rows = ((f"{n * trace.sample_s:.6f}", trace.sample_s, f"{load:.3f}", f"{grid:.3f}") for n, (load, grid) in samples)
+    write_csv(path, ("start_s", "seconds", "load_w", "grid_w"), rows)
 
 
 def power_trace(

@@ -30,12 +30,6 @@ def write_requests(path: PathLike, cluster: Cluster) -> None:
     write_csv(path, _REQUEST_COLUMNS, rows)
 
 
-def write_power(path: PathLike, trace: PowerTrace) -> None:
-    samples = enumerate(zip(trace.load_w, trace.grid_w, strict=True))
-    rows = ((f"{n * trace.sample_s:.6f}", trace.sample_s, f"{load:.3f}", f"{grid:.3f}") for n, (load, grid) in samples)
-    write_csv(path, ("start_s", "seconds", "load_w", "grid_w"), rows)
-
-
 def write_timeline(path: PathLike, cluster: Cluster, trace: PowerTrace) -> None:
     write_events(path, _events(cluster, trace.thinned(_TIMELINE_POWER_SAMPLES)))
 

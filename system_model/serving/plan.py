@@ -19,7 +19,7 @@ from ..inference.search_space import SearchSpace
 from ..inference.speculation import Speculation
 from ..models.dtypes import Precision
 from ..models.model import Model
-from ..power.draw import cores_per_gpu, idle_w
+from ..power.wall import cores_per_gpu
 from ..workloads.workload import Workload
 from .kv_cache import Paging
 from .layouts import Demand, choose_worker
@@ -83,7 +83,7 @@ class Planner:
     """The setting, with "auto" worked out if there are two pools."""
 
     def pool(self, role: str, system: System, gpus: int, degrees: ParallelDegrees) -> Pool:
-        parts, device = system.parts, self._device(system, 1)
+        parts, device = system.parts, self.device_of(system).cached()
         if any(degrees._replace(cp=None)):
             worker = place(self.model, device, self.precision, Workload(1, 1, 1), degrees, self.worker_settings)
         else:
@@ -91,14 +91,8 @@ class Planner:
             worker = choose_worker(space, role, gpus, self.demand)
         if worker.layout.gpus > gpus:
             raise InputError(f"a worker of {worker.layout} is larger than its pool of {gpus}")
-        if self.settings.power_cap_w is not None and self.settings.power_cap_w <= idle_w(parts):
-            raise InputError(f"power_cap_w must exceed the {idle_w(parts):,.0f} W of an idle {device.name}")
-
-        def worker_at(clock_share: float) -> Worker:
-            return Worker(self.model, self._device(system, clock_share), self.precision, worker.layout, worker.settings)
-
         duty = self.calibration.get(Handover, self.engine).prefill_duty if role == "prefill" else 1
-        constants, paging = device.engine, Paging(worker)
+        paging = Paging(worker)
         host_gb = self.settings.host_kv_gb
         if host_gb is None:
             cpu_gb = 1e3 * parts.cpu.memory_tb * (parts.rack.cpus or 0) if parts.cpu else 0
@@ -110,7 +104,7 @@ class Planner:
             system=system,
             gpus=gpus,
             worker=worker,
-            pricer=StepPricer(worker_at, parts, constants, self.speculation, self.settings.power_cap_w, duty),
+            pricer=StepPricer(worker, self.speculation, duty),
             paging=paging,
             settings=self.settings,
             preemption=self.settings.preemption or own_preemption[self.engine],
@@ -130,10 +124,6 @@ class Planner:
         hosted_gpus = sum(pool.gpus for pool in pools if not pool.system.parts.only_prefills)
         cores = ceil(cores_per_gpu(pools[-1].system.parts) * hosted_gpus)
         return Plan(pools, _domains(pools), request_ms * 1e-3, self.max_context, cores)
-
-    def _device(self, system: System, clock_share: float) -> Device:
-        slowed = system.with_gpu(clock_ghz=system.parts.gpu.clock_ghz * clock_share)
-        return self.device_of(slowed).cached()
 
     def _links(self, system: System, device: Device) -> dict[str, Link]:
         rack, prefill_gpu = system.parts.rack, system.parts.prefill_gpu

@@ -8,14 +8,13 @@ import numpy as np
 
 from ...common.errors import CheckFailed
 from ..forward.layout import Layout
-from ..power.draw import Draw, rated_w, standing_w
-from ..power.facility import PowerTrace, coolant_litres_per_min, power_trace
+from ..power.draw import Draw, power_model
+from ..power.facility import SUMMARY_SAMPLES, PowerTrace, coolant_litres_per_min, power_trace
+from ..power.wall import around_w, rated_w
 from .cluster import Cluster
 from .plan import Pool
 from .sequence import Ledger, SequenceState
 from .server import BURST_FIELDS, Server
-
-_SUMMARY_SAMPLES = 400
 
 
 @dataclass(frozen=True)
@@ -59,7 +58,7 @@ class PoolUse:
 
 @dataclass(frozen=True)
 class PowerUse:
-    """Power and energy at the wall. All of it rests on assumed constants."""
+    """Power and energy at the wall."""
 
     joules: float
     joules_by_part: dict[str, float]
@@ -76,6 +75,8 @@ class PowerUse:
     gpus_in_budget_at_rated: int
     trace: PowerTrace
     """The trace, thinned to at most 400 samples."""
+    gpu_power_w: float
+    """The mean watts of a GPU itself."""
 
 
 def percentiles_ms(seconds: Sequence[float]) -> Percentiles:
@@ -118,7 +119,8 @@ def power_use(cluster: Cluster, duration_s: float, budget_kw: float | None) -> t
     pools, power = cluster.plan.pools, cluster.plan.pools[-1].system.parts.power
     gpus, standing = sum(pool.gpus for pool in pools), Counter[str]()
     for pool in pools:
-        standing.update({name: watts * pool.gpus for name, watts in standing_w(pool.system.parts).items()})
+        each_w = {"gpu_idle": power_model(pool.worker.device).idle_w} | around_w(pool.system.parts)
+        standing.update({name: watts * pool.gpus for name, watts in each_w.items()})
     joules = {name: watts * duration_s for name, watts in standing.items()}
     joules |= {name: sum(server.joules[n] for server in cluster.servers) for n, name in enumerate(Draw._fields)}
     joules["tool_calls"] = power.busy_core_w * sum(seconds for _, seconds in cluster.tool_calls)
@@ -140,7 +142,8 @@ def power_use(cluster: Cluster, duration_s: float, budget_kw: float | None) -> t
         budget_kw=budget_kw,
         gpus_in_budget=int(budget_kw / max(smoothed_kw, 1e-9) * gpus),
         gpus_in_budget_at_rated=int(budget_kw / rated_kw * gpus),
-        trace=trace.thinned(_SUMMARY_SAMPLES),
+        trace=trace.thinned(SUMMARY_SAMPLES),
+        gpu_power_w=sum(joules[name] for name in ("gpu_idle", *Draw._fields)) / duration_s / gpus,
     )
     return use, trace
 

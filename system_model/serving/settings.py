@@ -25,5 +25,4 @@ class ServingSettings(OptionGroup):
         float | None, Option("CPU memory for spilled KV, for each GPU. Default: half of Vera's.", AMOUNT)
     ] = None
     storage_kv_gb: Annotated[float, Option("Storage for spilled KV, for each GPU.", AMOUNT)] = 0.0
-    power_cap_w: Annotated[float | None, Option("Each GPU lowers its clock to stay under this.", AMOUNT)] = None
     seed: Annotated[int, Option("The seed of the generators and the random router.")] = 0

@@ -14,6 +14,7 @@ from ..constants.assumed_training import (
 )
 from ..costs.collectives import collective
 from ..costs.cost import Cost
+from ..costs.energy import Work, streaming_work, transfer_work
 from ..costs.gemm import elementwise, gemm
 from ..costs.operations.attention import Attention
 from ..costs.operations.base import Operation, unknown_operation
@@ -48,6 +49,7 @@ class Task(NamedTuple):
     name: str
     kind: TaskKind
     cost: Cost
+    work: Work
     repeats: float = 1
 
 
@@ -60,8 +62,18 @@ def layer_tasks(job: Job) -> list[Task]:
 
 def head_tasks(job: Job) -> list[Task]:
     head = output_head(job.model, job.layout.tp, job.tokens)
-    loss = elementwise(job.device, head.rows * head.outputs * LOSS_BYTES_PER_LOGIT)
-    return [*_matmul(job, head, head.entry), Task("forward", "loss", TaskKind.ELEMENTWISE, loss)]
+    loss = streaming_task(job, "forward", "loss", head.rows * head.outputs * LOSS_BYTES_PER_LOGIT)
+    return [*_matmul(job, head, head.entry), loss]
+
+
+def streaming_task(job: Job, phase: str, name: str, moved_bytes: float, kind: TaskKind = TaskKind.ELEMENTWISE) -> Task:
+    return Task(phase, name, kind, elementwise(job.device, moved_bytes), streaming_work(job.device, moved_bytes))
+
+
+def gather_task(job: Job, name: str, op: str, size_bytes: float, gpus: int, stride: int = 1) -> Task:
+    """An all-gather or a reduce-scatter."""
+    cost = collective(job.device, op, size_bytes, gpus, stride=stride)
+    return Task("forward", name, TaskKind.TRANSFER, cost, transfer_work(size_bytes * (1 - 1 / gpus)))
 
 
 def _operations(job: Job, layer: Sublayer) -> list[Operation]:
@@ -94,11 +106,9 @@ def _branch(job: Job, layer: Sublayer) -> Iterator[Task]:
             case Experts():
                 yield from _experts(job, operation)
             case ExpertExchange():
-                for cost in replace(operation, dtype=TRAINING_EXCHANGE_DTYPE, beside=None).kernels(job.device):
-                    yield from _transfer("expert_parallel", cost)
+                yield from _sent(job, "expert_parallel", replace(operation, dtype=TRAINING_EXCHANGE_DTYPE, beside=None))
             case Collective():
-                for cost in operation.kernels(job.device):
-                    yield from _transfer(operation.entry, cost)
+                yield from _sent(job, operation.entry, operation)
             case _:
                 raise unknown_operation(operation, TRAINING.reader)
     yield from _around_branch(job, layer, matrices)
@@ -106,7 +116,7 @@ def _branch(job: Job, layer: Sublayer) -> Iterator[Task]:
 
 def _around_branch(job: Job, layer: Sublayer, matrices: list[Matrix]) -> Iterator[Task]:
     """The norms and activations, and what tensor and context parallelism send."""
-    device, tp, cp = job.device, job.layout.tp, job.layout.cp
+    tp, cp = job.layout.tp, job.layout.cp
     residual_bytes = job.tokens * layer.hidden * ACTIVATION_BYTES
     # TP splits the norm and the residual's sum by token.
     streams_bytes = job.tokens * layer.residual_width * ACTIVATION_BYTES
@@ -116,38 +126,40 @@ def _around_branch(job: Job, layer: Sublayer, matrices: list[Matrix]) -> Iterato
         yield from _elementwise(job, "elementwise", TaskKind.ELEMENTWISE, inner_bytes)
     if matrices and tp > 1:
         # The backward pass gathers the input a second time, for the weights' gradient.
-        yield from _transfer(
-            "tensor_parallel", collective(device, "all_gather", residual_bytes, tp), backward_repeats=2
-        )
-        yield from _transfer("tensor_parallel", collective(device, "reduce_scatter", residual_bytes, tp))
+        yield from _both_ways(gather_task(job, "tensor_parallel", "all_gather", residual_bytes, tp), backward_repeats=2)
+        yield from _both_ways(gather_task(job, "tensor_parallel", "reduce_scatter", residual_bytes, tp))
     if cp > 1 and (kv_elements := layer.kv_elements(job.seq)):
         # Keys and values go round the ring, and on the way back their gradients go with them.
-        ring = collective(device, "all_gather", job.layout.micro_batch * kv_elements * ACTIVATION_BYTES, cp, stride=tp)
-        yield from _transfer("context_parallel", ring, backward_repeats=2)
+        kv_bytes = job.layout.micro_batch * kv_elements * ACTIVATION_BYTES
+        yield from _both_ways(gather_task(job, "context_parallel", "all_gather", kv_bytes, cp, tp), backward_repeats=2)
 
 
 def _matmul(job: Job, matmul: Matmul, entry: str, *, casts: bool = True) -> Iterator[Task]:
     """The product, then the gradients of its input and of its weights."""
     device, dtype, groups = job.device, matmul.dtype, matmul.groups
     rows, inputs, outputs = matmul.rows, matmul.inputs, matmul.outputs
-    yield Task("forward", entry, TaskKind.TENSOR, gemm(device, rows, inputs, outputs, dtype, groups))
-    yield Task("backward", entry, TaskKind.TENSOR, gemm(device, rows, outputs, inputs, dtype, groups))
-    yield Task("backward", entry, TaskKind.TENSOR, gemm(device, outputs, max(1, round(rows)), inputs, dtype, groups))
+    work = matmul.work(device)
+    yield Task("forward", entry, TaskKind.TENSOR, gemm(device, rows, inputs, outputs, dtype, groups), work)
+    yield Task("backward", entry, TaskKind.TENSOR, gemm(device, rows, outputs, inputs, dtype, groups), work)
+    summed = max(1, round(rows))
+    yield Task("backward", entry, TaskKind.TENSOR, gemm(device, outputs, summed, inputs, dtype, groups), work)
     if casts and dtype.mode != BF16.mode:
         # Scales run along the summed side, so a block format needs one copy by rows and one by columns.
         copies = 1 if dtype.element_bytes == 1 else 2
         cast_bytes = groups * rows * (ACTIVATION_BYTES + copies * dtype.input_bytes)
-        yield Task("forward", "quantise", TaskKind.ELEMENTWISE, elementwise(device, cast_bytes * inputs))
-        yield Task("backward", "quantise", TaskKind.ELEMENTWISE, elementwise(device, cast_bytes * outputs))
+        yield streaming_task(job, "forward", "quantise", cast_bytes * inputs)
+        yield streaming_task(job, "backward", "quantise", cast_bytes * outputs)
 
 
 def _attention(job: Job, operation: Attention) -> Iterator[Task]:
     kind = TaskKind.SCAN if isinstance(operation, Scan) else TaskKind.TENSOR
-    for cost in operation.kernels(job.device):
+    costs = operation.kernels(job.device)
+    work = operation.work(job.device).times(1 / job.layout.cp / len(costs))
+    for cost in costs:
         busy_s = CHUNKED_SCAN_RATIO * (cost.busy_s - cost.excess_s) if kind == TaskKind.SCAN else cost.busy_s
         forward_s = busy_s / job.layout.cp
-        yield Task("forward", operation.entry, kind, cost._replace(busy_s=forward_s))
-        yield Task("backward", operation.entry, kind, cost._replace(busy_s=ATTENTION_BACKWARD_RATIO * forward_s))
+        for phase, ratio in (("forward", 1), ("backward", ATTENTION_BACKWARD_RATIO)):
+            yield Task(phase, operation.entry, kind, cost._replace(busy_s=ratio * forward_s), work.times(ratio))
 
 
 def _experts(job: Job, operation: Experts) -> Iterator[Task]:
@@ -168,13 +180,18 @@ def _experts(job: Job, operation: Experts) -> Iterator[Task]:
 
 
 def _elementwise(job: Job, name: str, kind: TaskKind, moved_bytes: float) -> Iterator[Task]:
-    yield Task("forward", name, kind, elementwise(job.device, moved_bytes))
-    yield Task("backward", name, kind, elementwise(job.device, ELEMENTWISE_BACKWARD_RATIO * moved_bytes))
+    yield streaming_task(job, "forward", name, moved_bytes, kind)
+    yield streaming_task(job, "backward", name, ELEMENTWISE_BACKWARD_RATIO * moved_bytes, kind)
 
 
-def _transfer(name: str, cost: Cost, backward_repeats: int = 1) -> Iterator[Task]:
-    yield Task("forward", name, TaskKind.TRANSFER, cost)
-    yield Task("backward", name, TaskKind.TRANSFER, cost, backward_repeats)
+def _sent(job: Job, name: str, operation: Collective) -> Iterator[Task]:
+    (cost,) = operation.kernels(job.device)
+    return _both_ways(Task("forward", name, TaskKind.TRANSFER, cost, operation.work(job.device)))
+
+
+def _both_ways(forward: Task, backward_repeats: int = 1) -> Iterator[Task]:
+    yield forward
+    yield forward._replace(phase="backward", repeats=backward_repeats)
 
 
 def _inner_elements(matrices: Iterable[Matrix], hidden: int) -> int:

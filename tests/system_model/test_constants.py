@@ -22,7 +22,16 @@ def names_read():
 
 
 @pytest.mark.parametrize(
-    "name", ["assumed_kernels", "assumed_serving", "assumed_training", "engine_defaults", "search", "fitting"]
+    "name",
+    [
+        "assumed_energy",
+        "assumed_kernels",
+        "assumed_serving",
+        "assumed_training",
+        "engine_defaults",
+        "search",
+        "fitting",
+    ],
 )
 def test_an_assumed_number_has_a_reason_and_a_reader(name, names_read):
     body = ast.parse((PACKAGE / "constants" / f"{name}.py").read_text()).body

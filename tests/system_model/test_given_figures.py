@@ -146,7 +146,8 @@ def test_a_parameter_that_was_measured_acts_through_its_rates():
     blocks = BlocksFile(overrides={"tensor_core.k_fp8": 32}, blocks={"tensor_core": entry.model_copy(update=update)})
     assert notes_of(blocks) == (
         "The given blocks file replaces the shipped tensor_core. "
-        "The blocks file changes tensor_core.lut3_macs_per_cycle, only for lut3 weights."
+        "The blocks file changes tensor_core.lut3_macs_per_cycle, only for lut3 weights. "
+        "The area and the energy per operation of tensor_core stay as shipped; `explore` measures them."
     )
 
 

@@ -13,8 +13,10 @@ from bit2rack.system_model.constants.fitted_layers import IndexScores, ScanPrefi
 from bit2rack.system_model.costs.cost import LAUNCH
 from bit2rack.system_model.costs.device import Device
 from bit2rack.system_model.costs.engine_kernels import sparse_kernel
+from bit2rack.system_model.costs.gemm import gemm
 from bit2rack.system_model.costs.head_matmul import head_matmul
 from bit2rack.system_model.costs.indexer import index_scores, top_k
+from bit2rack.system_model.costs.operations.compute import Matmul
 from bit2rack.system_model.costs.recurrent import GATED_DELTA, KIMI_DELTA, MAMBA, ScanShape, convolution, scan
 from bit2rack.system_model.costs.settings import DeviceSettings
 from bit2rack.system_model.costs.sparse_attention import mean_keys, sparse_attention
@@ -164,7 +166,10 @@ def test_a_module_is_the_sum_of_a_serving_steps_operations_whatever_rows_are_bes
         operations = [
             each for each in latent_attention(layer, shard, load_of([step])) if each.name not in TIME_LEAVES_OUT
         ]
-        step_s = sum(cost.seconds for each in operations for cost in each.kernels(device()))
+        # A projection that is timed alone meets the power limit by itself, and a step's do so together.
+        plain = [each for each in operations if type(each) is Matmul]
+        step_s = sum(gemm(device(), each.rows, each.inputs, each.outputs, BF16, alone=True).seconds for each in plain)
+        step_s += sum(cost.seconds for each in operations if each not in plain for cost in each.kernels(device()))
         assert answer == pytest.approx(1e6 * step_s, rel=1e-4)
 
 

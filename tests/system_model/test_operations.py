@@ -6,6 +6,7 @@ from typing import ClassVar
 import pytest
 
 import bit2rack
+from bit2rack.common.asic_figures import shipped_asic
 from bit2rack.system_model.constants.calibration_file import load_calibration
 from bit2rack.system_model.costs.device import Device
 from bit2rack.system_model.costs.operations.attention import causal_scores
@@ -13,12 +14,8 @@ from bit2rack.system_model.costs.operations.collectives import AllReduce
 from bit2rack.system_model.costs.operations.compute import Elementwise
 from bit2rack.system_model.forward.layers import OPERATIONS, layer_operations
 from bit2rack.system_model.forward.layout import Layout
-from bit2rack.system_model.forward.policies import (
-    ENERGY,
-    MODEL_FLOPS,
-    TRAINING,
-)
-from bit2rack.system_model.forward.step import draft_pass, forward_pass, price
+from bit2rack.system_model.forward.policies import MODEL_FLOPS, TRAINING
+from bit2rack.system_model.forward.step import draft_pass, forward_pass, price, work_of
 from bit2rack.system_model.forward.worker import Worker
 from bit2rack.system_model.hardware.catalog import load_system
 from bit2rack.system_model.inference.passes import decode_step, prefill_step
@@ -27,7 +24,6 @@ from bit2rack.system_model.models.dtypes import BF16, FP8, Precision
 from bit2rack.system_model.models.families import FAMILIES
 from bit2rack.system_model.models.reader import Family
 from bit2rack.system_model.models.sublayer import Matrix, Sublayer
-from bit2rack.system_model.power.work import pass_work
 from bit2rack.system_model.training.flops import flops_per_token
 from bit2rack.system_model.workloads.batch import Batch, load_of
 
@@ -94,20 +90,24 @@ def test_each_reader_skips_what_the_manual_says():
     transfers = {"residual", "qk_sums", "logits", "pipeline_send", "expert_dispatch", "expert_combine"}
     assert names - {kernel.operation.name for kernel in price(each.device, operations)} == {"kv_up_as_defined"}
     assert skipped(TRAINING) == {"kv_up_as_run", "qk_sums"}
-    assert skipped(ENERGY) == {"kv_up_as_run", "router", "indexer", "qk_sums", "logits", "pipeline_send"}
     assert skipped(MODEL_FLOPS) == {"kv_up_as_run", "router", "indexer", *transfers}
 
 
 def test_the_energy_of_a_dense_pass_is_that_worked_by_hand(config_file):
-    """Two layers run ten tokens. The output head adds only its weights."""
+    """Two layers run ten tokens, and the output head the last of them."""
     toy, shapes = worker(config_file()), ((64, 96), (64, 64), (64, 256), (128, 64))
     weights, sides = sum(i * o for i, o in shapes), sum(i + o for i, o in shapes)
-    work, peaks = pass_work(toy, Batch(1, 1, TOKENS, 0)), toy.device.peak_flops
-    assert work.tensor_s / (2 * (2 * 10 * weights / peaks["fp8"] + 2 * 55 * 8 * 16 / peaks["16bit"])) == pytest.approx(
-        1
+    operations = [each for each in forward_pass(toy, Batch(1, 1, TOKENS, 0)) if each[0].kind != "elementwise"]
+    work, pj = (
+        work_of(toy.device, operations),
+        {name: each.pj_per_op for name, each in shipped_asic("blackwell").items()},
     )
-    moved_bytes = 2 * (weights + 10 * sides * 2 + 10 * 32 * 2) + 100 * 64 * 2
-    assert work.memory_s * toy.device.peak_memory_bytes_per_s == pytest.approx(moved_bytes)
+    scores, fp8_macs = 2 * 55 * 8, 2 * 10 * weights
+    bf16_macs = scores * 16 + 100 * 64
+    assert 1e12 * work.tensor_j == pytest.approx(fp8_macs * pj["tensor_core.fp8"] + bf16_macs * pj["tensor_core.16bit"])
+    assert 1e12 * work.exp_j == pytest.approx(scores * pj["softmax"])
+    assert work.memory_bytes == 2 * (weights + 10 * sides * 2 + 10 * 32 * 2) + (100 * 64 + 100 + 64) * 2
+    assert work.smem_bytes == 2 * (work.memory_bytes + 2 * (fp8_macs + 2 * bf16_macs) / 256)
 
 
 @dataclass(frozen=True)
@@ -154,7 +154,7 @@ def test_a_new_type_of_layer_reaches_time_energy_and_training(bottleneck_model, 
         return (
             estimate(path).breakdown["decode.bottleneck"],
             decode_step(worker(path), batch).totals.least_s[0],
-            pass_work(worker(path), batch).tensor_s,
+            decode_step(worker(path), batch).totals.demand.work.tensor_j,
             train(path).breakdown["backward.bottleneck"],
             flops_per_token(load_model(path), 64),
         )
@@ -178,7 +178,6 @@ def test_a_layer_must_say_how_checkpoints_spell_it():
 READERS = {
     "prefill": lambda path: prefill_step(worker(path), Batch(1, 1, TOKENS, 0)).totals,
     "decode": lambda path: decode_step(worker(path), Batch(1, 1, 1, 5, decode=True)),
-    "energy": lambda path: pass_work(worker(path), Batch(1, 1, TOKENS, 0)),
     "training": train,
     "mfu": lambda path: flops_per_token(load_model(path), 64),
 }

@@ -7,9 +7,7 @@ from hypothesis import strategies as st
 
 from bit2rack import estimate, serve_trace
 from bit2rack.system_model.hardware.catalog import load_system
-from bit2rack.system_model.power.draw import draw
 from bit2rack.system_model.power.facility import coolant_litres_per_min, power_trace, smoothed
-from bit2rack.system_model.power.work import Work
 
 ASSUMED_POWER = load_system("vr-nvl72").parts.power
 WORKER = {"model": "llama-3.1-70b", "gpus": 2, "tp": 2}
@@ -32,13 +30,6 @@ def test_a_burst_is_split_between_the_samples_that_it_spans():
         [np.array([[0.04, 0.07, 100.0]])], 10, 0.2, 1, ASSUMED_POWER.model_copy(update={"supply_efficiency": 0.5})
     )
     assert trace.load_w == pytest.approx([60, 220, 60, 20])
-
-
-def test_a_gpu_draws_by_activity_and_clock():
-    parts, work = load_system("vr-nvl72").parts, Work(0.25, 0.4, 0.2)
-    assert draw(parts, work, 1) == pytest.approx((690, 690, 322, 23))
-    assert draw(parts, work, 1, 0.5) == pytest.approx((690 * 0.32, 690 * 0.32, 322, 23))
-    assert 345 + sum(draw(parts, Work(1, 1, 1), 1)) == pytest.approx(2300)
 
 
 def test_a_power_cap_lowers_clocks_and_throughput():

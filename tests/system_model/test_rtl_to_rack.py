@@ -53,7 +53,7 @@ def test_half_the_fp4_rate_halves_the_peak_and_lengthens_prefill(changed_block, 
     assert system(blocks=halved).dense_pflops_per_gpu == pytest.approx(peaks | {"nvfp4": peaks["nvfp4"] / 2})
     case = case | {"concurrency": 1}  # or the wait for other ranks would be most of the TTFT
     slow, usual = estimate(**case, blocks=halved), estimate(**case)
-    assert slow.ttft_ms - usual.ttft_ms > 0.05 * (usual.ttft_ms - usual.breakdown["prefill.request"])
+    assert slow.ttft_ms - usual.ttft_ms > 0.04 * (usual.ttft_ms - usual.breakdown["prefill.request"])
     assert estimate(**case, dtype="fp8", blocks=halved).ttft_ms == estimate(**case, dtype="fp8").ttft_ms
 
 

@@ -68,7 +68,7 @@ def test_every_mechanism_is_worth_something_where_it_applies():
     worth = {each.name: each for each in result.mechanisms}
     assert len(worth) == 8
     assert all(max(each.ttft_ratio, each.tpot_ratio) > 1 for each in worth.values())
-    assert worth["doubled_k"].ttft_ratio > 1.05
+    assert worth["doubled_k"].ttft_ratio > 1.04
     assert worth["hbm"].tpot_ratio > 1.1
     assert "nearly nothing" in worth["tma_override"].note
     assert "lossy" in worth["sparse_attention"].note

@@ -286,7 +286,7 @@ def test_the_command(cli):
     result = cli(*arguments, "--json").json
     assert [result[key] for key in ("requests", "completed", "rejected", "output_tokens")] == [9, 9, 0, 27]
     assert result["ttft_ms"]["p99"] >= result["ttft_ms"]["p50"] > result["tpot_ms"]["p50"] > 0
-    assert "Assumed" in cli(*arguments).out
+    assert "Power, extrapolated" in cli(*arguments).out
     assert "Rejected 9: exceeds the context" in cli(*arguments, "--max-context", 5).out
 
 

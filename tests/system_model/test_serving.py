@@ -17,11 +17,13 @@ from bit2rack.system_model.inference.phases import Decode, Prefill
 from bit2rack.system_model.inference.pools import DecodePool, PrefillPool, join_pools
 from bit2rack.system_model.inference.speculation import Speculation
 from bit2rack.system_model.inference.step_time import StepTotals
+from bit2rack.system_model.power.draw import PowerModel
 
 LLAMA = "llama-3.1-70b"
 MEASURED = {"model": LLAMA, "system": "h200", "dtype": "fp8", "tp": 4, "isl": 1024, "osl": 1024}
 IDEAL = Engine(**{name: float("efficiency" in name or "loss" in name) for name in Engine.limits()})
 EVEN = Arrivals(**dict.fromkeys(Arrivals.limits(), 0))
+NO_LIMIT = PowerModel(*[1] * 9)._replace(limit_w=1e9)
 
 
 def taking(seconds, shareable=0):
@@ -30,8 +32,8 @@ def taking(seconds, shareable=0):
 
 
 def loop(prefill_s=0.1, decode_s=0.01, users=11, osl=100, waiting_share=0, shareable=0):
-    prefill = Prefill(taking(prefill_s), taking(prefill_s), 1, 1, 1)
-    return Loop(prefill, Decode(taking(decode_s, shareable), users, 1), osl, waiting_share)
+    prefill = Prefill(taking(prefill_s), taking(prefill_s), 1, 1, 1, NO_LIMIT)
+    return Loop(prefill, Decode(taking(decode_s, shareable), users, 1, NO_LIMIT), osl, waiting_share)
 
 
 def test_other_users_prompts_stall_the_tokens():
@@ -71,7 +73,7 @@ def test_a_request_lasts_as_long_as_the_gpu_is_busy(users, osl, burst_share, wai
 
 
 def test_prompts_that_share_one_step_pay_for_it_once():
-    shared = loop(users=4, osl=1)._replace(prefill=Prefill(taking(0.1), taking(0.25), 4, 1, 1))
+    shared = loop(users=4, osl=1)._replace(prefill=Prefill(taking(0.1), taking(0.25), 4, 1, 1, NO_LIMIT))
     assert loop_latency(shared, IDEAL, replace(EVEN, burst_share=0.5)).ttft_s == pytest.approx(0.25)
 
 
@@ -199,7 +201,8 @@ def test_a_table_row_gets_the_estimate(predicted, engine, length_spread):
         table = predicted(*(row | columns | {"concurrency": users, "kv_dtype": kv} for users, kv in loads))
         for (users, kv), times in zip(loads, table, strict=True):
             result = estimate(**options, **ways, concurrency=users, kv_dtype=kv or None, queue=True)
-            assert times == pytest.approx([result.ttft_ms, result.tpot_ms, result.tokens_per_s_per_gpu], rel=1e-5)
+            wanted = [result.ttft_ms, result.tpot_ms, result.tokens_per_s_per_gpu, result.gpu_power_w]
+            assert times == pytest.approx(wanted, rel=1e-5)
 
 
 def test_a_forward_pass_is_one_step_of_the_estimate(predicted):

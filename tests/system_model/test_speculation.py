@@ -11,7 +11,7 @@ HEADER = "gpu,engine,model,gemm_dtype,isl,osl,concurrency,tp,spec_tokens,tokens_
 def predicted_tpots(tmp_path, *drafts):
     (tmp_path / "in.csv").write_text("\n".join([HEADER, *(f"{RUN},{each}" for each in drafts)]))
     result = predict(tmp_path / "in.csv", output=tmp_path / "out.csv")
-    return [float(line.split(",")[-2]) for line in (tmp_path / "out.csv").read_text().splitlines()[1:]], result
+    return [float(line.split(",")[-3]) for line in (tmp_path / "out.csv").read_text().splitlines()[1:]], result
 
 
 def test_acceptance_falls_with_depth():

@@ -11,7 +11,9 @@ _COLOURS = {_KIND[True]: "#34506e", _KIND[False]: "#d9b23a"}
 
 def quantity(table: str, column: str) -> str:
     """A kernel's table has one latency, and needs no more than its own name."""
-    return f"{spoken(table)} {MEASURE_NAMES[column]}" if column in MEASURE_NAMES else spoken(table)
+    return (
+        f"{spoken(table.removesuffix('_power'))} {MEASURE_NAMES[column]}" if column in MEASURE_NAMES else spoken(table)
+    )
 
 
 def build(study: Study) -> Section:

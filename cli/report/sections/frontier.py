@@ -1,7 +1,6 @@
 """Throughput and energy against a user's speed, for the chosen system and for Rubin and Blackwell."""
 
-from ....system_model.commands.estimate import NO_TPOT, estimate
-from ....system_model.commands.sweep import estimate_options
+from ....system_model.commands.estimate import NO_TPOT
 from ....system_model.inference.frontier import Point
 from ..charts import Series, lines, system_colour
 from ..content import Section, Table, does_not_apply, figure
@@ -22,7 +21,7 @@ def build(study: Study) -> Section:
             continue
         points, label, colour = each.swept.frontier, f"{each.name}, {each.swept.dtype}", system_colour(each.name)
         speeds, rates = [_speed(p) for p in points], [p.tokens_per_s_per_gpu for p in points]
-        per_joule = [1 / estimate(**each.options, **estimate_options(p)).joules_per_token for p in points]
+        per_joule = [p.tokens_per_joule for p in points]
         layouts = [deployment_text(point) for point in points]
         throughput.append(Series(label, colour, speeds, rates, layouts))
         energy.append(Series(label, colour, speeds, per_joule, layouts))
@@ -39,7 +38,7 @@ def build(study: Study) -> Section:
         "Each line joins the best layouts, batch sizes and pool splits on one rack or server, with no limit on TTFT.",
         charts=[
             lines("Throughput against a user's speed", throughput, _PER_USER, "tokens/s per GPU"),
-            lines("Efficiency of the same deployments (assumed power)", energy, _PER_USER, "tokens per joule"),
+            lines("Efficiency of the same deployments", energy, _PER_USER, "tokens per joule"),
         ],
         tables=[Table("Tokens/s per GPU, by the speed that a user keeps", header, overview, range(1, 8)), *details],
         notes=[

@@ -7,7 +7,7 @@ import numpy as np
 
 from ....common.table import score
 from ....system_model.calibration.predict import answer, context_for
-from ....system_model.calibration.samples import list_of_rows
+from ....system_model.calibration.samples import is_power_trace, list_of_rows
 from ....system_model.calibration.tables.table import read_table
 from ..charts import Series, parity, system_colour
 from ..content import Section, Table, does_not_apply, without_folders
@@ -15,7 +15,7 @@ from ..study import Study
 from .accuracy import quantity
 
 MOST_POINTS = 400
-_UNITS = {"us": "µs", "gpu": "tokens/s per GPU", "step": "tokens a step"}
+_UNITS = {"us": "µs", "gpu": "tokens/s per GPU", "step": "tokens a step", "w": "W"}
 
 
 def build(study: Study) -> Section | None:
@@ -27,6 +27,9 @@ def build(study: Study) -> Section | None:
     for path in study.measured_tables:
         if list_of_rows(path):
             notes.append(f"{path.name} lists rows of other tables, and has no measurements to plot.")
+            continue
+        if is_power_trace(path):
+            notes.append(f"{path.name} is a trace of power over time, and has no rows to predict.")
             continue
         table = read_table(path)
         scored = np.flatnonzero(~np.isnan(table.measured).all(axis=1)).tolist()

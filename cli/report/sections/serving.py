@@ -64,9 +64,7 @@ def _section(study: Study, served: Served, workload: str, *notes: str) -> Sectio
         ],
         charts=[
             _power_chart(served, colour),
-            bars(
-                "Mean power by part (assumed)", [Bar(n, kw, figure(kw)) for n, kw in draws], {"": colour}, "power, kW"
-            ),
+            bars("Mean power by part", [Bar(n, kw, figure(kw)) for n, kw in draws], {"": colour}, "power, kW"),
         ],
         tables=[
             Table("Latency, ms", ("", *_COLUMNS), rows, range(1, 6)),
@@ -89,4 +87,4 @@ def _power_chart(served: Served, colour: str) -> Chart:
         Series("load", GREY, seconds, [watts / 1e3 for watts in trace.load_w]),
         Series("from the grid, smoothed by stored energy", colour, seconds, [watts / 1e3 for watts in trace.grid_w]),
     ]
-    return lines("Power at the wall (assumed)", series, "time, s", "power, kW")
+    return lines("Power at the wall", series, "time, s", "power, kW")

@@ -9,7 +9,8 @@ from .verification import status_tile
 _CAVEATS = (
     "Rubin is extrapolated. No Rubin GPU was measured for the shipped calibration: its figures rest on NVIDIA's "
     "preliminary ones, on this project's RTL, and on constants fitted to Blackwell.",
-    "Power is assumed. Nothing is fitted to measured power, so every watt and joule here rests on assumed constants.",
+    "A GPU's watts are fitted to measurements of Hopper and Blackwell, and Rubin's are extrapolated from those. The "
+    "watts of hosts, switches and supplies are assumed.",
     "bit2rack is not affiliated with or endorsed by NVIDIA.",
 )
 
@@ -27,7 +28,7 @@ def build(study: Study) -> Section:
             f"at {figure(best.tokens_per_s_per_user)} per user, TTFT {figure(best.ttft_ms)} ms",
         ),
         Tile(figure(fastest.tokens_per_s_per_user), "tokens/s per user", "on the fastest deployment"),
-        Tile(figure(1 / explained.joules_per_token), "tokens per joule", "at peak throughput; assumed power"),
+        Tile(figure(best.tokens_per_joule), "tokens per joule", f"at peak throughput; {explained.power_status} power"),
         status,
     ]
     rack_tokens_per_s = float(f"{best.tokens_per_s_per_gpu * swept.gpus:.3g}")

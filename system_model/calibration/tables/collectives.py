@@ -13,7 +13,9 @@ from ...constants.fitted_collectives import (
     SwitchReduction,
 )
 from ...costs.collectives import all_reduce, collective
+from ...costs.cost import Cost
 from ...costs.device import Device
+from ...costs.energy import Work
 from ...costs.expert_exchange import (
     ONE_SIDED,
     TWO_SIDED,
@@ -22,8 +24,9 @@ from ...costs.expert_exchange import (
     prepare_algorithm,
 )
 from ...costs.links import fastest
+from ...costs.operations.collectives import AllReduce
 from ...models.dtypes import BF16, DTYPES, NVFP4
-from .kind import KernelKind
+from .kind import KernelKind, MeteredKind
 
 _KERNELS = {"nvlinkonesided": ONE_SIDED, "nvlinktwosided": TWO_SIDED}
 
@@ -64,14 +67,17 @@ class NcclTable(KernelKind[NcclRow]):
         return collective(device, rows.op, rows.bytes, _group("gpus", rows.gpus)).seconds
 
 
-class FusedAllReduceTable(KernelKind[AllReduceRow]):
+class FusedAllReduceTable(MeteredKind[AllReduceRow]):
     name = "fused_allreduce"
     row = AllReduceRow
     fits = (FusedAllReduce,)
     batch_by = ("gpus",)
 
-    def seconds(self, device: Device, rows: Any) -> Any:
-        return all_reduce(device, rows.bytes, _group("gpus", rows.gpus)).seconds
+    def cost(self, device: Device, rows: Any) -> Cost:
+        return all_reduce(device, rows.bytes, _group("gpus", rows.gpus))
+
+    def work(self, device: Device, rows: Any) -> Work:
+        return AllReduce("", rows.bytes, rows.gpus).work(device)
 
 
 class ExchangeTable(KernelKind[ExchangeRow]):

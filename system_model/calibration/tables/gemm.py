@@ -6,11 +6,14 @@ from typing import Any
 from ....common.errors import InputError, look_up
 from ....common.table import Count, Row
 from ...constants.fitted_kernels import GemmKernel, Quantiser, Stream
+from ...costs.cost import Cost
 from ...costs.device import Device
+from ...costs.energy import Work
 from ...costs.gemm import gemm
 from ...costs.kernel_names import borrowed_kernel_notes
+from ...costs.operations.compute import Matmul
 from ...models.dtypes import DTYPES, Dtype
-from .kind import KernelKind
+from .kind import MeteredKind
 
 
 def dtype_on(device: Device, name: str) -> Dtype:
@@ -31,7 +34,7 @@ class GemmRow(Row):
     k: Count
 
 
-class GemmTable(KernelKind[GemmRow]):
+class GemmTable(MeteredKind[GemmRow]):
     name = "gemm"
     row = GemmRow
     fits = (Stream, GemmKernel, Quantiser)
@@ -39,6 +42,9 @@ class GemmTable(KernelKind[GemmRow]):
     def notes(self, rows: Sequence[GemmRow]) -> Iterable[str]:
         return borrowed_kernel_notes(named_dtypes(row.dtype for row in rows), ())
 
-    def seconds(self, device: Device, rows: Any) -> Any:
+    def cost(self, device: Device, rows: Any) -> Cost:
         dtype = dtype_on(device, rows.dtype)
-        return gemm(device, rows.m, rows.k, rows.n, dtype, quantise_input=True, alone=True).seconds
+        return gemm(device, rows.m, rows.k, rows.n, dtype, quantise_input=True, alone=True)
+
+    def work(self, device: Device, rows: Any) -> Work:
+        return Matmul("", "", rows.m, rows.k, rows.n, dtype_on(device, rows.dtype)).work(device)

@@ -17,7 +17,9 @@ from ....common.blocks_file import BlocksFile
 from ....common.table import Kind, Row
 from ...constants.calibration_file import Calibration, FittedT, Slot
 from ...constants.fitted import Fitted
+from ...costs.cost import Cost
 from ...costs.device import Device
+from ...costs.energy import Work
 from ...costs.settings import DEFAULT_SETTINGS, DeviceSettings
 from ...hardware.catalog import load_system
 from ...hardware.given_figures import unused_figures
@@ -99,6 +101,8 @@ class TableKind(Kind, ABC, Generic[RowT]):
     """Whether the size of the KV cache decides how many requests run."""
     runs_steps: ClassVar[bool] = False
     """Whether its kernels follow each other in an engine's steps, where the way of launching them counts."""
+    is_governed: ClassVar[bool] = False
+    """Whether the power limit sets its clock, so that the constants of energy change its times."""
     engine: ClassVar[str] = DEFAULT_SETTINGS.engine
     """Whose kernels were timed, in a table whose rows name no engine."""
 
@@ -169,17 +173,21 @@ class KernelKind(TableKind[RowT]):
         """`rows` has an attribute for each column: one value if it is text or in `batch_by`, else a float array."""
 
     def prepare(self, rows: Sequence[RowT], context: Context) -> Predictor:
+        groups = [
+            RowGroup(columns.gpu, np.array(places), partial(self.seconds, rows=columns))
+            for places, columns in self.batches(rows)
+        ]
+        return grouped_predictor(groups, len(rows), context, self.engine)
+
+    def batches(self, rows: Sequence[RowT]) -> list[tuple[list[int], SimpleNamespace]]:
+        """The places of like rows, and their columns."""
         batches: dict[tuple[tuple[str, Any], ...], list[int]] = defaultdict(list)
         for index, row in enumerate(rows):
             fixed = tuple(
                 (name, value) for name, value in vars(row).items() if isinstance(value, str) or name in self.batch_by
             )
             batches[fixed].append(index)
-        groups = []
-        for fixed, members in batches.items():
-            columns = self._columns(dict(fixed), [rows[n] for n in members])
-            groups.append(RowGroup(columns.gpu, np.array(members), partial(self.seconds, rows=columns)))
-        return grouped_predictor(groups, len(rows), context, self.engine)
+        return [(places, self._columns(dict(fixed), [rows[n] for n in places])) for fixed, places in batches.items()]
 
     def _columns(self, fixed: dict[str, Any], rows: Sequence[RowT]) -> SimpleNamespace:
         varying = (name for name in self.row.model_fields if name not in fixed)
@@ -190,3 +198,16 @@ class KernelKind(TableKind[RowT]):
     def fold(self, row: RowT) -> Hashable:
         """A whole shape: the same sizes on every GPU and in every dtype."""
         return tuple(value for value in vars(row).values() if not isinstance(value, str))
+
+
+class MeteredKind(KernelKind[RowT]):
+    """A table of single kernels that may also have their watts."""
+
+    @abstractmethod
+    def cost(self, device: Device, rows: Any) -> Cost: ...
+
+    @abstractmethod
+    def work(self, device: Device, rows: Any) -> Work: ...
+
+    def seconds(self, device: Device, rows: Any) -> Any:
+        return self.cost(device, rows).seconds

@@ -12,16 +12,24 @@ import numpy as np
 from ...constants.calibration_file import Calibration
 from ...constants.fitted_engines import Arrivals, BenchmarkDrafts, Engine, Handover, Remainder
 from ...constants.fitting import DISAGGREGATED_TPOT_WEIGHT, DISAGGREGATED_TTFT_WEIGHT, THROUGHPUT_WEIGHT, TTFT_WEIGHT
-from ...inference.closed_loop import loop_latency, price_loop
+from ...inference.closed_loop import Latency, Loop, loop_latency, price_loop
 from ...inference.passes import decode_step, prefill_step
 from ...inference.phases import Decode, Prefill, mean_lengths, price_prefill
-from ...inference.pools import decode_rates, join_pools, prefill_rates, price_decode_worker
+from ...inference.pools import (
+    JoinedPools,
+    decode_rates,
+    join_pools,
+    prefill_rates,
+    price_decode_worker,
+)
 from ...inference.speculation import Speculation
 from ...inference.stacking import stack
+from ...inference.steady_power import decode_w, loop_w, prefill_w
+from ...power.draw import PowerModel, serving_power
 from ...workloads.batch import Batch
 from ...workloads.workload import Workload
 from .kind import Context, Predictor, TableKind
-from .serving_rows import AggregatedRow, DisaggregatedRow, EngineRowT, LoopRow, PassRow
+from .serving_rows import AggregatedRow, DisaggregatedRow, EngineRowT, LoopRow, LoopRowT, PassRow
 from .serving_workers import Workers
 
 _WITHIN_A_FOLD = (
@@ -39,7 +47,7 @@ _LOOP_COLUMNS = ("ttft_ms", "tpot_ms", "tokens_per_s_per_gpu")
 class _EngineKind(TableKind[EngineRowT]):
     """Prices each row's steps once. A predictor then only combines those with an engine's constants."""
 
-    runs_steps = True
+    runs_steps = is_governed = True
 
     @abstractmethod
     def price(self, row: EngineRowT, workers: Workers) -> tuple[Any, ...]:
@@ -50,10 +58,14 @@ class _EngineKind(TableKind[EngineRowT]):
         """Each measured column, for the stacked prices of rows that share their constants with `like`."""
 
     def prepare(self, rows: Sequence[EngineRowT], context: Context) -> Predictor:
-        workers, places = Workers(context), defaultdict(list)
+        workers = Workers(context)
+        return self.predictor(rows, [self.price(row, workers) for row in rows], context)
+
+    def predictor(self, rows: Sequence[EngineRowT], prices: Sequence[Any], context: Context) -> Predictor:
+        places = defaultdict(list)
         for index, row in enumerate(rows):
             places[row.engine, getattr(row, "phase", "")].append(index)
-        batches = [(np.array(at), stack([self.price(rows[n], workers) for n in at])) for at in places.values()]
+        batches = [(np.array(at), stack([prices[n] for n in at])) for at in places.values()]
         presets = np.array([context.system(row.gpu).parts.gpu.preset for row in rows])
         on_preset = [{name: presets[at] == name for name in set(presets[at].tolist())} for at, _ in batches]
 
@@ -76,6 +88,15 @@ class _EngineKind(TableKind[EngineRowT]):
         return own.get("config_id") or tuple(value for name, value in own.items() if name not in _WITHIN_A_FOLD)
 
 
+class LoopKind(_EngineKind[LoopRowT]):
+    measured = _LOOP_COLUMNS
+    fills_memory = True
+
+    @abstractmethod
+    def watts(self, priced: Any, engine: Engine, calibration: Calibration, like: LoopRowT, power: PowerModel) -> Any:
+        """The mean GPU's, for the same prices on GPUs that draw as `power` says."""
+
+
 def _tokens_per_step(drafts: tuple[np.ndarray, np.ndarray], calibration: Calibration, engine: str) -> np.ndarray:
     lengths, recorded = drafts
     if not (guessed := lengths * (recorded == 0)).any():
@@ -90,12 +111,10 @@ def _draft_notes(rows: Sequence[LoopRow]) -> Iterator[str]:
         yield "Rows with spec_tokens and no tokens_per_step take the acceptance that is fitted to their engine's runs."
 
 
-class ServingAggregated(_EngineKind[AggregatedRow]):
+class ServingAggregated(LoopKind[AggregatedRow]):
     name = "serving_aggregated"
     row = AggregatedRow
-    measured = _LOOP_COLUMNS
     fits = (Engine, Remainder, Arrivals, BenchmarkDrafts)
-    fills_memory = True
 
     def price(self, row: AggregatedRow, workers: Workers) -> tuple[Any, ...]:
         row = workers.with_likely_cache(row, "", row.concurrency)
@@ -105,10 +124,22 @@ class ServingAggregated(_EngineKind[AggregatedRow]):
 
     def columns(self, priced: Any, engine: Engine, calibration: Calibration, like: AggregatedRow) -> Sequence[Any]:
         loop, drafts, users_per_gpu = priced
+        _, latency = self._settled(loop, drafts, engine, calibration, like)
+        return 1e3 * latency.ttft_s, 1e3 * latency.tpot_s, users_per_gpu * latency.tokens_per_s(loop.osl)
+
+    def watts(
+        self, priced: Any, engine: Engine, calibration: Calibration, like: AggregatedRow, power: PowerModel
+    ) -> Any:
+        loop, drafts, _ = priced
+        loop = loop._replace(prefill=loop.prefill._replace(power=power), decode=loop.decode._replace(power=power))
+        return loop_w(*self._settled(loop, drafts, engine, calibration, like), engine)
+
+    def _settled(
+        self, loop: Loop, drafts: Any, engine: Engine, calibration: Calibration, like: AggregatedRow
+    ) -> tuple[Loop, Latency]:
         per_step = _tokens_per_step(drafts, calibration, like.engine)
         loop = loop._replace(decode=loop.decode._replace(tokens_per_step=per_step))
-        latency = loop_latency(loop, engine, calibration.get(Arrivals, like.engine))
-        return 1e3 * latency.ttft_s, 1e3 * latency.tpot_s, users_per_gpu * latency.tokens_per_s(loop.osl)
+        return loop, loop_latency(loop, engine, calibration.get(Arrivals, like.engine))
 
     def notes(self, rows: Sequence[AggregatedRow]) -> Iterator[str]:
         return _draft_notes(rows)
@@ -117,12 +148,10 @@ class ServingAggregated(_EngineKind[AggregatedRow]):
         return TTFT_WEIGHT, 0 if row.undefined else 1, THROUGHPUT_WEIGHT
 
 
-class ServingDisaggregated(_EngineKind[DisaggregatedRow]):
+class ServingDisaggregated(LoopKind[DisaggregatedRow]):
     name = "serving_disaggregated"
     row = DisaggregatedRow
-    measured = _LOOP_COLUMNS
     fits = (Engine, Remainder, Handover, BenchmarkDrafts)
-    fills_memory = True
 
     def price(self, row: DisaggregatedRow, workers: Workers) -> tuple[Any, ...]:
         row = workers.with_likely_cache(row, "decode_", row.concurrency / row.decode_workers)
@@ -138,12 +167,29 @@ class ServingDisaggregated(_EngineKind[DisaggregatedRow]):
         return prefill, steps, row.drafts, *counts
 
     def columns(self, priced: Any, engine: Engine, calibration: Calibration, like: DisaggregatedRow) -> Sequence[Any]:
+        joined = self._settled(priced, engine, calibration, like)
+        return 1e3 * joined.ttft_s, 1e3 * joined.tpot_s, joined.tokens_per_s_per_gpu
+
+    def watts(
+        self, priced: Any, engine: Engine, calibration: Calibration, like: DisaggregatedRow, power: PowerModel
+    ) -> Any:
+        prefill, steps, *rest = priced
+        _, ranks, gpus, prefill_workers, decode_workers, _ = rest
+        prefill = prefill._replace(power=power)
+        steps = steps._replace(steps=tuple(each._replace(power=power) for each in steps.steps))
+        joined = self._settled((prefill, steps, *rest), engine, calibration, like)
+        requests_per_s = joined.tokens_per_s_per_gpu * joined.gpus / steps.osl
+        prefilling_w = prefill_w(prefill, engine, requests_per_s / prefill_workers / ranks)
+        batch = requests_per_s * (steps.osl - 1) * joined.tpot_s / decode_workers
+        decoding_w = decode_w(steps.steps, steps.batches, engine, batch)
+        return decoding_w + (prefilling_w - decoding_w) * gpus * prefill_workers / joined.gpus
+
+    def _settled(self, priced: Any, engine: Engine, calibration: Calibration, like: DisaggregatedRow) -> JoinedPools:
         prefill, steps, drafts, ranks, gpus, prefill_workers, decode_workers, users = priced
         per_step = _tokens_per_step(drafts, calibration, like.engine)
         steps = steps._replace(steps=tuple(each._replace(tokens_per_step=per_step) for each in steps.steps))
         pool = prefill_rates(prefill, ranks, gpus, engine, calibration.get(Handover, like.engine))
-        joined = join_pools(pool, prefill_workers, decode_rates(steps, engine), decode_workers, users)
-        return 1e3 * joined.ttft_s, 1e3 * joined.tpot_s, joined.tokens_per_s_per_gpu
+        return join_pools(pool, prefill_workers, decode_rates(steps, engine), decode_workers, users)
 
     def notes(self, rows: Sequence[DisaggregatedRow]) -> Iterator[str]:
         yield from _draft_notes(rows)
@@ -165,10 +211,12 @@ class ForwardPass(_EngineKind[PassRow]):
     def price(self, row: PassRow, workers: Workers) -> tuple[Any, ...]:
         decode = row.phase == "decode"
         batch = Batch(row.batch, row.batch * row.attn_dp, row.new_tokens, row.past_kv_tokens, decode=decode)
+        worker = workers.of(row)
+        power = serving_power(worker.device, worker.precision.weights)
         if decode:
-            return Decode(decode_step(workers.of(row), batch, row.spec_tokens).totals, row.batch, 1, row.spec_tokens)
-        totals = prefill_step(workers.of(row), batch).totals
-        return Prefill(totals, totals, most_prompts=1, chunks=1, stages=1, lone=totals)
+            return Decode(decode_step(worker, batch, row.spec_tokens).totals, row.batch, 1, power, row.spec_tokens)
+        totals = prefill_step(worker, batch).totals
+        return Prefill(totals, totals, most_prompts=1, chunks=1, stages=1, power=power, lone=totals)
 
     def columns(self, priced: Any, engine: Engine, calibration: Calibration, like: PassRow) -> Sequence[Any]:
         return [1e3 * (priced.step_s(engine) if like.phase == "decode" else priced.times(engine).step_s(1))]

@@ -8,10 +8,10 @@ from ...forward.placement import build_worker
 from ...forward.precision import choose_precision, precision_notes
 from ...forward.settings import WorkerSettings
 from ...forward.worker import Worker
-from ...models.dtypes import BF16, FP8
+from ...models.dtypes import BF16, FP8, Dtype
 from ...models.model import Model
 from .kind import Context
-from .serving_rows import EngineRow, LoopRowT
+from .serving_rows import DisaggregatedRow, EngineRow, LoopRow, LoopRowT
 
 _AS_IF_IT_FITTED = "Those rows are priced as if all their requests did."
 _TUNED_CACHE = "Rows with no kv_dtype are taken to cache in FP8 where their load overflows the engine's default, BF16."
@@ -40,6 +40,10 @@ class Workers:
             where = f"{worker.layout} of {worker.device.name} in {worker.precision.weights.name}"
             self._context.note(worker.model, f"Warning: not one request fits in memory on {where}. {_AS_IF_IT_FITTED}")
         return worker
+
+    def weights_of(self, row: LoopRow) -> Dtype:
+        """The format that the row's dense weights run in."""
+        return self._build(row, "decode_" if isinstance(row, DisaggregatedRow) else "").precision.weights
 
     def _dtypes(self, row: EngineRow, model: Model) -> list[str | None]:
         """Sources write fp8 for any checkpoint in FP8, and an engine runs that with the scales that it has."""

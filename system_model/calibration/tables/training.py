@@ -45,6 +45,7 @@ class Training(TableKind[TrainingRow]):
     row = TrainingRow
     measured = ("step_s",)
     fits = (TrainingEngine,)
+    is_governed = True
 
     def prepare(self, rows: Sequence[TrainingRow], context: Context) -> Predictor:
         priced = [(job, price_job(job)) for job in (job_of(row, context) for row in rows)]

@@ -1,5 +1,6 @@
 """What the operations that mix a sequence's tokens share, and grouped attention without its projections."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import ceil
@@ -10,6 +11,7 @@ from ...workloads.batch import Batch
 from ..attention import grouped_attention
 from ..cost import Cost
 from ..device import Device
+from ..energy import Work, attention_work, product_work
 from .base import Operation
 
 
@@ -28,18 +30,35 @@ class Attention(Operation):
     def entry(self) -> str:
         return self.name
 
+    def work(self, device: Device) -> Work:
+        return product_work(device, self.dtype, self.flops / 2, self.moved_bytes)
+
 
 @dataclass(slots=True)
-class GroupedCoreAttention(Attention):
+class SoftmaxAttention(Attention):
+    @property
+    @abstractmethod
+    def scores(self) -> float:
+        """The query-key pairs of all its heads."""
+
+    def work(self, device: Device) -> Work:
+        return attention_work(device, self.dtype, self.flops / 2, self.moved_bytes, self.scores)
+
+
+@dataclass(slots=True)
+class GroupedCoreAttention(SoftmaxAttention):
     """Its kernel includes RoPE and the cache write."""
 
     layer: GroupedAttention
 
     @property
+    def scores(self) -> float:
+        batch = self.batch
+        return batch.sequences * (self._scores(batch.context) - self._scores(batch.past_tokens)) * self.layer.heads
+
+    @property
     def flops(self) -> float:
-        layer, batch = self.layer, self.batch
-        scores = self._scores(batch.context) - self._scores(batch.past_tokens)
-        return 2 * batch.sequences * scores * layer.heads * (layer.head_dim + layer.value_dim)
+        return 2 * self.scores * (self.layer.head_dim + self.layer.value_dim)
 
     def _scores(self, tokens: float) -> float:
         window = self.layer.window

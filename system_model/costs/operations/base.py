@@ -7,6 +7,7 @@ from typing import ClassVar, Literal
 from ...models.dtypes import Dtype
 from ..cost import Cost
 from ..device import Device
+from ..energy import Work, streaming_work
 
 Kind = Literal["matmul", "attention", "experts", "collective", "elementwise"]
 
@@ -52,6 +53,10 @@ class Operation(ABC):
     def kernels(self, device: Device) -> Sequence[Cost]:
         """The cost of each kernel that a serving engine launches for it."""
 
+    @abstractmethod
+    def work(self, device: Device) -> Work:
+        """What it spends energy on."""
+
 
 class Streaming(Operation):
     """It only streams through memory."""
@@ -67,6 +72,9 @@ class Streaming(Operation):
     @property
     def flops(self) -> float:
         return 0
+
+    def work(self, device: Device) -> Work:
+        return streaming_work(device, self.moved_bytes)
 
 
 Repeated = tuple[Operation, float]

@@ -10,7 +10,7 @@ from ..attention import grouped_attention
 from ..cost import Cost
 from ..device import Device
 from ..gemm import elementwise
-from .attention import Attention, new_scores
+from .attention import Attention, SoftmaxAttention, new_scores
 
 
 @dataclass(slots=True)
@@ -47,7 +47,7 @@ class BlockScoring(Attention):
 
 
 @dataclass(slots=True)
-class BlockSparseCoreAttention(Attention):
+class BlockSparseCoreAttention(SoftmaxAttention):
     layer: BlockSparseAttention
 
     @property
@@ -55,8 +55,12 @@ class BlockSparseCoreAttention(Attention):
         return new_scores(self.batch, self.layer.selected) / self.batch.new_tokens
 
     @property
+    def scores(self) -> float:
+        return self.batch.tokens * self._keys_each * self.layer.heads
+
+    @property
     def flops(self) -> float:
-        return 2 * self.batch.tokens * self._keys_each * self.layer.heads * 2 * self.layer.head_dim
+        return 2 * self.scores * 2 * self.layer.head_dim
 
     @property
     def moved_bytes(self) -> float:

@@ -12,6 +12,7 @@ from ..collectives import all_reduce, collective
 from ..context_exchange import context_exchange
 from ..cost import Cost
 from ..device import Device
+from ..energy import Work, transfer_work
 from ..expert_exchange import expert_combine, expert_dispatch
 from ..links import send
 from ..matmul import overlapped
@@ -38,6 +39,9 @@ class Collective(Operation):
     @abstractmethod
     def sent_bytes(self) -> float:
         """What leaves one GPU."""
+
+    def work(self, device: Device) -> Work:
+        return transfer_work(self.sent_bytes)
 
 
 @dataclass(slots=True)

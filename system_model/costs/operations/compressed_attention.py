@@ -7,11 +7,11 @@ from ...models.layers.compressed_attention import CompressedAttention
 from ..cost import Cost
 from ..device import Device
 from ..sparse_attention import sparse_attention
-from .attention import Attention, new_scores
+from .attention import SoftmaxAttention, new_scores
 
 
 @dataclass(slots=True)
-class CompressedCoreAttention(Attention):
+class CompressedCoreAttention(SoftmaxAttention):
     """One kernel gathers each query's window and its compressed keys, whether or not an indexer chose those."""
 
     layer: CompressedAttention
@@ -23,8 +23,12 @@ class CompressedCoreAttention(Attention):
         return (new_scores(batch, layer.window) + compressed) / batch.new_tokens
 
     @property
+    def scores(self) -> float:
+        return self.batch.tokens * self._keys_each * self.layer.heads
+
+    @property
     def flops(self) -> float:
-        return 2 * self.batch.tokens * self._keys_each * self.layer.heads * 2 * self.layer.head_dim
+        return 2 * self.scores * 2 * self.layer.head_dim
 
     @property
     def moved_bytes(self) -> float:

@@ -8,6 +8,7 @@ from ...models.dtypes import ACTIVATION_BYTES, FP8, Dtype
 from ...models.layers.experts import MixtureOfExperts
 from ..cost import Cost
 from ..device import Device
+from ..energy import Work, product_work, streaming_work, total_work
 from ..experts import experts
 from ..gemm import elementwise, gemm
 from ..routing import ExpertLoad, uniform_load
@@ -51,6 +52,9 @@ class Matmul(Operation):
     def kernels(self, device: Device) -> Sequence[Cost]:
         return (gemm(device, self.rows, self.inputs, self.outputs, self.dtype, self.groups),)
 
+    def work(self, device: Device) -> Work:
+        return product_work(device, self.dtype, self.flops / 2, self.moved_bytes)
+
 
 @dataclass(slots=True)
 class Experts(Operation):
@@ -92,6 +96,12 @@ class Experts(Operation):
         shape = (layer.expert_hidden, layer.width, layer.experts, layer.experts_per_token, self.ep)
         return (experts(device, self.tokens, *shape, self.dtype, gated=layer.gated, slots=layer.resident_experts),)
 
+    def work(self, device: Device) -> Work:
+        sigmoids = self.mean_load.rows * self.layer.width
+        return product_work(device, self.dtype, self.flops / 2, self.moved_bytes)._replace(
+            exp_j=sigmoids * device.exp_j
+        )
+
 
 @dataclass(slots=True)
 class Elementwise(Streaming):
@@ -111,8 +121,12 @@ class Elementwise(Streaming):
     def kernels(self, device: Device) -> Sequence[Cost]:
         cost = elementwise(device, self.elements * ACTIVATION_BYTES, self.sigmoids)
         if self.in_all_reduce:
-            return (Cost(cost.busy_s * FUSED_NORM_SHARE, cost.bound, (), cost.excess_s * FUSED_NORM_SHARE),)
+            busy_s, excess_s = cost.busy_s * FUSED_NORM_SHARE, cost.excess_s * FUSED_NORM_SHARE
+            return (Cost(busy_s, cost.bound, (), excess_s, clocked_share=cost.clocked_share),)
         return (cost,)
+
+    def work(self, device: Device) -> Work:
+        return streaming_work(device, self.moved_bytes, self.sigmoids)
 
 
 @dataclass(slots=True)
@@ -145,4 +159,7 @@ class SideStream(Operation):
         busy_s = excess_s = rated_s = 0.0
         for cost in costs:
             busy_s, excess_s, rated_s = busy_s + cost.busy_s, excess_s + cost.excess_s, rated_s + cost.rated_s
-        return (Cost(busy_s, costs[0].bound, (), excess_s, rated_s),)
+        return (Cost(busy_s, costs[0].bound, (), excess_s, rated_s, clocked_share=costs[0].clocked_share),)
+
+    def work(self, device: Device) -> Work:
+        return total_work([(each.work(device), 1) for each in self.operations])

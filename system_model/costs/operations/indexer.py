@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...constants.assumed_kernels import TOP_K_PASSES
-from ...models.dtypes import FP32_BYTES
+from ...models.dtypes import FP8, FP32_BYTES
 from ...models.layers.latent_attention import Indexer
 from ..cost import Cost
 from ..device import Device
+from ..energy import Work, product_work
 from ..indexer import index_scores, top_k
 from .attention import Attention
 
@@ -35,6 +36,9 @@ class IndexScoring(Attention):
     def moved_bytes(self) -> float:
         key_bytes = self.batch.sequences * self.batch.context / self.tokens_per_key * self.indexer.key_bytes
         return key_bytes + (1 + TOP_K_PASSES) * self._scores * FP32_BYTES
+
+    def work(self, device: Device) -> Work:
+        return product_work(device, FP8, self.flops / 2, self.moved_bytes)
 
     def kernels(self, device: Device) -> Sequence[Cost]:
         batch = self.batch

@@ -10,23 +10,26 @@ from ..cost import Cost
 from ..device import Device
 from ..head_matmul import head_matmul
 from ..sparse_attention import mean_keys, sparse_attention
-from .attention import Attention, causal_scores
+from .attention import SoftmaxAttention, new_scores
 from .compute import Matmul
 
 
 @dataclass(slots=True)
-class LatentCoreAttention(Attention):
+class LatentCoreAttention(SoftmaxAttention):
     layer: LatentAttention
     always_gathers: bool = False
     """An indexed layer runs the sparse kernel even on a prompt so short that every key is chosen."""
 
     @property
+    def scores(self) -> float:
+        return self.batch.sequences * new_scores(self.batch, self.layer.selected) * self.layer.heads
+
+    @property
     def flops(self) -> float:
         layer, batch = self.layer, self.batch
-        scores = causal_scores(batch.context, layer.selected) - causal_scores(batch.past_tokens, layer.selected)
         # Decode multiplies with the latent itself, and prefill with the keys and values that it expands to.
         key_and_value = 2 * layer.kv_rank if batch.decode else layer.nope_dim + layer.value_dim
-        return 2 * batch.sequences * scores * layer.heads * (key_and_value + layer.rope_dim)
+        return 2 * self.scores * (key_and_value + layer.rope_dim)
 
     @property
     def moved_bytes(self) -> float:
