@@ -1,0 +1,1 @@
+"""`explore`: designs of the blocks at equal area and power, each swept on the rack."""
