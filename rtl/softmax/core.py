@@ -56,38 +56,39 @@ class Softmax(Part):
         stream, result = pipeline_into(m, self.o, start=taken, latency=latency)
         pipe = stream.while_busy()
         control = pipe.taps(self._admit(stream, taken), latency, "control", reset=True)
+        # With fewer lanes than scores most stages hold no tile, so the wide delay lines move only with one.
+        has_tile = stream.started
 
         unmasked = ~beat.masked.as_value()
         live = named(m, unmasked & ~Cat(score[23:31].all() for score in beat.scores), "live")
         poison = named(m, unmasked & ~live & Cat(score != MINUS_INFINITY for score in beat.scores), "poison")
         maximum = running_maximum(pipe, beat.scores, live, control, p.rows, beat.floor if self.has_floor else None)
-        scores = pipe.delay(beat.scores.as_value(), MAXIMUM_STAGES, "scores")
+        scores = stream.carry(beat.scores, has_tile[:MAXIMUM_STAGES], "scores")
         powers = exponentials(pipe, p, control[MAXIMUM_STAGES].valid, scores, maximum.value)
         live_later = pipe.delay(live, at_p - 1, "live")
-        weights = pipe.reg(
-            Cat(Mux(live_later[n], power, 0) for n, power in enumerate(powers)), "weights", array(WEIGHT_BITS, p.tile)
-        )
+        live_powers = Cat(Mux(live_later[n], power, 0) for n, power in enumerate(powers))
+        weights = stream.carry(live_powers, [has_tile[at_p - 1]], "new_weights")
 
         rescale = pipe.taps(maximum.rescale, latency - RESCALE_STAGES, "rescale")
-        total, overflowed = running_sum(
-            pipe, p, [weights[n] for n in range(p.tile)], rescale[at_p - RESCALE_STAGES], control[at_p:]
-        )
-        totals = pipe.taps(total, latency - at_sum, "sum")
+        terms = [weights.word_select(n, WEIGHT_BITS) for n in range(p.tile)]
+        total, overflowed = running_sum(pipe, p, terms, rescale[at_p - RESCALE_STAGES], control[at_p:])
+        divisor = stream.carry(total, has_tile[at_sum : at_factor - 1], "sum")
         poisons = pipe.taps(poison, at_factor, "poison")
         newly_poisoned = poisons[-2].any() | pipe.delay(overflowed, RECIPROCAL_STAGES, "overflowed")
         poisoned = self._sticky(pipe, control[at_factor - 1], newly_poisoned)
-        inverse = Mux(totals[RECIPROCAL_STAGES].any(), reciprocal(pipe, total), 0)
+        inverse = Mux(divisor.any(), reciprocal(pipe, total), 0)
         inverse = pipe.reg(Mux(poisoned, FP32.nan_code, inverse), "inverse")
 
         factor = named(m, Mux(control[at_factor].normalise, inverse, FP32.bias << 23), "factor")
-        weights = pipe.delay(weights, at_factor - at_p, "weights")
+        weights = stream.carry(weights, has_tile[at_p:at_factor], "weights")
         for n in range(p.tile):
-            x = Mux(poisons[-1][n], BF16.nan_code, weights[n])
+            x = Mux(poisons[-1][n], BF16.nan_code, weights.word_select(n, WEIGHT_BITS))
             m.d.comb += result.p[n].eq(apply(pipe, Multiplier(BF16), f"normalise{n}", x=x, y=factor))
+        last_total = stream.carry(divisor, has_tile[at_factor - 1 : latency], "late_sum")
         m.d.comb += [
             result.rescale.eq(rescale[-1]),
-            result.maximum.eq(pipe.delay(maximum.value, latency - MAXIMUM_STAGES, "maximum")),
-            result.sum.eq(Mux(pipe.delay(poisoned, 1 + Multiplier.STAGES, "poisoned"), FP32.nan_code, totals[-1])),
+            result.maximum.eq(stream.carry(maximum.value, has_tile[MAXIMUM_STAGES:latency], "maximum")),
+            result.sum.eq(Mux(pipe.delay(poisoned, 1 + Multiplier.STAGES, "poisoned"), FP32.nan_code, last_total)),
             result.reciprocal.eq(pipe.delay(inverse, Multiplier.STAGES, "inverse")),
             result.last.eq(control[-1].last),
         ]
