@@ -96,7 +96,9 @@ def _show_asic(result: "AsicResult") -> None:
     _say_parameters(result)
     say(f"Longest path: from {result.path_start} to {result.path_end}.")
     if energy:
-        say(f"An operation is {energy.op}, {energy.ops_per_cycle:,.4g} a cycle, on {', '.join(energy.operands)}.")
+        say(f"An operation is {energy.op}. The block does {energy.ops_per_cycle:,g} a cycle.")
+        if energy.operands:
+            say(f"Operands: {', '.join(energy.operands)}.")
         say(f"All {energy.compared} of the netlist's results equal the golden model's.")
     say("There is no placement, clock tree or glitch in these figures, so trust their ratios.")
     for line in (*result.notes, *(f"Wrote {path}" for path in result.files)):

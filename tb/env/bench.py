@@ -88,8 +88,8 @@ class Bench(ABC):
     """Its settings, as `--set` names them, that only the bench reads. They are no part of the RTL."""
     mutation: ClassVar[MutationSizes] = MutationSizes()
     synthesis: ClassVar[SynthesisSizes] = SynthesisSizes()
-    energy_operands: ClassVar[tuple[str, ...]] = ()
-    """The operands that `energy_workload` takes. With none named, `synth --asic` gives no energy."""
+    energy_operands: ClassVar[tuple[str, ...] | None] = None
+    """The operands that `energy_workload` takes. With None there is no workload, and no energy is measured."""
     proofs: ClassVar[Sequence[Proof]] = ()
     transactions: ClassVar[int] = 36
     """The default length of one random test."""

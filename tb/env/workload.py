@@ -21,7 +21,7 @@ class Workload:
     beats: dict[str, list[Beat]]
     """The beats of each input stream, which keep the block at full use."""
     results: int
-    """The beats that must come out of `o`."""
+    """How many the checker must count. Each round has the same beats on `o`."""
     op: str
     """What one operation is, as in "a MAC of e4m3 x e4m3 -> fp32"."""
     ops_per_result: float

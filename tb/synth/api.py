@@ -48,7 +48,7 @@ def synth(
     with selected([block]) as selection:
         chosen, kind = selection.design(preset, overrides), selection.only
         # An array costs little at any size when one cell is simulated for all.
-        by_one_cell = asic and not flat and not full_size and bool(kind.array_size and kind.energy_operands)
+        by_one_cell = asic and not flat and not full_size and bool(kind.array_size) and kind.energy_operands is not None
         full = kind.of(chosen, full_size=True)
         bench = kind.of(chosen) if kind.synthesis.everyday_size and not (full_size or by_one_cell) else full
         size = "full" if bench.parameters == full.parameters else "everyday"

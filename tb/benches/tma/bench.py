@@ -18,6 +18,7 @@ from ...env.bench import Bench, Cover, Covers, PairCover, Stimulus, Trace, eithe
 from ...env.checker import Checker, InOrder, Observed, Peer, Reply
 from ...env.rates import beat_interval_cycles, steady_interval_cycles
 from ...env.sizes import Settings
+from ...env.workload import ROUNDS, Operand, Workload
 from ...sim.payload import Beat
 from ..bit_patterns import word_of_runs
 from .beats import copy_beat, copy_of, descriptor_beat, descriptor_of
@@ -26,6 +27,8 @@ _DESCRIPTOR_BYTES = 128
 _PROBE_MEMORY_CYCLES = 20
 _PROBE_ROWS = 4
 _STEADY_INSTRUCTIONS = 8
+_ENERGY_TILES = 8
+_ENERGY_TILE_ROWS = 16
 _LARGEST_STRIDE = (2**STRIDE_BITS - 1) * ALIGNMENT_BYTES
 _LONE_HITS = [Copy(0), Copy(0, base=4096, shape=Shape((255, 255), (4096,)))]
 
@@ -111,6 +114,7 @@ class TmaBench(Bench):
     plan = Path(__file__).with_name("plan.toml")
     small: ClassVar[Settings] = {"cache_entries": 4}
     rate_probes = ("sustained", "single_requests")
+    energy_operands = ()
 
     def _directed_descriptors(self) -> list[Descriptor]:
         row_elements = self.parameters.request_bytes // 2
@@ -273,6 +277,16 @@ class TmaBench(Bench):
             # The queues fill behind the first miss, so only the later instructions show the steady state.
             "single_requests": _stimulus(_LONE_HITS * (self.parameters.lookahead + _STEADY_INSTRUCTIONS)),
         }
+
+    def energy_workload(self, *operands: Operand) -> Workload:
+        """Tiles along the rows of one matrix. The block queues its one descriptor, so that may come unasked."""
+        width = self.parameters.request_bytes // 2
+        box = (width, _ENERGY_TILE_ROWS)
+        matrix = replace(self._directed_descriptors()[0], sizes=(4096, 4096), strides=(8192,), box=box)
+        copies = [Copy(0, start=(n * width, 0)) for n in range(ROUNDS * _ENERGY_TILES)]
+        beats = {"i": [copy_beat(copy) for copy in copies], "descriptor": [descriptor_beat(matrix)]}
+        op = f"a request for {self.parameters.request_bytes} bytes, in tiles of {_ENERGY_TILE_ROWS}"
+        return Workload(beats=beats, results=len(copies), op=op, ops_per_result=_ENERGY_TILE_ROWS)
 
     def timing(self, target: Any, traces: list[dict[str, Trace]]) -> BlockTiming:
         (probes,) = traces

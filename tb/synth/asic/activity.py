@@ -71,10 +71,9 @@ def simulate(
         result = bulk.read_beats(folder, ports)
         compared = _compare(bench, workload, result)
         left = result.handshakes["o"].tolist()
-        results = workload.results // ROUNDS
         return Activity(
-            busy=window(left[0], left[results] - left[0]),
-            busy_ops=results * workload.ops_per_result,
+            busy=window(left[0], left[len(left) // ROUNDS] - left[0]),
+            busy_ops=workload.results / ROUNDS * workload.ops_per_result,
             idle=window(left[-1] + _SETTLING_CYCLES, _IDLE_CYCLES),
             compared=compared,
         )

@@ -46,7 +46,9 @@ def synth_asic(
     sources = _sources(bench, operands)
     library = read_library(liberty) if liberty else generic_library()
     simulated = one_cell(bench) if by_one_cell else bench
-    workload = simulated.energy_workload(*(_operand(*each) for each in enumerate(sources))) if sources else None
+    workload = None
+    if bench.energy_operands is not None:
+        workload = simulated.energy_workload(*(_operand(index, source) for index, source in enumerate(sources)))
     flow = Flow(bench, simulated, library, flat, progress=progress)
     power = flow.power(workload) if workload else None
 
@@ -83,9 +85,9 @@ def synth_asic(
 
 def _sources(bench: Bench, operands: Sequence[PathLike]) -> list[str]:
     """What each of the block's operands is. One word stands for all of them."""
-    sources, wanted = [os.fspath(each) for each in operands], bench.energy_operands
+    sources, wanted = [os.fspath(each) for each in operands], bench.energy_operands or ()
     if sources and not wanted:
-        raise InputError(f"--operands can have no effect: {bench.name} has no workload on which to measure energy")
+        raise InputError(f"--operands can have no effect: {bench.name} has no workload that takes numbers")
     if sources in ([], ["gaussian"], ["zeros"]):
         return (sources or ["gaussian"]) * len(wanted)
     if len(sources) != len(wanted):

@@ -53,7 +53,7 @@ def measure_build(build: Build) -> AsicFigures:
     """A preset's build has its shipped figures. Any other goes through the flow on one core, once."""
     if build in (shipped := _shipped_builds()):
         preset, name = shipped[build]
-        return shipped_asic(preset)[name]
+        return shipped_asic(preset)[name].model_copy(update={"parameters": settings_of(build.parameters)})
     return measure_afresh(build)
 
 
@@ -75,7 +75,7 @@ def flow_of(build: Build) -> tuple[Flow, Workload]:
     """On the generic library and Gaussian operands, with one cell of an array simulated for all."""
     bench = BENCHES[build.block](build.parameters)
     flow = Flow(bench, one_cell(bench), generic_library(), runner=map)
-    operands = [gaussian(seed) for seed in range(len(bench.energy_operands))]
+    operands = [gaussian(seed) for seed in range(len(bench.energy_operands or ()))]
     if isinstance(bench, ExpUnitBench):
         return flow, bench.energy_workload(*operands, fmt=FORMATS[build.exp_format])
     return flow, flow.simulated.energy_workload(*operands)

@@ -8,8 +8,11 @@ from bit2rack import synth
 from bit2rack.common.asic_figures import shipped_asic
 from bit2rack.common.errors import CheckFailed
 from bit2rack.common.presets import PRESETS, Design, settings_of
+from bit2rack.rtl.toolkit.ports import stream_ports
 from bit2rack.tb.catalog import bench_for
+from bit2rack.tb.env.checker import Observed
 from bit2rack.tb.env.workload import gaussian
+from bit2rack.tb.sim.payload import pack_beat, unpack_beat
 from bit2rack.tb.sim.verilog import Verilog
 from bit2rack.tb.synth.asic import assumptions
 from bit2rack.tb.synth.asic.activity import Window
@@ -244,3 +247,21 @@ def test_a_block_with_no_workload_has_an_area_and_a_period():
     assert (result.pj_per_op, result.energy) == (None, None)
     assert min(result.area_um2, result.period_ps, result.macro_bits) > 0
     assert "was not simulated" in result.notes[0]
+
+
+@pytest.mark.parametrize("block", ["nvfp4_mac", "tensor_core", "sparse_compressor", "exp_unit", "softmax"])
+def test_each_workload_fits_the_ports_of_each_variant_and_the_golden_model(block):
+    for bench in bench_for(Design.of(), block).variants():
+        workload = bench.energy_workload(*map(gaussian, range(len(bench.energy_operands))))
+        port, checker = stream_ports(bench.block())["i"], bench.checker()
+        for beat in workload.beats["i"]:
+            checker.observe(Observed("i", True, unpack_beat(port, pack_beat(port, beat)), 0, 0, back_to_back=True))
+        assert checker.outstanding == workload.results > 0
+
+
+@pytest.mark.signoff
+@pytest.mark.parametrize("block", ["attention", "tma"])
+def test_a_block_with_several_input_streams_has_an_energy(block):
+    result = synth(block, asic=True)
+    assert result.energy.compared > 0
+    assert result.pj_per_op * result.energy.ops_per_cycle > result.energy.idle_pj_per_cycle > 0
