@@ -18,7 +18,7 @@ from process import BIT2RACK, run
 from bit2rack import explore
 from bit2rack.cli.explore.results import DesignPoint
 from bit2rack.cli.report.charts import Bar, bars
-from bit2rack.cli.report.content import Section
+from bit2rack.cli.report.content import Section, figure
 from bit2rack.cli.report.page import render_page
 from bit2rack.common.files import write_text
 
@@ -67,7 +67,7 @@ def answer(page: Path) -> None:
         point = by_load["Short chat"]
         return [name, f"{point.area_mm2 / point.sms:.2f}", str(point.sms), f"{point.clock_ghz:.2f}", *cells]
 
-    own = [f"{x:,.4g}" for each in rubins.values() for x in (each.tokens_per_s_per_gpu, each.tokens_per_joule)]
+    own = [figure(x) for each in rubins.values() for x in (each.tokens_per_s_per_gpu, each.tokens_per_joule)]
     rows = [row("Rubin", rubins, own)]
     for name, by_load in points.items():
         rows.append(row(name, by_load, [f"{x:+z.1%}" for title in LOADS for x in gains(by_load[title], rubins[title])]))
