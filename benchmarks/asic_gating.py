@@ -1,4 +1,4 @@
-"""The table of docs/asic.md on gating: what Rubin's blocks spend at full use, at half use and at rest."""
+"""The table of docs/asic.md on gating: what Rubin's blocks spend at full use, at half use and when idle."""
 
 from bit2rack.common.presets import Design
 from bit2rack.tb.synth.asic.priced import flow_of, priced_builds
@@ -7,7 +7,7 @@ BUILDS = ("tensor_core.fp4", "tensor_core.16bit", "exp_unit", "softmax", "sparse
 
 
 def main() -> None:
-    print("| Build | Area, um^2 | Period, ps | Full use, pJ an operation | Half use | At rest, pJ a cycle |")
+    print("| Build | Area, um^2 | Period, ps | Full use, pJ an operation | Half use | Idle, pJ a cycle |")
     print("|---" * 6 + "|")
     for name in BUILDS:
         flow, workload = flow_of(priced_builds(Design.of())[name])

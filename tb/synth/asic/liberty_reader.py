@@ -18,6 +18,7 @@ _SPECIAL_FLAGS = ("dont_use", "pad_cell", "is_level_shifter", "is_isolation_cell
 _SEQUENTIAL_GROUPS = ("ff", "latch", "statetable", "ff_bank", "latch_bank", "bus", "bundle")
 _MOST_INPUTS = 6
 """ABC maps to no wider gate."""
+_BUFFER_FANOUT = 8
 _NAME = r"[A-Za-z_]\w*"
 
 
@@ -51,22 +52,33 @@ def _assembled(
     flip_flops: list[ClockedCell],
     clock_gates: list[ClockedCell],
 ) -> Library:
-    def smallest(cells: Iterable[_CellT], wanted: str) -> _CellT:
+    def some(cells: Iterable[_CellT], wanted: str) -> list[_CellT]:
         if not (cells := list(cells)):
-            raise InputError(f"there is no {wanted} in {files}; repeat --liberty for each file of the library")
-        return min(cells, key=_by_size)
+            raise InputError(
+                f"there is no {wanted} with NLDM delay tables in {files}; repeat --liberty for each file of the library"
+            )
+        return cells
 
-    senses = {cell.name: cell.arcs[0].sense for cell in gates if len(cell.inputs) == 1}
+    # Liberty writes NOT as `!` before a term or as `'` after it.
+    inverts = {cell.name: len(re.findall("[!']", cell.function)) % 2 for cell in gates if len(cell.inputs) == 1}
+    inverter = min(some((cell for cell in gates if inverts.get(cell.name) == 1), "inverter"), key=_by_size)
+    some((cell for cell in gates if len(cell.inputs) == 2), "gate of two inputs")
+
+    def area_times_delay(buffer: Cell) -> float:
+        """The smallest buffer may be one that is meant to be slow."""
+        return buffer.area_um2 * buffer.arcs[0].tables_ps["cell_rise"].at(
+            0, _BUFFER_FANOUT * inverter.inputs[0].capacitance_ff
+        )
+
     library = Library(
         name=name,
         voltage_v=voltage_v,
         gates=tuple(sorted(gates, key=lambda cell: cell.name)),
-        inverter=smallest((cell for cell in gates if senses.get(cell.name) == "negative_unate"), "inverter"),
-        buffer=smallest((cell for cell in gates if senses.get(cell.name) == "positive_unate"), "buffer"),
-        flip_flop=smallest(flip_flops, "plain rising-edge D flip-flop"),
+        inverter=inverter,
+        buffer=min(some((cell for cell in gates if inverts.get(cell.name) == 0), "buffer"), key=area_times_delay),
+        flip_flop=min(some(flip_flops, "plain rising-edge D flip-flop"), key=_by_size),
         clock_gate=min(clock_gates, key=_by_size, default=None),
     )
-    smallest((cell for cell in gates if len(cell.inputs) == 2), "gate of two inputs")
     if not library.flip_flop.output.energies_fj:
         raise InputError(f"{library.flip_flop.name} in {files} has no internal_power, so it gives no energy")
     return library
@@ -95,9 +107,7 @@ class _CellReader:
         if "function" not in output or "three_state" in output or not 0 < len(self.inputs) <= _MOST_INPUTS:
             return []
         gate = Cell(**self._common(name), function=output.text("function"))
-        if untimed := sorted(self.inputs.keys() - {arc.pin for arc in gate.arcs}):
-            raise InputError(f"{output.place} has no delay tables from {untimed[0]}; only NLDM timing is read")
-        return [gate]
+        return [gate] if self.inputs.keys() == {arc.pin for arc in gate.arcs} else []
 
     def as_flip_flop(self) -> list[ClockedCell]:
         if "ff" not in self.cell or len(self.inputs) != 2:

@@ -140,6 +140,12 @@ def test_the_command_and_its_files(cli, tmp_path):
     assert "All 384 of the netlist's results equal" in cli(*COMMAND, "--asic").out
 
 
+def test_a_flat_mapping_is_one_module_of_about_the_same_figures():
+    flat, by_module = tiny(flat=True), tiny()
+    assert (flat.method, len(flat.modules), len(by_module.modules)) == ("flat", 1, 2)
+    assert (flat.area_um2, flat.pj_per_op) == pytest.approx((by_module.area_um2, by_module.pj_per_op), rel=0.15)
+
+
 def test_energy_follows_the_operands(tmp_path):
     np.save(tmp_path / "gaussian.npy", gaussian(seed=0)(384, 4))
     np.save(tmp_path / "one_row.npy", np.array([1.5, -2, 0.25, 3]))

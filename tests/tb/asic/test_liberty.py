@@ -97,7 +97,7 @@ def test_files_may_be_gzipped_and_have_units_of_their_own(saved):
         ([TEXT.replace("capacitive_load_unit (1, ff);", "")], "has no capacitive_load_unit"),
         ([TEXT, OTHER_UNITS.replace("2.5", "wide")], "cell WIDE_NAND.*'wide' is not a number"),
         ([TEXT, OTHER_UNITS.replace("0.5, 0.6", "0.5")], "5 values do not fit"),
-        ([TEXT, OTHER_UNITS.replace('"A B"', '"A"')], "no delay tables from B"),
+        ([TEXT.replace("cell_rise", "output_current_rise")], "no inverter with NLDM delay tables"),
         ([TEXT.replace("internal_power", "other_power")], "has no internal_power"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
