@@ -19,7 +19,7 @@ from ...system_model.commands.scenario import Scenario
 from ...system_model.commands.sweep import SweepResult, sweep_scenario
 from ...system_model.hardware.equal_area import rebuilt_chip, rebuilt_figures
 from ...system_model.hardware.schema import System
-from ...system_model.hardware.silicon import asic_builds
+from ...system_model.hardware.silicon import asic_builds, sm_area_mm2
 from ...system_model.inference.frontier import pareto_indices
 from ...system_model.power.draw import power_model
 from ...system_model.power.notes import power_status
@@ -62,7 +62,7 @@ def explore(options: ExploreOptions) -> Exploration:
         # Whatever a sweep refuses is found now, and not after minutes of measuring.
         own = sweep_scenario(scenario, of_sweep, requests)
     measured = measure_designs(designs, given, options.scheduler, options.progress)
-    figures = [rebuilt_figures(scenario.system, blocks) for blocks in measured]
+    figures = [rebuilt_figures(scenario.system, given, blocks) for blocks in measured]
     for design, tables in zip(designs, figures, strict=True):
         if not all(table["sms"] for table in tables.values()):
             raise InputError(f"with {design.overrides}, not one SM fits the GPU's area")
@@ -72,16 +72,16 @@ def explore(options: ExploreOptions) -> Exploration:
     ]
     swept = _sweep_all(variants, of_sweep, requests, options)
 
-    points = [_point(scenario.system, *each) for each in zip(variants, swept, strict=True)]
+    points = [_point(scenario, *each) for each in zip(variants, swept, strict=True)]
     for (system_file, blocks_file), tables, blocks in zip(saved, figures, measured, strict=False):
         write_system(system_file, str(options.system), tables)
         blocks.save(blocks_file)
-    device, preset = scenario.device(), rebuilt_chip(gpu, None, scenario.system.parts.area)
+    device = scenario.device()
     result = Exploration(
         model=own.model,
         system=own.system,
         dtype=own.dtype,
-        area_budget_mm2=gpu.sms * sum(preset.sm_area_mm2.values()),
+        area_budget_mm2=gpu.sms * sum(sm_area_mm2(gpu, given, scenario.system.parts.area).values()),
         power_limit_w=power_model(device).limit_w,
         points=points,
         frontier=_frontier(points),
@@ -114,10 +114,10 @@ def _sweep(job: _Sweep) -> SweepResult:
     return sweep_scenario(job.scenario, job.options, job.requests)
 
 
-def _point(system: System, variant: Scenario, swept: SweepResult) -> DesignPoint:
-    blocks, gpu = variant.blocks, system.parts.gpu
+def _point(start: Scenario, variant: Scenario, swept: SweepResult) -> DesignPoint:
+    blocks, gpu = variant.blocks, start.system.parts.gpu
     assert blocks
-    chip = rebuilt_chip(gpu, blocks, system.parts.area)
+    chip = rebuilt_chip(gpu, start.blocks, blocks, start.system.parts.area)
     served = ("tokens_per_s_per_gpu", "tokens_per_joule", "tokens_per_s_per_mw", "tokens_per_s_per_user", "gpu_power_w")
     return DesignPoint(
         overrides=blocks.overrides,

@@ -11,12 +11,13 @@ from ...common.errors import InputError
 from ...common.files import PathLike
 from ...common.number_text import is_number
 from ...common.table import Table
+from ..constants.fitting import PLAUSIBLE_POWER_SHARES
 from .fit import Sample
 from .predict import answer, as_paths
 from .tables.catalog import KINDS
 from .tables.kind import Context, TableKind
 from .tables.power import WATTS, WithPower
-from .tables.table import read_table
+from .tables.table import read_table, unread_columns
 
 _LIST_COLUMNS = ("table", "line")
 """A file with these columns that is no table of measurements is a list of other tables' rows to leave out."""
@@ -33,6 +34,7 @@ def read_samples(tables: PathLike | Iterable[PathLike], context: Context) -> tup
         raise InputError(f"there is no table of measurements among {', '.join(map(str, given)) or 'no files'}")
     notes = [note for each in lists.values() for note in _leave_out(each, read)]
     notes += [f"{path} is a trace of power over time, to which no constant is fitted." for path in traces]
+    notes += [note for table in read for note in unread_columns(table)]
     parts, repeats = _parts(read)
     if repeats:
         notes.append(f"{repeats:,} rows with watts repeat the times of another table's rows, which are fitted once.")
@@ -92,6 +94,15 @@ def _checked(table: Table[TableKind], context: Context) -> Table[TableKind]:
     if reasons:
         index, why = next(iter(reasons.items()))
         raise InputError(f"{table.file.path}, line {table.file.rows[index][0]}: {why}")
+    least, most = PLAUSIBLE_POWER_SHARES
+    for (line, _), row, values in zip(table.file.rows, table.rows, table.measured, strict=True):
+        if table.kind.measured[-1] == WATTS and not np.isnan(watts := values[-1]):
+            gpu = context.system(row.gpu).parts.gpu
+            if not least <= watts / gpu.power_w <= most:
+                raise InputError(
+                    f"{table.file.path}, line {line}: {WATTS} is the watts of one GPU, and {watts:g} cannot be those "
+                    f"of a {gpu.name} whose limit is {gpu.power_w:,.0f} W"
+                )
     return table
 
 

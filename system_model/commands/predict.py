@@ -8,7 +8,7 @@ from ...common.options import keyword_front
 from ...common.table import score, write_predictions
 from ...common.table_errors import Errors
 from ..calibration.predict import answer, context_for
-from ..calibration.tables.table import read_table
+from ..calibration.tables.table import read_table, unread_columns
 from .options import PredictOptions
 from .refusals import noting_refusals
 from .table_notes import table_notes
@@ -50,6 +50,10 @@ def predict(options: PredictOptions) -> Prediction:
         errors=score(kind.measured, predicted, read.measured),
         unanswered=unanswered,
         output=None if output is None else Path(output),
-        notes=[*table_notes(options, context, [(kind, read.rows)]), *context.calibration.notes()],
+        notes=[
+            *table_notes(options, context, [(kind, read.rows)]),
+            *unread_columns(read),
+            *context.calibration.notes(),
+        ],
         unused=context.unused,
     )

@@ -25,3 +25,5 @@ CHUNKED_SCAN_RATIO = 5
 time, before the fitted `scan_share`."""
 TRACED_STEPS = 3
 """The steps that a power trace shows. They are all alike."""
+LEAST_TRACED_S = 1
+"""A trace of short steps shows more of them, so that it has several samples."""

@@ -23,3 +23,5 @@ UNRECORDED_PROMPT_TOKENS = 512
 """A round length of a chat's or a question's prompt, for runs that record none."""
 UNRECORDED_PROMPT_WEIGHT = 0.3
 """Such a run's prompts and cache are a guess, so its watts have less say."""
+PLAUSIBLE_POWER_SHARES = (0.02, 2)
+"""Watts outside these shares of a GPU's limit are in another unit, or are a whole server's."""

@@ -14,7 +14,7 @@ from ..hardware.gpu_figures import gpu_figures
 from ..hardware.matrix_figures import ELEMENT_BYTES
 from ..hardware.measured import MeasuredChip
 from ..hardware.schema import System
-from ..hardware.silicon import asic_builds, sm_area_mm2
+from ..hardware.silicon import asic_builds, preset_sized_sms
 from .data_movement import DataMovement
 from .launch import Launcher, launch_of
 from .numbers import row_by_row
@@ -76,8 +76,7 @@ class Device:
         self.cluster = system.parts.cluster
 
         self.power, self.rated_w = system.parts.power, gpu.power_w
-        own_mm2, preset_mm2 = (sum(sm_area_mm2(gpu, each, system.parts.area).values()) for each in (blocks, None))
-        self.preset_sized_sms = self.sms * own_mm2 / preset_mm2
+        self.preset_sized_sms = preset_sized_sms(gpu, blocks, system.parts.area)
         """The area of its SMs, which sets its idle and static power."""
         op_j = {name: 1e-12 * build.pj_per_op for name, build in asic_builds(gpu, blocks).items()}
         self.score_j, self.exp_j = op_j["softmax"], op_j["exp_unit"]

@@ -20,10 +20,7 @@ def unused_builds(blocks: BlocksFile, *systems: System) -> list[str]:
 def asic_notes(system: System, blocks: BlocksFile) -> Iterator[str]:
     gpu = system.parts.gpu
     if changed := changed_builds(system, blocks):
-        yield (
-            f"The blocks file gives the area and energy of {', '.join(changed)}. "
-            "The count of SMs and the clock are the system's own."
-        )
+        yield f"The blocks file gives the area and energy of {', '.join(changed)}; only `explore` fits SMs to an area."
     if unused := unused_builds(blocks, system):
         yield f"The {gpu.preset} preset has no such builds, so these have no effect: {', '.join(unused)}."
     priced, given = ({name.partition(".")[0] for name in each} for each in (asic_builds(gpu, None), blocks.asic))

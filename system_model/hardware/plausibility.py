@@ -26,6 +26,8 @@ def _idle_figures(system: System) -> Iterator[str]:
     if system.parts.cpu and "rack.host_gb_per_s" in system.figures:
         yield "rack.host_gb_per_s has no effect, since the [cpu] table gives the link to the host."
     for key in system.figures:
+        if key.startswith("area."):
+            yield f"{key} has an effect only where an SM differs from its preset's, as in `explore`."
         if key.endswith(".operand_feed_factor"):
             yield f"{key} has no effect, since the SM's figures in the blocks file give the rate of its operands."
 

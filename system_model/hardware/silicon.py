@@ -32,3 +32,10 @@ def sm_area_mm2(chip: Chip, blocks: BlocksFile | None, assumed: Area) -> dict[st
         "memories": (smem_bits + tmem_bits) * assumed.sram_um2_per_bit / 1e6,
         "other": assumed.sm_other_mm2,
     }
+
+
+def preset_sized_sms(chip: Chip, blocks: BlocksFile | None, assumed: Area) -> float:
+    """The area of a chip's SMs, in SMs that have the preset's blocks and its count of each."""
+    counts = dict.fromkeys(("softmax_units_per_sm", "compressors_per_sm"))
+    usual = chip.model_copy(update=counts | {"tensor_cores_per_sm": MeasuredChip(chip).parameter("sm", "arrays")})
+    return chip.sms * sum(sm_area_mm2(chip, blocks, assumed).values()) / sum(sm_area_mm2(usual, None, assumed).values())

@@ -24,6 +24,8 @@ class Loop(NamedTuple):
     osl: Number
     waiting_share: Number
     """Requests that wait for the KV cache, for each that runs."""
+    rank_share: Number = 1
+    """The mean attention-DP rank's users, over the fullest's."""
 
 
 class PricedLoop(NamedTuple):
@@ -34,7 +36,7 @@ class PricedLoop(NamedTuple):
 
 
 class TimeShares(NamedTuple):
-    """What the mean GPU's time goes to. In the rest it waits for the host or for other ranks."""
+    """What the fullest rank's time goes to. In the rest it waits for the host or for other ranks."""
 
     prefill: Number
     decode: Number
@@ -101,7 +103,7 @@ def price_loop(
             prefill = prefill._replace(chunks=prefill.chunks * stretch)
     context = decode_context(worker, workload, length_spread, running)
     decode, decode_step = price_decode(worker, running, context, speculation)
-    loop = Loop(prefill, decode, osl, workload.concurrency / running - 1)
+    loop = Loop(prefill, decode, osl, workload.concurrency / running - 1, running / ranks / users)
     return PricedLoop(loop, running, prefill_step, decode_step)
 
 
@@ -117,7 +119,7 @@ def _tail_stretch(worker: Worker, tail: Tail, prefill: Prefill, users: int, step
 
 def loop_latency(loop: Loop, engine: Engine, arrivals: Arrivals) -> Latency:
     """In one request's life, each other user of its rank has one prompt prefilled, and each is counted once."""
-    prefill, decode, osl, waiting_share = loop
+    prefill, decode, osl, waiting_share, _ = loop
     users, per_step, bursts = decode.sequences, decode.tokens_per_step, arrivals.burst_share
     decoding, times, steps = decode.governed(engine), prefill.times(engine), (osl - 1) / per_step
     decode_s = decoding.seconds + decode.host_s(engine)

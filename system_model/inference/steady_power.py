@@ -55,10 +55,10 @@ class SteadyPower(NamedTuple):
 
 
 def loop_w(loop: Loop, latency: Latency, engine: Engine) -> Number:
-    """The watts of the mean GPU of a worker that prefills and decodes."""
+    """The watts of the mean GPU of a worker that prefills and decodes. A rank without users decodes a dummy."""
     prefill_share, decode_share, prompts = latency.shares
     prefilling_w, decoding_w = loop.prefill.busy_w(engine, prompts), sum(loop.decode.draw(engine))
-    return loop.decode.power.idle_w + prefill_share * prefilling_w + decode_share * decoding_w
+    return loop.decode.power.idle_w + loop.rank_share * prefill_share * prefilling_w + decode_share * decoding_w
 
 
 def prefill_w(prefill: Prefill, engine: Engine, prompts_per_s: Number) -> Number:

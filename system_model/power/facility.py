@@ -43,10 +43,13 @@ def write_power(path: PathLike, trace: PowerTrace) -> None:
 
 
 def power_trace(
-    bursts: Iterable[np.ndarray], standing_w: float, duration_s: float, gpus: int, power: Power
+    bursts: Iterable[np.ndarray], standing_w: float, duration_s: float, gpus: int, power: Power, periods: int = 1
 ) -> PowerTrace:
-    """Each of `bursts` has rows of start, seconds and watts, which come on top of `standing_w`."""
-    samples = int(np.clip(np.ceil(duration_s / POWER_SAMPLE_S), 1, _MOST_SAMPLES))
+    """Each of `bursts` has rows of start, seconds and watts, which come on top of `standing_w`.
+
+    A load that repeats gets a whole number of samples in each of its `periods`.
+    """
+    samples = periods * int(np.clip(np.ceil(duration_s / periods / POWER_SAMPLE_S), 1, _MOST_SAMPLES // periods))
     edges, sample_s = np.linspace(0, duration_s, samples + 1), duration_s / samples
     joules = np.full(samples, standing_w * sample_s)
     for start_s, seconds, watts in (each.T for each in bursts if len(each)):

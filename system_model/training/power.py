@@ -6,13 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from ..constants.assumed_energy import SETTLING_PERIODS
-from ..constants.assumed_training import TRACED_STEPS
+from ..constants.assumed_training import LEAST_TRACED_S, TRACED_STEPS
 from ..hardware.schema import Parts
 from ..power.draw import power_model
 from ..power.facility import PowerTrace, power_trace
 from ..power.wall import around_w
 from .job import Job
 from .schedule import BUBBLE, DATA_PARALLEL, OPTIMISER, Timing
+
+_MOST_PERIODS = 1000
 
 
 class Span(NamedTuple):
@@ -40,12 +42,13 @@ def gpu_power_w(job: Job, timing: Timing) -> float:
 
 
 def training_trace(job: Job, timing: Timing, parts: Parts) -> PowerTrace:
-    """A few steps at the wall, once the supplies' store has settled."""
+    """A few whole steps at the wall, once the supplies' store has settled."""
     gpus, step_s = job.layout.gpus, timing.step_s
-    settling = ceil(SETTLING_PERIODS * parts.power.smoothing_s / step_s)
-    steps, spans = settling + TRACED_STEPS, np.array(step_spans(job, timing)) * (1, 1, gpus)
+    traced = max(TRACED_STEPS, ceil(LEAST_TRACED_S / step_s))
+    periods = 1 + min(ceil(SETTLING_PERIODS * parts.power.smoothing_s / (traced * step_s)), _MOST_PERIODS)
+    steps, spans = periods * traced, np.array(step_spans(job, timing)) * (1, 1, gpus)
     bursts = (spans + np.outer(step_s * np.arange(steps), (1, 0, 0))[:, None]).reshape(-1, len(Span._fields))
     standing_w = gpus * (power_model(job.device).idle_w + sum(around_w(parts).values()))
-    whole = power_trace([bursts], standing_w, steps * step_s, gpus, parts.power)
-    kept = ceil(len(whole.load_w) * TRACED_STEPS / steps)
+    whole = power_trace([bursts], standing_w, steps * step_s, gpus, parts.power, periods)
+    kept = len(whole.load_w) // periods
     return PowerTrace(whole.sample_s, whole.load_w[-kept:], whole.grid_w[-kept:])

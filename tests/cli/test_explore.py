@@ -32,6 +32,7 @@ def test_a_narrower_core_leaves_room_for_more_sms_and_is_measured_once(cli, tmp_
     saved = {"system": tmp_path / "saved/design-1.toml", "blocks": tmp_path / "saved/design-1.json"}
     assert json.loads(saved["blocks"].read_text())["blocks"]["tensor_core"]["rates"]["fp4_macs_per_cycle"] == 4096
     assert sweep(**LOAD, **saved).best.tokens_per_joule == narrow["tokens_per_joule"]
+    assert explore(vary="exp_unit.lanes=8", **LOAD, **saved).points[0].sms == narrow["sms"]
     with (tmp_path / "designs.csv").open() as file:
         rows = [(row["tensor_core.k_fp4"], int(row["sms"])) for row in csv.DictReader(file)]
     assert rows == [("64", narrow["sms"]), ("128", 224)]
@@ -56,7 +57,7 @@ def test_only_a_longer_period_changes_the_clock():
 
     def clock_ghz(period_ps):
         changed = {name: build.model_copy(update={"period_ps": period_ps}) for name, build in builds.items()}
-        return rebuilt_chip(parts.gpu, BlocksFile(blocks={}, asic=changed), parts.area).clock_ghz
+        return rebuilt_chip(parts.gpu, None, BlocksFile(blocks={}, asic=changed), parts.area).clock_ghz
 
     assert (clock_ghz(slowest_ps / 2), clock_ghz(2 * slowest_ps)) == pytest.approx((2.384, 2.384 / 2))
 

@@ -194,3 +194,24 @@ def test_a_training_trace_swings_with_the_pipeline_and_holds_the_step_s_energy(t
 def test_an_idle_share_of_everything_is_refused(system_file):
     with pytest.raises(InputError, match="no power to work with"):
         estimate(system=system_file('extends = "b200"\n[power]\nidle_share = 1.0'))
+
+
+def test_ranks_without_a_prompt_draw_little():
+    layout = {"model": "deepseek-r1", "system": "b200", "attn_dp": 8}
+    one, all_eight = (estimate(**layout, isl=32000, osl=2, concurrency=users).gpu_power_w for users in (1, 8))
+    served = serve_trace("closed-loop:users=1,turns=3,isl=32000,osl=2", **layout, gpus=8)
+    assert one == pytest.approx(served.power.gpu_power_w, rel=0.1) and one < all_eight
+
+
+@pytest.mark.parametrize("seq", [128, 2048])
+def test_a_trace_of_short_steps_holds_whole_ones(seq):
+    power = train(model="llama-3.1-8b", gpus=8, tp=8, global_batch=1, seq=seq).power
+    assert power.trough_kw <= power.mean_kw <= power.peak_kw
+    assert np.mean(power.trace.load_w) / 1e3 == pytest.approx(power.mean_kw)
+
+
+def test_more_cores_in_a_system_file_take_static_power_and_a_factor_is_named(system_file):
+    usual, wide = (load_system(system_file(f'extends = "b200"\n[gpu]\ntensor_cores_per_sm = {n}')) for n in (4, 16))
+    assert power_model(device(wide)).cores_w > 1.5 * power_model(device(usual)).cores_w
+    scaled = estimate(system=system_file('extends = "b200"\n[power]\nlogic_energy_factor = 0.3'))
+    assert scaled.power_status == "extrapolated" and any("logic_energy_factor of 0.3" in n for n in scaled.notes)

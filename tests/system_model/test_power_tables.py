@@ -75,3 +75,14 @@ def test_the_measured_runs_are_answered_within_the_target(shared):
     assert stored.cross_validated
     for errors in (in_sample, stored.errors["gpu_power_w"]):
         assert errors.rows == 976 and errors.median < 0.11 and errors.p90 < 0.30
+
+
+@pytest.mark.parametrize("watts", [0.6, 4800])
+def test_watts_in_another_unit_or_of_a_whole_server_are_refused(cli, tmp_path, watts):
+    table = write(tmp_path / "in.csv", "gpu,dtype,m,n,k,gpu_power_w", [f"h100,bf16,64,64,64,{watts}"])
+    cli("calibrate", table).assert_refused("line 2", "watts of one GPU")
+
+
+def test_a_column_of_caps_is_said_to_have_no_effect(tmp_path):
+    table = write(tmp_path / "in.csv", f"{RUNS},power_cap_w", ["h100,vllm,llama-3.1-8b,1,128,128,1,350"])
+    assert any("power_cap_w has no effect" in note for note in predict(table).notes)

@@ -13,3 +13,12 @@ def read_table(path: PathLike) -> Table[TableKind]:
     if isinstance(kind := table.kind, WithPower) and not kind.runs_steps and WATTS not in table.file.columns:
         return Table(kind.parts[0], table.file, table.rows, table.measured[:, :-1])
     return table
+
+
+def unread_columns(table: Table[TableKind]) -> list[str]:
+    """Further columns are only copied. This one looks like an option, and so gets a note."""
+    if "power_cap_w" not in table.file.columns:
+        return []
+    return [
+        f"{table.file.path}: power_cap_w has no effect. For a capped GPU, name a system file with its power_w in gpu."
+    ]
