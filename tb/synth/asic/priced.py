@@ -32,7 +32,10 @@ class Build:
 
     @classmethod
     def of(cls, block: str, parameters: Any, exp_format: str = "") -> "Build":
-        return cls(block, parameters, BENCHES[block](parameters).block().key, exp_format)
+        bench = BENCHES[block](parameters)
+        # The ports of a whole array are slow to make, so it is known by one cell and its size.
+        size = tuple(getattr(parameters, key) for key in bench.array_size)
+        return cls(block, parameters, (one_cell(bench).block().key, size), exp_format)
 
 
 def priced_builds(design: Design) -> dict[str, Build]:

@@ -140,6 +140,7 @@ def test_the_command_and_its_files(cli, tmp_path):
     assert "All 384 of the netlist's results equal" in cli(*COMMAND, "--asic").out
 
 
+@pytest.mark.signoff
 def test_a_flat_mapping_is_one_module_of_about_the_same_figures():
     flat, by_module = tiny(flat=True), tiny()
     assert (flat.method, len(flat.modules), len(by_module.modules)) == ("flat", 1, 2)
