@@ -78,20 +78,22 @@ benchmarks: setup $(PEER_VENV)/.installed $(ESTIMATOR_VENV)/.installed
 	$(BIN)/python benchmarks/gemm_formats.py $(DATA)/tensors/activations.npy $(DATA)/tensors/weights.npy
 	$(BIN)/python benchmarks/read_trace.py
 	$(BIN)/python benchmarks/serve_trace.py $(DATA)/traces/azure_llm_2023_conv.csv
+	$(BIN)/python benchmarks/explore.py build/explore.html
 	$(BIN)/python benchmarks/sweep.py $(ESTIMATOR_VENV)/bin/aiconfigurator
 
-MEASURED = $(DATA)/measured $(DATA)/measured/layers $(DATA)/measured/serving
+MEASURED = $(DATA)/measured $(DATA)/measured/layers $(DATA)/measured/serving $(DATA)/measured/power
 MODELS = --models $(DATA)/models --models $(DATA)/more_models
 
-accuracy: $(INSTALLED) ## The tables of docs/accuracy.md
+accuracy: $(INSTALLED) ## The tables of docs/accuracy.md and docs/power.md
 	$(BIN)/python benchmarks/accuracy.py $(DATA)
 	$(BIN)/python benchmarks/checks.py $(DATA)
+	$(BIN)/python benchmarks/power.py $(DATA)
 
 claims: $(INSTALLED) ## The tables of docs/claims.md, and those of launches and mechanisms under docs/rack
 	$(BIN)/python benchmarks/claims.py
 	$(BIN)/python benchmarks/step_time.py
 
-calibration: $(INSTALLED) ## Fit the shipped constants again after a change to the rack model or to the blocks
+calibration: $(INSTALLED) ## Fit the shipped constants again after a change to the rack model, or to the blocks or their energies
 	$(BIN)/bit2rack calibrate $(MEASURED) $(MODELS) -o system_model/constants/shipped.json
 
 SIGNOFF := build/signoff

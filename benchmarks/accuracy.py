@@ -146,7 +146,8 @@ def main(data: str, *ways: str) -> None:
             show_means(parts)
             continue
         chosen, start = (steps, on_kernels) if way == "model" else (samples, blank)
-        names = sorted({group_of(way, blank, row) for sample in chosen for row in sample.rows} - {""})
+        timed = [sample for sample in chosen if sample.kind not in [each.kind for each in watts]]
+        names = sorted({group_of(way, blank, row) for sample in timed for row in sample.rows} - {""})
         parts = run_jobs(partial(held_out, chosen, start, way), names)
         show(f"With the {way} left out", parts, groups_as_rows=way == "model")
 

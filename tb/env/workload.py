@@ -36,5 +36,12 @@ def zeros(rows: int, columns: int) -> np.ndarray:
 
 
 def cut_from(matrix: np.ndarray) -> Operand:
-    """Rows are cut from the matrix in its own order, and start again at its top when it runs out."""
-    return lambda rows, columns: np.resize(matrix.flat[: rows * columns].astype(np.float64), (rows, columns))
+    """A row is a run of the matrix's values. A large matrix gives a seeded sample of runs, and a small one repeats."""
+
+    def cut(rows: int, columns: int) -> np.ndarray:
+        if (runs := matrix.size // columns) <= rows:
+            return np.resize(matrix.astype(np.float64), (rows, columns))
+        starts = columns * np.random.default_rng(0).choice(runs, rows, replace=False)
+        return matrix.flat[starts[:, None] + np.arange(columns)].astype(np.float64)
+
+    return cut

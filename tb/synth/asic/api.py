@@ -42,7 +42,8 @@ def synth_asic(
 ) -> AsicResult:
     """With `by_one_cell`, an array of one cell is simulated in place of the whole."""
     if output is not None:
-        require_writable(*(Path(output, name) for name in (_NETLIST_FILE, _ACTIVITY_FILE, _LIBRARY_FILE)))
+        names = [_NETLIST_FILE, _ACTIVITY_FILE] + ([] if liberty else [_LIBRARY_FILE])
+        require_writable(*(Path(output, name) for name in names))
     sources = _sources(bench, operands)
     library = read_library(liberty) if liberty else generic_library()
     simulated = one_cell(bench) if by_one_cell else bench
@@ -60,6 +61,7 @@ def synth_asic(
         ModuleFigures(module.name, counts[unit], flow.areas_um2[unit], power and power.pj_per_op(power.busy[unit]))
         for unit, module in netlist.modules.items()
     ]
+    files = [] if output is None else _write(Path(output), flow, power, None if liberty else library)
     return AsicResult(
         block=bench.name,
         parameters=settings_of(bench.parameters),
@@ -78,8 +80,8 @@ def synth_asic(
         path_start=flow.path.start,
         path_end=flow.path.end,
         modules=sorted(modules, key=lambda each: -each.area_um2),
-        files=[] if output is None else _write(Path(output), flow, power, None if liberty else library),
-        notes=_notes(flow, has_energy=power is not None, has_files=output is not None),
+        files=files,
+        notes=_notes(flow, has_energy=power is not None, has_files=bool(files)) + _left_over(files, liberty),
     )
 
 
@@ -130,6 +132,17 @@ def _write(folder: Path, flow: Flow, power: Power | None, generic: Library | Non
     for name, text in texts.items():
         write_text(folder / name, text)
     return [folder / name for name in texts]
+
+
+def _left_over(files: list[Path], liberty: Sequence[PathLike]) -> list[str]:
+    """An earlier run's files do not belong to this netlist. They may be wanted, so they stay."""
+    own = {Path(each).resolve() for each in (*files, *liberty)}
+    beside = [files[0].with_name(name) for name in (_ACTIVITY_FILE, _LIBRARY_FILE)] if files else []
+    return [
+        f"{path} is left from an earlier run, and does not belong to this netlist."
+        for path in beside
+        if path.exists() and path.resolve() not in own
+    ]
 
 
 def _notes(flow: Flow, *, has_energy: bool, has_files: bool) -> list[str]:

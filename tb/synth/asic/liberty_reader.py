@@ -79,8 +79,9 @@ def _assembled(
         flip_flop=min(some(flip_flops, "plain rising-edge D flip-flop"), key=_by_size),
         clock_gate=min(clock_gates, key=_by_size, default=None),
     )
-    if not library.flip_flop.output.energies_fj:
-        raise InputError(f"{library.flip_flop.name} in {files} has no internal_power, so it gives no energy")
+    for cell in (library.flip_flop, *library.gates):
+        if not cell.output.energies_fj:
+            raise InputError(f"{cell.name} in {files} has no internal_power, so it gives no energy; mark it dont_use")
     return library
 
 
@@ -106,6 +107,8 @@ class _CellReader:
         ((name, output),) = self.outputs.items()
         if "function" not in output or "three_state" in output or not 0 < len(self.inputs) <= _MOST_INPUTS:
             return []
+        if strays := set(re.findall(_NAME, output.text("function"))) - self.inputs.keys():
+            raise InputError(f"{self.cell.place}: the function of {name} names {min(strays)}, which is no input")
         gate = Cell(**self._common(name), function=output.text("function"))
         return [gate] if self.inputs.keys() == {arc.pin for arc in gate.arcs} else []
 

@@ -11,6 +11,14 @@ capacitive_load_unit (1, ff);
 voltage_unit : "1V";
 current_unit : "1mA";
 leakage_power_unit : "1nW";
+input_threshold_pct_rise : 50;
+input_threshold_pct_fall : 50;
+output_threshold_pct_rise : 50;
+output_threshold_pct_fall : 50;
+slew_lower_threshold_pct_rise : 10;
+slew_lower_threshold_pct_fall : 10;
+slew_upper_threshold_pct_rise : 90;
+slew_upper_threshold_pct_fall : 90;
 nom_voltage : {voltage_v:g};"""
 _TEMPLATES = {
     "delay": ("lu_table_template", "input_net_transition", "total_output_net_capacitance"),

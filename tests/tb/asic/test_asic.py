@@ -11,7 +11,7 @@ from bit2rack.common.presets import PRESETS, Design, settings_of
 from bit2rack.rtl.toolkit.ports import stream_ports
 from bit2rack.tb.catalog import bench_for
 from bit2rack.tb.env.checker import Observed
-from bit2rack.tb.env.workload import gaussian
+from bit2rack.tb.env.workload import cut_from, gaussian
 from bit2rack.tb.sim.payload import pack_beat, unpack_beat
 from bit2rack.tb.sim.verilog import Verilog
 from bit2rack.tb.synth.asic import assumptions
@@ -133,7 +133,8 @@ def test_the_command_and_its_files(cli, tmp_path):
     # A net that is high throughout never toggles, and the clock does so twice a cycle.
     assert (top.toggles["m_axis_tready"], top.toggles["clk"]) == (0, 2 * result["energy"]["cycles"])
 
-    from_file = tiny(liberty=tmp_path / "generic.lib")
+    from_file = tiny(liberty=tmp_path / "generic.lib", output=tmp_path)
+    assert from_file.notes == []
     assert (from_file.area_um2, from_file.pj_per_op) == pytest.approx(
         (result["area_um2"], result["pj_per_op"]), rel=0.05
     )
@@ -155,6 +156,12 @@ def test_energy_follows_the_operands(tmp_path):
     assert tiny(operands=tmp_path / "one_row.npy").pj_per_op == pytest.approx(zeros.pj_per_op, rel=0.01)
     assert zeros.pj_per_op < 0.75 * random.pj_per_op
     assert zeros.energy.clock_share > 0.95
+
+
+def test_a_large_file_is_sampled_from_end_to_end():
+    rows = cut_from(np.arange(1 << 20).reshape(1024, 1024))(384, 32)
+    assert (np.diff(rows, axis=1) == 1).all() and len(set(rows[:, 0])) == 384
+    assert rows[:128].min() < 1 << 17 < 7 << 17 < rows[:128].max()
 
 
 def test_an_idle_block_stops_its_clocks():

@@ -99,6 +99,8 @@ def test_files_may_be_gzipped_and_have_units_of_their_own(saved):
         ([TEXT, OTHER_UNITS.replace("0.5, 0.6", "0.5")], "5 values do not fit"),
         ([TEXT.replace("cell_rise", "output_current_rise")], "no inverter with NLDM delay tables"),
         ([TEXT.replace("internal_power", "other_power")], "has no internal_power"),
+        ([TEXT, OTHER_UNITS.replace("internal_power", "other_power")], "WIDE_NAND in .* has no internal_power"),
+        ([TEXT, OTHER_UNITS.replace("(A B)", "(A C)")], "WIDE_NAND: the function of Z names C"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
