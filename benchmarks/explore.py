@@ -8,19 +8,23 @@ It first times `explore` from an empty cache and again, and fails if either take
 import os
 import sys
 import time
+from collections.abc import Iterator
+from itertools import starmap
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, NamedTuple
 
 from comparison import table
 from process import BIT2RACK, run
 
-from bit2rack import explore
+from bit2rack import explore, sweep
 from bit2rack.cli.explore.results import DesignPoint
 from bit2rack.cli.report.charts import Bar, bars
-from bit2rack.cli.report.content import Section, figure
+from bit2rack.cli.report.content import Chart, Section, figure
 from bit2rack.cli.report.page import render_page
 from bit2rack.common.files import write_text
+from bit2rack.system_model.hardware.catalog import load_system
+from bit2rack.system_model.inference.frontier import Point
 
 VARY = ["tensor_core.k_fp4=64,128,256", "exp_unit.lanes=4,8"]
 MOST_COLD_S, MOST_WARM_S = 15 * 60, 60
@@ -30,14 +34,18 @@ LOADS: dict[str, dict[str, Any]] = {
 }
 RUBIN = {"tensor_core.k_fp4": 128, "tensor_core.k_fp8": 64, "exp_unit.lanes": 8, "exp_unit.packed": True}
 DESIGNS: dict[str, dict[str, Any]] = {
+    "Rubin": {},
     "Half the K in FP4": {"tensor_core.k_fp4": 64},
     "Half the K in FP8": {"tensor_core.k_fp8": 32},
     "Half the K in both": {"tensor_core.k_fp4": 64, "tensor_core.k_fp8": 32},
     "Twice the K in FP4": {"tensor_core.k_fp4": 256},
     "Half the exp lanes": {"exp_unit.lanes": 4},
-    "A quarter of the exp rate": {"exp_unit.lanes": 4, "exp_unit.packed": False},
+    "A quarter of the exp": {"exp_unit.lanes": 4, "exp_unit.packed": False},
 }
-COLOURS = {"tokens/s per GPU": "#34506e", "tokens per joule": "#0b8a5f"}
+MEASURES = {
+    "tokens_per_s_per_gpu": ("tokens/s per GPU", "#34506e"),
+    "tokens_per_joule": ("tokens per joule", "#0b8a5f"),
+}
 
 
 def timed_s() -> float:
@@ -46,45 +54,53 @@ def timed_s() -> float:
     return time.monotonic() - start_s
 
 
-def design(changes: dict[str, Any], load: dict[str, Any]) -> DesignPoint:
-    (point,) = explore(vary=[f"{name}={value}" for name, value in (RUBIN | changes).items()], **load).points
-    return point
+class Outcome(NamedTuple):
+    design: DesignPoint
+    clock_ghz: float
+    best: Point
 
 
-def gains(point: DesignPoint, rubin: DesignPoint) -> tuple[float, float]:
-    ours, theirs = point.deployments[-1], rubin.deployments[-1]
-    return (
-        ours.tokens_per_s_per_gpu / theirs.tokens_per_s_per_gpu - 1,
-        ours.tokens_per_joule / theirs.tokens_per_joule - 1,
-    )
+def outcomes(name: str, changes: dict[str, Any], load: dict[str, Any]) -> Iterator[tuple[str, Outcome]]:
+    """A longer period may be no more than the mapper's luck, so such a design is also swept at the full clock."""
+    with TemporaryDirectory() as folder:
+        vary = [f"{key}={value}" for key, value in (RUBIN | changes).items()]
+        (point,) = explore(vary=vary, save_designs=folder, **load).points
+        yield name, Outcome(point, point.clock_ghz, point.deployments[-1])
+        system = load_system("vr-nvl72").with_gpu(sms=point.sms)
+        if point.clock_ghz < (full_ghz := system.parts.gpu.clock_ghz):
+            swept = sweep(system=system, blocks=Path(folder, "design-1.json"), **load)
+            yield f"{name}, at the full clock", Outcome(point, full_ghz, swept.frontier[-1])
 
 
 def answer(page: Path) -> None:
-    rubins = {title: design({}, load) for title, load in LOADS.items()}
-    points = {name: {title: design(each, load) for title, load in LOADS.items()} for name, each in DESIGNS.items()}
+    found = {
+        title: dict(each for name, changes in DESIGNS.items() for each in outcomes(name, changes, load))
+        for title, load in LOADS.items()
+    }
 
-    def row(name: str, by_load: dict[str, DesignPoint], cells: list[str]) -> list[str]:
-        point = by_load["Short chat"]
-        return [name, f"{point.area_mm2 / point.sms:.2f}", str(point.sms), f"{point.clock_ghz:.2f}", *cells]
+    def gain(title: str, name: str, key: str) -> float:
+        return getattr(found[title][name].best, key) / getattr(found[title]["Rubin"].best, key) - 1
 
-    own = [figure(x) for each in rubins.values() for x in (each.tokens_per_s_per_gpu, each.tokens_per_joule)]
-    rows = [row("Rubin", rubins, own)]
-    for name, by_load in points.items():
-        rows.append(row(name, by_load, [f"{x:+z.1%}" for title in LOADS for x in gains(by_load[title], rubins[title])]))
+    def row(name: str, outcome: Outcome) -> list[str]:
+        point = outcome.design
+        cells = [
+            figure(getattr(found[title][name].best, key)) if name == "Rubin" else f"{gain(title, name, key):+z.1%}"
+            for title in LOADS
+            for key in MEASURES
+        ]
+        return [name, f"{point.area_mm2 / point.sms:.2f}", str(point.sms), f"{outcome.clock_ghz:.2f}", *cells]
+
     measures = [cell for title in LOADS for cell in (f"{title}: tokens/s per GPU", "tokens per joule")]
-    table(["Design", "mm² an SM", "SMs", "GHz", *measures], rows)
+    table(["Design", "mm² an SM", "SMs", "GHz", *measures], starmap(row, found["Short chat"].items()))
 
-    def chart_bars(title: str, index: int, group: str) -> list[Bar]:
-        changes = {name: gains(by_load[title], rubins[title])[index] for name, by_load in points.items()}
-        return [Bar(name, 100 * change, f"{change:+z.1%}", group) for name, change in changes.items()]
+    def chart(title: str, key: str) -> Chart:
+        changes, (label, colour) = {name: gain(title, name, key) for name in found[title]}, MEASURES[key]
+        rows = [Bar(name, 100 * each, f"{each:+z.1%}", label) for name, each in changes.items() if name != "Rubin"]
+        return bars(title, rows, {label: colour}, "change from Rubin's design, %")
 
-    charts = [
-        bars(title, chart_bars(title, index, group), COLOURS, "change from Rubin's design, %")
-        for index, group in enumerate(COLOURS)
-        for title in LOADS
-    ]
+    section = Section("What each change gains", charts=[chart(title, key) for key in MEASURES for title in LOADS])
     lead = "Each design has the area and the power limit of Rubin's, and its own best deployment."
-    write_text(page, render_page("deepseek-r1 on vr-nvl72", lead, {"Designs": Section("What pays", charts=charts)}))
+    write_text(page, render_page("deepseek-r1 on vr-nvl72", lead, {"Designs": section}))
 
 
 def main(page: str) -> int:

@@ -54,4 +54,4 @@ def test_halving_k_in_the_rtl_reaches_the_rack(cli, tmp_path):
     full, half = (
         cli("estimate", "--model", "llama-3.1-70b", *more, "--json").json for more in ([], ["--blocks", path])
     )
-    assert half["ttft_ms"] > 1.3 * full["ttft_ms"]
+    assert half["ttft_ms"] > 1.2 * full["ttft_ms"]

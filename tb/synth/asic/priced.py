@@ -32,7 +32,8 @@ class Build:
 
     @classmethod
     def of(cls, block: str, parameters: Any, exp_format: str = "") -> "Build":
-        bench = BENCHES[block](parameters)
+        # How a sparse build would choose its elements is no part of a dense one.
+        bench = BENCHES[block](replace(parameters, fp4_sparsity="pairs") if block == "tensor_core" else parameters)
         # The ports of a whole array are slow to make, so it is known by one cell and its size.
         size = tuple(getattr(parameters, key) for key in bench.array_size)
         return cls(block, parameters, (one_cell(bench).block().key, size), exp_format)

@@ -214,6 +214,7 @@ def test_builds_are_equal_when_their_hardware_is():
     assert changed("tensor_core.rows=4") == {"tensor_core.fp4", "tensor_core.fp8", "tensor_core.16bit"}
     assert changed("exp_unit.lanes=4") == changed("softmax.exp_format=fp32") == {"exp_unit", "softmax"}
     assert changed("tensor_core.k_fp8_sparse=64", "tensor_core.family=tf32", "tensor_core.sparse=true") == set()
+    assert changed("tensor_core.fp4_sparsity=pairs") == set()
 
 
 @pytest.mark.parametrize("preset", PRESETS)
