@@ -28,7 +28,6 @@ def sm_area_mm2(chip: Chip, blocks: BlocksFile | None, assumed: Area) -> dict[st
         "tensor_cores": of_each("tensor_core", None),
         "softmax": of_each("softmax", chip.softmax_units_per_sm),
         "compressors": of_each("sparse_compressor", chip.compressors_per_sm),
-        "tma": builds["tma"].area_um2 / 1e6 if "tma" in builds else 0,
         "memories": (smem_bits + tmem_bits) * assumed.sram_um2_per_bit / 1e6,
         "other": assumed.sm_other_mm2,
     }
