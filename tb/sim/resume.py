@@ -43,8 +43,8 @@ def run_resumable(
     """`run_jobs` that keeps each result as it arrives, and with `resume` runs only the jobs that have none.
 
     A result is filed under a hash of `work`, the pickled job, our code and data, and the versions of the tools and
-    packages where it ran. So a job must hold the text of a user's file, not just its path, and no set, whose order
-    varies. `on_result` sees kept results too. Dask workers install the tools that they lack.
+    packages where it ran. So a job must hold the text of a user's file, not just its path. `on_result` sees kept
+    results too. Dask workers install the tools that they lack.
     """
     jobs = list(jobs)
     names = [_name(work, job) for job in jobs]
@@ -71,11 +71,22 @@ def run_resumable(
 
 
 def _name(work: object, job: object) -> str:
+    return hashlib.sha256(_value_bytes((work, job))).hexdigest()[:32]
+
+
+class _SortingPickler(pickle.Pickler):
+    """A set's order varies with its history and the process's hash seed, and every pydantic model holds one."""
+
+    def persistent_id(self, obj: object) -> list[bytes] | None:
+        return sorted(map(_value_bytes, obj)) if isinstance(obj, set | frozenset) else None
+
+
+def _value_bytes(value: object) -> bytes:
     pickled = io.BytesIO()
-    pickler = pickle.Pickler(pickled)
+    pickler = _SortingPickler(pickled)
     pickler.fast = True  # equal values give equal bytes, whichever of them are one object
-    pickler.dump((work, job))
-    return hashlib.sha256(pickled.getvalue()).hexdigest()[:32]
+    pickler.dump(value)
+    return pickled.getvalue()
 
 
 @cache

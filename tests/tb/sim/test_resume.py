@@ -22,6 +22,12 @@ def square(number):
     return number * number
 
 
+def total(job):
+    with Path("calls").open("a") as calls:
+        calls.write(f"{sum(job['numbers'])} ")
+    return sum(job["numbers"])
+
+
 @pytest.fixture
 def computed(tmp_path, monkeypatch):
     """Runs jobs as a new process would, on a source tree and a tool of the test's own; says which were computed."""
@@ -54,6 +60,15 @@ def test_only_what_is_missing_is_run_again(computed):
     assert computed([4, 3, 2, 1], on_result=seen.append) == [2, 4]
     assert sorted(seen) == [1, 4, 9, 16]
     assert computed([1, 2], resume=False) == [1, 2]
+
+
+def test_the_order_of_a_set_in_a_job_does_not_matter(computed):
+    # These two share a slot of a small set, so the one that was added first comes first.
+    forward, backward = {0, 8}, {8, 0}
+    assert list(forward) != list(backward)
+    assert run_resumable(total, [{"numbers": forward}], resume=True) == [8]
+    assert run_resumable(total, [{"numbers": backward}, {"numbers": {0, 9}}], resume=True) == [8, 9]
+    assert Path("calls").read_text() == "8 9 "
 
 
 def test_a_torn_or_misplaced_record_is_ignored(computed):
