@@ -7,7 +7,7 @@ from pathlib import Path
 
 _ROOT = Path(__file__).parents[1]
 _PACKAGE = __name__.partition(".")[0]
-_SHIPPED = {".py", ".json", ".toml", ".cpp", ".csv"}
+_SHIPPED = {".py", ".json", ".toml", ".cpp", ".h", ".csv", ".jinja"}
 
 
 def files_digest(*layers: str) -> str:

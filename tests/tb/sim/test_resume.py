@@ -28,12 +28,15 @@ def total(job):
     return sum(job["numbers"])
 
 
+SOURCES = ["source/rtl/block.py", "source/common/table.csv", "source/tb/model.h", "source/tb/bench.v.jinja"]
+
+
 @pytest.fixture
 def computed(tmp_path, monkeypatch):
     """Runs jobs as a new process would, on a source tree and a tool of the test's own; says which were computed."""
     monkeypatch.chdir(tmp_path)
-    for name in ("source/rtl/block.py", "source/common/table.csv", "bin/yosys"):
-        Path(name).parent.mkdir(parents=True)
+    for name in (*SOURCES, "bin/yosys"):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text("#!/bin/sh\necho Yosys 0.69 first\n")
     Path("bin/yosys").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path / "bin"))
@@ -80,7 +83,7 @@ def test_a_torn_or_misplaced_record_is_ignored(computed):
     assert len(computed([1, 2, 3, 4])) == 3
 
 
-@pytest.mark.parametrize("changed", ["source/rtl/block.py", "source/common/table.csv", "bin/yosys"])
+@pytest.mark.parametrize("changed", [*SOURCES, "bin/yosys"])
 def test_no_result_outlives_a_change_to_code_data_or_tool(computed, changed):
     assert (computed([1]), computed([1])) == ([1], [])
     Path(changed).write_text(Path(changed).read_text().replace("first", "other"))
