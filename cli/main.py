@@ -120,7 +120,8 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> None:
-    gc.set_threshold(50_000)  # commands build many objects and few cycles; the default spends a quarter of a sweep here
+    # Commands build many objects and few cycles. With the default threshold, a quarter of a sweep is spent collecting.
+    gc.set_threshold(250_000)
     status = run(sys.argv[1:])
     for stream in filter(None, (sys.stdout, sys.stderr)):
         try:

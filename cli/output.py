@@ -1,13 +1,13 @@
 """What every command prints: a table for people, or one JSON object for scripts."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Annotated, Protocol, TypeVar
+from typing import TYPE_CHECKING, Annotated, Protocol, TypeVar
 
 import typer
 from pydantic_core import to_json
-from rich import box
-from rich.console import Console
-from rich.table import Table
+
+if TYPE_CHECKING:
+    from rich.console import Console
 
 T = TypeVar("T")
 
@@ -16,7 +16,9 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object and 
 _PIPE_WIDTH = 200
 
 
-def _console(*, stderr: bool = False) -> Console:
+def _console(*, stderr: bool = False) -> "Console":
+    from rich.console import Console  # a script that asks for JSON never waits for this import
+
     # Markup is off so that a user's file or model name is never read as styling.
     console = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
@@ -36,6 +38,9 @@ def progress(text: str) -> None:
 
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1) -> None:
     """The first `text_columns` columns are set left, and the figures after them right."""
+    from rich import box
+    from rich.table import Table
+
     table = Table(title=title, title_justify="left", box=box.SIMPLE_HEAD, min_width=min(len(title), 80))
     for index, name in enumerate(header):
         table.add_column(name, justify="left" if index < text_columns else "right", overflow="fold")

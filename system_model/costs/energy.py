@@ -37,17 +37,17 @@ def total_work(repeated: Iterable[tuple[Work, float]]) -> Work:
     return Work(tensor_j, exp_j, smem_bytes, memory_bytes, link_bytes)
 
 
-def product_work(device: Device, dtype: Dtype, macs: Number, moved_bytes: Number) -> Work:
+def product_work(device: Device, dtype: Dtype, macs: Number, moved_bytes: Number, exp_j: Number = 0) -> Work:
     """Each byte from memory is written to SMEM and read again, and so are both operands for each further tile."""
     tiled_bytes = 2 * macs * dtype.input_bytes / SMEM_TILE
-    return Work(macs * device.mac_j[dtype.mode], 0, 2 * (moved_bytes + tiled_bytes), moved_bytes)
+    return Work(macs * device.mac_j[dtype.mode], exp_j, 2 * (moved_bytes + tiled_bytes), moved_bytes)
 
 
 def attention_work(device: Device, dtype: Dtype, macs: Number, moved_bytes: Number, scores: Number) -> Work:
     """Each of the `scores` passes through the softmax."""
     if device.settings.sparse_attention:
         macs, scores = macs * SPARSE_MAC_SHARE, scores / 2
-    return product_work(device, dtype, macs, moved_bytes)._replace(exp_j=scores * device.score_j)
+    return product_work(device, dtype, macs, moved_bytes, scores * device.score_j)
 
 
 def streaming_work(device: Device, moved_bytes: Number, sigmoids: Number = 0) -> Work:

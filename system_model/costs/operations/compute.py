@@ -98,9 +98,7 @@ class Experts(Operation):
 
     def work(self, device: Device) -> Work:
         sigmoids = self.mean_load.rows * self.layer.width
-        return product_work(device, self.dtype, self.flops / 2, self.moved_bytes)._replace(
-            exp_j=sigmoids * device.exp_j
-        )
+        return product_work(device, self.dtype, self.flops / 2, self.moved_bytes, sigmoids * device.exp_j)
 
 
 @dataclass(slots=True)
