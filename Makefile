@@ -84,10 +84,11 @@ benchmarks: setup $(PEER_VENV)/.installed $(ESTIMATOR_VENV)/.installed
 MEASURED = $(DATA)/measured $(DATA)/measured/layers $(DATA)/measured/serving $(DATA)/measured/power
 MODELS = --models $(DATA)/models --models $(DATA)/more_models
 
-accuracy: $(INSTALLED) ## The tables of docs/accuracy.md and docs/power.md
+accuracy: $(INSTALLED) ## The tables of docs/accuracy.md, docs/power.md and docs/rack/lengths.md
 	$(BIN)/python benchmarks/accuracy.py $(DATA)
 	$(BIN)/python benchmarks/checks.py $(DATA)
 	$(BIN)/python benchmarks/power.py $(DATA)
+	$(BIN)/python benchmarks/settled_loops.py
 
 claims: $(INSTALLED) ## The tables of docs/claims.md, and those of launches and mechanisms under docs/rack
 	$(BIN)/python benchmarks/claims.py
