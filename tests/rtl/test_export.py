@@ -39,5 +39,6 @@ def test_parts_kept_from_another_design_change_nothing():
 def test_a_stock_axi_stream_bench_drives_the_mac(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parent)
     design = bench_for(Design.of(), "nvfp4_mac").verilog()
-    outcome = run_cocotb("icarus", design, "axi_client", None, tmp_path)
+    # A stock client reports no cycles, so the limit on one cycle is a limit on its whole run.
+    outcome = run_cocotb("icarus", design, "axi_client", None, tmp_path, timeout_s=600)
     assert outcome.tests == {"documented_layout": None}, outcome.log

@@ -52,8 +52,10 @@ def packets_of(program):
 def memories_after(text, programs, folder, monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parent)
     request = [(program.memory.tobytes(), packets_of(program)) for program in programs]
-    outcome = run_cocotb("icarus", Verilog("bit2rack_sm", {"sm.v": text}, {}), "axi_sm_client", request, folder)
-    assert outcome.tests == {"programs_on_an_axi_ram": None}, outcome.log
+    design = Verilog("bit2rack_sm", {"sm.v": text}, {})
+    # A stock client reports no cycles, so the limit on one cycle is a limit on its whole run.
+    outcome = run_cocotb("icarus", design, "axi_sm_client", request, folder, timeout_s=600)
+    assert outcome.tests == {"programs_on_an_axi_ram": None}, outcome.crash or outcome.log
     return [np.fromfile(folder / f"memory{number}.bin", np.uint8) for number in range(len(programs))]
 
 
