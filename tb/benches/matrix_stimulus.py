@@ -11,7 +11,7 @@ from math import ceil
 import numpy as np
 
 from ...common.formats import E4M3, LUT_ENTRIES, LUT_TILE_K, LUT_TILE_ROWS, Format
-from ...common.profiles import Arithmetic, Datapath, Mode
+from ...common.profiles import FP4_GROUP, Arithmetic, Datapath, Mode
 from ...golden.lut import LutOperand
 from ...golden.numbers import code_dtype, decode, encode, largest_code
 from ...golden.operands import Operand
@@ -223,6 +223,11 @@ def directed_products(datapath: Datapath, m: int, n: int, *, sparse: bool = Fals
         for a_code, b_code, c in cases:
             a, b = (replace(x, codes=np.full_like(x.codes, code)) for x, code in ((base.a, a_code), (base.b, b_code)))
             yield Product.of(a, _as_mode_takes_it(rng, b, mode), np.full_like(base.c, encode(c, result)), result)
+        if arithmetic.family == "fp4":
+            # A group's sum may be kept relative to the sign of its first product, so this one opposes all the others.
+            a, b = (replace(x, codes=np.full_like(x.codes, largest)) for x in (base.a, base.b))
+            a.codes[..., ::FP4_GROUP] = sign
+            yield Product.of(a, b, base.c, result)
         if fmt.specials != "none":
             a, b = (replace(x, codes=np.full_like(x.codes, x.format.nan_code)) for x in (base.a, base.b))
             yield Product.of(a, _as_mode_takes_it(rng, b, mode), base.c, result)
