@@ -84,7 +84,7 @@ class _SortingPickler(pickle.Pickler):
 def _value_bytes(value: object) -> bytes:
     pickled = io.BytesIO()
     pickler = _SortingPickler(pickled)
-    pickler.fast = True  # equal values give equal bytes, whichever of them are one object
+    pickler.fast = True  # the bytes don't depend on which equal values are one object
     pickler.dump(value)
     return pickled.getvalue()
 

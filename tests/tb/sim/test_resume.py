@@ -53,6 +53,7 @@ def computed(tmp_path, monkeypatch):
         assert run_resumable(square, numbers, **{"resume": True} | options) == [n * n for n in numbers]
         return sorted(map(int, Path("calls").read_text().split()))
 
+    forget()
     yield run
     forget()
 
