@@ -108,7 +108,8 @@ def _compare(bench: Bench, workload: Workload, result: bulk.BulkResult) -> int:
     checker, compared = bench.checker(), 0
     for each in sorted(seen, key=lambda each: (each.cycle, not each.is_input)):
         try:
-            compared += checker.observe(each)
+            # A count that a checker takes from a beat is a narrow numpy integer here.
+            compared += int(checker.observe(each))
         except Mismatch as error:
             raise CheckFailed(f"in the netlist of {bench.name}, result {compared} {error}") from error
     if compared != workload.results:
