@@ -22,6 +22,7 @@ from . import (
     exp_command,
     explore_command,
     gemm_command,
+    generate_command,
     mutate_command,
     numeric_commands,
     rack_commands,
@@ -29,11 +30,14 @@ from . import (
     run_model_command,
     search_commands,
     serve_command,
+    setup_command,
     synth_command,
     train_command,
 )
 
 _MODULES = (
+    setup_command,
+    generate_command,
     block_commands,
     coverage_command,
     mutate_command,
