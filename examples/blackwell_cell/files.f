@@ -1,0 +1,3 @@
+// Paths are relative to this list.
+cell_pkg.sv
+blackwell_cell.sv
