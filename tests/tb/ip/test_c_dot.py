@@ -7,10 +7,11 @@ from itertools import product as every
 import numpy as np
 import pytest
 
-from bit2rack.common.formats import BF16, FORMATS, FP16, FP32
+from bit2rack.common.formats import BF16, E2M1, FORMATS, FP16, FP32, UE8M0
 from bit2rack.common.profiles import PROFILES, RUBIN, Datapath, Mode
 from bit2rack.golden.lut import LutOperand
 from bit2rack.golden.numbers import encode
+from bit2rack.golden.operands import Operand
 from bit2rack.golden.tensor_core import Product, compute, datapath_for
 from bit2rack.tb.benches.matrix_stimulus import directed_products, modes, random_product
 from bit2rack.tb.numerics.vector_files import find_vector_files, load_vectors
@@ -116,7 +117,7 @@ def test_it_equals_golden_on_the_largest_sums(model, profile, family):
 def dot(model, function="dot", **changes):
     arguments = {
         "profile": "blackwell", "a_format": "e2m1", "b_format": "e2m1", "scale_format": "ue4m3", "result": "fp32",
-        "instruction_k": 0, "fused": 0, "k": 4, "a": [2] * 4, "metadata": [0x4], "b": [2] * 8,
+        "instruction_k": 0, "fused": 0, "k": 4, "a": [2] * 4, "metadata": [0x4] * 2, "b": [2] * 8,
         "scales_a": [0x38], "scales_b": [0x38], "c": 0, "d": np.zeros(1, np.uint32),
     } | changes  # fmt: skip
     if function == "dot":
@@ -138,9 +139,28 @@ def test_a_profile_takes_exactly_the_modes_that_golden_does(model):
         assert status == model["null_pointer" if supported else "bad_format"], (profile, str(mode))
 
 
-def test_a_zero_term_aligns_with_the_profiles_exponent(model):
-    a, b = (words(encode(values, BF16)) for values in ([2.0**-75, -(2.0**-80)], [2.0**-74, 2.0**-79]))
-    assert dot(model, a_format="bf16", b_format="bf16", scale_format="no_scale", k=2, a=a, b=b) == (0, 1)
+@pytest.mark.parametrize(
+    ("profile", "fmt", "result", "first", "second"),
+    [
+        *((profile, FP16, FP16, -25, range(-48, -38)) for profile in PROFILES),
+        *((profile, BF16, FP32, -149, range(-165, -150)) for profile in PROFILES if profile != "volta"),
+        ("blackwell", E2M1, FP32, -149, range(-180, -165)),
+    ],
+)
+def test_a_zero_term_aligns_with_the_profiles_exponent(model, profile, fmt, result, first, second):
+    """No vector tests it. The first product lies on a rounding edge, which the second crosses unless it is cut off."""
+    exponents = np.array([[first, each] for each in second])[:, None]
+    halves, signs = [exponents // 2, exponents - exponents // 2], [1, 1 if result == FP16 else -1]
+    if fmt == E2M1:
+        ones = np.zeros((len(exponents), 1, 64))
+        ones[..., ::32] = 1
+        a = Operand(encode(ones * np.repeat(signs, 32), fmt), fmt, halves[0] + 127, UE8M0)
+        b = Operand(encode(ones, fmt), fmt, halves[1] + 127, UE8M0)
+    else:
+        a, b = Operand(encode(2.0 ** halves[0] * signs, fmt), fmt), Operand(encode(2.0 ** halves[1], fmt), fmt)
+    product = Product.of(a, b, None, result)
+    assert set(compute(product, datapath_for(product.mode, profile)).flat) == {0, 1}
+    check_against_golden(model, product, profile, 64, False)
 
 
 @pytest.mark.parametrize("function", ["dot", "sparse_dot"])

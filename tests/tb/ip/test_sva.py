@@ -107,6 +107,7 @@ def with_checks(design, result, simulator, trail):
     ("block", "simulator", "tests"),
     [
         ("sparse_decompressor", "icarus", "reset*"),
+        ("tile_scheduler", "icarus", "directed*"),
         *(
             pytest.param(block, simulator, tests, marks=pytest.mark.signoff, id=f"{Path(block).stem}-{simulator}")
             for block in [*BENCHES, str(AMAX)]
