@@ -22,6 +22,7 @@ from .tb.numerics.gemm import gemm as gemm
 from .tb.numerics.language_model.api import run_model as run_model
 from .tb.numerics.replay import replay as replay
 from .tb.regression.characterize import characterize as characterize
+from .tb.regression.draft_port_map import port_map as port_map
 from .tb.regression.verify import verify as verify
 from .tb.sim.tools import setup as setup
 from .tb.synth.api import synth as synth

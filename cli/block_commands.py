@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -11,18 +11,14 @@ from ..tb.sim.heartbeat import TIMEOUT_S
 from .options import (
     Blocks,
     FullSize,
-    MaxLatency,
-    PortMap,
     Preset,
     Resume,
-    RtlFiles,
     Scheduler,
     Settings,
     Timeout,
-    Top,
-    Ulps,
 )
-from .output import AsJson, finish, print_table, progress, say, say_left_out
+from .output import AsJson, finish, print_table, progress, say, say_left_out, say_narrowed
+from .rtl_flags import with_rtl_flags
 from .verify_output import show_verification
 
 if TYPE_CHECKING:
@@ -35,6 +31,7 @@ WAVES_FOLDER = Path("build/waves")
 
 
 @app.command()
+@with_rtl_flags()
 def verify(
     blocks: Blocks = None,
     sim: Annotated[list[str] | None, typer.Option(help="icarus or verilator; both by default.")] = None,
@@ -50,17 +47,16 @@ def verify(
     full_size: FullSize = False,
     waves: Annotated[bool, typer.Option("--waves", help=f"Write VCD files to {WAVES_FOLDER}.")] = False,
     junit: Annotated[Path | None, typer.Option(help="Write JUnit XML to this file.")] = None,
-    rtl: RtlFiles = None,
-    top: Top = None,
-    port_map: PortMap = None,
-    ulps: Ulps = None,
-    max_latency: MaxLatency = None,
+    logs: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Keep each run's logs here, not in the cache.")
+    ] = None,
     timeout: Timeout = TIMEOUT_S,
     preset: Annotated[list[str] | None, typer.Option(help=f"{DEFAULT_PRESET} by default; may be repeated.")] = None,
     settings: Settings = None,
     scheduler: Scheduler = None,
     resume: Resume = False,
     as_json: AsJson = False,
+    **mine: Any,
 ) -> None:
     """Run the pyuvm tests of blocks against their golden models."""
     from ..tb.regression.verify import verify
@@ -69,7 +65,7 @@ def verify(
         result = verify(
             blocks or (), sim=sim or (), seed=seed, seeds=seeds, test=test, transactions=transactions,
             variants=variants, full_size=full_size, waves=WAVES_FOLDER if waves else None, junit=junit,
-            rtl=rtl or (), top=top, port_map=port_map, ulps=ulps, max_latency=max_latency, timeout=timeout,
+            logs=logs, timeout=timeout, **mine,
             preset=preset or (), overrides=settings or (), progress=progress,
             tests_per_seed=tests_per_seed, repeat_every=repeat_every, scheduler=scheduler, resume=resume,
         )  # fmt: skip
@@ -80,6 +76,7 @@ def verify(
 
 
 @app.command()
+@with_rtl_flags()
 def characterize(
     blocks: Blocks = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="The blocks.json to write.")] = None,
@@ -89,22 +86,17 @@ def characterize(
         typer.Option("--full-size", help="Scale nothing: simulate arrays whole, and take --rtl at its size."),
     ] = False,
     kernels: Annotated[bool, typer.Option(help="Also time whole kernels on the SM, always on Verilator.")] = True,
-    rtl: RtlFiles = None,
-    top: Top = None,
-    port_map: PortMap = None,
-    ulps: Ulps = None,
-    max_latency: MaxLatency = None,
     timeout: Timeout = TIMEOUT_S,
     preset: Preset = DEFAULT_PRESET,
     settings: Settings = None,
     as_json: AsJson = False,
+    **mine: Any,
 ) -> None:
     """Measure latency, initiation interval and sustained rates in simulation."""
     from ..tb.regression.characterize import characterize
 
     result = characterize(
-        blocks or (), output=output, sim=sim, full_size=full_size, kernels=kernels, rtl=rtl or (), top=top,
-        port_map=port_map, ulps=ulps, max_latency=max_latency, timeout=timeout,
+        blocks or (), output=output, sim=sim, full_size=full_size, kernels=kernels, timeout=timeout, **mine,
         preset=preset, overrides=settings or (), progress=progress,
     )  # fmt: skip
     finish(result, as_json, show_timings)
@@ -129,6 +121,8 @@ def show_timings(result: "BlocksFile") -> None:
     for name, timing in result.blocks.items():
         if note := _sizing_note(name, timing):
             say(note)
+        if mine := timing.user_rtl:
+            say_narrowed(mine.not_tested, mine.checked_against)
         if timing.kernels_simulator:
             say(f"The kernels of {name} ran on {timing.kernels_simulator}. Their cycles are in the file and in --json.")
     say_left_out(result.left_out)

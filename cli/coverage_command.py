@@ -1,11 +1,13 @@
 """The `coverage` command."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from .options import Blocks, Resume, Scheduler
-from .output import AsJson, finish, print_table, progress, say
+from ..common.presets import DEFAULT_PRESET
+from .options import Blocks, Preset, Resume, Scheduler, Settings
+from .output import AsJson, finish, print_table, progress, say, say_narrowed
+from .rtl_flags import with_rtl_flags
 
 if TYPE_CHECKING:
     from ..tb.coverage.results import CoverageResult, Figure
@@ -16,17 +18,24 @@ _HOLES_SHOWN = 10
 
 
 @app.command()
+@with_rtl_flags()
 def coverage(
     blocks: Blocks = None,
     seeds: Annotated[int, typer.Option(help="How many seeds to run on each build.")] = 2,
     resume: Resume = False,
     scheduler: Scheduler = None,
+    preset: Preset = DEFAULT_PRESET,
+    settings: Settings = None,
     as_json: AsJson = False,
+    **mine: Any,
 ) -> None:
     """Measure planned bins, lines and port toggles under Verilator, against each block's test plan."""
     from ..tb.coverage.api import coverage
 
-    result = coverage(blocks or (), seeds=seeds, resume=resume, scheduler=scheduler, progress=progress)
+    result = coverage(
+        blocks or (), seeds=seeds, resume=resume, scheduler=scheduler, preset=preset, overrides=settings or (),
+        progress=progress, **mine,
+    )  # fmt: skip
     finish(result, as_json, _show, passed=not result.failed)
 
 
@@ -51,4 +60,5 @@ def _show(result: "CoverageResult") -> None:
         for hole in short[:_HOLES_SHOWN]:
             more = f" and {len(hole.where) - 1} more" if len(hole.where) > 1 else ""
             say(f"{' '.join(filter(None, [name, hole.build]))}: {hole.what} misses {hole.where[0]}{more}")
+    say_narrowed(result.not_tested, notes=result.notes)
     say(f"Blocks passed: {result.passed}. Blocks failed: {result.failed}. --json lists every hole and exclusion.")

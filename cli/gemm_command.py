@@ -2,13 +2,14 @@
 
 from math import isfinite
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from ..common.presets import DEFAULT_PRESET
 from .options import FullSize, On, Preset, Settings
 from .output import AsJson, finish, print_table, progress, say
+from .rtl_flags import with_rtl_flags
 
 if TYPE_CHECKING:
     from ..tb.numerics.gemm import GemmResult
@@ -27,6 +28,7 @@ _TRAINING = "A pass of Transformer Engine's NVFP4 training recipe: fprop, dgrad 
 
 
 @app.command()
+@with_rtl_flags()
 def gemm(
     a: Annotated[str, typer.Argument(metavar="A", help="[..., K] in .npy, .npz or .safetensors: FILE or FILE:NAME.")],
     b: Annotated[
@@ -46,7 +48,7 @@ def gemm(
     preset: Preset = DEFAULT_PRESET,
     settings: Settings = None,
     full_size: FullSize = False,
-    block: Annotated[str, typer.Option(help="tensor_core, or sm to run as a kernel on the SM.")] = "tensor_core",
+    block: Annotated[str, typer.Option(help="tensor_core, sm for a kernel, or your nvfp4_mac.")] = "tensor_core",
     tile: Annotated[
         str | None, typer.Option(metavar="MxNxK", help="The kernel's tile. Default: a large one that fits.")
     ] = None,
@@ -57,6 +59,7 @@ def gemm(
         Path | None, typer.Option(metavar="FILE", help="Write what the SM's engines did, as JSON that Perfetto opens.")
     ] = None,
     as_json: AsJson = False,
+    **mine: Any,
 ) -> None:
     """Quantise A and B, compute A x B transposed as the tensor core does, and report the error."""
     from ..tb.numerics.gemm import gemm
@@ -64,7 +67,7 @@ def gemm(
     done = gemm(
         a, b, format=format, on=on, output=output, max_error=max_error, recipe=recipe, training=training, seed=seed,
         promote=promote, result=result, preset=preset, overrides=settings or (), full_size=full_size, block=block,
-        tile=tile, stages=stages, timeline=timeline, progress=progress,
+        tile=tile, stages=stages, timeline=timeline, progress=progress, **mine,
     )  # fmt: skip
     finish(done, as_json, show_gemm, passed=done.passed)
 

@@ -25,6 +25,7 @@ from . import (
     generate_command,
     mutate_command,
     numeric_commands,
+    port_map_command,
     rack_commands,
     report_command,
     run_model_command,
@@ -38,6 +39,7 @@ from . import (
 _MODULES = (
     setup_command,
     generate_command,
+    port_map_command,
     block_commands,
     coverage_command,
     mutate_command,

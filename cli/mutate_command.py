@@ -1,12 +1,13 @@
 """The `mutate` command."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from ..common.presets import DEFAULT_PRESET
 from .options import Blocks, Preset, Resume, Scheduler, Settings
-from .output import AsJson, finish, print_table, progress, say, say_left_out
+from .output import AsJson, finish, print_table, progress, say, say_left_out, say_narrowed
+from .rtl_flags import with_rtl_flags
 
 if TYPE_CHECKING:
     from ..tb.mutation.results import MutateResult
@@ -15,6 +16,7 @@ app = typer.Typer()
 
 
 @app.command()
+@with_rtl_flags()
 def mutate(
     blocks: Blocks = None,
     count: Annotated[int, typer.Option(help="Mutants of each block.")] = 100,
@@ -28,13 +30,14 @@ def mutate(
     preset: Preset = DEFAULT_PRESET,
     settings: Settings = None,
     as_json: AsJson = False,
+    **mine: Any,
 ) -> None:
     """Put random faults into blocks' netlists, and fail unless each bench catches 95% of them."""
     from ..tb.mutation.api import mutate
 
     result = mutate(
         blocks or (), count=count, seed=seed, only=only, test=test, sim=sim, prove_seconds=prove_seconds,
-        scheduler=scheduler, resume=resume, preset=preset, overrides=settings or (), progress=progress,
+        scheduler=scheduler, resume=resume, preset=preset, overrides=settings or (), progress=progress, **mine,
     )  # fmt: skip
     finish(result, as_json, lambda _: _show(result, every_mutant=only is not None), passed=result.passed)
 
@@ -53,5 +56,6 @@ def _show(result: "MutateResult", every_mutant: bool) -> None:
             for mutant in mutants:
                 say(f"{name} {mutant.number}, in {mutant.module}, {mutant.net}: {mutant.mutation}")
                 say(f"  {outcome}: {mutant.evidence}\n  Rerun: {mutant.rerun}")
+    say_narrowed(result.not_tested, result.checked_against, result.notes)
     say_left_out(result.left_out)
     say(f"Killed: {result.killed}. Survived: {result.survived}. Proved equivalent: {result.equivalent}.")

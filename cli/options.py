@@ -1,6 +1,5 @@
 """Options that several block commands share. The rack commands' flags are derived in `flags.py`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -15,13 +14,6 @@ Block = Annotated[str, typer.Argument(metavar="BLOCK", help=_BLOCK_HELP)]
 Blocks = Annotated[list[str] | None, typer.Argument(metavar="[BLOCK]...", help=f"{_BLOCK_HELP} Default: all blocks.")]
 On = Annotated[str, typer.Option(help="golden, icarus or verilator.")]
 FullSize = Annotated[bool, typer.Option("--full-size", help="Simulate arrays at the preset's size; slow to build.")]
-RtlFiles = Annotated[list[Path] | None, typer.Option("--rtl", help="A file of your own design; may be repeated.")]
-Top = Annotated[str | None, typer.Option(help="The top module of --rtl.")]
-PortMap = Annotated[Path | None, typer.Option(metavar="FILE", help="TOML that joins your ports to the block's.")]
-Ulps = Annotated[int | None, typer.Option(help="Accept floating-point results of --rtl this close to golden's.")]
-MaxLatency = Annotated[
-    int | None, typer.Option(metavar="CYCLES", help="Extra cycles that the watchdog allows --rtl. Default: 1000.")
-]
 Timeout = Annotated[
     float, typer.Option(metavar="SECONDS", help="Fail a simulation that spends this long on one cycle.")
 ]

@@ -57,6 +57,17 @@ def say_left_out(reasons: Mapping[str, str]) -> None:
         say(f"Left out {block}: {reason}.")
 
 
+def say_narrowed(not_tested: Sequence[str], checked_against: str | None = None, notes: Iterable[str] = ()) -> None:
+    """What a reader must know before they trust a result on a user's design."""
+    if checked_against:
+        say(f"Results were compared with {checked_against}.")
+    if not_tested:
+        say("The design's port map narrows the tests. They left out:")
+        say("\n".join(f"  - {line}" for line in not_tested))
+    for note in notes:
+        say(note)
+
+
 def finish(result: T, as_json: bool, show: Callable[[T], None], *, passed: bool = True) -> None:
     """Print a command's result (a dataclass or a pydantic model); a failed check exits with 1."""
     if as_json:

@@ -1,13 +1,14 @@
 """The `synth` command."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from ..common.presets import DEFAULT_PRESET
 from .options import Block, Preset, Settings
 from .output import AsJson, finish, or_none, print_table, progress, say
+from .rtl_flags import with_rtl_flags
 
 if TYPE_CHECKING:
     from ..tb.synth.asic.results import AsicResult
@@ -17,6 +18,7 @@ app = typer.Typer()
 
 
 @app.command()
+@with_rtl_flags()
 def synth(
     block: Block,
     place: Annotated[bool, typer.Option("--place", help="Also place and route on an ECP5, for a clock rate.")] = False,
@@ -36,6 +38,7 @@ def synth(
     preset: Preset = DEFAULT_PRESET,
     settings: Settings = None,
     as_json: AsJson = False,
+    **mine: Any,
 ) -> None:
     """Count a block's LUTs, gates and depth with Yosys, or with --asic, find its area, period and energy."""
     from ..tb.synth.api import synth
@@ -43,7 +46,7 @@ def synth(
 
     result = synth(
         block, flat=flat, full_size=full_size, place=place, asic=asic, liberty=liberty or (), operands=operands or (),
-        output=output, preset=preset, overrides=settings or (), progress=progress,
+        output=output, preset=preset, overrides=settings or (), progress=progress, **mine,
     )  # fmt: skip
     if isinstance(result, SynthResult):
         finish(result, as_json, _show)
@@ -72,6 +75,8 @@ def _show(result: "SynthResult") -> None:
             say(f"It does not fit an {placed.device}: {placed.does_not_fit}.")
         else:
             say(f"Placed and routed on an {placed.device}: {placed.clock_mhz} MHz.")
+    for note in result.notes:
+        say(note)
 
 
 def _show_asic(result: "AsicResult") -> None:
@@ -99,7 +104,7 @@ def _show_asic(result: "AsicResult") -> None:
         say(f"An operation is {energy.op}. The block does {energy.ops_per_cycle:,g} a cycle.")
         if energy.operands:
             say(f"Operands: {', '.join(energy.operands)}.")
-        say(f"All {energy.compared} of the netlist's results equal the golden model's.")
+        say(f"All {energy.compared} of the netlist's results passed the block's checker.")
     say("There is no placement, clock tree or glitch in these figures, so trust their ratios.")
     for line in (*result.notes, *(f"Wrote {path}" for path in result.files)):
         say(line)

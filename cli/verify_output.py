@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import TYPE_CHECKING
 
-from .output import print_table, say, say_left_out
+from .output import print_table, say, say_left_out, say_narrowed
 
 if TYPE_CHECKING:
     from ..tb.regression.results import Cause, Run, VerifyResult
@@ -30,6 +30,12 @@ def show_verification(result: "VerifyResult") -> None:
         say(f"Waves: {place}")
     if ulps := [run.worst_ulps for run in result.runs if run.worst_ulps is not None]:
         say(f"Worst error accepted, in ulps: {max(ulps)}.")
+    if errors := [run.worst_error for run in result.runs if run.worst_error is not None]:
+        say(f"Worst error accepted, as a share of the terms' magnitude: {max(errors):.3g}.")
+    say_narrowed(result.not_tested, result.runs[0].checked_against if result.runs else None, result.notes)
+    if len(result.runs) <= 2 and not result.failed:
+        for run in result.runs:
+            _show_logs(run)
     say_left_out(result.left_out)
     repeats = f" Runs made twice: {result.repeated}." if result.repeated else ""
     say(f"Runs passed: {result.passed}. Runs failed: {result.failed}. Results compared: {result.compared}.{repeats}")
@@ -47,12 +53,18 @@ def _show_cause(cause: "Cause", runs: list["Run"]) -> None:
         say(f"For example: {cause.example}")
     else:
         say(f"{where}: {cause.example}")
+    _show_logs(next((run for run in runs if run.rerun == cause.rerun), runs[0]))
     say(f"Rerun: {cause.rerun}\n")
+
+
+def _show_logs(run: "Run") -> None:
+    if run.log:
+        say(f"Log: {run.log}\nTransactions: {run.transaction_log}")
 
 
 def _totals(runs: list["Run"]) -> tuple[object, ...]:
     failed = sum(not run.passed for run in runs)
-    verdict = "pass"
+    verdict = "pass, narrowed" if runs[0].not_tested else "pass"
     if failed:
         verdict = "FAIL" if len(runs) == 1 else f"{failed} FAIL"
     seeds = runs[0].seed if len(runs) == 1 else f"{runs[0].seed}-{runs[-1].seed}"

@@ -39,10 +39,15 @@ class UserDesign(Document):
     """The error that was allowed in its results."""
     rates: dict[str, Annotated[float, Field(gt=0), _NUMBER]] | None = None
     """What the design itself sustained, if the entry's rates are scaled up from that."""
+    checked_against: str | None = None
+    """What its results were compared with, unless that is the golden model, bit for bit."""
+    not_tested: list[str] = Field(default_factory=list)
+    """What the design does not support."""
 
     @model_serializer(mode="wrap")
     def _without_unused_key(self, serialise: SerializerFunctionWrapHandler) -> Any:
-        return {key: value for key, value in serialise(self).items() if key != "rates" or value is not None}
+        optional = ("rates", "checked_against", "not_tested")
+        return {key: value for key, value in serialise(self).items() if key not in optional or value}
 
 
 class BlockTiming(Document):

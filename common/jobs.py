@@ -37,11 +37,12 @@ def run_jobs(
     on_result: Callable[[ResultT], None] = lambda _: None,
     *,
     scheduler: str | None = None,
+    apart: bool = False,
 ) -> list[ResultT]:
     """The results in the order of `jobs`; `on_result` sees each once, as it arrives.
 
     With the address of a Dask `scheduler`, the workers share no disk with us: jobs and results must hold data, not
-    paths. A job whose worker dies there is run again.
+    paths. A job whose worker dies there is run again. With `apart`, even a single job gets a process of its own.
     """
     jobs = list(jobs)
     if scheduler is not None:
@@ -49,7 +50,7 @@ def run_jobs(
 
         arrivals = on_cluster(work, jobs, scheduler)
     # A Dask worker is a daemon, which may start no processes of its own.
-    elif (workers := min(len(jobs), usable_cores())) > 1 and not multiprocessing.current_process().daemon:
+    elif (workers := min(len(jobs), usable_cores())) > 1 - apart and not multiprocessing.current_process().daemon:
         arrivals = _on_processes(work, jobs, workers)
     else:
         arrivals = ((index, work(job)) for index, job in enumerate(jobs))

@@ -119,13 +119,13 @@ def compute(product: Product, datapath: Datapath) -> Codes:
     d = product.c
     for start in range(0, product.a.k, datapath.k):
         for block in datapath.blocks:
-            terms = _terms(product, np.array(block) + start, datapath.arithmetic)
+            terms = terms_at(product, np.array(block) + start, datapath.arithmetic)
             d = accumulate(terms, d, product.mode.result, datapath.arithmetic)
     poisoned = product.rows_with_bad_metadata(datapath.arithmetic)
     return np.where(poisoned[..., None], product.mode.result.nan_code, d).astype(d.dtype)
 
 
-def _terms(product: Product, positions: np.ndarray, arithmetic: Arithmetic) -> Unpacked:
+def terms_at(product: Product, positions: np.ndarray, arithmetic: Arithmetic) -> Unpacked:
     """The terms [..., M, N, terms] that the stored elements at `positions` contribute."""
     a, b, scale_format = product.a, product.b, product.mode.scale
     a_codes = a.codes[..., :, None, positions]

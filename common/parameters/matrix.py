@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from ..errors import InputError, require_choice, require_range
-from ..formats import FP4_SCALES, UE4M3, UE8M0
-from ..profiles import FAMILIES, LUT_FAMILY, PROFILES, RUBIN, Arithmetic, Datapath
+from ..formats import FP4_SCALES, UE4M3, UE8M0, Format
+from ..profiles import FAMILIES, FP4_GROUP, LUT_FAMILY, PROFILES, RUBIN, Arithmetic, Datapath
 from .generations import by_preset
 
 SCALE_CHOICES = {"both": (UE4M3, UE8M0), "all": FP4_SCALES} | {fmt.name: (fmt,) for fmt in FP4_SCALES}
@@ -13,6 +13,16 @@ SCALE_CHOICES = {"both": (UE4M3, UE8M0), "all": FP4_SCALES} | {fmt.name: (fmt,) 
 FUSING_FAMILIES = ("fp4", "fp8", LUT_FAMILY)
 """The families whose K Rubin doubles, to which the hypothesis `fused` applies."""
 _FP4_STORED_PER_NIBBLE = {"pairs": 4, "elements": 2}
+_SHORT_KS = (2, 4, 8, 16, 32)
+"""Other people's dot products are often shorter than one of NVIDIA's rounding blocks."""
+
+
+def _fp4_scales(choice: str, k: int, setting: str = "") -> tuple[Format, ...]:
+    """A build has only the scale formats whose block fits into its K."""
+    scales = tuple(fmt for fmt in SCALE_CHOICES[choice] if fmt.elements_per_scale <= k)
+    if not scales:
+        raise InputError(f"{setting}={choice} has a scale for every 32 elements, which is more than a K of {k}")
+    return scales
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,12 +33,13 @@ class Nvfp4MacParameters:
     fused: bool = False
 
     def __post_init__(self) -> None:
-        require_choice("nvfp4_mac.k", self.k, (64, 96, 128))
+        require_choice("nvfp4_mac.k", self.k, (16, 32, 64, 96, 128))
         require_choice("nvfp4_mac.scale", self.scale, SCALE_CHOICES)
+        _fp4_scales(self.scale, self.k, "nvfp4_mac.scale")
 
     @property
     def datapath(self) -> Datapath:
-        arithmetic = replace(PROFILES["blackwell"]["fp4"], scale_formats=SCALE_CHOICES[self.scale])
+        arithmetic = replace(PROFILES["blackwell"]["fp4"], scale_formats=_fp4_scales(self.scale, self.k))
         return Datapath(arithmetic=arithmetic, k=self.k, fused=self.fused)
 
 
@@ -75,9 +86,11 @@ class TensorCoreParameters:
             )
         for family, arithmetic in PROFILES[self.profile].items():
             lengths = (64, 96, 128, 192, 256) if family == "fp4" else [arithmetic.block_k * n for n in (1, 2, 4)]
-            require_choice(f"tensor_core.k_{family}", getattr(self, f"k_{family}"), lengths)
+            short = [k for k in _SHORT_KS if (FP4_GROUP if family == "fp4" else 0) <= k < arithmetic.block_k]
+            require_choice(f"tensor_core.k_{family}", getattr(self, f"k_{family}"), [*short, *lengths])
             sparse_key = f"k_{family}_sparse"
             require_choice(f"tensor_core.{sparse_key}", getattr(self, sparse_key), [2 * k for k in lengths])
+        _fp4_scales(self.fp4_scale, self.k_fp4, "tensor_core.fp4_scale")
 
     @property
     def families(self) -> dict[str, Arithmetic]:
@@ -111,9 +124,11 @@ class TensorCoreParameters:
     @property
     @lru_cache(maxsize=64)  # noqa: B019 - the golden SM asks for every command, and parameters are small
     def datapath(self) -> Datapath:
+        arithmetic, k = self.families[self.family], self.k // 2 if self.sparse else self.k
+        scales = tuple(fmt for fmt in arithmetic.scale_formats if fmt is None or fmt.elements_per_scale <= k)
         return Datapath(
-            arithmetic=self.families[self.family],
-            k=self.k // 2 if self.sparse else self.k,
+            arithmetic=replace(arithmetic, scale_formats=scales),
+            k=k,
             fused=self.fused and self.family in FUSING_FAMILIES,
         )
 

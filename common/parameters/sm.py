@@ -108,6 +108,8 @@ class SmParameters:
         for name, side in (("rows", core.rows), ("cols", core.cols)):
             if side not in _ARRAY_SIDES:
                 return f"an SM's tensor_core.{name} is 1, 2, 4 or 8, not {side}; sm.arrays makes a wider SM"
+        if (k := self.datapath.k) < (block_k := self.datapath.arithmetic.block_k):
+            return f"an SM's instruction takes a whole rounding block of {block_k}, and this core's K is {k}"
         if self.k_bytes % CHUNK_BYTES:
             return f"an SM reads K in steps of {CHUNK_BYTES} bytes, and this core's instruction takes {self.k_bytes}"
         if self.vector_lanes and self.softmax.tile > SEGMENT_COLUMNS:

@@ -10,6 +10,7 @@ from ...common.presets import overrides_for
 from ...common.profiles import LUT_FAMILY
 from .asic_notes import asic_notes, changed_builds, unused_builds
 from .figure_effects import ALWAYS, PEAKS, Figure, figures_of, is_read, readers_of_changes
+from .gpu_figures import softmax_exp_format
 from .measured import MeasuredChip
 from .schema import Chip, System
 
@@ -120,6 +121,8 @@ def _entry_notes(block: str, entry: BlockTiming, blocks: BlocksFile, chip: Chip)
     if mine := entry.user_rtl:
         extent = ", in one of its builds" if mine.build else ""
         yield f"Its {block} is your own design, {mine.top}{extent}."
+        if mine.not_tested:
+            yield f"The timing takes no account of what {mine.top} leaves out: {'; '.join(mine.not_tested)}."
     if entry.sizing:
         yield _SIZINGS[entry.sizing].format(block)
     shipped_rates = shipped_blocks(chip.preset).blocks[block].rates
@@ -128,6 +131,8 @@ def _entry_notes(block: str, entry: BlockTiming, blocks: BlocksFile, chip: Chip)
         yield f"Its {block} has no {', '.join(lost)}, so the GPU is taken to lack that mode."
 
     measured, interval = MeasuredChip(chip, blocks), entry.initiation_interval_cycles
+    if block == "exp_unit" and (used := softmax_exp_format(measured)) != measured.parameter("softmax", "exp_format"):
+        yield f"Softmax is timed at its {used} rate, since it has no {measured.parameter('softmax', 'exp_format')}."
     rates = {name: measured.rate(block, name) for name in entry.rates}
     if rates != entry.rates:
         yield f"Its {block} takes a beat only every {interval:,g} cycles, which holds it below the rates as written."

@@ -167,9 +167,16 @@ def _count(measured: MeasuredChip, units_per_sm: int | None) -> int:
     return units_per_sm or measured.chip.tensor_cores_per_sm
 
 
+def softmax_exp_format(measured: MeasuredChip) -> str:
+    """The format of softmax's exponentials. A user's unit that lacks it serves softmax in the nearest that it has."""
+    wanted, unit = measured.parameter("softmax", "exp_format"), measured.block("exp_unit")
+    nearest = [wanted, *(("fp16", "bf16", "fp32") if unit.user_rtl else ())]
+    return next((name for name in nearest if f"{name}_results_per_cycle" in unit.rates), wanted)
+
+
 def _softmax_rates(measured: MeasuredChip) -> dict[str, float]:
     """The scores a cycle that each of an SM's units allows."""
-    chip, exp_rate = measured.chip, f"{measured.parameter('softmax', 'exp_format')}_results_per_cycle"
+    chip, exp_rate = measured.chip, f"{softmax_exp_format(measured)}_results_per_cycle"
     return {
         "exp": measured.rate("exp_unit", exp_rate) * _count(measured, chip.exp_units_per_sm),
         "softmax": measured.rate("softmax", "scores_per_cycle") * _count(measured, chip.softmax_units_per_sm),

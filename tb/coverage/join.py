@@ -91,6 +91,10 @@ def _chosen(exclusion: Exclusion, points: list[Point]) -> list[Point]:
     return [point for point in chosen if not exclusion.bits or point.bit in exclusion.bits]
 
 
+def still_holds(exclusion: Exclusion, points: list[Point]) -> bool:
+    return not any(_staleness(exclusion, [], _chosen(exclusion, points)))
+
+
 def _staleness(exclusion: Exclusion, builds: list[str], chosen: list[Point]) -> Iterator[str]:
     """Each name and each bit must still stand for some point, and no excluded point may have been hit."""
     groups, bits = {point.group for point in chosen}, {point.bit for point in chosen}

@@ -46,15 +46,21 @@ def merge_toggles(each: Iterable[Toggles]) -> Toggles:
     return merged
 
 
-def toggle_points(build: str, streams: Iterable[StreamPort], toggles: Toggles) -> Iterator[Point]:
-    """Each bit of a stream's wires has two points. They come from the layout, so an unseen wire counts too."""
+def toggle_points(
+    build: str, streams: Iterable[StreamPort], toggles: Toggles, masks: Mapping[str, int] | None = None
+) -> Iterator[Point]:
+    """Each bit of a stream's wires has two points, or each within `masks` has.
+
+    They come from the layout, so an unseen wire counts too.
+    """
     for port in streams:
         wires = {wire: [(wire, 0)] for wire in (port.valid, port.ready)}
         wires |= {signal.name: _owners(signal) for signal in port.signals}
         for wire, owners in wires.items():
             edges = zip(("rise", "fall"), toggles.get(wire, Toggled()), strict=True)
             for (index, (group, bit)), (edge, seen) in product(enumerate(owners), edges):
-                yield Point(build, group, f"{wire}[{index}] {edge}", bool(seen >> index & 1), bit)
+                if masks is None or masks[wire] >> index & 1:
+                    yield Point(build, group, f"{wire}[{index}] {edge}", bool(seen >> index & 1), bit)
 
 
 def _owners(signal: PayloadSignal) -> list[tuple[str, int]]:
@@ -75,9 +81,12 @@ def read_line_counts(text: str, verilog: Verilog) -> LineCounts:
     counts: Counter[Arm] = Counter()
     for keys, count in re.findall(r"^C '(.*)' (\d+)$", text, re.MULTILINE):
         point = dict(pair.split("\x02", 1) for pair in keys.split("\x01")[1:])
-        if point["o"] != "block":
-            module, line = point["page"].partition("/")[2], sources[point["f"]][int(point["l"]) - 1].strip()
-            arm = Arm(f"{point['f']}:{point['l']}", f"{module}: {line}", f"{point['o']}@{point['n']}")
+        file = point["f"].removeprefix("./")
+        # A user's figure leaves out the wrapper and the adapter, which have no origin.
+        if point["o"] != "block" and (file in verilog.origins or not verilog.origins):
+            module, number = point["page"].partition("/")[2], int(point["l"])
+            line = "".join(sources.get(file, [])[number - 1 : number]).strip()
+            arm = Arm(verilog.with_own_names(f"{file}:{number}"), f"{module}: {line}", f"{point['o']}@{point['n']}")
             counts[arm] += int(count)
     return counts
 

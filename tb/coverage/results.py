@@ -1,6 +1,6 @@
 """What `coverage` returns. Its JSON has the same keys, and the report reads it back."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from pydantic import NonNegativeInt, StrictBool
@@ -87,3 +87,6 @@ class CoverageResult:
     failed: int
     seeds: int
     blocks: dict[str, BlockCoverage]
+    not_tested: list[str] = field(default_factory=list)
+    """What a user's design does not support. Its bins are not among those counted."""
+    notes: list[str] = field(default_factory=list)

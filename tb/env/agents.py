@@ -11,7 +11,7 @@ from cocotb.triggers import ClockCycles, Event, FallingEdge, First, RisingEdge
 from pyuvm import uvm_analysis_port, uvm_component, uvm_driver, uvm_monitor, uvm_sequence, uvm_sequence_item
 
 from ..sim.payload import Beat, pack_beat, unpack_beat
-from ..sim.pins import StreamPins, WireError, current_cycle, read_known
+from ..sim.pins import StreamPins, UnsetWire, WireError, current_cycle, read_known
 from .checker import Observed
 from .endurance import STALL_CYCLES
 from .ledger import Ledger, Request, TestSpec
@@ -21,6 +21,8 @@ _PAUSE_CHANCE = 0.4
 _DRAINING_PAUSE_CHANCE = 0.2
 _RARE_PAUSE_CHANCE = 0.02
 _LATEST_STALLED_BEAT = 8
+_AFTER_RESET_CYCLES = 8
+_RESET_HINT = " (this is just after reset; if the design needs a longer one, raise --reset-cycles)"
 
 
 @dataclass
@@ -192,7 +194,7 @@ class ProtocolChecker:
         valid, ready = read_known(self.pins.valid), read_known(self.pins.ready)
         offer = self.pins.read() if valid else None
         if valid and self._just_reset:
-            raise WireError(f"{port.valid} is high straight after reset")
+            raise UnsetWire(f"{port.valid} is high straight after reset")
         if self.standing_offer not in (None, offer):
             change = f"the payload of {port.prefix} changed" if valid else f"{port.valid} fell"
             raise WireError(f"{change} before {port.ready} took the beat")
@@ -212,12 +214,13 @@ class StreamMonitor(uvm_monitor):
         dut, ledger, port = self.context.dut, self.context.ledger, self.pins.port
         checker = ProtocolChecker(self.pins)
         handshakes = ledger.handshakes.setdefault(port.name, [])
-        offered_cycle = 0
+        offered_cycle = reset_cycle = 0
         await RisingEdge(dut.clk)
         while True:
             await FallingEdge(dut.clk)
             if dut.rst.value:
                 checker.reset()
+                reset_cycle = current_cycle()
                 continue
             cycle = current_cycle()
             if checker.standing_offer is None:
@@ -225,7 +228,9 @@ class StreamMonitor(uvm_monitor):
             try:
                 record = checker.sample()
             except WireError as error:
-                ledger.fail(f"cycle {cycle}: {error}")
+                is_users, is_early = self.context.request.tolerance, cycle - reset_cycle <= _AFTER_RESET_CYCLES
+                hint = _RESET_HINT if is_users and is_early and isinstance(error, UnsetWire) else ""
+                ledger.fail(f"cycle {cycle}: {error}{hint}")
             if record is not None:
                 back_to_back = handshakes[-1:] == [cycle - 1]
                 handshakes.append(cycle)

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from ..sim.payload import Beat
-from .ulps import FLOATS
+from .error_bound import BOUNDED
+from .ulps import FLOATS, Floats
 
 Model = Callable[[str, Beat], Iterable[tuple[str, Beat]]]
 """It takes each beat that goes in, after its stream's name, and gives the beats that must come out, likewise."""
@@ -38,6 +39,8 @@ class Checker(ABC):
     ulps: int | None = None
     """The error to accept in rounded results; None compares their bits."""
     worst_ulps: int | None = None
+    worst_error: float | None = None
+    """The largest error that an error bound let through."""
 
     @abstractmethod
     def observe(self, seen: Observed) -> int:
@@ -55,8 +58,8 @@ class Checker(ABC):
 class InOrder(Checker):
     """Each output stream must give the model's beats in the model's order, at any latency."""
 
-    def __init__(self, model: Model) -> None:
-        self._model = model
+    def __init__(self, model: Model, *, unchecked: Iterable[str] = ()) -> None:
+        self._model, self._unchecked = model, set(unchecked)
         self._expected: dict[str, deque[tuple[Beat, Observed]]] = defaultdict(deque)
 
     def observe(self, seen: Observed) -> int:
@@ -72,6 +75,13 @@ class InOrder(Checker):
         return 1
 
     def _difference(self, expected: Beat, actual: Beat) -> str | None:
+        bounded = expected.get(BOUNDED, {})
+        for name, bound in bounded.items():
+            error, fault = bound.judge(name, actual[name])
+            if fault:
+                return fault
+            self.worst_error = max(self.worst_error or 0.0, error)
+        actual = {name: value for name, value in actual.items() if name not in bounded and name not in self._unchecked}
         if self.ulps is None:
             return first_difference(expected, actual)
         self.worst_ulps = self.worst_ulps or 0
@@ -84,6 +94,11 @@ class InOrder(Checker):
                 return f"{_difference_text(name, index, wanted, got)}: in {floats.format.name}, {error}"
             self.worst_ulps = max(self.worst_ulps or 0, distance)
         return None
+
+    def floats_due(self, stream: str) -> dict[str, Floats]:
+        """The formats of the rounded fields in the stream's next beat."""
+        due = self._expected[stream]
+        return due[0][0].get(FLOATS, {}) if due else {}
 
     @property
     def model(self) -> Model:

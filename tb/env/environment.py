@@ -7,7 +7,7 @@ from cocotb.task import Task
 from cocotb.triggers import FallingEdge, RisingEdge
 from pyuvm import uvm_env, uvm_sequencer
 
-from ..sim.pins import StreamPins, WireError, current_cycle
+from ..sim.pins import StreamPins, WireError, current_cycle, hold_reset
 from .agents import Backpressure, BeatSequence, Context, ReplySequence, StreamDriver, StreamMonitor
 from .bench import Stimulus
 from .coverage import Coverage
@@ -117,22 +117,20 @@ class StreamEnv(uvm_env):
             await self.step()
 
     async def reset(self) -> None:
-        """Reset for a single cycle. Whatever was on its way is abandoned, and must never appear."""
+        """Whatever was on its way is abandoned, and must never appear."""
         context, clock = self.context, self.context.dut.clk
         if not context.in_reset:
             await FallingEdge(clock)
             context.in_reset, input_unsent = True, self.sending
             await self.step()
             self.coverage.sample_reset(input_unsent, self.scoreboard.checker.outstanding > 0)
-        context.dut.rst.value = 1
         context.ledger.sent = context.ledger.compared
         self.scoreboard.reset()
         for replies in self._replies.values():
             replies.pending.clear()
         probe = context.spec.name if context.spec.kind == "probe" else None
         self._peer = context.request.bench.peer(context.random("peer"), probe)
-        await RisingEdge(clock)
-        context.dut.rst.value = 0
+        await hold_reset(context.dut)
         await FallingEdge(clock)
         context.in_reset = False
         await RisingEdge(clock)

@@ -11,6 +11,7 @@ from ...rtl.toolkit.ports import StreamPort
 from ..sim.heartbeat import TIMEOUT_S
 from .bench import Bench, Trace
 
+TRANSACTIONS_FILE = "transactions.log"
 PATTERNS = ("none", "random", "bursts")
 
 
@@ -81,6 +82,7 @@ class Request:
     """Count lines and port toggles. Idle inputs then keep their last beat, so that noise covers nothing."""
     functional_coverage: bool = True
     timeout_s: float = TIMEOUT_S
+    log_transactions: bool = False
 
 
 class Toggled(NamedTuple):
@@ -102,6 +104,7 @@ class Ledger:
     """Results that the stimulus must cause, less those abandoned at a reset."""
     compared: int = 0
     worst_ulps: int | None = None
+    worst_error: float | None = None
     finished: bool = False
     failure: str | None = None
     handshakes: Trace = field(default_factory=dict)

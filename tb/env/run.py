@@ -8,7 +8,7 @@ from ...common.files import replacing
 from ..sim.builds import LINE_COUNTS_FILE, WAVES_FILE
 from ..sim.cocotb_run import run_cocotb
 from ..sim.verilog import Verilog
-from .ledger import Ledger, Request
+from .ledger import TRANSACTIONS_FILE, Ledger, Request
 from .verdict import verdict
 
 
@@ -21,6 +21,8 @@ class BenchOutcome:
     """It failed, but by no check of the bench or of the design."""
     line_counts: str = ""
     """Verilator's coverage file, if it was asked for."""
+    log: str = ""
+    transactions: str = ""
 
     @property
     def named_failure(self) -> str | None:
@@ -30,6 +32,10 @@ class BenchOutcome:
     @property
     def worst_ulps(self) -> int | None:
         return max((ledger.worst_ulps for ledger in self.ledgers if ledger.worst_ulps is not None), default=None)
+
+    @property
+    def worst_error(self) -> float | None:
+        return max((ledger.worst_error for ledger in self.ledgers if ledger.worst_error is not None), default=None)
 
 
 def run_bench(simulator: str, design: Verilog, request: Request, waves: Path | None = None) -> BenchOutcome:
@@ -46,12 +52,14 @@ def run_bench(simulator: str, design: Verilog, request: Request, waves: Path | N
             count_lines=request.code_coverage,
             timeout_s=request.timeout_s,
         )
-        line_counts = path.read_text() if (path := folder / LINE_COUNTS_FILE).exists() else ""
+        paths = (folder / LINE_COUNTS_FILE, folder / TRANSACTIONS_FILE)
+        line_counts, transactions = (path.read_text() if path.exists() else "" for path in paths)
         ledgers = {spec.name: Ledger.load(folder, spec.name) for spec in request.tests}
         if waves is not None and (folder / WAVES_FILE).exists():
             with replacing(waves) as file:
                 file.write((folder / WAVES_FILE).read_bytes())
     left = [ledger for ledger in ledgers.values() if ledger]
+    texts = (line_counts, outcome.log, transactions)
     if failure := verdict(outcome, ledgers):
-        return BenchOutcome(left, failure.test, failure.reason, not failure.by_a_check, line_counts)
-    return BenchOutcome(left, None, None, False, line_counts)
+        return BenchOutcome(left, failure.test, failure.reason, not failure.by_a_check, *texts)
+    return BenchOutcome(left, None, None, False, *texts)

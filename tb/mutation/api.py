@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from typing import Unpack
 
 from ...common.arguments import public_command
 from ...common.errors import require_choice, require_range
@@ -13,6 +14,8 @@ from ..env.ledger import everyday_tests
 from ..regression.rerun import command_line, design_options
 from ..sim.builds import SIMULATORS
 from ..sim.resume import run_resumable
+from ..user_rtl.design import YOSYS, UserRtl
+from ..user_rtl.options import RtlOptions, takes_rtl
 from .builds import builds_of
 from .campaign import Campaign, MutantResult, run_campaign
 from .results import REQUIRED_KILL_RATE, BlockMutation, Mutant, MutateResult
@@ -23,6 +26,7 @@ _MUTANTS_PER_BUILD = 128  # each slows the simulation of all the others
 
 
 @public_command
+@takes_rtl
 def mutate(
     blocks: BlockArguments = (),
     *,
@@ -37,6 +41,7 @@ def mutate(
     preset: str = DEFAULT_PRESET,
     overrides: Overrides = (),
     progress: Progress = silent,
+    **mine: Unpack[RtlOptions],
 ) -> MutateResult:
     """Draw `count` mutants of each block, and run on them the tests whose names match a glob in `test`.
 
@@ -54,21 +59,23 @@ def mutate(
         design = selection.design(preset, overrides)
         for note in selection.setting_notes(design):
             progress(note)
-        jobs, left_out = [], selection.left_out(design)
-        for block in selection.benches_of(design):
-            builds = builds_of(design, block)
+        jobs, left_out, notes = [], selection.left_out(design), []
+        if user_rtl := UserRtl.of(mine, design, selection.benches_of(design), [YOSYS]):
+            left_out, notes = {}, [*user_rtl.notes, *user_rtl.check_job_options(scheduler, resume)]
+        may_keep = user_rtl is None or user_rtl.is_self_contained
+        for builds in [[user_rtl.bench]] if user_rtl else (builds_of(design, b) for b in selection.benches_of(design)):
             for index, bench in enumerate(builds):
                 sample = range(index * count // len(builds) + 1, (index + 1) * count // len(builds) + 1)
                 jobs += [
                     Campaign(
                         bench=bench, sample=sample, numbers=numbers,
-                        seed=seed, sim=sim, tests=tests, prove_seconds=prove_seconds,
+                        seed=seed, sim=sim, tests=tests, prove_seconds=prove_seconds, user_rtl=user_rtl,
                     )
                     for numbers in _batches(sample, only)
                 ]  # fmt: skip
         finished = run_resumable(
             run_campaign, jobs, lambda results: progress(_one_line(results)), resume=resume, scheduler=scheduler,
-            keep=lambda results: selection.is_built_in(results[0].block),
+            keep=lambda results: may_keep and selection.is_built_in(results[0].block),
         )  # fmt: skip
 
         options = ["--count", count, "--seed", seed, *design_options(preset, design.overrides)]
@@ -78,6 +85,7 @@ def mutate(
             options += ["--sim", sim]
         if prove_seconds != PROVE_SECONDS:
             options += ["--prove-seconds", prove_seconds]
+        options += user_rtl.options if user_rtl else []
         campaigns = defaultdict(list)
         for job, results in zip(jobs, finished, strict=True):
             campaigns[job.bench.name].append((job.bench, results))
@@ -90,6 +98,9 @@ def mutate(
         seed=seed,
         blocks=summaries,
         left_out=left_out,
+        checked_against=user_rtl and user_rtl.checked_against,
+        not_tested=user_rtl.not_tested if user_rtl else [],
+        notes=notes,
     )
 
 
@@ -115,7 +126,7 @@ def _summarise(
                 number=result.mutation.number,
                 variant=" ".join(bench.variant_words()),
                 mutation=result.mutation.description,
-                module=result.mutation.module,
+                module=result.mutation.shown_module or result.mutation.module,
                 net=result.mutation.net,
                 evidence=result.evidence,
                 rerun=command_line("mutate", argument, [*options, "--only", result.mutation.number]),

@@ -8,6 +8,7 @@ from typing import Literal
 from ..env.bench import Bench
 from ..env.ledger import Request, TestSpec, matching_tests
 from ..sim.cache import cached_json
+from ..user_rtl.design import UserRtl, tolerance_for, verilog_for
 from .builds import modules_of_other_blocks
 from .equivalence import ProofAnswer, prove_in_block, prove_in_module, prove_in_pipeline
 from .netlist import Mutated, Mutation, apply, draw
@@ -33,6 +34,7 @@ class Campaign:
     sim: str
     tests: list[TestSpec]
     prove_seconds: float
+    user_rtl: UserRtl | None = None
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class MutantResult:
 
 
 def run_campaign(job: Campaign) -> list[MutantResult]:
-    original = job.bench.verilog()
+    original = verilog_for(job.bench, job.user_rtl)
     inner_blocks = rf"{original.top}_({'|'.join(modules_of_other_blocks(job.bench))})(_\d+)?"
     netlist, sample = draw(original, job.sample, job.seed, inner_blocks)
     alive = {mutation.number: mutation for mutation in sample if mutation.number in job.numbers}
@@ -56,9 +58,8 @@ def run_campaign(job: Campaign) -> list[MutantResult]:
     def simulate(outcome: Outcome, tests: list[TestSpec], seed: int, length: int) -> None:
         if not (alive and tests):
             return
-        request = Request(
-            job.bench, design.streams, tests, seed, length * job.bench.transactions, functional_coverage=False
-        )
+        transactions, tolerance = length * job.bench.transactions, tolerance_for(job.user_rtl)
+        request = Request(job.bench, design.streams, tests, seed, transactions, tolerance, functional_coverage=False)
         for number, trial in run_trials(job.sim, design, request, alive).items():
             if trial.kill:
                 results.append(MutantResult(job.bench.name, alive.pop(number), outcome, trial.kill))

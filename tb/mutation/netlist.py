@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from random import Random
@@ -11,6 +12,9 @@ from ...common.errors import InputError
 from ..sim.cache import cached_build
 from ..sim.tools import find_tool
 from ..sim.verilog import TIMESCALE, Verilog
+from ..user_rtl.for_yosys import netlist_of
+from ..user_rtl.sources import WRAPPER_FILE
+from ..user_rtl.wrapper import WRAPPER_TOP
 
 SELECT = "mutant"
 """The input that picks a mutation by its number. Zero picks none."""
@@ -41,6 +45,8 @@ class Mutation:
     """The wire on the mutated pin, or if Yosys made that up, the first named one that it leads to."""
     description: str
     command: str
+    shown_module: str | None = None
+    """A user's top module, whose logic lies flattened in our wrapper."""
 
 
 @dataclass(frozen=True)
@@ -72,19 +78,28 @@ def run_yosys(folder: Path, script: str) -> None:
 
 
 def draw(design: Verilog, numbers: range, seed: int, leave_out: str = "") -> tuple[str, list[Mutation]]:
-    """The optimised netlist and a mutation for each number, none in or below a module that matches `leave_out`."""
-    read = f"read_verilog -sv {' '.join(design.files)}; hierarchy -check -top {design.top}"
+    """The optimised netlist and a mutation for each number, none in or below a module that matches `leave_out`.
+
+    Of a user's design, only the logic that comes from their own files is mutated.
+    """
+    is_users = design.inner_top is not None
+    read = "read_rtlil design.il" if is_users else f"read_verilog -sv {' '.join(design.files)}"
+    read += f"; hierarchy -check -top {design.top}"
     script = f"{read}; {_OPTIMISE}; write_rtlil netlist.il; write_json netlist.json"
 
     def optimise(folder: Path) -> None:
-        design.write(folder)
+        if is_users:
+            shutil.copy(netlist_of(design, synchronous=True), folder)
+        else:
+            design.write(folder)
         run_yosys(folder, script)
 
     version = find_tool("yosys").version
     optimised = cached_build("optimised", (design.files, script, version), optimise)
     netlist = (optimised / "netlist.il").read_text()
     modules = json.loads((optimised / "netlist.json").read_text())["modules"]
-    cells = " ".join(f"{name}/t:$*" for name in sorted(_reachable(modules, design.top, leave_out)))
+    mutable = [WRAPPER_TOP] if is_users else sorted(_reachable(modules, design.top, leave_out))
+    cells = " ".join(f"{name}/t:$*" for name in mutable) + f" */a:src={WRAPPER_FILE}:* %d" * is_users
     # More than are needed, since some will be on clocks or will tie a constant to itself.
     count = 2 * len(numbers) + _SPARE_CANDIDATES
     listing = f"read_rtlil netlist.il; mutate -list {count} -seed {seed % (1 << 31)} -o list.txt {cells}"
@@ -98,9 +113,9 @@ def draw(design: Verilog, numbers: range, seed: int, leave_out: str = "") -> tup
     candidates = [dict(re.findall(r"(?:^| )-(\w+) (\S+)", line)) for line in lines.splitlines()]
     candidates = [options for options in candidates if _changes_logic(modules[options["module"]], options)]
     if len(candidates) < len(numbers):
-        raise InputError(f"--count is too high: {design.top} has only {len(candidates)} mutations")
+        raise InputError(f"--count is too high: {design.name} has only {len(candidates)} mutations")
     Random(seed).shuffle(candidates)
-    return netlist, [_describe(n, modules[o["module"]], o) for n, o in zip(numbers, candidates, strict=False)]
+    return netlist, [_describe(design, n, modules[o["module"]], o) for n, o in zip(numbers, candidates, strict=False)]
 
 
 def _reachable(modules: dict[str, Any], name: str, leave_out: str) -> set[str]:
@@ -118,15 +133,17 @@ def _changes_logic(module: Any, options: dict[str, str]) -> bool:
     return options["port"] not in _NOT_LOGIC and not tied_to_itself
 
 
-def _describe(number: int, module: Any, options: dict[str, str]) -> Mutation:
+def _describe(design: Verilog, number: int, module: Any, options: dict[str, str]) -> Mutation:
     cell = module["cells"][options["cell"]]
     pin = f"{options['port']}[{options['portbit']}] of {cell['type']}"
-    line = re.search(r":(\d+)\.", cell["attributes"].get("src", ""))
-    description = f"{pin}{f' on line {line[1]}' if line else ''} {_DESCRIPTIONS[options['mode']].format(**options)}"
+    if line := re.search(r"([\w.-]*):(\d+)\.", cell["attributes"].get("src", "")):
+        pin += design.with_own_names(f" at {line[1]}:{line[2]}") if design.inner_top else f" on line {line[2]}"
+    description = f"{pin} {_DESCRIPTIONS[options['mode']].format(**options)}"
     keys = ("mode", "module", "cell", "port", "portbit", "ctrlbit")
     command = f"mutate -ctrl {SELECT} {SELECT_BITS} {number} "
     command += " ".join(f"-{key} {options[key]}" for key in keys if key in options)
-    return Mutation(number, options["module"], _net(module, cell, _bit(module, options)), description, command)
+    net = _net(module, cell, _bit(module, options))
+    return Mutation(number, options["module"], net, description, command, design.inner_top)
 
 
 def _net(module: Any, cell: Any, bit: int | str) -> str:
@@ -167,4 +184,7 @@ def apply(design: Verilog, netlist: str, mutations: list[Mutation]) -> Mutated:
 
     folder = cached_build("mutants", (netlist, script, find_tool("yosys").version), build)
     files = {"mutants.v": TIMESCALE + (folder / "mutants.v").read_text()}
-    return Mutated(design.top, files, design.streams, rtlil=(folder / "mutants.il").read_text())
+    rtlil = (folder / "mutants.il").read_text()
+    return Mutated(
+        design.top, files, design.streams, rtlil, reset_cycles=design.reset_cycles, inner_top=design.inner_top
+    )

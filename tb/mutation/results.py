@@ -49,3 +49,7 @@ class MutateResult:
     blocks: dict[str, BlockMutation]
     left_out: dict[str, str] = field(default_factory=dict)
     """The blocks that were not named and that the settings rule out, each with the reason."""
+    checked_against: str | None = None
+    not_tested: list[str] = field(default_factory=list)
+    """As in `verify`. A fault that shows only there, or only within a tolerance, survives."""
+    notes: list[str] = field(default_factory=list)

@@ -31,7 +31,7 @@ def run_trials(simulator: str, design: Mutated, request: Request, numbers: Itera
         unmutated, mutated = Path(temporary, "unmutated"), Path(temporary, "mutated")
         for trial in _simulate(simulator, design, [(0, replace(request, tests=[test])) for test in tests], unmutated):
             if failure := trial.kill or trial.inconclusive:
-                raise CheckFailed(f"{design.top} fails with no mutation, with seed {request.seed}: {failure}")
+                raise CheckFailed(f"{design.name} fails with no mutation, with seed {request.seed}: {failure}")
         starts = _screen(design, request, numbers, unmutated) if simulator == "verilator" else dict.fromkeys(numbers, 0)
         runs = [(number, replace(request, tests=tests[start:])) for number, start in starts.items()]
         trials = _simulate(simulator, design, runs, mutated) if runs else []

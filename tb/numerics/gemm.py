@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Unpack
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
@@ -20,19 +21,21 @@ from ...common.profiles import Mode
 from ...golden.epilogue import PROMOTION_K
 from ...golden.quantise.tensors import row_chunks
 from ..benches.sm.activity import write_timeline_of_runs
+from ..user_rtl.options import RtlOptions, takes_rtl
 from .arrays import save_array
 from .gemm_formats import AUTO_FORMATS, bits_per_element, schemes_of
 from .gemm_kernel import KernelRun, multiply_on_core, run_kernel
-from .gemm_notes import core_notes, operand_notes
+from .gemm_notes import core_notes, operand_notes, user_core_notes
 from .gemm_operands import Matrix, Source, load_matrix
 from .gemm_recipes import Quantiser
 from .gemm_sm import SmGemm, SmReport, kernel_sizes
 from .products import ENGINES, core_for, utilisation
 from .relative_error import relative_error
 from .sm_settings import require_product_settings, require_timeline
+from .user_core import UserCore
 
 _REFERENCE_CHUNK_ELEMENTS = 1 << 22
-_NAME_OF_BLOCK = {"tensor_core": "tensor core", "sm": "SM"}
+_NAME_OF_BLOCK = {"tensor_core": "tensor core", "sm": "SM", "nvfp4_mac": "cell"}
 
 
 @dataclass(frozen=True)
@@ -103,6 +106,7 @@ class _Problem:
     full_size: bool
     sm_sizes: dict[str, int] | None
     """The arguments of the SM's kernel, or None to run on the tensor core alone."""
+    mine: UserCore | None
 
     def solve(self, name: str, on: str) -> _Outcome:
         of_a, of_b = schemes_of(name)
@@ -111,14 +115,20 @@ class _Problem:
         if self.sm_sizes is not None:
             elements = self.a.values.size + self.b.values.size
             sm = SmGemm.of(self.design, mode, on, self.sm_sizes, elements=elements, full_size=self.full_size)
-        core = sm.parameters.tensor_core if sm else core_for(self.design, mode, full_size=self.full_size)
+        if self.mine:
+            core = self.mine.core
+        else:
+            core = sm.parameters.tensor_core if sm else core_for(self.design, mode, full_size=self.full_size)
         if (family := self.design.overrides_of("tensor_core").get("family", core.family)) != core.family:
             raise InputError(f"{name} needs tensor_core.family={core.family}, not {family}")
         k = self.a.shape[-1]
         summed_k = min(k, PROMOTION_K) if self.promote else k
+        if self.mine and (refusal := self.mine.refusal(mode, summed_k)):
+            raise InputError(f"--format {name} cannot run: {refusal}")
         a = self.quantiser.quantise("A", self.a, of_a, summed_k=summed_k, looks_up_b=of_b.lut)
         b = self.quantiser.quantise("B", self.b, of_b, summed_k=summed_k, looks_up_b=of_b.lut)
-        run = run_kernel(a, b, sm.multiply if sm else partial(multiply_on_core, core, on), mode, promoted=self.promote)
+        multiply = sm.multiply if sm else self.mine.multiply if self.mine else partial(multiply_on_core, core, on)
+        run = run_kernel(a, b, multiply, mode, promoted=self.promote)
 
         notes = [*operand_notes("A", self.a, a, of_a, name), *operand_notes("B", self.b, b, of_b, name)]
         # Tables are fitted together with their scales, by no library's recipe.
@@ -130,6 +140,8 @@ class _Problem:
             notes.append(f"--promote had no effect: K is no longer than {PROMOTION_K}.")
         if sm:
             notes += sm.notes(self.design, full_size=self.full_size)
+        elif self.mine:
+            notes += user_core_notes(self.mine, a, b, full_size=self.full_size)
         else:
             notes += core_notes(self.design, core, on, full_size=self.full_size)
         error = relative_error(run.d, self.reference)
@@ -146,6 +158,7 @@ class _Problem:
 
 
 @public_command
+@takes_rtl
 def gemm(
     a: Source,
     b: Source,
@@ -167,6 +180,7 @@ def gemm(
     stages: int | None = None,
     timeline: PathLike | None = None,
     progress: Progress = silent,
+    **mine: Unpack[RtlOptions],
 ) -> GemmResult:
     """D [..., N] = A [..., K] x B [N, K] transposed. An operand is an array, `FILE` or `FILE:NAME`.
 
@@ -175,7 +189,7 @@ def gemm(
     Engine's NVFP4 recipe, whose stochastic rounding takes `seed`. `promote` adds up sums in FP32 every 128 of K.
 
     `block="sm"` runs a kernel on the SM, with a `tile` such as `"128x256x128"` or `(128, 256, 128)`, in `stages`.
-    On RTL, `timeline` takes what each of its engines did.
+    On RTL, `timeline` takes what each of its engines did. With `rtl`, your own tensor core or cell multiplies.
     """
     require_writable(output, timeline)
     require_choice("--on", on, ENGINES)
@@ -190,9 +204,14 @@ def gemm(
     elif max_error is None:
         raise InputError("--format auto needs --max-error, such as 0.05 for 5%")
     quantiser = Quantiser.of(format, recipe, training, seed, accumulator)
-    design = _dense_design(preset, overrides, block)
+    # The tensor core is the default, so it cannot overrule a port map.
+    mine_core = UserCore.of(mine, Design.of(preset, overrides), on, None if block == "tensor_core" else block)
+    if mine_core:
+        design, on, block = mine_core.rtl.design, mine_core.simulator, mine_core.bench.name
+    else:
+        design = _dense_design(preset, overrides, block)
     operands = _matching(load_matrix("A", a), load_matrix("B", b))
-    problem = _Problem(*operands, design, quantiser, promote, full_size, sm_sizes)
+    problem = _Problem(*operands, design, quantiser, promote, full_size, sm_sizes, mine_core)
 
     outcome, tried = None, []
     if format == "auto" and max_error is not None:
@@ -200,7 +219,7 @@ def gemm(
         format = outcome.format
     if on != "golden":
         progress(f"{format}: building and running the {_NAME_OF_BLOCK[block]} on {on}")
-    if outcome is None or on != "golden":
+    if outcome is None or (on != "golden" and not mine_core):
         outcome = problem.solve(format, on)
     run, core, sm = outcome.run, outcome.core, outcome.sm
     (m, n), k = run.d.shape, problem.a.shape[-1]
@@ -231,6 +250,8 @@ def _require_block(block: str, on: str, output: PathLike | None, *, timeline: Pa
 
 def _dense_design(preset: str, overrides: Overrides, block: str) -> Design:
     design = Design.of(preset, overrides)
+    if block == "nvfp4_mac":
+        raise InputError("--block nvfp4_mac is for a cell of your own, and needs --rtl")
     if block == "sm":
         require_product_settings(design)
     elif others := [name for name in design.overrides if not name.startswith("tensor_core.")]:
@@ -264,7 +285,10 @@ def _smoothed(matrix: Matrix, factors: np.ndarray | None) -> Matrix:
 
 
 def _search(problem: _Problem, max_error: float, progress: Progress) -> tuple[_Outcome, list[Attempt]]:
-    """The search runs on the golden model, which gives the RTL's bits without a build for each family."""
+    """The search runs on the golden model, which gives the RTL's bits without a build for each family.
+
+    A user's design has one build and perhaps its own arithmetic, so the search runs on that.
+    """
     tried: list[Attempt] = []
     best: _Outcome | None = None
     for name in AUTO_FORMATS:

@@ -7,6 +7,7 @@ from ...common.presets import Design
 from ...golden.quantise.tensors import Quantised
 from .gemm_formats import Scheme, format_that_takes
 from .gemm_operands import Matrix
+from .user_core import UserCore
 
 _SIZES = ("rows", "cols")
 
@@ -49,3 +50,19 @@ def core_notes(design: Design, core: TensorCoreParameters, on: str, *, full_size
     sizing = [f"tensor_core.{key}" for key in _SIZES if key in given] + ["--full-size"] * full_size
     if on == "golden" and sizing:
         yield f"The golden model has no array, so these have no effect: {', '.join(sizing)}."
+
+
+def user_core_notes(mine: UserCore, a: Quantised, b: Quantised, *, full_size: bool) -> Iterator[str]:
+    top = mine.rtl.top
+    yield f"The products ran on your own design, {top}."
+    yield from mine.notes
+    if mine.runs_step_by_step:
+        yield f"{top} has no accumulators, so each K step is a pass over all outputs, whose d is the next pass's c."
+    for side, x in (("a", a.operand), ("b", b.operand)):
+        outside = int((~mine.bench.allows(side, x.codes, x.format)).sum()) if mine.bench.support.narrows_values else 0
+        if x.scales is not None and x.scale_format and mine.bench.support.narrows_values:
+            outside += int((~mine.bench.allows(f"scales_{side}", x.scales, x.scale_format)).sum())
+        if outside:
+            yield f"{outside:,} values of {side.upper()} are outside what {top} supports, and went in all the same."
+    if full_size:
+        yield f"--full-size has no effect: {top} always runs at its own size."

@@ -13,9 +13,11 @@ from ..benches.nvfp4_mac.bench import Nvfp4MacBench
 from ..benches.tensor_core.bench import TensorCoreBench
 from ..benches.tensor_core.tiling import Tiling
 from ..sim.builds import SIMULATORS
-from ..sim.bulk import run_bulk
+from ..sim.bulk import Traffic, run_bulk
+from ..sim.verilog import Verilog
 
 ENGINES = ("golden", *SIMULATORS)
+_STEADY = Traffic()
 
 
 @dataclass(frozen=True)
@@ -59,23 +61,35 @@ def core_for(
     return core
 
 
-def on_tensor_core(product: Product, core: TensorCoreParameters, simulator: str) -> RtlProduct:
+def on_tensor_core(
+    product: Product,
+    core: TensorCoreParameters,
+    simulator: str,
+    design: Verilog | None = None,
+    traffic: Traffic = _STEADY,
+    slots: int | None = None,
+) -> RtlProduct:
+    """On our own core, unless `design` is a user's, which may have fewer accumulator `slots`."""
     core = replace(core, sparse=product.sparse)
-    tiling = Tiling(product, core)
-    design = TensorCoreBench(core).verilog()
+    tiling = Tiling(product, core, slots)
+    design = design or TensorCoreBench(core).verilog()
     beats = tiling.tiles * tiling.steps
-    result = run_bulk(design, {"i": tiling.chunks()}, {"o": tiling.tiles}, simulator=simulator, about_cycles=beats)
+    inputs, expected = {"i": tiling.chunks()}, {"o": tiling.tiles}
+    result = run_bulk(design, inputs, expected, simulator=simulator, traffic=traffic, about_cycles=beats)
     share = utilisation(product.c.size * product.b.k, core, result.cycles)
     d = tiling.assemble(result.outputs["o"]["d"])
     return RtlProduct(d, cycles=result.cycles, beats=len(result.handshakes["i"]), utilisation=share)
 
 
-def on_mac(product: Product, bench: Nvfp4MacBench, simulator: str) -> np.ndarray:
-    """The lone cell has no accumulator of its own, so each K step is a run whose results are the next one's c."""
-    datapath = bench.parameters.datapath
-    design = bench.verilog()
+def on_mac(
+    product: Product, bench: Nvfp4MacBench, simulator: str, design: Verilog | None = None, traffic: Traffic = _STEADY
+) -> tuple[np.ndarray, int]:
+    """D, and the cycles. The cell has no accumulator, so each K step is a run whose results are the next one's c."""
+    datapath, design, cycles = bench.parameters.datapath, design or bench.verilog(), 0
     product = product.padded(datapath)
     for step in range(product.a.k // datapath.k):
-        result = run_bulk(design, {"i": [bench.beats(product, step)]}, {"o": product.c.size}, simulator=simulator)
+        inputs = {"i": [bench.beats(product, step)]}
+        result = run_bulk(design, inputs, {"o": product.c.size}, simulator=simulator, traffic=traffic)
         product = replace(product, c=result.outputs["o"]["d"].reshape(product.c.shape))
-    return product.c
+        cycles += result.cycles
+    return product.c, cycles

@@ -1,8 +1,9 @@
 """`replay`: recorded GPU outputs against the golden model or the RTL, bit for bit."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Unpack
 
 import numpy as np
 
@@ -15,7 +16,9 @@ from ...common.profiles import arithmetic_for
 from ...golden.mma_sync import mma_sync_fp8
 from ...golden.tensor_core import Product, compute
 from ..benches.nvfp4_mac.bench import Nvfp4MacBench
+from ..user_rtl.options import RtlOptions, takes_rtl
 from .products import ENGINES, core_for, on_mac, on_tensor_core
+from .user_core import UserCore
 from .vector_files import Vectors, find_vector_files, load_vectors
 
 
@@ -38,6 +41,7 @@ class ReplayResult:
     matched: int
     skipped: int
     files: list[FileReplay]
+    notes: list[str] = field(default_factory=list)
 
     @property
     def passed(self) -> bool:
@@ -51,9 +55,11 @@ class _Job:
     design: Design
     on: str
     limit: int | None
+    mine: UserCore | None
 
 
 @public_command
+@takes_rtl
 def replay(
     paths: PathLike | Iterable[PathLike],
     *,
@@ -62,35 +68,54 @@ def replay(
     preset: str = DEFAULT_PRESET,
     overrides: Overrides = (),
     progress: Progress = silent,
+    **mine: Unpack[RtlOptions],
 ) -> ReplayResult:
     """Replay the vector files in `paths`, at most `limit` outputs of each.
 
-    They run on `tensor_core`; with any `nvfp4_mac` override, FP4 files run on that block.
+    They run on `tensor_core`; with any `nvfp4_mac` override, FP4 files run on that block. A user's design gets the
+    outputs of its own arithmetic and of the formats and values that it supports, and the others are skipped.
     """
     require_choice("--on", on, ENGINES)
     require_range("--limit", 1 if limit is None else limit, 1)
     design = Design.of(preset, overrides)
     found = find_vector_files(paths if isinstance(paths, Iterable) and not isinstance(paths, str) else [paths])
-    jobs = [_Job(path, load_vectors(path), design, on, limit) for path in found]
+    core = UserCore.of(mine, design, on)
+    jobs = [_Job(path, load_vectors(path), design, on, limit, core) for path in found]
     files = run_jobs(_replay_file, jobs, lambda file: progress(f"{file.path}: {file.matched} of {file.total} match"))
     total, matched, skipped = (sum(getattr(f, count) for f in files) for count in ("total", "matched", "skipped"))
-    return ReplayResult(total, matched, skipped, files)
+    return ReplayResult(total, matched, skipped, files, core.notes if core else [])
 
 
 def _replay_file(job: _Job) -> FileReplay:
     vectors = job.vectors
     count = min(vectors.d.size, job.limit or vectors.d.size)
     summary = FileReplay(job.path, str(vectors.product.mode), vectors.profile, total=0, matched=0, skipped=0, note=None)
-    if vectors.through_mma_sync and job.on != "golden":
+    if job.mine and (reason := _why_not_for(job.mine, vectors)):
+        return replace(summary, skipped=count, note=reason)
+    if vectors.through_mma_sync and (job.mine or job.on != "golden"):
         return replace(summary, skipped=count, note="measured through mma.sync, which has no RTL")
     got = np.concatenate([_compute(job, part).reshape(-1) for part in _covering(vectors.product, count)])[:count]
     wanted = vectors.d.reshape(-1)[:count]
-    wrong = np.flatnonzero(got != wanted)
-    note = None
+    compared, note = np.ones(count, bool), None
+    if job.mine:
+        compared = job.mine.bench.comparable(vectors.product, vectors.d).reshape(-1)[:count]
+        note = None if compared.all() else f"the skipped outputs have values that {job.mine.rtl.top} does not support"
+    wrong, total = np.flatnonzero((got != wanted) & compared), int(compared.sum())
     if len(wrong):
         index = [int(n) for n in np.unravel_index(wrong[0], vectors.d.shape)]
         note = f"d{index} is {got[wrong[0]]:#010x}, recorded {wanted[wrong[0]]:#010x}"
-    return replace(summary, total=count, matched=count - len(wrong), note=note)
+    return replace(summary, total=total, matched=total - len(wrong), skipped=count - total, note=note)
+
+
+def _why_not_for(mine: UserCore, vectors: Vectors) -> str | None:
+    """Generations that sum a format alike, as Hopper and Blackwell do FP16, share their files."""
+    mode, own = vectors.product.mode, mine.bench.datapath.arithmetic
+    if refusal := mine.refusal(mode, vectors.product.a.k):
+        return refusal.partition(";")[0]
+    recorded = arithmetic_for(vectors.profile, mode)
+    if any(getattr(recorded, key) != getattr(own, key) for key in ("block_k", "alignment_bits", "fp32_fraction_bits")):
+        return f"{vectors.profile} sums in another way than the {mine.core.profile} profile that {mine.rtl.top} has"
+    return None
 
 
 def _covering(product: Product, outputs: int) -> Iterator[Product]:
@@ -109,6 +134,8 @@ def _covering(product: Product, outputs: int) -> Iterator[Product]:
 
 
 def _compute(job: _Job, product: Product) -> np.ndarray:
+    if job.mine:
+        return job.mine.multiply(product)[0]
     if job.vectors.through_mma_sync:
         return mma_sync_fp8(product, job.vectors.profile)
     if arithmetic_for(job.vectors.profile, product.mode).family == "fp4" and job.design.overrides_of("nvfp4_mac"):
@@ -116,7 +143,7 @@ def _compute(job: _Job, product: Product) -> np.ndarray:
         if not bench.parameters.datapath.arithmetic.supports(product.mode):
             raise InputError(f"{job.path}: a cell with nvfp4_mac.scale={bench.parameters.scale} has no {product.mode}")
         if job.on != "golden":
-            return on_mac(product, bench, job.on)
+            return on_mac(product, bench, job.on)[0]
         return compute(product, bench.parameters.datapath)
     core = core_for(job.design, product.mode, job.vectors.profile)
     return compute(product, core.datapath) if job.on == "golden" else on_tensor_core(product, core, job.on).d

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Unpack
 
 import numpy as np
 
@@ -21,8 +22,10 @@ from ..env.run import run_bench
 from ..sim.builds import SIMULATORS
 from ..sim.cache import cached_json, source_digest
 from ..sim.heartbeat import TIMEOUT_S, require_timeout
+from ..sim.kept_logs import keep_log
 from ..sim.tools import find_tool
-from ..user_rtl.design import RtlFiles, UserRtl, tolerance_for, verilog_for
+from ..user_rtl.design import UserRtl, tolerance_for, verilog_for
+from ..user_rtl.options import RtlOptions, takes_rtl
 from .array_size import sized
 
 _BURST_BEATS = 4  # a probe with fewer results times a latency, not a rate
@@ -45,6 +48,7 @@ class _Measurement:
 
 
 @public_command
+@takes_rtl
 def characterize(
     blocks: BlockArguments = (),
     *,
@@ -52,15 +56,11 @@ def characterize(
     sim: str = "icarus",
     full_size: bool = False,
     kernels: bool = True,
-    rtl: RtlFiles = (),
-    top: str | None = None,
-    port_map: PathLike | None = None,
-    ulps: int | None = None,
-    max_latency: int | None = None,
     timeout: float = TIMEOUT_S,
     preset: str = DEFAULT_PRESET,
     overrides: Overrides = (),
     progress: Progress = silent,
+    **mine: Unpack[RtlOptions],
 ) -> BlocksFile:
     """Measure the blocks, and write `output` if it is given. The scoreboard checks every result on the way.
 
@@ -77,8 +77,12 @@ def characterize(
         benches, left_out = selection.benches_of(design), selection.left_out(design)
         for note in selection.setting_notes(design):
             progress(note)
-        user_rtl = UserRtl.of(rtl, top, design, benches, [sim], port_map=port_map, ulps=ulps, max_latency=max_latency)
-        targets = [bench.of(design, full_size=True) for bench in benches]
+        user_rtl = UserRtl.of(mine, design, benches, [sim])
+        if user_rtl:
+            design, benches, left_out = user_rtl.design, [type(user_rtl.bench)], {}
+            for note in user_rtl.notes:
+                progress(note)
+        targets = [user_rtl.bench] if user_rtl else [bench.of(design, full_size=True) for bench in benches]
         sizes = {
             bench.name: sized(bench, design, is_users=user_rtl is not None, full_size=full_size) for bench in benches
         }
@@ -125,7 +129,10 @@ def _user_timing(job: _Job, user_rtl: UserRtl, design: Design, progress: Progres
     progress(f"measured {user_rtl.top} as {measured.label}")
     timing, unscaled = (_build_timing(bench, size, measured) for size in (target, bench))
     own_rates = None if timing == unscaled else _of_build(unscaled.rates, bench)
-    mine = UserDesign(top=user_rtl.top, build=bench.variant_settings(), ulps=user_rtl.tolerance.ulps, rates=own_rates)
+    mine = UserDesign(
+        top=user_rtl.top, build=bench.variant_settings(), ulps=user_rtl.tolerance.ulps, rates=own_rates,
+        checked_against=user_rtl.checked_against, not_tested=user_rtl.not_tested,
+    )  # fmt: skip
     rates, cycles = dict(timing.rates), dict(timing.cycles)
     for build, ours in _other_builds(job, target, design.preset, progress):
         rates |= _of_build(ours.rates, build)
@@ -180,11 +187,13 @@ def _measure(job: _Job) -> _Measurement:
         )
         outcome = run_bench(job.sim, verilog, request)
         if outcome.failure:
-            raise CheckFailed(f"{label} failed while it was measured: {outcome.named_failure}")
+            log = keep_log(f"{verilog.name}-{job.sim}", outcome.log)
+            raise CheckFailed(f"{label} failed while it was measured: {outcome.named_failure}\nLog: {log}")
         return {ledger.test: ledger.handshakes for ledger in outcome.ledgers}
 
-    if not bench.is_built_in():
+    if not bench.is_built_in() or (job.user_rtl and not job.user_rtl.is_self_contained):
         return _Measurement(label, simulate())
     code = source_digest("common", "golden", "tb")
-    inputs = (verilog.top, verilog.files, bench.block().key, tolerance, job.times, find_tool(job.sim), code)
+    design = (verilog.top, verilog.files, verilog.flags, verilog.reset_cycles, vars(bench).get("contract"))
+    inputs = (*design, bench.block().key, tolerance, job.times, find_tool(job.sim), code)
     return _Measurement(label, cached_json(f"traces-{bench.name}", inputs, simulate))

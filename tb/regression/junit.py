@@ -17,6 +17,7 @@ class Case(NamedTuple):
     failure: str | None
     broke_off: bool
     """It failed by no check, which JUnit calls an error."""
+    output: str = ""
 
 
 def write_junit(path: PathLike, cases: Sequence[Case]) -> None:
@@ -29,12 +30,14 @@ def write_junit(path: PathLike, cases: Sequence[Case]) -> None:
     }
     root = ElementTree.Element("testsuites", totals)
     suite = ElementTree.SubElement(root, "testsuite", totals, name="bit2rack")
-    for group, name, seconds, failure, broke_off in cases:
+    for group, name, seconds, failure, broke_off, output in cases:
         case = ElementTree.SubElement(suite, "testcase", classname=group, name=name, time=f"{seconds:.3f}")
         if failure is not None:
             text = _NOT_XML.sub("\ufffd", failure)  # a user's design may print anything
             ElementTree.SubElement(
                 case, "error" if broke_off else "failure", message=text.partition("\n")[0]
             ).text = text
+        if output:
+            ElementTree.SubElement(case, "system-out").text = _NOT_XML.sub("\ufffd", output)
     with replacing(path) as file:
         ElementTree.ElementTree(root).write(file, encoding="utf-8", xml_declaration=True)

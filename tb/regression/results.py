@@ -33,6 +33,16 @@ class Run:
     """The same sum as `cycles` over the endurance tests that only this run got."""
     broke_off: bool = False
     """It failed by no check of the bench or of the design: the simulator crashed, say, or got stuck."""
+    log: Path | None = None
+    """What the simulator and the design printed."""
+    transaction_log: Path | None = None
+    worst_error: float | None = None
+    """The largest error that an error bound let through, as a share of the terms' magnitude."""
+    checked_against: str | None = None
+    """What the results were compared with, unless that is the golden model, bit for bit."""
+    not_tested: list[str] = field(default_factory=list)
+    """What a user's design does not support, and a pass says nothing of."""
+    notes: list[str] = field(default_factory=list)
 
     @property
     def fault(self) -> str | None:
@@ -65,3 +75,6 @@ class VerifyResult:
     runs: list[Run]
     left_out: dict[str, str] = field(default_factory=dict)
     """The blocks that were not named and that the settings rule out, each with the reason."""
+    not_tested: list[str] = field(default_factory=list)
+    """Those of all the runs."""
+    notes: list[str] = field(default_factory=list)

@@ -10,9 +10,11 @@ from pathlib import Path
 from ...common.presets import Design, overrides_for
 from ..env.bench import Bench
 from ..env.ledger import ENDURANCE_TESTS, Ledger, Request, TestSpec
+from ..env.narrowing import not_tested
 from ..env.run import run_bench
 from ..sim.cache import digest
 from ..sim.heartbeat import TIMEOUT_S
+from ..sim.log import first_alarming_line
 from ..user_rtl.design import UserRtl, tolerance_for, verilog_for
 from .rerun import command_line, design_options
 from .results import Run
@@ -47,7 +49,8 @@ class RunReport:
     is_repeat: bool
     conclusive: bool
     """The bench itself passed or failed the design. Any other failure may be the machine's."""
-    gzipped_waves: bytes | None
+    gzipped: dict[str, bytes]
+    """The run's files, each under the field of `Run` that is to name it."""
 
 
 def simulate(job: Job) -> RunReport:
@@ -56,11 +59,18 @@ def simulate(job: Job) -> RunReport:
     transactions = job.transactions or job.bench.transactions
     tests = job.tests + ENDURANCE_TESTS if job.endurance else job.tests
     tolerance = tolerance_for(job.user_rtl)
-    request = Request(job.bench, verilog.streams, tests, job.seed, transactions, tolerance, timeout_s=job.timeout_s)
+    request = Request(
+        job.bench, verilog.streams, tests, job.seed, transactions, tolerance,
+        timeout_s=job.timeout_s, log_transactions=True,
+    )  # fmt: skip
     with tempfile.TemporaryDirectory(prefix="bit2rack-") as folder:
         dump = Path(folder) / "waves.vcd"
         outcome = run_bench(job.sim, verilog, request, dump if job.waves else None)
-        waves = gzip.compress(dump.read_bytes(), compresslevel=1) if dump.exists() else None
+        files = {"log": outcome.log.encode(), "transaction_log": outcome.transactions.encode()}
+        files |= {"waves": dump.read_bytes()} if dump.exists() else {}
+    notes = []
+    if not outcome.failure and (line := first_alarming_line(outcome.log)):
+        notes.append(f'{verilog.name} printed "{line}". Only $error, $fatal or an assertion fails a run.')
 
     coverage: dict[str, Counter[str]] = defaultdict(Counter)
     for ledger in outcome.ledgers:
@@ -85,9 +95,14 @@ def simulate(job: Job) -> RunReport:
         worst_ulps=outcome.worst_ulps,
         endurance_cycles=_cycles(outcome.ledgers) - _cycles(shared),
         broke_off=outcome.broke_off,
+        worst_error=outcome.worst_error,
+        checked_against=job.user_rtl and job.user_rtl.checked_against,
+        not_tested=not_tested(job.bench),
+        notes=notes,
     )
     conclusive = run.passed or any(ledger.failure for ledger in outcome.ledgers)
-    return RunReport(run, job.is_repeat, conclusive, waves)
+    gzipped = {key: gzip.compress(content, compresslevel=1) for key, content in files.items()}
+    return RunReport(run, job.is_repeat, conclusive, gzipped)
 
 
 def _cycles(ledgers: list[Ledger]) -> int:

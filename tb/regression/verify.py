@@ -3,8 +3,9 @@
 import gzip
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import count, product
+from itertools import compress, count, product
 from pathlib import Path
+from typing import Unpack
 
 from ...common.arguments import public_command
 from ...common.errors import InputError, require_choice, require_counts, require_range
@@ -15,9 +16,12 @@ from ..catalog import BlockArguments, Selection, selected
 from ..env.bench import Bench
 from ..env.ledger import ALL_TESTS, TestSpec, everyday_tests
 from ..sim.builds import SIMULATORS
+from ..sim.cache import digest
 from ..sim.heartbeat import TIMEOUT_S, require_timeout
+from ..sim.kept_logs import logs_folder
 from ..sim.resume import run_resumable
-from ..user_rtl.design import RtlFiles, UserRtl
+from ..user_rtl.design import UserRtl
+from ..user_rtl.options import RtlOptions, takes_rtl
 from .junit import Case, write_junit
 from .results import Run, VerifyResult
 from .run import Job, RunReport, simulate
@@ -27,6 +31,7 @@ _MOST_SEEDS = 100_000
 
 
 @public_command
+@takes_rtl
 def verify(
     blocks: BlockArguments = (),
     *,
@@ -41,17 +46,14 @@ def verify(
     full_size: bool = False,
     waves: PathLike | None = None,
     junit: PathLike | None = None,
-    rtl: RtlFiles = (),
-    top: str | None = None,
-    port_map: PathLike | None = None,
-    ulps: int | None = None,
-    max_latency: int | None = None,
+    logs: PathLike | None = None,
     timeout: float = TIMEOUT_S,
     preset: str | Iterable[str] = DEFAULT_PRESET,
     overrides: Overrides = (),
     scheduler: str | None = None,
     resume: bool = False,
     progress: Progress = silent,
+    **mine: Unpack[RtlOptions],
 ) -> VerifyResult:
     """Run the tests whose names match a glob in `test`, for `seeds` seeds from `seed` on.
 
@@ -59,8 +61,9 @@ def verify(
     `variants` runs every build of a block and not just the chosen one. `waves` is a folder for VCD files.
     With `tests_per_seed`, the seeds take the tests in turn. A seed that `repeat_every` divides is run twice.
     With no filter, the first seed also gets the endurance tests. `timeout` is the seconds that one cycle may take.
+    Each run leaves its simulator's log and its transactions in the folder `logs`, or else in the cache.
     """
-    require_writable(junit)
+    require_writable(junit, logs and Path(logs, "run.log"))
     presets = _distinct(preset) or [DEFAULT_PRESET]
     simulators = _distinct(sim) or list(SIMULATORS)
     for simulator in simulators:
@@ -75,18 +78,20 @@ def verify(
 
     with selected(blocks) as selection:
         selection.check_job_options(scheduler, resume, progress)
-        jobs, left_out = [], {}
+        jobs, left_out, notes = [], {}, []
         for design, benches in _benches_by_design(selection, presets, overrides):
             left_out |= selection.left_out(design)
             for note in selection.setting_notes(design):
                 progress(note)
-            user_rtl = UserRtl.of(
-                rtl, top, design, benches, simulators, port_map=port_map, ulps=ulps, max_latency=max_latency
-            )
+            user_rtl = UserRtl.of(mine, design, benches, simulators)
             if user_rtl and variants:
                 raise InputError("--rtl is one build, so it cannot go with --variants; choose the build with --set")
             full_size = full_size or user_rtl is not None
-            builds = [bench.of(design, full_size=full_size) for bench in benches]
+            if user_rtl:
+                design, builds = user_rtl.design, [user_rtl.bench]
+                notes += [*user_rtl.notes, *user_rtl.check_job_options(scheduler, resume)]
+            else:
+                builds = [bench.of(design, full_size=full_size) for bench in benches]
             if variants:
                 builds = [variant for build in builds for variant in build.variants()]
             # Icarus is slow, so it gets the endurance tests only where a user's design would otherwise escape them.
@@ -103,7 +108,7 @@ def verify(
         twice = [n for n, job in enumerate(jobs) if repeat_every and job.seed % repeat_every == 0]
         repeats = [replace(jobs[n], is_repeat=True, waves=False) for n in twice]
         name_preset = len(presets) > 1
-        finished = _run_all(jobs + repeats, waves, name_preset, scheduler, resume, progress)
+        finished = _run_all(jobs + repeats, waves, logs, name_preset, scheduler, resume, progress)
     if test == ALL_TESTS and not any(job.endurance for job in jobs):
         progress("the endurance tests were left out; --test 'endurance*' runs them")
     runs = finished[: len(jobs)]
@@ -114,7 +119,11 @@ def verify(
     if junit is not None:
         write_junit(junit, [_case(run, name_preset) for run in runs])
     passed, compared = sum(run.passed for run in runs), sum(run.compared for run in runs)
-    return VerifyResult(passed, len(runs) - passed, compared, len(twice), causes_of(runs), runs, left_out)
+    return VerifyResult(
+        passed, len(runs) - passed, compared, len(twice), causes_of(runs), runs, left_out,
+        not_tested=_distinct(line for run in runs for line in run.not_tested),
+        notes=_distinct([*notes, *(note for run in runs for note in run.notes)]),
+    )  # fmt: skip
 
 
 def _distinct(names: str | Iterable[str]) -> list[str]:
@@ -143,27 +152,41 @@ def _tests_of(seed: int, tests: list[TestSpec], globs: str, how_many: int | None
 
 
 def _run_all(
-    jobs: list[Job], waves: PathLike | None, name_preset: bool, scheduler: str | None, resume: bool, progress: Progress
+    jobs: list[Job],
+    waves: PathLike | None,
+    logs: PathLike | None,
+    name_preset: bool,
+    scheduler: str | None,
+    resume: bool,
+    progress: Progress,
 ) -> list[Run]:
     arrivals = count(1)
 
     def arrived(report: RunReport) -> None:
         run = report.run
-        if waves is not None and report.gzipped_waves is not None:
-            path = Path(waves).absolute() / f"{'-'.join([run.block, *_words(run, name_preset), str(run.seed)])}.vcd"
-            with replacing(path) as file:
-                file.write(gzip.decompress(report.gzipped_waves))
-            report.run, report.gzipped_waves = replace(run, waves=path), None
+        stem = "-".join([run.block, *_words(run, name_preset), str(run.seed), *["again"] * report.is_repeat])
+        # Every command shares the cache, so there the name also says which run it was.
+        log = Path(logs, stem) if logs else logs_folder() / f"{stem}-{digest(run.rerun, run.tests, Path.cwd())[:8]}"
+        paths = {
+            "log": f"{log}.log",
+            "transaction_log": f"{log}.transactions.log",
+            "waves": Path(waves or "", f"{stem}.vcd"),
+        }
+        for key, gzipped in report.gzipped.items():
+            with replacing(paths[key]) as file:
+                file.write(gzip.decompress(gzipped))
+        report.run, report.gzipped = replace(run, **{key: Path(paths[key]).absolute() for key in report.gzipped}), {}
         name = f"{run.block} {_label(run, name_preset)}"
         if report.is_repeat:
             name += " again"
         verdict = "passed" if run.passed else "FAILED"
         progress(f"[{next(arrivals)}/{len(jobs)}] {name}: {verdict}, {run.compared} results compared")
 
-    built_in = {job.bench.name for job in jobs if job.bench.is_built_in()}
+    is_known = [job.bench.is_built_in() and (not job.user_rtl or job.user_rtl.is_self_contained) for job in jobs]
+    built_in = {job.bench.name for job in compress(jobs, is_known)}
 
     def keep(report: RunReport) -> bool:
-        return report.run.block in built_in and report.conclusive and report.gzipped_waves is None
+        return report.run.block in built_in and report.conclusive and "waves" not in report.gzipped
 
     # Seed by seed, so that a broken block shows early and the workers don't all wait for one build.
     order = sorted(range(len(jobs)), key=lambda n: jobs[n].seed)
@@ -184,4 +207,6 @@ def _label(run: Run, name_preset: bool) -> str:
 
 def _case(run: Run, name_preset: bool) -> Case:
     failure = f"{run.failure}\n{run.rerun}" if run.failure else None
-    return Case(run.block, _label(run, name_preset), run.seconds, failure, run.broke_off)
+    label = _label(run, name_preset) + ", narrowed" * bool(run.not_tested)
+    output = [*(f"Not tested: {line}." for line in run.not_tested), f"Log: {run.log}"]
+    return Case(run.block, label, run.seconds, failure, run.broke_off, "\n".join(output))

@@ -9,15 +9,15 @@ from pathlib import Path
 
 from cocotb_tools import config as cocotb_config
 
-from ...common.errors import require_choice
+from ...common.errors import ToolError, require_choice
 from ...common.jobs import usable_cores
-from .cache import cache_folder, cached_build, plain_temporary_root
+from .cache import cache_folder, cached_build, cached_json, plain_temporary_root
 from .tools import find_tool
-from .verilog import Verilog
+from .verilog import VERILATOR_SUFFIX, Verilog
 
 SIMULATORS = ("icarus", "verilator")
 # Warnings stop no build, but Verilator counts a design's own $error and $fatal during elaboration among them.
-VERILATOR_LENIENCE = ("-Wno-fatal", "-Wno-lint", "-Wno-style", "--no-timing", "-Werror-USERERROR", "-Werror-USERFATAL")
+_VERILATOR_LENIENCE = ("-Wno-fatal", "-Wno-lint", "-Wno-style", "--no-timing", "-Werror-USERERROR", "-Werror-USERFATAL")
 WAVES_FILE = "dump.vcd"
 LINE_COUNTS_FILE = "coverage.dat"
 _LARGEST_SEED = 2**31 - 2  # Verilator's seeds start at 1
@@ -69,19 +69,48 @@ def random_start(seed: int) -> list[str]:
     return ["+verilator+rand+reset+2", f"+verilator+seed+{seed % _LARGEST_SEED + 1}"]
 
 
+def require_compiles(simulator: str, design: Verilog) -> None:
+    """A quick check, so that a user's mistake is one message and not a failure of every job."""
+    verilator = find_tool("verilator") if simulator == "verilator" else None
+
+    def lint() -> None:
+        assert verilator
+        with _work_folder({}) as work:
+            command = [verilator.path, "--lint-only", *_verilator_flags(design), *_verilator_sources(design, work)]
+            verilator.run(command, cwd=work, what=f"compiling {design.name} with Verilator")
+
+    try:
+        if verilator:
+            cached_json("lint", (design.files, _verilator_flags(design), verilator), lint)
+        else:
+            _build_icarus(design, waves=False)
+    except ToolError as error:
+        raise ToolError(design.with_own_names(str(error))) from error
+
+
+def _verilator_flags(design: Verilog) -> list[str]:
+    flags = ["--top-module", design.top, "--timescale", "1ns/1ps", "--assert", *_VERILATOR_LENIENCE]
+    return [*flags, *design.flags.get("verilator", ())]
+
+
+def _verilator_sources(design: Verilog, folder: Path) -> list[str]:
+    return [*design.named_with(VERILATOR_SUFFIX), *design.write(folder)]
+
+
 def _build_icarus(design: Verilog, waves: bool) -> Path:
-    icarus = find_tool("icarus")
+    icarus, flags = find_tool("icarus"), design.flags.get("icarus", ())
 
     def build(folder: Path) -> None:
         (folder / "options.f").write_text("+timescale+1ns/1ps\n")
-        command = [icarus.path, "-g2012", "-f", "options.f", "-o", "sim.vvp", "-s", design.top, *design.write(folder)]
+        command = [icarus.path, "-g2012", *flags, "-f", "options.f", "-o", "sim.vvp", "-s", design.top]
+        command += design.write(folder)
         if waves:
             dump = f'$dumpfile("{WAVES_FILE}"); $dumpvars(0, {design.top});'
             (folder / "waves.v").write_text(f"module bit2rack_waves; initial begin {dump} end endmodule\n")
             command += ["-s", "bit2rack_waves", "waves.v"]
-        icarus.run(command, cwd=folder, what=f"compiling {design.top} with Icarus")
+        icarus.run(command, cwd=folder, what=f"compiling {design.name} with Icarus")
 
-    return cached_build("icarus", (design.top, design.files, waves, icarus), build) / "sim.vvp"
+    return cached_build("icarus", (design.top, design.files, flags, waves, icarus), build) / "sim.vvp"
 
 
 def build_verilator(design: Verilog, extra_files: Mapping[str, str], flags: Sequence[str], *, optimise: str) -> Path:
@@ -120,16 +149,16 @@ def _verilated(
 ) -> Path:
     """The folder that holds `goals`, which are files that Verilator's makefile can make."""
     verilator = find_tool("verilator")
-    what = f"compiling {design.top} with Verilator"
-    common_flags = ["--cc", "--prefix", prefix, "--Mdir", "obj", "--top-module", design.top]
-    common_flags += ["--timescale", "1ns/1ps", "--x-assign", "unique", "--x-initial", "unique", "--assert"]
-    common_flags += [*VERILATOR_LENIENCE, "--output-split-cfuncs", "500"]
+    what = f"compiling {design.name} with Verilator"
+    common_flags = ["--cc", "--prefix", prefix, "--Mdir", "obj", "--x-assign", "unique", "--x-initial", "unique"]
+    common_flags += ["--output-split-cfuncs", "500", *_verilator_flags(design)]
 
     def build(folder: Path) -> None:
         with _work_folder(extra_files) as work:
             (work / "cocotb").symlink_to(cocotb_config.libs_dir)
             sources = [name for name in extra_files if not name.endswith(".h") and name != "main.cpp"]
-            verilator.run([verilator.path, *common_flags, *flags, *sources, *design.write(work)], cwd=work, what=what)
+            sources += _verilator_sources(design, work)
+            verilator.run([verilator.path, *common_flags, *flags, *sources], cwd=work, what=what)
 
             # As a part of the model, `main.cpp` shares its unit or its precompiled header.
             with (work / "obj" / f"{prefix}_classes.mk").open("a") as makefile:

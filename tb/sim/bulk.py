@@ -14,6 +14,7 @@ from ...rtl.toolkit.ports import StreamPort
 from .builds import build_library, link, random_start
 from .cocotb_run import run_cocotb
 from .heartbeat import run_watched
+from .kept_logs import keep_log
 from .log import first_error, read_log
 from .payload import Beats, pack, require_zero_padding, unpack
 from .tools import find_tool
@@ -28,7 +29,7 @@ _MODEL_SOURCE = Template("""
 
 struct Model_$name : Model {
     V$name top{Verilated::defaultContextp()};
-    Model_$name() { streams = {$streams}; }
+    Model_$name() { streams = {$streams}; reset_cycles = $reset_cycles; }
     void set_reset(bool level) override { top.rst = level; }
     void set_clock(bool level) override { top.clk = level; top.eval(); }
     void finish() override { top.final(); }
@@ -92,12 +93,13 @@ def run_bulk(
             outcome = run_cocotb(simulator, design, module, (ports, traffic), folder, seed=traffic.seed)
             fault = outcome.fault_of("stream_files")
         if fault:
-            raise CheckFailed(f"simulating {design.top} on {simulator} failed: {fault}")
+            log = keep_log(f"{design.name}-{simulator}", read_log(folder, design, fault))
+            raise CheckFailed(f"simulating {design.name} on {simulator} failed: {fault}\nLog: {log}")
 
         result = read_beats(folder, ports)
     for name, count in counts.items():
         if (moved := len(result.handshakes[name])) != count:
-            raise CheckFailed(f"{design.top} moved {moved} beats on {design.streams[name].prefix}, not {count}")
+            raise CheckFailed(f"{design.name} moved {moved} beats on {design.streams[name].prefix}, not {count}")
     return result
 
 
@@ -128,6 +130,7 @@ def read_beats(folder: Path, ports: Sequence[StreamPort]) -> BulkResult:
 def run_driver(driver: Path, design: Verilog, traffic: Traffic, folder: Path, *arguments: int) -> str | None:
     """Return why the run failed, if it did."""
     command = [driver, traffic.idle, traffic.stall, traffic.seed, traffic.quiet_cycles, *arguments]
+    design.write_data(folder)
     crash = run_watched([*command, *random_start(traffic.seed)], folder, find_tool("verilator").environment())
     log = read_log(folder, design, crash)
     if logged := first_error(log):
@@ -169,4 +172,4 @@ def model_source(design: Verilog, name: str) -> str:
         )
         wires = f"&top.{port.valid}, &top.{port.ready}"
         rows.append(f'{{"{port.name}", {int(port.is_input)}, {wires}, {{{signals}}}, {{{fields}}}}}')
-    return _MODEL_SOURCE.substitute(name=name, streams=", ".join(rows))
+    return _MODEL_SOURCE.substitute(name=name, streams=", ".join(rows), reset_cycles=design.reset_cycles)

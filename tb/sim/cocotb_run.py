@@ -64,7 +64,9 @@ def run_cocotb(
 ) -> CocotbOutcome:
     command = cocotb_command(simulator, design, seed=seed, waves=waves, count_lines=count_lines)
     write_request(folder, request)
-    environment = _environment(simulator, design.top, module, seed) | {"COCOTB_MAX_FAILURES": str(int(stop_early))}
+    design.write_data(folder)
+    environment = _environment(simulator, design.top, module, seed)
+    environment |= {"COCOTB_MAX_FAILURES": str(int(stop_early)), "BIT2RACK_RESET_CYCLES": str(design.reset_cycles)}
     return read_outcome(folder, design, run_watched(command, folder, environment, timeout_s))
 
 

@@ -10,7 +10,7 @@ from cocotb.triggers import FallingEdge, RisingEdge
 
 from ...rtl.toolkit.ports import StreamPort
 from .bulk import Traffic
-from .pins import StreamPins, read_known, start_clock
+from .pins import StreamPins, hold_reset, read_known, start_clock
 
 
 class FileStreams:
@@ -37,10 +37,8 @@ class FileStreams:
     async def start(self) -> None:
         for pins in self.pins.values():
             (pins.valid if pins.port.is_input else pins.ready).value = 0
-        self._dut.rst.value = 1
         start_clock(self._dut)
-        await RisingEdge(self._dut.clk)
-        self._dut.rst.value = 0
+        await hold_reset(self._dut)
 
     @property
     def is_quiet(self) -> bool:

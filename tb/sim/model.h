@@ -33,6 +33,7 @@ struct Stream {
 
 struct Model {
     std::vector<Stream> streams;
+    int reset_cycles = 1;
 
     virtual ~Model() = default;
     virtual void set_reset(bool level) = 0;
@@ -49,8 +50,10 @@ struct Model {
     void reset() {
         for (Stream& stream : streams) *(stream.is_input ? stream.valid : stream.ready) = 0;
         set_reset(1);
-        set_clock(0);
-        set_clock(1);
+        for (int cycle = 0; cycle < reset_cycles; cycle++) {
+            set_clock(0);
+            set_clock(1);
+        }
         set_reset(0);
     }
 };

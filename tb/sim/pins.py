@@ -4,6 +4,7 @@ Everything is driven just after a rising edge and sampled at the falling one, wh
 so Icarus and Verilator count the same cycles.
 """
 
+import os
 from itertools import count
 from random import Random
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 import cocotb
 from cocotb.clock import Clock
 from cocotb.simtime import get_sim_time
-from cocotb.triggers import Timer
+from cocotb.triggers import RisingEdge, Timer
 
 from ...rtl.toolkit.ports import StreamPort
 from .heartbeat import beat
@@ -30,6 +31,14 @@ def start_clock(dut: Any) -> None:
     cocotb.start_soon(_keep_beating())
 
 
+async def hold_reset(dut: Any) -> None:
+    """For as many rising edges as the design asks for."""
+    dut.rst.value = 1
+    for _ in range(int(os.environ["BIT2RACK_RESET_CYCLES"])):
+        await RisingEdge(dut.clk)
+    dut.rst.value = 0
+
+
 async def _keep_beating() -> None:
     period = Timer(PERIOD_NS, "ns")
     for cycle in count():
@@ -44,6 +53,10 @@ def current_cycle() -> int:
 
 class WireError(Exception):
     """A port is missing, has the wrong width, is X or Z where it must be known, or has padding that is not 0."""
+
+
+class UnsetWire(WireError):
+    """A wire is X or Z, or has a value that reset should have cleared."""
 
 
 def _handle(dut: Any, name: str, bits: int) -> Any:
@@ -62,7 +75,7 @@ def read_known(handle: Any) -> int:
         return int(text, 2)
     except ValueError:
         lowest = len(text) - len(text.rstrip("01"))
-        raise WireError(f"{handle._name} is {text[-1 - lowest].upper()} at bit {lowest}") from None
+        raise UnsetWire(f"{handle._name} is {text[-1 - lowest].upper()} at bit {lowest}") from None
 
 
 class StreamPins:

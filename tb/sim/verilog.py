@@ -18,6 +18,9 @@ from .readable.writer import readable
 from .tools import find_tool
 
 HEADER_SUFFIXES = (".vh", ".svh")
+DATA_SUFFIX = ".mem"
+"""A file that `$readmemh` reads while the design runs."""
+VERILATOR_SUFFIX = ".vlt"
 TIMESCALE = "`timescale 1ns / 1ps\n"
 
 
@@ -30,8 +33,17 @@ class Verilog:
     streams: dict[str, StreamPort]
     origins: dict[str, str] = field(default_factory=dict, kw_only=True)
     """The user's own path for each of `files` that is a copy."""
+    flags: dict[str, tuple[str, ...]] = field(default_factory=dict, kw_only=True)
+    """The user's own flags for each simulator's compiler."""
+    reset_cycles: int = field(default=1, kw_only=True)
+    inner_top: str | None = field(default=None, kw_only=True)
+    """The user's top module, if `top` is a wrapper of ours around it."""
     optimise: ClassVar[str] = "-O0"
     """The C++ compiler's flag under cocotb, where Python takes most of the time."""
+
+    @property
+    def name(self) -> str:
+        return self.inner_top or self.top
 
     @property
     def port_names(self) -> list[str]:
@@ -42,7 +54,7 @@ class Verilog:
 
     def with_own_names(self, message: str) -> str:
         """A tool's message, speaking of the user's files and not of the copies."""
-        place = r"(?<![\w.-])(?:\./)?([\w.-]+)(?=:\d)"
+        place = r"(?<![\w.-])(?:\./)?([\w.-]+)(?:(?=:\d)|(?<=\.mem)\b)"
         return re.sub(place, lambda found: self.origins.get(found[1], found[0]), message)
 
     def around_main(self, main: str) -> str:
@@ -53,7 +65,15 @@ class Verilog:
         """Return the names to compile: a header is only included."""
         for name, text in self.files.items():
             (folder / name).write_text(text, "utf-8")
-        return [name for name in self.files if not name.endswith(HEADER_SUFFIXES)]
+        return [name for name in self.files if not name.endswith((*HEADER_SUFFIXES, DATA_SUFFIX, VERILATOR_SUFFIX))]
+
+    def write_data(self, folder: Path) -> None:
+        """Into the folder where it is to be simulated."""
+        for name in self.named_with(DATA_SUFFIX):
+            (folder / name).write_text(self.files[name], "utf-8")
+
+    def named_with(self, suffix: str) -> list[str]:
+        return [name for name in self.files if name.endswith(suffix)]
 
 
 def to_verilog(block: Part, name: str, *, from_user: bool = False) -> Verilog:

@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Iterable
+from dataclasses import replace
+from typing import Unpack
 
 from ...common.arguments import public_command
 from ...common.errors import InputError
@@ -10,6 +12,10 @@ from ...common.jobs import Progress, run_jobs, silent
 from ...common.presets import DEFAULT_PRESET, Overrides, settings_of
 from ..catalog import selected
 from ..env.bench import Bench
+from ..sim.verilog import Verilog
+from ..user_rtl.design import YOSYS, UserRtl
+from ..user_rtl.for_yosys import as_plain_verilog
+from ..user_rtl.options import RtlOptions, flag_of, takes_rtl, values_of
 from .asic.api import synth_asic
 from .asic.results import AsicResult
 from .netlists import GENERIC, XILINX, Area, count_gates, longest_path, synthesise, total_cells
@@ -19,6 +25,7 @@ from .units import Hierarchy
 
 
 @public_command
+@takes_rtl
 def synth(
     block: PathLike,
     *,
@@ -32,12 +39,13 @@ def synth(
     preset: str = DEFAULT_PRESET,
     overrides: Overrides = (),
     progress: Progress = silent,
+    **mine: Unpack[RtlOptions],
 ) -> SynthResult | AsicResult:
     """A block that repeats a module many times goes by module unless `flat`; an array is small unless `full_size`.
 
     With `asic` the block is mapped to the cells of the `liberty` files, or else of the generic library. Its energy is
     measured on `operands`: `"gaussian"`, `"zeros"`, or one `FILE` or `FILE:NAME` for each that the block takes.
-    The folder `output` gets the netlist and its activity file.
+    The folder `output` gets the netlist and its activity file. A design in `rtl` is always taken flat.
     """
     liberty, operands = (_as_list(paths) for paths in (liberty, operands))
     for option, given in (("--liberty", liberty), ("--operands", operands), ("-o", output is not None)):
@@ -47,6 +55,17 @@ def synth(
         raise InputError("--place is for an FPGA, so it can have no effect with --asic")
     with selected([block]) as selection:
         chosen, kind = selection.design(preset, overrides), selection.only
+        if user_rtl := UserRtl.of(mine, chosen, [kind], [YOSYS], may_stall=False):
+            verilog = as_plain_verilog(user_rtl.verilog, synchronous=asic)
+            notes = _user_notes(user_rtl, mine, asic=asic, full_size=full_size)
+            if not asic:
+                result = _synth_fpga(user_rtl.bench, verilog, "full", flat=True, place=place, progress=progress)
+            else:
+                result = synth_asic(
+                    user_rtl.bench, size="full", by_one_cell=False, flat=True, liberty=liberty, operands=operands,
+                    output=output, progress=progress, mine=replace(user_rtl, verilog=verilog),
+                )  # fmt: skip
+            return replace(result, notes=[*notes, *result.notes])
         # An array costs little at any size when one cell is simulated for all.
         by_one_cell = asic and not flat and not full_size and bool(kind.array_size) and kind.energy_operands is not None
         full = kind.of(chosen, full_size=True)
@@ -57,17 +76,35 @@ def synth(
         if asic:
             options = {"liberty": liberty, "operands": operands, "output": output, "progress": progress}
             return synth_asic(bench, size=size, by_one_cell=by_one_cell, flat=flat, **options)
-        return _synth_fpga(bench, size, flat=flat or not kind.synthesis.by_module, place=place, progress=progress)
+        flat = flat or not kind.synthesis.by_module
+        return _synth_fpga(bench, bench.verilog(), size, flat=flat, place=place, progress=progress)
+
+
+def _user_notes(user_rtl: UserRtl, options: RtlOptions, *, asic: bool, full_size: bool) -> list[str]:
+    top, pipeline = user_rtl.top, user_rtl.pipeline
+    notes = [f"These are the figures of your own design, {top}, flattened and with the port map's ties applied."]
+    if pipeline.latency or pipeline.interval > 1:
+        notes.append("They include the few flip-flops that count its latency or its interval for the bench.")
+    if asic:
+        notes.append("Any asynchronous reset is built as logic around a plain flip-flop.")
+        if user_rtl.checked_against:
+            notes.append(f"The netlist's results were compared with {user_rtl.checked_against}.")
+    unused = [] if asic else ["reset_cycles", "max_latency", "ulps", "error_bound", "reference"]
+    if idle := [flag_of(name) for name in unused if values_of(options, name)] + ["--full-size"] * full_size:
+        notes.append(f"These options have no effect here: {', '.join(idle)}.")
+    return [*notes, *user_rtl.notes]
 
 
 def _as_list(paths: PathLike | Iterable[PathLike]) -> list[PathLike]:
     return [paths] if isinstance(paths, str | os.PathLike) else list(paths)
 
 
-def _synth_fpga(bench: Bench, size: str, *, flat: bool, place: bool, progress: Progress) -> SynthResult:
+def _synth_fpga(
+    bench: Bench, design: Verilog, size: str, *, flat: bool, place: bool, progress: Progress
+) -> SynthResult:
     if place:
         nextpnr()  # missed now, and not after minutes of work
-    name, design, parameters = bench.name, bench.verilog(), settings_of(bench.parameters)
+    name, parameters = bench.name, settings_of(bench.parameters)
     hierarchy = Hierarchy(design)
     units = [hierarchy.flat()] if flat else hierarchy.by_module()
 

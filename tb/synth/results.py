@@ -1,6 +1,6 @@
 """What `synth` returns, and what `make synth` stores for the report. Their JSON has the same keys."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from pydantic import NonNegativeInt
 
@@ -34,6 +34,7 @@ class SynthResult:
     path_end: str
     xilinx_cells: dict[str, int]
     placement: Placement | None
+    notes: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

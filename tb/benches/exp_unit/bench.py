@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -12,12 +12,12 @@ from ....common.exp_table import SEGMENTS, ExpTable, load_table
 from ....common.formats import FORMATS, FP16, FP32, Format
 from ....common.parameters.attention import EXP_FORMATS, EXP_UNIT, ExpUnitParameters
 from ....common.presets import settings_of
+from ....golden.exact_sum import ExactSums
 from ....golden.exp_unit import DROPPED_BITS, exp2, polynomial, unrounded
 from ....golden.numbers import code_dtype, decode, encode, largest_code
 from ....golden.operands import pad_last_axis
 from ....rtl.exp_unit import ExpUnit
 from ...env.bench import (
-    Bench,
     Cover,
     Covers,
     Stimulus,
@@ -27,8 +27,11 @@ from ...env.bench import (
     shuffled_together,
 )
 from ...env.checker import Checker, InOrder
+from ...env.error_bound import BOUNDED, Bounded
+from ...env.narrowing import NarrowableBench, Selector
 from ...env.rates import beat_interval_cycles
 from ...env.sizes import MutationSizes, SynthesisSizes
+from ...env.support import largest_value
 from ...env.ulps import FLOATS, Floats
 from ...env.workload import ROUND_BEATS, ROUNDS, Operand, Workload
 from ...sim.payload import Beat, Beats, split_beats
@@ -42,7 +45,7 @@ _NARROW_SIGNIFICAND_BITS = 16
 _OUTCOMES = ("underflow", "below_normal", "integer", "positive_fraction", "negative_fraction", "overflow")
 
 
-class ExpUnitBench(Bench):
+class ExpUnitBench(NarrowableBench):
     name = "exp_unit"
     presets = EXP_UNIT
     rtl = ExpUnit
@@ -52,11 +55,40 @@ class ExpUnitBench(Bench):
     energy_operands = ("x",)
     rounds_floats = True
     transactions = 48
+    result_field = "y"
+    reference_arguments = ("x", "format")
+    usual_builds: ClassVar = [{"lanes": 1 << n, "packed": packed} for packed in (True, False) for n in range(6)]
 
     def __init__(self, parameters: ExpUnitParameters) -> None:
         super().__init__(parameters)
         # Read now, since the model runs in the simulator's folder, where a relative path leads nowhere.
         self.table = load_table(parameters.table)
+
+    def selectors(self) -> dict[str, Selector]:
+        return {"format": Selector("formats", EXP_FORMATS)}
+
+    def result_formats(self) -> list[Format]:
+        return [_FORMATS[index] for index in self.chosen("format")]
+
+    def operand_formats(self) -> dict[str, list[Format]]:
+        return {"x": self.result_formats()}
+
+    def operands_in(self, beat: Beat) -> dict[str, tuple[np.ndarray, Format]]:
+        fmt = _FORMATS[beat["format"]]
+        return {"x": (self.codes(beat["x"], fmt), fmt)}
+
+    def used_bits(self) -> dict[str, int]:
+        bits = max(fmt.bits * self.results_per_beat(fmt) // self.parameters.lanes for fmt in self.result_formats())
+        return super().used_bits() | {"x": bits, "y": bits}
+
+    def allows(self, name: str, codes: np.ndarray, fmt: Format) -> np.ndarray:
+        """An operand is also left out if its result would be of a kind that the design lacks."""
+        x, allowed = decode(codes, fmt), super().allows(name, codes, fmt)
+        if not self.support.takes("infinity"):
+            allowed &= ~(x >= np.log2(largest_value(fmt)))
+        if not self.support.takes("subnormal", "y"):
+            allowed &= ~(x < fmt.min_exponent) | np.isinf(x)
+        return allowed
 
     def results_per_beat(self, fmt: Format) -> int:
         return self.parameters.lanes * (2 if self.parameters.packed and fmt != FP32 else 1)
@@ -76,12 +108,26 @@ class ExpUnitBench(Bench):
         return f"<u{4 * self.parameters.lanes // self.results_per_beat(fmt)}"
 
     def directed(self) -> Stimulus:
-        return _stimulus(beat for fmt in _FORMATS for beat in split_beats(self.beats(_corner_codes(fmt), fmt)))
+        rng = np.random.default_rng(0)
+        beats = [self.beats(self._corners(fmt), fmt) for fmt in self.result_formats()]
+        return _stimulus(self._confined_beat(rng, beat) for each in beats for beat in split_beats(each))
+
+    def _corners(self, fmt: Format) -> np.ndarray:
+        ends = self.candidates("x", fmt)[[0, -1]] if self.support.narrows_values else []
+        return np.append(_corner_codes(fmt), ends).astype(np.int64)
+
+    def _confined_beat(self, rng: np.random.Generator, beat: Beat) -> Beat:
+        fmt = _FORMATS[beat["format"]]
+        halves = np.ascontiguousarray(beat["x"], "<u4").view(f"<u{fmt.bits // 8}")
+        return beat | {"x": self.confined(rng, "x", halves, fmt).view("<u4")}
 
     def random(self, rng: np.random.Generator, transactions: int) -> Stimulus:
-        edges = split_beats(self.beats(self._rounding_edges(rng, transactions // 3 * self.parameters.lanes), FP32))
-        formats = rng.integers(len(_FORMATS), size=transactions - len(edges))
-        beats = [self._random_beat(rng, _FORMATS[index]) for index in formats]
+        formats = self.result_formats()
+        count = transactions // 3 * self.parameters.lanes if FP32 in formats else 0
+        edges = split_beats(self.beats(self._rounding_edges(rng, count), FP32))
+        edges = [self._confined_beat(rng, beat) for beat in edges]
+        indices = rng.integers(len(formats), size=transactions - len(edges))
+        beats = [self._random_beat(rng, formats[index]) for index in indices]
         return _stimulus(shuffled_together(rng, {0: beats, 1: edges}))
 
     def _rounding_edges(self, rng: np.random.Generator, count: int) -> np.ndarray:
@@ -113,50 +159,72 @@ class ExpUnitBench(Bench):
         codes = np.where(rng.random(count) < (0.2 if fmt == FP16 else 0), below_normal, codes)
         if fmt != FP32:
             codes = np.where(rng.random(count) < 0.3, rng.choice(_near_ties(fmt, self.table), count), codes)
-        return {"x": codes.astype(f"<u{fmt.bits // 8}").view("<u4"), "format": _FORMATS.index(fmt)}
+        beat = {"x": codes.astype(f"<u{fmt.bits // 8}").view("<u4"), "format": _FORMATS.index(fmt)}
+        return self._confined_beat(rng, beat)
 
     def checker(self) -> Checker:
         def predict(_stream: str, beat: Beat) -> list[tuple[str, Beat]]:
             fmt = _FORMATS[beat["format"]]
-            y = self.beats(exp2(self.codes(beat["x"], fmt), fmt, self.table), fmt)["x"][0]
-            return [("o", {"y": y, FLOATS: {"y": Floats(fmt, self.results_per_beat(fmt) // len(y))}})]
+            floats = Floats(fmt, self.results_per_beat(fmt) // self.parameters.lanes)
+            return [("o", self._expected(self.codes(beat["x"], fmt), fmt) | {FLOATS: {"y": floats}})]
 
         return InOrder(predict)
 
+    def _expected(self, x: np.ndarray, fmt: Format) -> Beat:
+        x, contract = self.support.flushed("x", x, fmt), self.contract
+        if (bound := contract.bound_for(fmt)) is not None:
+            with np.errstate(over="ignore"):
+                exact = ExactSums.of(np.exp2(decode(x, fmt))[:, None])
+            return {BOUNDED: {"y": Bounded(fmt, exact, bound, fmt != FP16 or self.support.flushes("y"))}}
+        if contract.reference:
+            y = np.array([contract.reference(fmt, x=code, format=fmt.name) for code in x.tolist()])
+        else:
+            y = exp2(x, fmt, self.table)
+        return {"y": self.beats(self.support.flushed("y", y, fmt), fmt)["x"][0]}
+
     def covers(self) -> Covers:
-        return [change_of("format"), *(cover for fmt in _FORMATS for cover in self._covers_of(fmt))]
+        formats = self.result_formats()
+        changes = [change_of("format")] if len(formats) > 1 else []
+        return [*changes, *(cover for fmt in formats for cover in self._covers_of(fmt))]
 
     def _covers_of(self, fmt: Format) -> list[Cover]:
         def cover(name: str, bins: Iterable[str], classify: Any) -> Cover:
             def hits(beat: Beat) -> list[str]:
                 return classify(self.codes(beat["x"], fmt), fmt) if _FORMATS[beat["format"]] == fmt else []
 
+            if self.support.narrows_values:
+                reached = set(classify(self.allowed_codes("x", fmt), fmt))
+                bins = [each for each in bins if each in reached]
             return Cover(f"{fmt.name}_{name}", "i", list(bins), hits)
 
-        return [
+        covers = [
             cover("operand", VALUE_CLASSES, value_classes),
             cover("outcome", _OUTCOMES, _outcomes),
             cover("segment", map(str, range(SEGMENTS)), _segments),
         ]
+        return [each for each in covers if each.bins]
 
     def probes(self, rng: np.random.Generator) -> dict[str, Stimulus]:
-        sustained = {fmt.name: _stimulus(self._random_beat(rng, fmt) for _ in range(32)) for fmt in _FORMATS}
+        formats = self.result_formats()
+        sustained = {fmt.name: _stimulus(self._random_beat(rng, fmt) for _ in range(32)) for fmt in formats}
         return {"lone": self.random(rng, 1), **sustained}
 
     def energy_workload(self, *operands: Operand, fmt: Format | None = None) -> Workload:
         """It is in FP16 if that doubles the rate, and otherwise in FP32, unless `fmt` says which."""
-        fmt = fmt or (FP16 if self.parameters.packed else FP32)
+        usual = FP16 if self.parameters.packed else FP32
+        fmt = fmt or (usual if usual in self.result_formats() else self.result_formats()[-1])
         count, per_beat = ROUNDS * ROUND_BEATS, self.results_per_beat(fmt)
-        beats = split_beats(self.beats(encode(operands[0](count, per_beat), fmt).reshape(-1), fmt))
+        x = self.confined(np.random.default_rng(0), "x", encode(operands[0](count, per_beat), fmt).reshape(-1), fmt)
+        beats = split_beats(self.beats(x, fmt))
         return Workload(beats={"i": beats}, results=count, op=f"a result in {fmt.name}", ops_per_result=per_beat)
 
     def timing(self, target: Any, traces: list[dict[str, Trace]]) -> BlockTiming:
         (probes,) = traces
-        intervals = {fmt: beat_interval_cycles(probes[fmt.name]) for fmt in _FORMATS}
+        intervals = {fmt: beat_interval_cycles(probes[fmt.name]) for fmt in self.result_formats()}
         return BlockTiming(
             latency_cycles=latency_cycles(probes["lone"]),
             initiation_interval_cycles=max(intervals.values()),
-            rates={f"{fmt.name}_results_per_cycle": self.results_per_beat(fmt) / intervals[fmt] for fmt in _FORMATS},
+            rates={f"{fmt.name}_results_per_cycle": self.results_per_beat(fmt) / intervals[fmt] for fmt in intervals},
             parameters=settings_of(target),
         )
 

@@ -2,34 +2,37 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from ....common.blocks_file import BlockTiming
-from ....common.formats import FP32
+from ....common.formats import E2M1, FP32, Format
 from ....common.parameters.matrix import NVFP4_MAC
 from ....common.presets import settings_of
 from ....golden.numbers import largest_code
-from ....golden.nvfp4_mac import nvfp4_mac
+from ....golden.operands import Operand as Codes
 from ....golden.operands import pad_last_axis
 from ....golden.tensor_core import Product
 from ....rtl.nvfp4_mac import Nvfp4Mac
-from ...env.bench import Bench, Cover, Covers, Stimulus, Trace, change_of, latency_cycles
+from ...env.bench import Cover, Covers, Stimulus, Trace, change_of, latency_cycles
 from ...env.checker import Checker, InOrder
 from ...env.rates import beat_interval_cycles
 from ...env.sizes import DoubledK, SynthesisSizes
-from ...env.ulps import FLOATS, Floats
 from ...env.workload import ROUND_BEATS, ROUNDS, Operand, Workload
 from ...sim.payload import Beat, Beats, split_beats
-from ..matrix_stimulus import VALUE_CLASSES, directed_products, random_product, value_classes
-from ..matrix_workload import usual_product
+from ..dot_product_bench import NO_C, DotProductBench
+from ..matrix_stimulus import VALUE_CLASSES, value_classes
 from ..tensor_core.tiling import mode_fields, mode_of
 
 MXFP4_CELL = {"k": 64, "scale": "ue8m0"}
 
 
-class Nvfp4MacBench(Bench):
+def _scale_corners(fmt: Format) -> dict[str, int]:
+    return {"smallest": 0, "largest": largest_code(fmt), "nan": fmt.nan_code}
+
+
+class Nvfp4MacBench(DotProductBench):
     name = "nvfp4_mac"
     presets = NVFP4_MAC
     rtl = Nvfp4Mac
@@ -37,9 +40,9 @@ class Nvfp4MacBench(Bench):
     synthesis = SynthesisSizes(
         placed=[MXFP4_CELL], doubled_k=DoubledK(label="FP4, `nvfp4_mac`, 64 to 128", single={"k": 64}, double={})
     )
-    energy_operands = ("A", "B")
     is_cell = True
-    rounds_floats = True
+    features: ClassVar = {"c": NO_C}
+    usual_builds: ClassVar = [{"k": k, "scale": s} for s in ("ue4m3", "ue8m0", "both") for k in (16, 32, 64, 96, 128)]
 
     def beats(self, product: Product, step: int = 0) -> Beats:
         """The beats for one K step of every dot product in a product that is padded to whole instructions."""
@@ -58,11 +61,11 @@ class Nvfp4MacBench(Bench):
         return Stimulus({"i": beats}, len(beats))
 
     def directed(self) -> Stimulus:
-        return self._stimulus(directed_products(self.parameters.datapath, 1, 1))
+        return self._stimulus(self.corner_products(1, 1))
 
     def random(self, rng: np.random.Generator, transactions: int) -> Stimulus:
         shape = (1, 1, self.parameters.k)
-        return self._stimulus(random_product(rng, self.parameters.datapath, shape) for _ in range(transactions))
+        return self._stimulus(self.product(rng, shape) for _ in range(transactions))
 
     def checker(self) -> Checker:
         p = self.parameters
@@ -70,9 +73,9 @@ class Nvfp4MacBench(Bench):
         def predict(_stream: str, beat: Beat) -> list[tuple[str, Beat]]:
             scale: Any = mode_of(p.datapath.arithmetic, beat).scale
             used = p.k // scale.elements_per_scale
-            operands = (beat["a"], beat["b"], beat["scales_a"][:used], beat["scales_b"][:used], beat["c"])
-            d = nvfp4_mac(*operands, scale_format=scale, instruction_k=p.k, fused=p.fused)
-            return [("o", {"d": d, FLOATS: {"d": Floats(FP32)}})]
+            a, b = (Codes(beat[side][None], E2M1, beat[f"scales_{side}"][None, :used], scale) for side in "ab")
+            expected = self.expected(Product.of(a, b, [[beat["c"]]]))
+            return [("o", expected | {"d": expected["d"][0, 0]} if "d" in expected else expected)]
 
         return InOrder(predict)
 
@@ -83,18 +86,25 @@ class Nvfp4MacBench(Bench):
         def scale_values(beat: Beat) -> list[str]:
             fmt = arithmetic.scale_formats[beat.get("scale_format", 0)]
             codes = beat["scales_a"][: self.parameters.k // fmt.elements_per_scale] & (1 << fmt.magnitude_bits) - 1
-            corners = {"smallest": 0, "largest": largest_code(fmt), "nan": fmt.nan_code}
-            return [name for name, code in corners.items() if code in codes]
+            return [name for name, code in _scale_corners(fmt).items() if code in codes]
 
-        covers = [change_of("scale_format")] if len(scales) > 1 else []
-        return [
-            *covers,
+        covers = [change_of("scale_format")] if len(self.chosen("scale_format")) > 1 else []
+        covers += [
             Cover("scale", "i", ("smallest", "largest", "nan"), scale_values),
             Cover("scale_format", "i", scales, lambda beat: [scales[beat.get("scale_format", 0)]]),
             Cover("element", "i", [f"{n:x}" for n in range(16)], lambda beat: [f"{n:x}" for n in beat["a"]]),
             Cover("c", "i", VALUE_CLASSES, lambda beat: value_classes(beat["c"], FP32)),
             Cover("d", "o", VALUE_CLASSES, lambda beat: value_classes(beat["d"], FP32)),
         ]
+        return self.narrowed(covers)
+
+    def has_bin(self, point: str, name: str) -> bool:
+        if point == "element":
+            return bool(self.allows("a", np.array(int(name, 16)), E2M1))
+        if point == "scale":
+            formats = self.operand_formats()["scales_a"]
+            return any(self.allows("scales_a", np.array(_scale_corners(fmt)[name]), fmt) for fmt in formats)
+        return super().has_bin(point, name)
 
     def probes(self, rng: np.random.Generator) -> dict[str, Stimulus]:
         return {"lone": self.random(rng, 1), "sustained": self.random(rng, 64)}
@@ -102,7 +112,7 @@ class Nvfp4MacBench(Bench):
     def energy_workload(self, *operands: Operand) -> Workload:
         count, k = ROUNDS * ROUND_BEATS, self.parameters.k
         a, b = (operand(count, k)[:, None] for operand in operands)
-        product = usual_product(a, b, self.parameters.datapath)
+        product = self.usual_product(a, b)
         beats = self._stimulus([product]).beats
         return Workload(beats=beats, results=count, op=f"a MAC of {product.mode}", ops_per_result=k)
 

@@ -2,25 +2,26 @@
 
 from abc import abstractmethod
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from ....common.blocks_file import BlockTiming
 from ....common.formats import FORMATS, Format
-from ....common.parameters.attention import COMPRESSION_MODES, SPARSE
+from ....common.parameters.attention import COMPRESSIBLE_FORMATS, COMPRESSION_MODES, SPARSE
 from ....common.presets import settings_of
 from ....golden.numbers import decode, encode, largest_code
 from ....golden.sparse_compressor import compress, row_maximum
 from ....rtl.sparse_compressor import SparseCompressor, lane_bits
 from ...env.bench import Bench, Cover, Covers, Stimulus, Trace, either, latency_cycles
 from ...env.checker import Checker, InOrder
+from ...env.narrowing import Feature, NarrowableBench, Selector
 from ...env.rates import beat_interval_cycles
 from ...env.sizes import MutationSizes
 from ...env.workload import ROUND_BEATS, ROUNDS, Operand, Workload
 from ...sim.payload import Beat, split_beats
 from ..bit_patterns import one_bit_off
-from ..matrix_stimulus import VALID_NIBBLES, value_classes
+from ..matrix_stimulus import VALID_NIBBLES, VALUE_CLASSES, value_classes
 
 _ENERGY_ROW_BEATS = 16
 
@@ -81,15 +82,42 @@ class SparseBench(Bench):
         )
 
 
-class SparseCompressorBench(SparseBench):
+class SparseCompressorBench(SparseBench, NarrowableBench):
     name = "sparse_compressor"
     presets = SPARSE
     rtl = SparseCompressor
     plan = Path(__file__).with_name("plan.toml")
     mutation = MutationSizes(builds=[{"lanes": 8}])
+    features: ClassVar = {
+        "masks": Feature("masked values", ("masked",)),
+        "row_maximum": Feature("rows and their maximum", ("maximum", "last")),
+    }
+    usual_builds: ClassVar = [{"lanes": 4 << n, "format": name} for name in COMPRESSIBLE_FORMATS for n in range(6)]
+
+    def selectors(self) -> dict[str, Selector]:
+        return {"format": Selector("formats", [self.format.name]), "mode": Selector("modes", COMPRESSION_MODES)}
+
+    def operand_formats(self) -> dict[str, list[Format]]:
+        return {"values": [self.format]}
+
+    def operands_in(self, beat: Beat) -> dict[str, tuple[np.ndarray, Format]]:
+        return {"values": (beat["values"], self.format)}
+
+    def used_bits(self) -> dict[str, int]:
+        return {"values": self.format.bits} | super().used_bits()
+
+    def _supported(self, rng: np.random.Generator, beats: list[Beat]) -> Stimulus:
+        modes = self.chosen("mode")
+        for beat in beats:
+            beat["values"] = self.confined(rng, "values", beat["values"], self.format)
+            beat["mode"] = modes[beat["mode"] % len(modes)]
+            if self.lacks("masks"):
+                beat["masked"] = 0
+        return Stimulus({"i": beats}, len(beats))
 
     def dense_beat(self, codes: np.ndarray) -> Beat:
-        return {"values": codes, "masked": np.zeros_like(codes), "mode": COMPRESSION_MODES.index("max")}
+        beat = {"values": codes, "masked": np.zeros_like(codes), "mode": COMPRESSION_MODES.index("max")}
+        return self._supported(np.random.default_rng(0), [beat]).beats["i"][0]
 
     def directed(self) -> Stimulus:
         """Send each corner as a row of ties, then the corners side by side in each mode and under each mask."""
@@ -99,11 +127,11 @@ class SparseCompressorBench(SparseBench):
             for mask in range(16):
                 values, masked = np.resize(np.roll(corners, mask), lanes), mask >> np.arange(lanes) % 4 & 1
                 beats.append({"values": values, "masked": masked, "mode": mode, "last": int(mask >= 14)})
-        return Stimulus({"i": beats}, len(beats))
+        return self._supported(np.random.default_rng(0), beats)
 
     def random(self, rng: np.random.Generator, transactions: int) -> Stimulus:
         close = [self._close_maximum(rng) for _ in range(transactions // 4)]
-        return Stimulus({"i": close + self._mixed_rows(rng, transactions - len(close))}, transactions)
+        return self._supported(rng, close + self._mixed_rows(rng, transactions - len(close)))
 
     def _mixed_rows(self, rng: np.random.Generator, transactions: int) -> list[Beat]:
         shape, bits = (transactions, self.parameters.lanes), self.format.bits
@@ -148,7 +176,7 @@ class SparseCompressorBench(SparseBench):
                 row.clear()
             return [("o", vars(kept) | {"maximum": maximum, "last": beat["last"]})]
 
-        return InOrder(predict)
+        return InOrder(predict, unchecked=self.features["row_maximum"].fields if self.lacks("row_maximum") else ())
 
     def covers(self) -> Covers:
         fmt = self.format
@@ -172,7 +200,7 @@ class SparseCompressorBench(SparseBench):
         group_bins = ["tie", "both_zeros"]
         if "nan" in classes:
             group_bins += ["nan", "masked_nan"]
-        return [
+        covers = [
             *self.spare_bit_covers(),
             Cover("group", "i", group_bins, comparisons),
             either("kept", "o", ("all_unmasked", "some_masked"), lambda beat: beat["masked"].any()),
@@ -183,3 +211,14 @@ class SparseCompressorBench(SparseBench):
             Cover("maximum", "o", classes, lambda beat: value_classes(beat["maximum"], fmt)),
             Cover("last", "o", ("0", "1"), lambda beat: [str(beat["last"])]),
         ]
+        return self.narrowed(covers)
+
+    def has_bin(self, point: str, name: str) -> bool:
+        if self.lacks("masks") and (name in ("masked_nan", "some_masked") or point == "masked_in_group"):
+            return False
+        if self.lacks("row_maximum") and point in ("maximum", "last"):
+            return False
+        kind = {"masked_nan": "nan", "both_zeros": "zero"}.get(name, name)
+        if kind in VALUE_CLASSES:
+            return kind in value_classes(self.allowed_codes("values", self.format), self.format)
+        return point != "mode" or name in self.chosen_names("mode")

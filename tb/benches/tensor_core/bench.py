@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from ....common.parameters.matrix import TENSOR_CORE
 from ....common.presets import Setting, settings_of
 from ....golden.lut import LutOperand
 from ....golden.operands import Operand
-from ....golden.tensor_core import Product, compute
+from ....golden.tensor_core import Product
 from ....rtl.tensor_core import TensorCore
 from ....rtl.tensor_core.cell import accumulator_slots
 from ...env import workload
@@ -29,25 +29,19 @@ from ...env.bench import (
     shuffled_together,
 )
 from ...env.checker import Checker, InOrder
-from ...env.rates import steady_interval_cycles
+from ...env.narrowing import Contract, Feature
+from ...env.rates import beat_interval_cycles, steady_interval_cycles
 from ...env.sizes import DoubledK, MutationSizes, Settings, SynthesisSizes
-from ...env.ulps import FLOATS, Floats
 from ...sim.payload import Beat, split_beats
-from ..matrix_stimulus import (
-    VALUE_CLASSES,
-    b_formats,
-    classes_of,
-    directed_products,
-    random_product,
-    valid_nibbles,
-    value_classes,
-)
-from ..matrix_workload import usual_product
+from ..dot_product_bench import NO_C, DotProductBench
+from ..matrix_stimulus import VALUE_CLASSES, b_formats, classes_of, valid_nibbles, value_classes
 from .tiling import Tiling, mode_of
 
 _ONE_CELL = {"rows": 1, "cols": 1}
 _PROBE_STEPS = 4
 """The second half of so many K steps goes twice round the accumulator loop."""
+_CELL_BEATS = 4
+"""A core with no accumulators gets so many tiles of one beat in place of each longer one."""
 _ENERGY_STEPS = 16
 """The K steps of a tile whose energy is measured, over which its C and D are spread."""
 
@@ -69,7 +63,7 @@ def _step_interval_cycles(trace: Trace, latency: int) -> float:
     return max(steady_interval_cycles(trace["i"]), through_core)
 
 
-class TensorCoreBench(Bench):
+class TensorCoreBench(DotProductBench):
     name = "tensor_core"
     presets = TENSOR_CORE
     rtl = TensorCore
@@ -95,9 +89,23 @@ class TensorCoreBench(Bench):
             double={"family": "fp8", **_ONE_CELL},
         ),
     )
-    energy_operands = ("A", "B")
-    rounds_floats = True
     transactions = 11
+    features: ClassVar = {
+        "accumulators": Feature("tiles of several beats, and their ids", ("id", "last")),
+        "c": NO_C,
+        "metadata_check": Feature("invalid metadata", ("error",)),
+    }
+    usual_builds: ClassVar = [
+        {"rows": side, "cols": side, "family": family, f"k_{family}": 2 << n}
+        for side in (1, 2, 4, 8)
+        for family in ("16bit", "fp8", "fp4", "tf32")
+        for n in range(7)
+    ]
+
+    @property
+    def slots(self) -> int:
+        """The tiles that may be open at once."""
+        return 1 if self.lacks("accumulators") else accumulator_slots(self.datapath)
 
     def variants(self) -> list[Bench]:
         return [type(self)(parameters) for parameters in self.parameters.variants()]
@@ -114,13 +122,15 @@ class TensorCoreBench(Bench):
         return [f"{self.parameters.variant}_{figure}" for figure in ("macs_per_cycle", "latency", "accumulator_loop")]
 
     def _beats(self, product: Product) -> list[Beat]:
-        return [beat for chunk in Tiling(product, self.parameters).chunks() for beat in split_beats(chunk)]
+        chunks = Tiling(product, self.parameters, self.slots).chunks()
+        return [beat for chunk in chunks for beat in split_beats(chunk)]
 
     def _tiles(self, rng: np.random.Generator, tiles: int, steps: int, **options: Any) -> Product:
+        """Without accumulators, each step is a tile of its own."""
         p = self.parameters
-        return random_product(
-            rng, p.datapath, (tiles * p.rows, p.cols, steps * p.datapath.k), sparse=p.sparse, **options
-        )
+        if self.lacks("accumulators"):
+            tiles, steps = tiles * steps, 1
+        return self.product(rng, (tiles * p.rows, p.cols, steps * p.datapath.k), sparse=p.sparse, **options)
 
     def _in_order(self, products: Iterable[Product]) -> Stimulus:
         beats = [beat for product in products for beat in self._beats(product)]
@@ -133,17 +143,19 @@ class TensorCoreBench(Bench):
             self._tiles(rng, 1, 3, flavour="typical"),
             self._tiles(rng, accumulator_slots(p.datapath), 2),
         ]
-        return self._in_order([*directed_products(p.datapath, p.rows, p.cols, sparse=p.sparse), *schedules])
+        return self._in_order([*self.corner_products(p.rows, p.cols, sparse=p.sparse), *schedules])
 
     def random(self, rng: np.random.Generator, transactions: int) -> Stimulus:
         """Send tiles of different lengths and formats, under random ids, with their beats shuffled together."""
+        if self.lacks("accumulators"):
+            transactions *= _CELL_BEATS
         queues: dict[int, list[Beat]] = defaultdict(list)
         for _ in range(transactions):
-            slot = int(rng.integers(accumulator_slots(self.parameters.datapath)))
-            tile = self._beats(self._tiles(rng, 1, int(rng.integers(1, 4))))
+            slot = int(rng.integers(self.slots))
+            tile = self._beats(self._tiles(rng, 1, int(rng.integers(1, 4)) if self.slots > 1 else 1))
             for beat in tile[1:]:
                 beat["c"] = rng.integers(0, 1 << 32, beat["c"].shape)  # only a tile's first c may count
-            if self.parameters.sparse and rng.random() < 0.3:
+            if self.parameters.sparse and not self.lacks("metadata_check") and rng.random() < 0.3:
                 metadata = tile[rng.integers(len(tile))]["metadata"]
                 metadata.flat[rng.integers(metadata.size)] = rng.integers(16)
             queues[slot] += [beat | {"id": slot} for beat in tile]
@@ -159,8 +171,7 @@ class TensorCoreBench(Bench):
                 return []
             product = self._product(open_tiles.pop(beat["id"]))
             error = product.rows_with_bad_metadata(datapath.arithmetic)
-            floats = {"d": Floats(product.mode.result)}
-            return [("o", {"d": compute(product, datapath), "error": error, "id": beat["id"], FLOATS: floats})]
+            return [("o", self.expected(product) | {"error": error, "id": beat["id"]})]
 
         return InOrder(predict)
 
@@ -197,7 +208,7 @@ class TensorCoreBench(Bench):
         covers = [
             Cover("a", "i", sorted(operand_classes), classes("a", "a")),
             Cover("c", "i", VALUE_CLASSES, classes("c", "result")),
-            interleaving(),
+            *([] if self.lacks("accumulators") else [interleaving()]),
             choice("a_format", arithmetic.formats),
             choice("b_format", b_formats(arithmetic)),
             choice("scale_format", arithmetic.scale_formats),
@@ -214,11 +225,22 @@ class TensorCoreBench(Bench):
                 Cover("index", "i", indices, lambda beat: [indices[index] for index in np.unique(beat["b"])]),
                 Cover("entry", "i", classes_of(E4M3), classes("tables", "b")),
             ]
-        return covers
+        return self.narrowed(covers)
+
+    def has_bin(self, point: str, name: str) -> bool:
+        if any(point in self.features[feature].fields for feature in self.support.lacks if feature != "c"):
+            return False
+        return super().has_bin(point, name)
 
     def probes(self, rng: np.random.Generator) -> dict[str, Stimulus]:
         lone = self._in_order([self._tiles(rng, 1, 1, flavour="typical")])
         return {"lone": lone} | {name: self.long_probe(rng, name, 1) for name in self.rate_probes}
+
+    def under(self, contract: Contract) -> Self:
+        bench = super().under(contract)
+        if bench.lacks("accumulators"):
+            vars(bench)["rate_probes"] = ("sustained",)
+        return bench
 
     def long_probe(self, rng: np.random.Generator, name: str, times: int) -> Stimulus:
         tiles = accumulator_slots(self.parameters.datapath) if name == "sustained" else 1
@@ -227,10 +249,13 @@ class TensorCoreBench(Bench):
     def energy_workload(self, *operands: workload.Operand) -> workload.Workload:
         """Each tile is a product of its own, so both operands change with every beat."""
         p, (of_a, of_b) = self.parameters, operands
-        tiles, k = workload.ROUNDS * accumulator_slots(p.datapath), _ENERGY_STEPS * p.k
-        a = of_a(tiles * p.rows, _ENERGY_STEPS * p.datapath.k).reshape(tiles, p.rows, -1)
+        tiles, steps = workload.ROUNDS * accumulator_slots(p.datapath), _ENERGY_STEPS
+        if self.lacks("accumulators"):
+            tiles, steps = tiles * steps, 1
+        k = steps * p.k
+        a = of_a(tiles * p.rows, steps * p.datapath.k).reshape(tiles, p.rows, -1)
         b = of_b(tiles * p.cols, k).reshape(tiles, p.cols, k)
-        product = usual_product(a, b, p.datapath, sparse=p.sparse)
+        product = self.usual_product(a, b, sparse=p.sparse)
         op = f"a MAC of {product.mode}{', counting the pruned ones' * p.sparse}"
         beats = {"i": self._beats(product)}
         return workload.Workload(beats=beats, results=tiles, op=op, ops_per_result=p.rows * p.cols * k)
@@ -242,10 +267,16 @@ class TensorCoreBench(Bench):
         rates, cycles, intervals = {}, {}, []
         for variant, probes in zip(p.variants(), traces, strict=True):
             latency = latency_cycles(probes["lone"])
-            intervals.append(_step_interval_cycles(probes["sustained"], latency))
-            rates[f"{variant.variant}_macs_per_cycle"] = target.rows * target.cols * variant.k / intervals[-1]
+            if self.lacks("accumulators"):
+                # A sum goes on when its d, held in one register, comes back as c.
+                interval = beat_interval_cycles(probes["sustained"])
+                loop = max(latency + 1, interval)
+            else:
+                interval, loop = (_step_interval_cycles(probes[n], latency) for n in ("sustained", "one_accumulator"))
+            intervals.append(interval)
+            rates[f"{variant.variant}_macs_per_cycle"] = target.rows * target.cols * variant.k / interval
             cycles[f"{variant.variant}_latency"] = latency + more_skew
-            cycles[f"{variant.variant}_accumulator_loop"] = _step_interval_cycles(probes["one_accumulator"], latency)
+            cycles[f"{variant.variant}_accumulator_loop"] = loop
         return BlockTiming(
             latency_cycles=cycles[f"{target.variant}_latency"],
             initiation_interval_cycles=max(intervals),

@@ -4,6 +4,7 @@ This is the job of a GPU's instruction stream: it only orders and slices. All ar
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from math import ceil, prod
 
 import numpy as np
@@ -12,7 +13,7 @@ from ....common.formats import LUT_TILE_K, LUT_TILE_ROWS
 from ....common.parameters.matrix import TensorCoreParameters
 from ....common.profiles import Arithmetic, Mode
 from ....golden.lut import LutOperand
-from ....golden.operands import pad_last_axis
+from ....golden.operands import Operand, pad_last_axis
 from ....golden.tensor_core import Product
 from ....rtl.tensor_core.cell import accumulator_slots
 from ....rtl.tensor_core.lut_decoder import columns_per_table, tables_along
@@ -41,6 +42,29 @@ def mode_of(arithmetic: Arithmetic, beat: dict) -> Mode:
     )
 
 
+def k_steps(product: Product, k: int) -> Iterator[Product]:
+    """The product cut into instructions of `k` stored elements. Each keeps the whole product's C."""
+    spread = 2 if product.sparse else 1
+
+    def cut(x: Operand, start: int, spread: int) -> Operand:
+        def part(array: np.ndarray | None, elements_each: float) -> np.ndarray | None:
+            return None if array is None else array[..., int(start / elements_each) : ceil((start + k) / elements_each)]
+
+        return replace(
+            x,
+            codes=part(x.codes, 1 / spread),
+            scales=part(x.scales, x.scale_format.elements_per_scale if x.scale_format else 1),
+            metadata=part(x.metadata, 1 if x.metadata is None else x.k / x.metadata.shape[-1]),
+        )
+
+    for start in range(0, product.a.k, k):
+        b, lut = cut(product.b, start, spread), product.lut
+        if lut:
+            tables = lut.tables[..., start // LUT_TILE_K : tables_along(start + k), :]
+            lut = LutOperand(lut.indices[..., start : start + k], tables, b.scales)
+        yield replace(product, a=cut(product.a, start, 1), b=b, lut=lut)
+
+
 def group_sizes(tiles: int, slots: int) -> list[int]:
     """Tiles run in groups that take turns. Even groups avoid a last one too small to fill the accumulator loop."""
     groups = ceil(tiles / slots)
@@ -50,8 +74,8 @@ def group_sizes(tiles: int, slots: int) -> list[int]:
 class Tiling:
     """The tiles of a product [jobs, M, K] x [jobs, N, K]. Edges are padded with zeros, which `assemble` cuts off."""
 
-    def __init__(self, product: Product, core: TensorCoreParameters) -> None:
-        self.core = core
+    def __init__(self, product: Product, core: TensorCoreParameters, slots: int | None = None) -> None:
+        self.core, self.slots = core, slots or accumulator_slots(core.datapath)
         self.product = product.padded(core.datapath)
         jobs, m, n = product.c.shape
         self.grid = (jobs, ceil(m / core.rows), ceil(n / core.cols))
@@ -104,7 +128,7 @@ class Tiling:
     def _schedule(self) -> Iterator[np.ndarray]:
         """The tile, K step and id of each beat, a chunk at a time."""
         pending, beats, first = [], 0, 0
-        for size in group_sizes(self.tiles, accumulator_slots(self.core.datapath)):
+        for size in group_sizes(self.tiles, self.slots):
             step, slot = np.divmod(np.arange(self.steps * size), size)
             pending.append(np.stack([first + slot, step, slot]))
             beats, first = beats + len(step), first + size
@@ -125,5 +149,5 @@ class Tiling:
 
         A group has `size` tiles of `steps` beats each, and a tile's next step waits `loop` cycles for its accumulator.
         """
-        sizes = group_sizes(self.tiles, accumulator_slots(self.core.datapath))
+        sizes = group_sizes(self.tiles, self.slots)
         return sum((self.steps - 1) * max(size, loop_cycles) + size for size in sizes) + latency_cycles

@@ -9,11 +9,13 @@ import numpy as np
 from ....common.errors import CheckFailed
 from ...env.bench import Bench
 from ...env.checker import Mismatch, Observed
+from ...env.ledger import Tolerance
 from ...env.workload import ROUNDS, Workload
 from ...sim import bulk
 from ...sim.builds import build_verilator
 from ...sim.payload import split_beats
 from ...sim.verilog import Verilog
+from ...user_rtl.design import UserRtl, tolerance_for, verilog_for
 from .netlist import Netlist
 from .saif import without_first_sample
 from .simulation_model import simulation_verilog
@@ -42,12 +44,18 @@ class Activity:
 
 
 def simulate(
-    bench: Bench, netlist: Netlist, statements: dict[str, str], workload: Workload, period_ps: float, idle: float
+    bench: Bench,
+    netlist: Netlist,
+    statements: dict[str, str],
+    workload: Workload,
+    period_ps: float,
+    idle: float,
+    mine: UserRtl | None = None,
 ) -> Activity:
     """`idle` is the chance that a sender waits a cycle. It then drives noise."""
-    design = bench.verilog()
+    design, tolerance = verilog_for(bench, mine), tolerance_for(mine) or Tolerance()
     driver = _compile(design, netlist, statements)
-    traffic = bulk.Traffic(idle=idle, quiet_cycles=bench.patience_cycles)
+    traffic = bulk.Traffic(idle=idle, quiet_cycles=bench.patience_cycles + tolerance.latency_cycles)
     ports = list(design.streams.values())
     half_period_ps = 2 * max(1, round(period_ps / 4))
     with tempfile.TemporaryDirectory(prefix="bit2rack-") as temporary:
@@ -69,7 +77,7 @@ def simulate(
         bulk.write_beats(folder, ports, chunks)
         run()
         result = bulk.read_beats(folder, ports)
-        compared = _compare(bench, workload, result)
+        compared = _compare(bench, workload, result, tolerance.ulps)
         left = result.handshakes["o"].tolist()
         return Activity(
             busy=window(left[0], left[len(left) // ROUNDS] - left[0]),
@@ -97,7 +105,7 @@ def _compile(design: Verilog, netlist: Netlist, statements: dict[str, str]) -> P
     return build_verilator(mapped, files, [*_FLAGS, *(["--hierarchical"] if alone else [])], optimise="-O0")
 
 
-def _compare(bench: Bench, workload: Workload, result: bulk.BulkResult) -> int:
+def _compare(bench: Bench, workload: Workload, result: bulk.BulkResult, ulps: int | None) -> int:
     """Hand the handshakes to the block's own checker, in order, and return how many results it compared."""
     streams = {**workload.beats, **{name: split_beats(beats) for name, beats in result.outputs.items()}}
     seen = [
@@ -106,6 +114,7 @@ def _compare(bench: Bench, workload: Workload, result: bulk.BulkResult) -> int:
         for beat, cycle in zip(beats, result.handshakes[name].tolist(), strict=False)
     ]
     checker, compared = bench.checker(), 0
+    checker.ulps = ulps
     for each in sorted(seen, key=lambda each: (each.cycle, not each.is_input)):
         try:
             # A count that a checker takes from a beat is a narrow numpy integer here.

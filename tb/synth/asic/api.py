@@ -14,6 +14,7 @@ from ....common.presets import settings_of, with_settings
 from ...env.bench import Bench
 from ...env.workload import Operand, cut_from, gaussian, zeros
 from ...numerics.gemm_operands import load_matrix
+from ...user_rtl.design import UserRtl
 from .cells import Library
 from .energy import Energy
 from .flow import Flow, Power
@@ -39,6 +40,7 @@ def synth_asic(
     operands: Sequence[PathLike],
     output: PathLike | None,
     progress: Progress,
+    mine: UserRtl | None = None,
 ) -> AsicResult:
     """With `by_one_cell`, an array of one cell is simulated in place of the whole."""
     if output is not None:
@@ -50,7 +52,7 @@ def synth_asic(
     workload = None
     if bench.energy_operands is not None:
         workload = simulated.energy_workload(*(_operand(index, source) for index, source in enumerate(sources)))
-    flow = Flow(bench, simulated, library, flat, progress=progress)
+    flow = Flow(bench, simulated, library, flat, progress=progress, mine=mine)
     power = flow.power(workload) if workload else None
 
     netlist, counts = flow.netlist, flow.netlist.instance_counts()

@@ -8,6 +8,7 @@ from pathlib import Path
 from ....common.jobs import Progress, run_jobs, silent
 from ...env.bench import Bench
 from ...env.workload import Workload
+from ...user_rtl.design import UserRtl, verilog_for
 from ..units import Unit
 from .activity import Activity, Window, simulate
 from .assumptions import MACRO_BIT_IN_FLIP_FLOPS
@@ -57,6 +58,8 @@ class Flow:
     flat: bool = False
     runner: Runner = run_jobs
     progress: Progress = silent
+    mine: UserRtl | None = None
+    """A user's design in plain Verilog, in place of the bench's own."""
 
     @cached_property
     def netlist(self) -> Netlist:
@@ -93,7 +96,7 @@ class Flow:
         netlist, period_ps = self.simulated_netlist, self.path.period_ps
         self.progress(f"{self.bench.name}: simulating the netlist")
         statements = cell_statements(self.library, tool_files(self.library)["cells.lib"])
-        activity = simulate(self.simulated, netlist, statements, workload, period_ps, idle)
+        activity = simulate(self.simulated, netlist, statements, workload, period_ps, idle, self.mine)
         meter = EnergyMeter(netlist, self.library)
 
         def scaled(window: Window) -> dict[str, Energy]:
@@ -103,7 +106,7 @@ class Flow:
         return Power(scaled(activity.busy), scaled(activity.idle), ops_per_cycle, activity)
 
     def _mapped(self, bench: Bench) -> Netlist:
-        units, files = named_units(bench.verilog(), flat=self.flat), tool_files(self.library)
+        units, files = named_units(verilog_for(bench, self.mine), flat=self.flat), tool_files(self.library)
         self.progress(f"{bench.name}: mapping {len(units)} modules to {self.library.name}")
         return read_netlist(units, list(self.runner(map_unit, [(unit, files) for unit in units])), self.library)
 

@@ -1,0 +1,51 @@
+"""`port-map`: the first draft of a port map, from a design's ports."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...common.arguments import public_command
+from ...common.errors import InputError
+from ...common.files import PathLike, require_writable, write_text
+from ...common.presets import DEFAULT_PRESET, Overrides
+from ..catalog import selected
+from ..user_rtl.design import read_design, top_of
+from ..user_rtl.draft import draft_for
+from ..user_rtl.options import Paths, RtlOptions, Words
+from ..user_rtl.port_map import PortMap
+
+
+@dataclass(frozen=True)
+class PortMapDraft:
+    text: str
+    path: Path | None
+    to_do: list[str]
+    """The lines that are still to be filled in, or that are guesses."""
+    notes: list[str]
+
+
+@public_command
+def port_map(
+    block: PathLike,
+    *,
+    rtl: Paths,
+    top: str,
+    output: PathLike | None = None,
+    include_dirs: Paths = (),
+    defines: Words = (),
+    preset: str = DEFAULT_PRESET,
+    overrides: Overrides = (),
+) -> PortMapDraft:
+    """Guess from the names and widths of `top`'s ports how they join `block`, and which build of it they fit."""
+    require_writable(output)
+    if output is not None and os.path.isfile(output):  # noqa: PTH113 - Path's own may raise
+        raise InputError(f"{output} exists, and may hold your edits; remove it, or choose another name")
+    options = RtlOptions(rtl=rtl, top=top, include_dirs=include_dirs, defines=defines)
+    with selected([block]) as selection:
+        design = selection.design(preset, overrides)
+        _, found, notes = read_design(options, top_of(options, PortMap()), {}, ["verilator"])
+        draft = draft_for(selection.only, design, top, found)
+    text = "\n".join(draft.lines) + "\n"
+    if output is not None:
+        write_text(output, text)
+    return PortMapDraft(text, None if output is None else Path(output), draft.to_do, notes)
