@@ -19,8 +19,9 @@ from ..env.error_bound import BOUNDED, Bounded
 from ..env.narrowing import Feature, NarrowableBench, Selector
 from ..env.support import Support, is_subnormal, largest_value
 from ..env.ulps import FLOATS, Floats
+from ..env.value_classes import VALUE_CLASSES
 from ..sim.payload import Beat
-from .matrix_stimulus import VALUE_CLASSES, directed_products, modes, random_product, value_classes
+from .matrix_stimulus import directed_products, modes, random_product
 from .matrix_workload import usual_product
 from .tensor_core.tiling import k_steps, mode_fields, mode_of
 
@@ -173,7 +174,7 @@ class DotProductBench(NarrowableBench):
         )
         result = product.mode.result
         of_c = product.c == 0 if self.lacks("c") else is_plain("c", product.c, result)
-        return rows[..., :, None] & columns[..., None, :] & of_c & is_plain("d", d, result)
+        return np.expand_dims(rows, -1) & np.expand_dims(columns, -2) & of_c & is_plain("d", d, result)
 
     def expected(self, product: Product) -> Beat:
         """The field `d` of a result, with how to compare it."""
@@ -243,8 +244,7 @@ class DotProductBench(NarrowableBench):
             return name in everyday
         if point == "d" and name == "subnormal" and (self.support.flushes("c") or self.support.flushes("d")):
             return False
-        formats = self.operand_formats()[field]
-        return any(name in value_classes(self.allowed_codes(field, fmt), fmt) for fmt in formats)
+        return self.allows_class(field, name)
 
 
 def _with_each(product: Product, change: Any) -> Product:

@@ -13,7 +13,7 @@ import numpy as np
 from ...common.formats import E4M3, LUT_ENTRIES, LUT_TILE_K, LUT_TILE_ROWS, Format
 from ...common.profiles import FP4_GROUP, Arithmetic, Datapath, Mode
 from ...golden.lut import LutOperand
-from ...golden.numbers import code_dtype, decode, encode, largest_code
+from ...golden.numbers import code_dtype, encode, largest_code
 from ...golden.operands import Operand
 from ...golden.tensor_core import Product, compute
 from .bit_patterns import bit_runs, one_bit_off
@@ -22,7 +22,6 @@ FLAVOURS = (
     "typical", "wide", "tiny", "huge", "mostly_zero", "cancel_c", "cancel_pairs", "special",
     "lone", "near_special", "one_sign",
 )  # fmt: skip
-VALUE_CLASSES = ("zero", "subnormal", "positive", "negative", "plus_infinity", "minus_infinity", "nan")
 VALID_NIBBLES = (0x4, 0x8, 0x9, 0xC, 0xD, 0xE)
 
 _INFINITY_WEIGHT = 3
@@ -38,29 +37,6 @@ def modes(arithmetic: Arithmetic) -> list[Mode]:
 
 def b_formats(arithmetic: Arithmetic) -> tuple[Format, ...]:
     return (E4M3,) if arithmetic.looks_up_b else arithmetic.formats
-
-
-def value_classes(codes: np.ndarray | int, fmt: Format) -> list[str]:
-    x = decode(np.asarray(codes, np.int64) % (1 << fmt.bits), fmt)
-    normal = np.isfinite(x) & (np.abs(x) >= 2.0**fmt.min_exponent)
-    tests = (
-        x == 0,
-        (x != 0) & np.isfinite(x) & ~normal,
-        normal & (x > 0),
-        normal & (x < 0),
-        x == np.inf,
-        x == -np.inf,
-        np.isnan(x),
-    )
-    return [name for name, holds in zip(VALUE_CLASSES, tests, strict=True) if holds.any()]
-
-
-def classes_of(fmt: Format) -> list[str]:
-    """The classes of value that a signed format has."""
-    if fmt.specials == "ieee":
-        return list(VALUE_CLASSES)
-    finite = ["zero", "subnormal", "positive", "negative"]
-    return finite if fmt.specials == "none" else [*finite, "nan"]
 
 
 def random_codes(rng: np.random.Generator, fmt: Format, shape: tuple[int, ...], flavour: str) -> np.ndarray:

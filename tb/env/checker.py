@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ...common.formats import FP32
 from ..sim.payload import Beat
 from .error_bound import BOUNDED
 from .ulps import FLOATS, Floats
@@ -83,7 +84,8 @@ class InOrder(Checker):
             self.worst_error = max(self.worst_error or 0.0, error)
         actual = {name: value for name, value in actual.items() if name not in bounded and name not in self._unchecked}
         if self.ulps is None:
-            return first_difference(expected, actual)
+            floats = expected.get(FLOATS, {})
+            return next((_difference_text(*each, floats.get(each[0])) for each in _differences(expected, actual)), None)
         self.worst_ulps = self.worst_ulps or 0
         for name, index, wanted, got in _differences(expected, actual):
             if (floats := expected[FLOATS].get(name)) is None:
@@ -91,7 +93,7 @@ class InOrder(Checker):
             distance = floats.distance(int(wanted), int(got))
             if distance is None or distance > self.ulps:
                 error = "a NaN, an infinity or an unused bit differs" if distance is None else f"{distance} ulps off"
-                return f"{_difference_text(name, index, wanted, got)}: in {floats.format.name}, {error}"
+                return f"{_difference_text(name, index, wanted, got, floats)}: in {floats.format.name}, {error}"
             self.worst_ulps = max(self.worst_ulps or 0, distance)
         return None
 
@@ -133,8 +135,10 @@ def _differences(expected: Beat, actual: Beat) -> Iterator[tuple[str, tuple[int,
             yield name, index, wanted[index], got[index]
 
 
-def _difference_text(name: str, index: tuple[int, ...], wanted: Any, got: Any) -> str:
+def _difference_text(name: str, index: tuple[int, ...], wanted: Any, got: Any, floats: Floats | None = None) -> str:
     position = "".join(f"[{n}]" for n in index)
+    if floats and floats.format != FP32:
+        return f"{name}{position} is {floats.shown(int(got))}, expected {floats.shown(int(wanted))}"
     return f"{name}{position} is {_word(got, got.dtype)}, expected {_word(wanted, got.dtype)}"
 
 

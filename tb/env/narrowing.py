@@ -14,6 +14,7 @@ from ..sim.payload import Beat
 from .bench import Bench, Covers
 from .sizes import Settings
 from .support import SPECIALS, Support, redrawn
+from .value_classes import value_classes
 
 _CHOICE_KEYS = ("formats", "result_formats", "scale_formats", "modes")
 _SPECIAL_WORDS = {"nan": "NaNs", "infinity": "infinities", "subnormal": "subnormals"}
@@ -59,8 +60,8 @@ class NarrowableBench(Bench):
     usual_builds: ClassVar[Sequence[Settings]] = ()
     """The builds among which `port-map` looks for one that fits a design's ports, the likeliest first."""
 
-    @abstractmethod
-    def selectors(self) -> dict[str, Selector]: ...
+    def selectors(self) -> dict[str, Selector]:
+        return {}
 
     @abstractmethod
     def operand_formats(self) -> dict[str, list[Format]]:
@@ -132,6 +133,10 @@ class NarrowableBench(Bench):
         specials = np.array([fmt.nan_code, fmt.infinity_code, fmt.infinity_code | sign])
         return np.append(self.candidates(name, fmt), specials[self.allows(name, specials, fmt)])
 
+    def allows_class(self, name: str, kind: str) -> bool:
+        """Whether the field may hold a value of a kind, such as `nan` or `negative`, in any of its formats."""
+        return any(kind in value_classes(self.allowed_codes(name, fmt), fmt) for fmt in self.operand_formats()[name])
+
     def narrowed(self, covers: Covers) -> Covers:
         if self.support == Support():
             return covers
@@ -144,7 +149,11 @@ class NarrowableBench(Bench):
         for key, names in self.selectors().values():
             listed = getattr(support, key)
             missing[key] = [*missing.get(key, []), *(name for name in names if listed and name not in listed)]
-        lines = [f"the {key.replace('_', ' ')} {_listed(names)}" for key, names in missing.items() if names]
+        lines = [
+            f"the {(key if len(set(names)) > 1 else key[:-1]).replace('_', ' ')} {_listed(names)}"
+            for key, names in missing.items()
+            if names
+        ]
         if not support.mixed_formats and len(self.chosen("a_format")) > 1:
             lines.append("A and B in different formats")
         operands = list(self.operand_formats())

@@ -112,6 +112,6 @@ def redrawn(
     if allowed.any():
         new = np.where(rng.random(count) < 0.3, rng.choice(codes[allowed], count), new)
     new = np.where(rng.random(count) < 0.1, rng.choice(candidates[[0, -1]], count), new)
-    codes = codes.copy()
+    codes = np.array(codes)
     codes[~allowed] = new
     return codes

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from ...common.formats import Format
+from ...golden.numbers import decode
 
 FLOATS = "floats"
 """The key under which a model's beat says which of its fields are rounded: a `Floats` for each."""
@@ -14,6 +15,10 @@ class Floats:
 
     format: Format
     per_element: int = 1
+
+    def shown(self, word: int) -> str:
+        codes = [(word >> n * self.format.bits) % (1 << self.format.bits) for n in range(self.per_element)]
+        return f"{word:#x} (as {self.format.name}, {' and '.join(f'{x:.6g}' for x in decode(codes, self.format))})"
 
     def distance(self, wanted: int, got: int) -> int | None:
         """The largest distance among the element's numbers, or None if a kind or an unused bit differs."""

@@ -9,7 +9,6 @@ from ...common.presets import Design
 from ...common.profiles import Mode
 from ...golden.numbers import Codes
 from ...golden.tensor_core import Product
-from ..benches.dot_product_bench import DotProductBench
 from ..benches.nvfp4_mac.bench import Nvfp4MacBench
 from ..benches.tensor_core.bench import TensorCoreBench
 from ..benches.tensor_core.tiling import k_steps
@@ -24,7 +23,7 @@ BLOCKS = {bench.name: bench for bench in (TensorCoreBench, Nvfp4MacBench)}
 @dataclass(frozen=True)
 class UserCore:
     rtl: UserRtl
-    bench: DotProductBench
+    bench: TensorCoreBench | Nvfp4MacBench
     simulator: str
     notes: list[str]
 
@@ -38,14 +37,14 @@ class UserCore:
             raise InputError(f"matrix products run on a {' or a '.join(BLOCKS)} of your own, not on {block!r:.60}")
         simulator = "verilator" if on == "golden" else on
         rtl = UserRtl.of(options, design, [BLOCKS[block]], [simulator])
-        assert rtl and isinstance(rtl.bench, DotProductBench)
+        assert rtl and isinstance(rtl.bench, TensorCoreBench | Nvfp4MacBench)
         if others := [name for name in rtl.design.overrides if not name.startswith(f"{block}.")]:
             raise InputError(f"{rtl.top} stands for {block}, so {others[0]} would change nothing")
         if rtl.design.parameters("tensor_core").sparse:
             raise InputError("these products are dense, so they cannot run on a sparse core")
         notes = [*rtl.notes, *["Your RTL needs a simulator, so it ran on Verilator."] * (on == "golden")]
         if rtl.checked_against:
-            notes.append(f"No result is compared with {rtl.checked_against} here, so that choice has no effect.")
+            notes.append("A tolerance, a profile or a model of your own has an effect on `verify`, and none here.")
         return cls(rtl, rtl.bench, simulator, notes)
 
     @property

@@ -61,7 +61,8 @@ class Elaboration:
 def elaborate(design: Verilog, parameters: Mapping[str, str], tool: str) -> Elaboration:
     """The design as `tool` sees it. `parameters` are Verilog literals."""
     import pyslang
-    from pyslang import ast, parsing, syntax
+
+    ast, parsing, syntax = pyslang.ast, pyslang.parsing, pyslang.syntax
 
     preprocessing, compiling = parsing.PreprocessorOptions(), ast.CompilationOptions()
     preprocessing.predefines = _PREDEFINED[tool]
@@ -93,7 +94,7 @@ def elaborate(design: Verilog, parameters: Mapping[str, str], tool: str) -> Elab
     if top is None:
         return Elaboration({}, {}, [], error, error or f"there is no module {design.top}")
 
-    settable = {each.name: str(getattr(each, "value", "")) for each in top.body.parameters if not each.isLocalParam}
+    settable = {each.name: _shown(each) for each in top.body.parameters if not each.isLocalParam}
     for name in parameters.keys() - settable.keys():
         raise InputError(f"the port map does not fit {design.top}: {unknown_name('parameter', name, settable)}")
     ports, unjoinable = {}, None
@@ -109,6 +110,13 @@ def elaborate(design: Verilog, parameters: Mapping[str, str], tool: str) -> Elab
             )
     reads = [MemoryRead(*place_of(call.sourceRange.start), name) for call, name in _memory_reads(top)]
     return Elaboration(ports, settable, list(dict.fromkeys(reads)), error, unjoinable)
+
+
+def _shown(parameter: Any) -> str:
+    """A whole number in decimal, and anything else as its declaration has it."""
+    value = str(getattr(parameter, "value", ""))
+    initial = getattr(getattr(parameter, "initializer", None), "syntax", None)
+    return value if value.isdigit() or initial is None else " ".join(str(initial).split())
 
 
 def _shape(declared: Any) -> Shape | None:
@@ -131,9 +139,9 @@ def _shape(declared: Any) -> Shape | None:
 
 def _memory_reads(top: Any) -> list[tuple[Any, str | None]]:
     """Each call that the parameters leave in the design, with the name of its file if that is constant."""
-    from pyslang import ast
+    import pyslang
 
-    found = []
+    ast, found = pyslang.ast, []
 
     def value_of(expression: Any) -> Any:
         value = expression.eval(ast.EvalContext(top))

@@ -21,7 +21,7 @@ _CONTROLS = {
     r"n?a?(rst|reset)[nb]?": ("rst", None),
     r"t?valid|vld|val": ("s_axis_tvalid", "m_axis_tvalid"),
     r"t?ready|rdy": ("m_axis_tready", "s_axis_tready"),
-    r"t?last|eop": ("s_axis_tlast", "m_axis_tlast"),
+    r"t?last|eop|end": ("s_axis_tlast", "m_axis_tlast"),
     r"en|enable|ce|clken": ("enable", None),
     r"stall": ("!enable", None),
 }
@@ -117,17 +117,18 @@ def _fit(settings: dict[str, Setting], bench: Bench, pins: list[Pin], hints: str
                 pairs.append((-likeness, order, place, pin, label, signal))
 
     fields: dict[str, str] = {}
-    taken, bits, likeness, same_elements = dict.fromkeys(ours.ports, 0), 0, 0, 0
+    taken, bits, likeness, same_elements, idle_bits = dict.fromkeys(ours.ports, 0), 0, 0, 0, 0
     for unlike, _, _, pin, label, signal in sorted(pairs, key=lambda pair: pair[:3]):
         if pin.name not in fields and not taken[signal.port] & signal.mask(signal.bits):
             fields[pin.name] = label
             taken[signal.port] |= signal.mask(signal.bits)
             bits, likeness = bits + pin.bits, likeness - unlike
+            idle_bits += max(0, pin.bits - signal.compact_bits) * (signal.field not in selectors)
             same_elements += bool(pin.shape.element and pin.shape.element.bits == signal.used_bits > 1)
     operands = bench.operand_formats() if isinstance(bench, NarrowableBench) else {}
     is_named = any(fmt.name in hints for fmt in next(iter(operands.values()), ()))
     unmatched = sum(bool(each.mask(each.compact_bits) & ~taken[each.port]) for each in ours.fields.values())
-    return Fit(settings, bench, ours, fields, (bits, likeness, is_named, same_elements, -unmatched))
+    return Fit(settings, bench, ours, fields, (bits, likeness, is_named, -idle_bits, same_elements, -unmatched))
 
 
 def _likeness(pin: Pin, signal: Signal) -> int:

@@ -5,7 +5,7 @@ import pytest
     ("arguments", "cause"),
     [
         ("generate tensorcore", "did you mean 'tensor_core'"),
-        ("generate nvfp4_mac --set nvfp4_mac.k=65", "nvfp4_mac.k must be one of 64, 96, 128, not 65"),
+        ("generate nvfp4_mac --set nvfp4_mac.k=65", "nvfp4_mac.k must be one of 16, 32, 64, 96, 128, not 65"),
         ("generate nvfp4_mac --set nvfp4_mac.k=many", "must be a whole number"),
         ("generate nvfp4_mac --set nvfp4_mac.kk=64", "did you mean 'k'"),
         ("generate nvfp4_mac --set k=64", "BLOCK.KEY"),

@@ -8,6 +8,10 @@
     else if (load) q <= (d); \
   end
 
-`define EXP_FF(q, d) `EXP_FF_LOAD(q, d, 1'b1)
+`define EXP_FF(q, d) \
+  always_ff @(posedge clk_i or negedge rst_ni) begin \
+    if (!rst_ni) q <= '0; \
+    else q <= (d); \
+  end
 
 `endif

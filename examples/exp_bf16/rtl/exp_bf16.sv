@@ -3,7 +3,6 @@
 `include "exp_flops.svh"
 
 module exp_bf16 #(
-  // A tool looks for this file from its working directory.
   parameter RomFile = "exp2_rom.hex"
 ) (
   input  logic             clk_i,

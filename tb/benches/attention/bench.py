@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from ....common.blocks_file import BlockTiming
-from ....common.formats import BF16, FORMATS, FP32
+from ....common.formats import BF16, FORMATS, FP32, Format
 from ....common.parameters.attention import ATTENTION, AttentionParameters
 from ....common.presets import Setting, settings_of
 from ....golden.attention import Head, attend
@@ -17,13 +17,15 @@ from ....golden.numbers import encode, largest_code
 from ....rtl.attention import Attention
 from ...env.bench import Bench, Cover, Covers, PairCover, Stimulus, Trace, either
 from ...env.checker import Checker, InOrder, Mismatch
+from ...env.narrowing import NarrowableBench
 from ...env.rates import steady_interval_cycles
 from ...env.sizes import MutationSizes, Settings, SynthesisSizes
 from ...env.ulps import FLOATS, Floats
+from ...env.value_classes import value_classes
 from ...env.workload import ROUNDS, Operand, Workload
 from ...sim.payload import Beat, Beats, split_beats
 from ..bit_patterns import near_tie_factor, one_bit_off
-from ..matrix_stimulus import random_codes, value_classes
+from ..matrix_stimulus import random_codes
 
 _BF16_SIGN_AND_FRACTION = 0x807F
 _FLOOD_BLOCKS = 12
@@ -36,7 +38,7 @@ def _figure_prefix(parameters: AttentionParameters) -> str:
     return "sparse_" if parameters.sparse else ""
 
 
-class AttentionBench(Bench):
+class AttentionBench(NarrowableBench):
     name = "attention"
     presets = ATTENTION
     rtl = Attention
@@ -74,6 +76,24 @@ class AttentionBench(Bench):
         """The timing depends on head_dim, so it is measured at the real size."""
         return self
 
+    def operand_formats(self) -> dict[str, list[Format]]:
+        fmt = FORMATS[self.parameters.format]
+        return {"q": [fmt], "k": [fmt], "v": [BF16], "scale": [FP32]}
+
+    def operands_in(self, beat: Beat) -> dict[str, tuple[np.ndarray, Format]]:
+        return {name: (np.asarray(beat[name]), fmt) for name, (fmt,) in self.operand_formats().items() if name in beat}
+
+    def has_bin(self, point: str, name: str) -> bool:
+        if point in ("v", "scale"):
+            return self.allows_class(point, name)
+        return name != "nan" or self.allows_class("q", "nan")
+
+    def _supported(self, stimulus: Stimulus) -> Stimulus:
+        rng = np.random.default_rng(0)
+        for beat in (beat for beats in stimulus.beats.values() for beat in beats if self.support.narrows_values):
+            beat |= {name: self.confined(rng, name, *codes) for name, codes in self.operands_in(beat).items()}
+        return stimulus
+
     def head_beats(self, head: Head) -> dict[str, Beats]:
         rows = self.parameters.rows
         q = np.pad(head.q, ((0, -len(head.q) % rows), (0, 0))).reshape(-1, rows, head.q.shape[1])
@@ -90,7 +110,7 @@ class AttentionBench(Bench):
     def _stimulus(self, heads: Iterable[Head]) -> Stimulus:
         each = [self.head_beats(head) for head in heads]
         beats = {stream: [beat for head in each for beat in split_beats(head[stream])] for stream in ("kv", "q")}
-        return Stimulus(beats, len(beats["q"]) * self.parameters.head_dim // self.parameters.cols)
+        return self._supported(Stimulus(beats, len(beats["q"]) * self.parameters.head_dim // self.parameters.cols))
 
     def _head(
         self, rng: np.random.Generator, blocks: int, keys: int, position: int | None = None, scale: float = 0.3
@@ -156,7 +176,7 @@ class AttentionBench(Bench):
             misses = (int(miss) for miss in rng.permutation(np.arange(-31, 32, 2)))
             fractions = [((1 << 22) + miss) * pow(dot, -1, 1 << 23) % (1 << 23) for miss in misses]
             beat["scale"] = FP32.bias << 23 | next((f for f in fractions if f < 1 << 22), fractions[0])
-        return stimulus
+        return self._supported(stimulus)
 
     def _near_tie_outputs(self, rng: np.random.Generator) -> Head:
         """Make sums that the reciprocal takes near the middle between two FP32 values, or to a long rounding carry.
@@ -186,7 +206,7 @@ class AttentionBench(Bench):
             beat["scale"] = encode(rng.choice([1, 1, -1]) * 2.0 ** rng.uniform(-4, 3), FP32)
             beat["position"] = rng.integers(rng.choice([8, 1 << 32]))
             beat["causal"] = rng.integers(2)
-        return stimulus
+        return self._supported(stimulus)
 
     def checker(self) -> Checker:
         p = self.parameters
@@ -217,7 +237,7 @@ class AttentionBench(Bench):
         def length(old: Beat, new: Beat) -> list[str]:
             return ["one" if old["last"] else "many"] if new["last"] else []
 
-        return [
+        covers = [
             PairCover("keys", "kv", ("one", "many"), length),
             PairCover("blocks", "q", ("one", "many"), length),
             either("scale", "q", ("positive", "negative"), lambda beat: beat["scale"] >> 31),
@@ -226,6 +246,7 @@ class AttentionBench(Bench):
             Cover("overflow", "o", ("0", "1"), lambda beat: [str(beat["overflow"])]),
             Cover("o", "o", ("zero", "positive", "negative", "nan"), lambda beat: value_classes(beat["o"], FP32)),
         ]
+        return self.narrowed(covers)
 
     def probes(self, rng: np.random.Generator) -> dict[str, Stimulus]:
         return {"lone": self._stimulus([self._head(rng, 1, 1)]), "sustained": self.long_probe(rng, "sustained", 1)}

@@ -33,10 +33,10 @@ from ...env.rates import beat_interval_cycles
 from ...env.sizes import MutationSizes, SynthesisSizes
 from ...env.support import largest_value
 from ...env.ulps import FLOATS, Floats
+from ...env.value_classes import VALUE_CLASSES, value_classes
 from ...env.workload import ROUND_BEATS, ROUNDS, Operand, Workload
 from ...sim.payload import Beat, Beats, split_beats
 from ..bit_patterns import bit_runs, one_bit_off
-from ..matrix_stimulus import VALUE_CLASSES, value_classes
 
 _FORMATS = [FORMATS[name] for name in EXP_FORMATS]
 _EDGE_UNITS = 2

@@ -11,18 +11,18 @@ from ....common.formats import E2M1, FP32, Format
 from ....common.parameters.matrix import NVFP4_MAC
 from ....common.presets import settings_of
 from ....golden.numbers import largest_code
-from ....golden.operands import Operand as Codes
-from ....golden.operands import pad_last_axis
+from ....golden.operands import Operand, pad_last_axis
 from ....golden.tensor_core import Product
 from ....rtl.nvfp4_mac import Nvfp4Mac
+from ...env import workload
 from ...env.bench import Cover, Covers, Stimulus, Trace, change_of, latency_cycles
 from ...env.checker import Checker, InOrder
 from ...env.rates import beat_interval_cycles
 from ...env.sizes import DoubledK, SynthesisSizes
-from ...env.workload import ROUND_BEATS, ROUNDS, Operand, Workload
+from ...env.value_classes import VALUE_CLASSES, value_classes
+from ...env.workload import ROUND_BEATS, ROUNDS, Workload
 from ...sim.payload import Beat, Beats, split_beats
 from ..dot_product_bench import NO_C, DotProductBench
-from ..matrix_stimulus import VALUE_CLASSES, value_classes
 from ..tensor_core.tiling import mode_fields, mode_of
 
 MXFP4_CELL = {"k": 64, "scale": "ue8m0"}
@@ -73,7 +73,7 @@ class Nvfp4MacBench(DotProductBench):
         def predict(_stream: str, beat: Beat) -> list[tuple[str, Beat]]:
             scale: Any = mode_of(p.datapath.arithmetic, beat).scale
             used = p.k // scale.elements_per_scale
-            a, b = (Codes(beat[side][None], E2M1, beat[f"scales_{side}"][None, :used], scale) for side in "ab")
+            a, b = (Operand(beat[side][None], E2M1, beat[f"scales_{side}"][None, :used], scale) for side in "ab")
             expected = self.expected(Product.of(a, b, [[beat["c"]]]))
             return [("o", expected | {"d": expected["d"][0, 0]} if "d" in expected else expected)]
 
@@ -109,7 +109,7 @@ class Nvfp4MacBench(DotProductBench):
     def probes(self, rng: np.random.Generator) -> dict[str, Stimulus]:
         return {"lone": self.random(rng, 1), "sustained": self.random(rng, 64)}
 
-    def energy_workload(self, *operands: Operand) -> Workload:
+    def energy_workload(self, *operands: workload.Operand) -> Workload:
         count, k = ROUNDS * ROUND_BEATS, self.parameters.k
         a, b = (operand(count, k)[:, None] for operand in operands)
         product = self.usual_product(a, b)

@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 
 from ....common.blocks_file import BlockTiming
-from ....common.formats import BF16, FP32
+from ....common.formats import BF16, FP32, Format
 from ....common.parameters.attention import SOFTMAX
 from ....common.presets import settings_of
 from ....golden.numbers import decode, encode
 from ....golden.softmax import DISCARD, OnlineSoftmax
 from ....rtl.softmax import Softmax
 from ...env.bench import (
-    Bench,
     Cover,
     Covers,
     PairCover,
@@ -27,13 +26,15 @@ from ...env.bench import (
     shuffled_together,
 )
 from ...env.checker import Checker, InOrder
+from ...env.narrowing import NarrowableBench
 from ...env.rates import beat_interval_cycles
 from ...env.sizes import MutationSizes, SynthesisSizes
 from ...env.ulps import FLOATS, Floats
+from ...env.value_classes import VALUE_CLASSES, value_classes
 from ...env.workload import ROUND_BEATS, ROUNDS, Operand, Workload
 from ...sim.payload import Beat, Beats, split_beats
 from ..bit_patterns import one_bit_off
-from ..matrix_stimulus import VALID_NIBBLES, VALUE_CLASSES, random_codes, value_classes
+from ..matrix_stimulus import VALID_NIBBLES, random_codes
 from .near_ties import near_tie_product, near_tie_reciprocal, near_whole_tile_sum, steps_of_probability
 
 _ROUNDED = {FLOATS: {"p": Floats(BF16), "sum": Floats(FP32), "reciprocal": Floats(FP32)}}
@@ -43,7 +44,7 @@ _ENERGY_ROW_TILES = 32
 _LARGEST = float(np.finfo(np.float32).max)
 
 
-class SoftmaxBench(Bench):
+class SoftmaxBench(NarrowableBench):
     name = "softmax"
     presets = SOFTMAX
     rtl = Softmax
@@ -59,12 +60,26 @@ class SoftmaxBench(Bench):
     rounds_floats = True
     transactions = 18
 
+    def operand_formats(self) -> dict[str, list[Format]]:
+        return {"scores": [FP32]}
+
+    def operands_in(self, beat: Beat) -> dict[str, tuple[np.ndarray, Format]]:
+        return {"scores": (beat["scores"], FP32)}
+
+    def has_bin(self, point: str, name: str) -> bool:
+        if point == "score" or (point == "maximum" and name != "minus_infinity"):
+            return self.allows_class("scores", name)
+        spoils_a_row = self.allows_class("scores", "nan") or self.allows_class("scores", "plus_infinity")
+        return name != "nan" or point == "overflow" or spoils_a_row
+
     def row_beats(self, scores: np.ndarray, masked: Any = False, *, normalise: bool = False, row: int = 0) -> Beats:
         """One pass over a row of FP32 codes. The last tile is filled with masked NaNs, which must change nothing."""
         tile = self.parameters.tile
         padding = (0, -len(scores) % tile)
         masked = np.pad(np.broadcast_to(masked, scores.shape), padding, constant_values=1).reshape(-1, tile)
         scores = np.pad(scores, padding, constant_values=FP32.nan_code).reshape(-1, tile)
+        if self.support.narrows_values:  # the row seeds its own replacements, so both passes get the same
+            scores = self.confined(np.random.default_rng(scores.ravel()), "scores", scores, FP32)
         return {
             "scores": scores,
             "metadata": scores[:, : tile // 2] & 0xF,
@@ -193,8 +208,7 @@ class SoftmaxBench(Bench):
             covers.append(interleaving())
         if 2**self.parameters.sum_bits <= _LONGEST_DIRECTED_TILES * self.parameters.tile:
             covers.append(PairCover("overflow", "o", ("nan",), overflow))
-        return [
-            *covers,
+        covers += [
             either("last", "i", ("more_to_come", "last"), lambda beat: beat["last"]),
             Cover("maximum", "o", maxima, lambda beat: value_classes(beat["maximum"], FP32)),
             Cover("reciprocal", "o", outcomes, lambda beat: value_classes(beat["reciprocal"], FP32)),
@@ -205,6 +219,7 @@ class SoftmaxBench(Bench):
             Cover("p", "o", outcomes, lambda beat: value_classes(beat["p"], BF16)),
             Cover("sum", "o", outcomes, lambda beat: value_classes(beat["sum"], FP32)),
         ]
+        return self.narrowed(covers)
 
     def _one_row(self, rng: np.random.Generator, tiles: int) -> Stimulus:
         scores = encode(rng.standard_normal(tiles * self.parameters.tile), FP32)

@@ -18,10 +18,11 @@ from ...env.checker import Checker, InOrder
 from ...env.narrowing import Feature, NarrowableBench, Selector
 from ...env.rates import beat_interval_cycles
 from ...env.sizes import MutationSizes
+from ...env.value_classes import VALUE_CLASSES, value_classes
 from ...env.workload import ROUND_BEATS, ROUNDS, Operand, Workload
 from ...sim.payload import Beat, split_beats
 from ..bit_patterns import one_bit_off
-from ..matrix_stimulus import VALID_NIBBLES, VALUE_CLASSES, value_classes
+from ..matrix_stimulus import VALID_NIBBLES
 
 _ENERGY_ROW_BEATS = 16
 
@@ -220,5 +221,5 @@ class SparseCompressorBench(SparseBench, NarrowableBench):
             return False
         kind = {"masked_nan": "nan", "both_zeros": "zero"}.get(name, name)
         if kind in VALUE_CLASSES:
-            return kind in value_classes(self.allowed_codes("values", self.format), self.format)
+            return self.allows_class("values", kind)
         return point != "mode" or name in self.chosen_names("mode")

@@ -32,9 +32,10 @@ from ...env.checker import Checker, InOrder
 from ...env.narrowing import Contract, Feature
 from ...env.rates import beat_interval_cycles, steady_interval_cycles
 from ...env.sizes import DoubledK, MutationSizes, Settings, SynthesisSizes
+from ...env.value_classes import VALUE_CLASSES, classes_of, value_classes
 from ...sim.payload import Beat, split_beats
 from ..dot_product_bench import NO_C, DotProductBench
-from ..matrix_stimulus import VALUE_CLASSES, b_formats, classes_of, valid_nibbles, value_classes
+from ..matrix_stimulus import b_formats, valid_nibbles
 from .tiling import Tiling, mode_of
 
 _ONE_CELL = {"rows": 1, "cols": 1}

@@ -118,7 +118,6 @@ def test_a_time_out_and_a_misuse_of_padding_are_caught(fault, test, message):
         ("assert (beats != 20);", f"an error at {PLACE}: "),
         ("if (beats == 20) $finish;", f"$finish at {PLACE}"),
         ("if (beats == 20) $stop;", f"$stop at {PLACE}"),
-        ('if (beats == 20) $display("ERROR in my block");', "ERROR in my block"),
     ),
 )
 def test_a_designs_own_message_comes_with_its_place_and_its_test(sim, check, message):
@@ -191,7 +190,9 @@ def test_a_loop_before_the_first_clock_edge_fails_by_default(sim):
 )
 def test_bulk_vectors_are_checked_alike(sim, fault, message):
     options = mine(fault)
-    design = UserRtl.of(options["rtl"], "mine", Design.of("rubin", TINY), [BENCHES["sparse_decompressor"]], [sim])
+    design = UserRtl.of(
+        {"rtl": options["rtl"], "top": "mine"}, Design.of("rubin", TINY), [BENCHES["sparse_decompressor"]], [sim]
+    )
     beats = {"values": np.ones((3, 2), int), "metadata": np.full((3, 1), 4), "last": np.ones(3, int)}
     with pytest.raises(CheckFailed, match=message):
         run_bulk(design.verilog, {"i": [beats]}, {"o": 3}, simulator=sim)

@@ -15,6 +15,7 @@ from bit2rack.tb.catalog import BENCHES, bench_for
 from bit2rack.tb.env.checker import Observed
 from bit2rack.tb.env.ulps import Floats, ulp_distance
 from bit2rack.tb.sim.payload import pack_beat, unpack_beat
+from bit2rack.tb.user_rtl.file_list import SourceList
 from bit2rack.tb.user_rtl.sources import Sources
 
 # A decompressor of four bytes behind a delay line. It takes a beat while fewer than CREDITS are inside.
@@ -139,7 +140,7 @@ def test_fields_elements_and_a_design_with_no_clock():
         ('rst = "1\'b0"', (), "write rst as a number"),
         ("rst = 0.5", (), "rst must be a whole number"),
         ("m_axis_tlast = 0", (), "only an input can be tied"),
-        ('m_axis_tlast = "m_axis_tvalid"', (), "m_axis_tvalid and m_axis_tlast of mine both drive"),
+        ('m_axis_tlast = "m_axis_tvalid"', (), "m_axis_tlast and m_axis_tvalid of mine both drive"),
         ('s_axis_tdata = "s_axis.values[2]"', (), "the last element is 1"),
         ("[parameters]\nDEALY = 1", (), "DEALY"),
         ("[parameter]", (), "did you mean 'parameters'?"),
@@ -172,7 +173,7 @@ def test_includes_and_packages_travel_as_text():
     for name, text in files.items():
         Path(name).parent.mkdir(exist_ok=True)
         Path(name).write_text(text)
-    sources = Sources.read([Path("a/top.sv")])
+    sources = Sources.read(SourceList([Path("a/top.sv")]))
     assert [name for name in sources.files if name.endswith(".sv")] == ["inner.sv", "types.sv", "top.sv"]
     assert sources.files["defs.svh"] == '`include "defs.svh"\n`include "_defs.svh"\n'
     assert (sources.files["_defs.svh"], len(sources.files)) == ("`define NEAR\n", 5)
