@@ -22,6 +22,10 @@ app = typer.Typer()
 def port_map(
     block: Block,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="The file to write. Default: print it.")] = None,
+    parameters: Annotated[
+        list[str] | None,
+        typer.Option("--parameter", metavar="NAME=VALUE", help="A parameter of your top module; may be repeated."),
+    ] = None,
     preset: Preset = DEFAULT_PRESET,
     settings: Settings = None,
     as_json: AsJson = False,
@@ -32,7 +36,8 @@ def port_map(
 
     if not {"rtl", "top"} <= mine.keys():
         raise InputError("port-map needs your design's --rtl and --top")
-    finish(port_map(block, output=output, preset=preset, overrides=settings or (), **mine), as_json, _show)
+    draft = port_map(block, output=output, parameters=parameters or (), preset=preset, overrides=settings or (), **mine)
+    finish(draft, as_json, _show)
 
 
 def _show(draft: "PortMapDraft") -> None:

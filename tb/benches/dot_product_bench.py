@@ -7,23 +7,18 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ...common.errors import InputError
-from ...common.formats import FP32, Format
+from ...common.formats import Format
 from ...common.profiles import FP4_GROUP, Arithmetic, Datapath, Mode
 from ...golden.exact_sum import exact_sums
-from ...golden.lut import LutOperand
-from ...golden.operands import Operand
-from ...golden.own_profile import OwnProfile, compute_own
-from ...golden.sparsity import kept_positions
-from ...golden.tensor_core import Product, compute
-from ..env.error_bound import BOUNDED, Bounded
+from ...golden.tensor_core import Product
 from ..env.narrowing import Feature, NarrowableBench, Selector
 from ..env.support import Support, is_subnormal, largest_value
-from ..env.ulps import FLOATS, Floats
 from ..env.value_classes import VALUE_CLASSES
 from ..sim.payload import Beat
+from .dot_product_results import expected_result, with_each
 from .matrix_stimulus import directed_products, modes, random_product
 from .matrix_workload import usual_product
-from .tensor_core.tiling import k_steps, mode_fields, mode_of
+from .tensor_core.tiling import mode_fields, mode_of
 
 NO_C = Feature("a c other than zero", ("c",))
 _MOST_DRAWS = 200
@@ -145,11 +140,11 @@ class DotProductBench(NarrowableBench):
         if not self.support.narrows_values:
             return product
         kept = ("c",) if self.lacks("c") else ()
-        return _with_each(product, lambda name, x, fmt: x if name in kept else self.confined(rng, name, x, fmt))
+        return with_each(product, lambda name, x, fmt: x if name in kept else self.confined(rng, name, x, fmt))
 
     def _results_are_supported(self, product: Product) -> np.ndarray:
         support, fmt = self.support, product.mode.result
-        exact = exact_sums(_with_each(product, support.flushed), self.datapath)
+        exact = exact_sums(with_each(product, support.flushed), self.datapath)
         may_rise, may_fall = (side > largest_value(fmt) / _MARGIN for side in (exact.positive, exact.negative))
         supported = np.ones(product.c.shape, bool)
         if not support.takes("nan"):
@@ -177,60 +172,7 @@ class DotProductBench(NarrowableBench):
         return np.expand_dims(rows, -1) & np.expand_dims(columns, -2) & of_c & is_plain("d", d, result)
 
     def expected(self, product: Product) -> Beat:
-        """The field `d` of a result, with how to compare it."""
-        contract, support, result = self.contract, self.support, product.mode.result
-        if support.flush_to_zero:
-            product = _with_each(product, support.flushed)
-        beat: Beat = {FLOATS: {"d": Floats(result)}}
-        if (bound := contract.bound_for(result)) is not None:
-            steps = product.a.k // self.datapath.k
-            exact = exact_sums(product, self.datapath)
-            return beat | {BOUNDED: {"d": Bounded(result, exact, steps * bound, bool(support.flush_to_zero))}}
-        if not (contract.reference or contract.arithmetic or support.flushes("d")):
-            return beat | {"d": compute(product, self.datapath)}
-        d = product.c
-        for step in k_steps(product, self.datapath.k):
-            d = self._step(replace(step, c=d))
-            flushed = support.flushed("d", d, result)
-            d = np.where(flushed == d, d, 0).astype(d.dtype)  # a tensor core's zero is +0
-        return beat | {"d": d}
-
-    def _step(self, product: Product) -> np.ndarray:
-        if self.contract.reference:
-            return self._by_reference(product)
-        if not self.contract.arithmetic:
-            return compute(product, self.datapath)
-        arithmetic, result = self.datapath.arithmetic, product.mode.result
-        profile = {
-            "block_k": len(self.datapath.blocks[0]),
-            "alignment_bits": arithmetic.alignment_bits,
-            "alignment_rounding": "toward_zero",
-            "rounding": "toward_zero" if result == FP32 else "nearest_even",
-            "zero_exponent": arithmetic.zero_exponent(result),
-        }
-        return compute_own(product, self.datapath, OwnProfile(**profile | dict(self.contract.arithmetic)))
-
-    def _by_reference(self, product: Product) -> np.ndarray:
-        """The user's model gets one dot product at a time, and of a sparse one only the elements that meet."""
-        a, b, mode, reference = product.a, product.b, product.mode, self.contract.reference
-        assert reference
-        arithmetic, d = self.datapath.arithmetic, np.empty_like(product.c)
-        names = {f"{part}_format": getattr(mode, part) for part in ("a", "b", "scale", "result")}
-        names = {key: fmt.name if fmt else "none" for key, fmt in names.items()}
-        everyone = np.arange(a.k)
-        places = None if a.metadata is None else kept_positions(a.metadata, everyone, arithmetic.stored_per_nibble)
-        for row, column in np.ndindex(d.shape):
-            d[row, column] = reference(
-                mode.result,
-                a=a.codes[row].tolist(),
-                b=b.codes[column, everyone if places is None else places[row]].tolist(),
-                c=int(product.c[row, column]),
-                scales_a=[] if a.scales is None else a.scales[row].tolist(),
-                scales_b=[] if b.scales is None else b.scales[column].tolist(),
-                **names,
-            )
-        d[product.rows_with_bad_metadata(arithmetic)] = mode.result.nan_code
-        return d
+        return expected_result(product, self.datapath, self.contract)
 
     def has_bin(self, point: str, name: str) -> bool:
         if point in self.selectors():
@@ -245,17 +187,3 @@ class DotProductBench(NarrowableBench):
         if point == "d" and name == "subnormal" and (self.support.flushes("c") or self.support.flushes("d")):
             return False
         return self.allows_class(field, name)
-
-
-def _with_each(product: Product, change: Any) -> Product:
-    """The product after `change(field, codes, format)` has rewritten each field that holds numbers."""
-
-    def operand(side: str, x: Operand) -> Operand:
-        scales = None if x.scales is None else change(f"scales_{side}", x.scales, x.scale_format)
-        return replace(x, codes=change(side, x.codes, x.format), scales=scales)
-
-    b, lut = operand("b", product.b), product.lut
-    if lut:
-        lut = LutOperand(lut.indices, change("b", lut.tables, product.mode.b), b.scales)
-        b = lut.looked_up
-    return replace(product, a=operand("a", product.a), b=b, lut=lut, c=change("c", product.c, product.mode.result))

@@ -17,6 +17,11 @@ from .support import SPECIALS, Support, redrawn
 from .value_classes import value_classes
 
 _CHOICE_KEYS = ("formats", "result_formats", "scale_formats", "modes")
+_RESULT_WORDS = {
+    "nan": ", and operands that would give one",
+    "infinity": ", and operands that could overflow",
+    "subnormal": ", and operands that would underflow",
+}
 _SPECIAL_WORDS = {"nan": "NaNs", "infinity": "infinities", "subnormal": "subnormals"}
 
 
@@ -160,7 +165,7 @@ class NarrowableBench(Bench):
         for special in SPECIALS:
             if fields := [name for name in operands if not support.takes(special, name)]:
                 where = "" if fields == operands else f" in {_listed(fields)}"
-                results = ", as operands or results" if self.result_field and not support.takes(special) else ""
+                results = _RESULT_WORDS[special] if self.result_field and not support.takes(special) else ""
                 lines.append(f"{_SPECIAL_WORDS[special]}{where}{results}")
         lines += [f"{name} outside {low:g} to {high:g}" for name, (low, high) in support.ranges.items()]
         if flushed := [name for name in (*operands, self.result_field) if name and support.flushes(name)]:

@@ -4,7 +4,7 @@ from functools import cache
 from typing import Literal, Self, get_args
 
 import numpy as np
-from pydantic import Field, StrictBool, model_validator
+from pydantic import Field, StrictBool, StrictFloat, model_validator
 
 from ...common.formats import Format
 from ...common.schema import Document
@@ -26,7 +26,7 @@ class Support(Document):
     scale_formats: tuple[str, ...] | None = None
     modes: tuple[str, ...] | None = None
     special_values: tuple[Special, ...] | None = None
-    ranges: dict[str, tuple[float, float]] = Field(default_factory=dict)
+    ranges: dict[str, tuple[StrictFloat, StrictFloat]] = Field(default_factory=dict)
     """The lowest and the highest value of an input field."""
     flush_to_zero: StrictBool | tuple[str, ...] = False
     """The fields whose subnormals count as zero. `true` names all but the scales."""

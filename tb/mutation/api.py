@@ -14,8 +14,9 @@ from ..env.ledger import everyday_tests
 from ..regression.rerun import command_line, design_options
 from ..sim.builds import SIMULATORS
 from ..sim.resume import run_resumable
-from ..user_rtl.design import YOSYS, UserRtl
+from ..user_rtl.design import UserRtl
 from ..user_rtl.options import RtlOptions, takes_rtl
+from ..user_rtl.reading import YOSYS
 from .builds import builds_of
 from .campaign import Campaign, MutantResult, run_campaign
 from .results import REQUIRED_KILL_RATE, BlockMutation, Mutant, MutateResult

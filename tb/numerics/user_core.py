@@ -42,7 +42,11 @@ class UserCore:
             raise InputError(f"{rtl.top} stands for {block}, so {others[0]} would change nothing")
         if rtl.design.parameters("tensor_core").sparse:
             raise InputError("these products are dense, so they cannot run on a sparse core")
-        notes = [*rtl.notes, *["Your RTL needs a simulator, so it ran on Verilator."] * (on == "golden")]
+        notes = [
+            *rtl.support_notes,
+            *rtl.notes,
+            *["Your RTL needs a simulator, so it ran on Verilator."] * (on == "golden"),
+        ]
         if rtl.checked_against:
             notes.append("A tolerance, a profile or a model of your own has an effect on `verify`, and none here.")
         return cls(rtl, rtl.bench, simulator, notes)

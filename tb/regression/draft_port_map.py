@@ -1,6 +1,7 @@
 """`port-map`: the first draft of a port map, from a design's ports."""
 
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,11 +9,13 @@ from ...common.arguments import public_command
 from ...common.errors import InputError
 from ...common.files import PathLike, require_writable, write_text
 from ...common.presets import DEFAULT_PRESET, Overrides
+from ...common.schema import validate
 from ..catalog import selected
-from ..user_rtl.design import read_design, top_of
+from ..user_rtl.design import top_of
 from ..user_rtl.draft import draft_for
-from ..user_rtl.options import Paths, RtlOptions, Words
+from ..user_rtl.options import Defines, Paths, RtlOptions, values_of
 from ..user_rtl.port_map import PortMap
+from ..user_rtl.reading import read_design
 
 
 @dataclass(frozen=True)
@@ -32,19 +35,26 @@ def port_map(
     top: str,
     output: PathLike | None = None,
     include_dirs: Paths = (),
-    defines: Words = (),
+    defines: Defines = (),
+    parameters: Defines = (),
     preset: str = DEFAULT_PRESET,
     overrides: Overrides = (),
 ) -> PortMapDraft:
-    """Guess from the names and widths of `top`'s ports how they join `block`, and which build of it they fit."""
+    """Guess from the names and widths of `top`'s ports how they join `block`, and which build of it they fit.
+
+    `parameters` are those of `top` that are not to have their defaults.
+    """
     require_writable(output)
     if output is not None and os.path.isfile(output):  # noqa: PTH113 - Path's own may raise
         raise InputError(f"{output} exists, and may hold your edits; remove it, or choose another name")
     options = RtlOptions(rtl=rtl, top=top, include_dirs=include_dirs, defines=defines)
+    pairs = (each.partition("=") for each in values_of(RtlOptions(defines=parameters), "defines"))
+    values = {name: int(text) if re.fullmatch(r"-?\d{1,99}", text) else text for name, _, text in pairs}
+    given = validate(PortMap, {"parameters": values}, "--parameter")
     with selected([block]) as selection:
         design = selection.design(preset, overrides)
-        _, found, notes = read_design(options, top_of(options, PortMap()), {}, ["verilator"])
-        draft = draft_for(selection.only, design, top, found)
+        _, found, notes = read_design(options, top_of(options, given), given.parameter_literals, ["verilator"])
+        draft = draft_for(selection.only, design, top, found, values)
     text = "\n".join(draft.lines) + "\n"
     if output is not None:
         write_text(output, text)

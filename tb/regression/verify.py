@@ -1,6 +1,5 @@
 """`verify`: each block's pyuvm tests, by configuration, simulator and seed."""
 
-import gzip
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import compress, count, product
@@ -9,22 +8,21 @@ from typing import Unpack
 
 from ...common.arguments import public_command
 from ...common.errors import InputError, require_choice, require_counts, require_range
-from ...common.files import PathLike, replacing, require_writable
+from ...common.files import PathLike, require_writable
 from ...common.jobs import Progress, silent
 from ...common.presets import DEFAULT_PRESET, Design, Overrides
 from ..catalog import BlockArguments, Selection, selected
 from ..env.bench import Bench
 from ..env.ledger import ALL_TESTS, TestSpec, everyday_tests
 from ..sim.builds import SIMULATORS
-from ..sim.cache import digest
 from ..sim.heartbeat import TIMEOUT_S, require_timeout
-from ..sim.kept_logs import logs_folder
 from ..sim.resume import run_resumable
 from ..user_rtl.design import UserRtl
 from ..user_rtl.options import RtlOptions, takes_rtl
 from .junit import Case, write_junit
 from .results import Run, VerifyResult
 from .run import Job, RunReport, simulate
+from .run_files import with_files_kept
 from .triage import causes_of, checked_across_simulators, checked_against_repeat
 
 _MOST_SEEDS = 100_000
@@ -165,17 +163,7 @@ def _run_all(
     def arrived(report: RunReport) -> None:
         run = report.run
         stem = "-".join([run.block, *_words(run, name_preset), str(run.seed), *["again"] * report.is_repeat])
-        # Every command shares the cache, so there the name also says which run it was.
-        log = Path(logs, stem) if logs else logs_folder() / f"{stem}-{digest(run.rerun, run.tests, Path.cwd())[:8]}"
-        paths = {
-            "log": f"{log}.log",
-            "transaction_log": f"{log}.transactions.log",
-            "waves": Path(waves or "", f"{stem}.vcd"),
-        }
-        for key, gzipped in report.gzipped.items():
-            with replacing(paths[key]) as file:
-                file.write(gzip.decompress(gzipped))
-        report.run, report.gzipped = replace(run, **{key: Path(paths[key]).absolute() for key in report.gzipped}), {}
+        report.run, report.gzipped = with_files_kept(report, stem, logs, waves), {}
         name = f"{run.block} {_label(run, name_preset)}"
         if report.is_repeat:
             name += " again"

@@ -16,7 +16,10 @@ _REPORTED = "the design reported an error at {place}: {text}"
 _UNREAD = "the design could not read {text}; only a file with a constant name travels with it"
 _MESSAGES = [
     # Icarus prints $error, $fatal and a failed assertion alike, and ends each with the time.
-    (rf"(?:ERROR|FATAL): {_PLACE}: (?P<text>(?:(?!\n(?:ERROR|FATAL|WARNING|INFO): )(?s:.))*?)\n +Time: ", _REPORTED),
+    (
+        rf"(?:ERROR|FATAL): {_PLACE}: (?P<text>(?:(?!\n(?:ERROR|FATAL|WARNING|INFO): [^\n]+:\d+: )(?s:.))*?)\n +Time: ",
+        _REPORTED,
+    ),
     (rf"^{_PLACE}: (?P<text>\$finish|\$stop)\S* called at", "the design called {text} at {place}"),
     # The next three are Verilator's.
     (rf"(?:-|%Error:) {_PLACE}: Verilog (?P<text>\$finish|\$stop)", "the design called {text} at {place}"),

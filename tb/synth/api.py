@@ -13,9 +13,10 @@ from ...common.presets import DEFAULT_PRESET, Overrides, settings_of
 from ..catalog import selected
 from ..env.bench import Bench
 from ..sim.verilog import Verilog
-from ..user_rtl.design import YOSYS, UserRtl
+from ..user_rtl.design import UserRtl
 from ..user_rtl.for_yosys import as_plain_verilog
 from ..user_rtl.options import RtlOptions, flag_of, takes_rtl, values_of
+from ..user_rtl.reading import YOSYS
 from .asic.api import synth_asic
 from .asic.results import AsicResult
 from .netlists import GENERIC, XILINX, Area, count_gates, longest_path, synthesise, total_cells
@@ -92,7 +93,7 @@ def _user_notes(user_rtl: UserRtl, options: RtlOptions, *, asic: bool, full_size
     unused = [] if asic else ["reset_cycles", "max_latency", "ulps", "error_bound", "reference"]
     if idle := [flag_of(name) for name in unused if values_of(options, name)] + ["--full-size"] * full_size:
         notes.append(f"These options have no effect here: {', '.join(idle)}.")
-    return [*notes, *user_rtl.notes]
+    return [*notes, *user_rtl.support_notes, *user_rtl.notes]
 
 
 def _as_list(paths: PathLike | Iterable[PathLike]) -> list[PathLike]:

@@ -28,7 +28,9 @@ def adapter_for(
     ports = {name: port for name, port in joins.ours.ports.items() if name != ENABLE}
     has_enable = pipeline.handshake == "enable"
     connections = {name: name for name in ports} | ({ENABLE: "go"} if has_enable else {})
-    connections |= {"s_axis_tvalid": "s_axis_tvalid && core_takes", "s_axis_tready": "core_ready"}
+    # A stalled pipeline is still offered its next operand, which it must leave alone.
+    offered = "s_axis_tvalid && rested" if has_enable else "s_axis_tvalid && core_takes"
+    connections |= {"s_axis_tvalid": offered, "s_axis_tready": "core_ready"}
     connections |= {"m_axis_tvalid": "core_valid", "m_axis_tready": "1'b1"}
     bits = 0
     for signal in streams["o"].signals:

@@ -4,11 +4,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...common.errors import InputError, require_range
+from ...rtl.toolkit.ports import stream_ports
 from ..env.bench import Bench
+from ..env.checker import Observed
 from ..env.narrowing import Contract, NarrowableBench
 from ..env.support import Support
+from ..sim.payload import pack_beat, unpack_beat
 from .options import RtlOptions
 from .port_map import PortMap
+from .python_code import UserCode
 from .reference import Reference
 
 
@@ -49,6 +53,8 @@ def judged(bench: Bench, port_map: PortMap, options: RtlOptions) -> Judged:
     reference = None if model is None else Reference.of(model, folder, bench.reference_arguments)
     contract = Contract(support=port_map.supports, arithmetic=arithmetic, error_bound=bound, reference=reference)
     bench = bench.under(contract)
+    if reference:
+        _try_out(reference, bench)
     if isinstance(bound, dict):
         bound = " and ".join(f"{value:g} in {name}" for name, value in bound.items())
     if bound is not None:
@@ -62,3 +68,12 @@ def judged(bench: Bench, port_map: PortMap, options: RtlOptions) -> Judged:
     if ulps is None:
         return Judged(bench, None, f"{against}, bit for bit" if reference else None)
     return Judged(bench, ulps, f"{against}, within {ulps} {'ulp' if ulps == 1 else 'ulps'}")
+
+
+def _try_out(reference: Reference, bench: Bench) -> None:
+    """A model that cannot run is bad input, and no failure of the design."""
+    port, checker = stream_ports(bench.block())["i"], bench.checker()
+    with UserCode() as code:
+        code.import_file(reference.path)  # so that an error names its line
+        for beat in bench.directed().beats["i"]:
+            checker.observe(Observed("i", True, unpack_beat(port, pack_beat(port, beat)), 0, 0, False))

@@ -1,33 +1,24 @@
 """A user's Verilog, fitted to the bench of the block that it implements."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from pathlib import Path
 
-from ...common.errors import InputError, ToolError, require_range
-from ...common.jobs import run_jobs
+from ...common.errors import InputError, require_range
 from ...common.presets import Design, overrides_for
 from ...rtl.toolkit.ports import stream_ports
 from ..env.bench import Bench
 from ..env.ledger import Tolerance
 from ..env.narrowing import not_tested, used_bits
-from ..sim.builds import SIMULATORS, require_compiles
 from ..sim.verilog import Verilog
 from .adapter import ADAPTER_TOP, adapter_for, require_adaptable
 from .contract import judged
-from .elaboration import Elaboration, elaborate
-from .file_list import SourceList
 from .joining import join
-from .memory_files import with_memory_files
 from .options import RtlOptions, flag_of, values_of
 from .port_map import IDENTIFIER, LONGEST_CYCLES, Pipeline, PortMap, load_port_map
+from .reading import YOSYS, read_design, require_all_compile
 from .signals import BlockSignals
-from .sources import ADAPTER_FILE, WRAPPER_FILE, Sources
+from .sources import ADAPTER_FILE, WRAPPER_FILE
 from .wrapper import WRAPPER_TOP, wrapper_for
-
-YOSYS = "yosys"
-"""In place of a simulator, for a command that works on the design's netlist."""
 
 _DEFAULT_MAX_LATENCY_CYCLES = 1000
 
@@ -72,10 +63,9 @@ class UserRtl:
         top, kind = top_of(options, port_map), _only(benches, port_map)
         design = with_settings_of(port_map, kind.name, design)
         bench, ulps, checked_against = judged(kind.of(design, full_size=True), port_map, options)
-        tolerance = Tolerance(ulps, _cycles(options, "max_latency", _DEFAULT_MAX_LATENCY_CYCLES, 0, None))
         pipeline, streams = port_map.pipeline, stream_ports(bench.block())
-        if pipeline.latency is not None:
-            tolerance = replace(tolerance, latency_cycles=max(tolerance.latency_cycles, pipeline.latency))
+        patience = _cycles(options, "max_latency", _DEFAULT_MAX_LATENCY_CYCLES, 0, None)
+        tolerance = Tolerance(ulps, max(patience, (pipeline.latency or 0) + pipeline.interval - 1))
         reset_cycles = _cycles(options, "reset_cycles", pipeline.reset_cycles, 1, LONGEST_CYCLES)
         require_adaptable(pipeline, bench, streams)
 
@@ -94,7 +84,7 @@ class UserRtl:
             files[ADAPTER_FILE] = adapter_for(pipeline, joins, bench, streams, most_in_flight=most)
             outermost = ADAPTER_TOP
         verilog = replace(own, top=outermost, files=files, streams=streams, inner_top=top, reset_cycles=reset_cycles)
-        _require_compiles(verilog, tools)
+        require_all_compile(verilog, tools)
 
         words = [str(word) for name in options for each in values_of(options, name) for word in (flag_of(name), each)]
         has_model = bool(options.get("reference") or port_map.check.reference)
@@ -108,11 +98,16 @@ class UserRtl:
     def not_tested(self) -> list[str]:
         return not_tested(self.bench)
 
+    @property
+    def support_notes(self) -> list[str]:
+        """For a result that has no `not_tested` of its own."""
+        return [f"The port map of {self.top} leaves out: {'; '.join(self.not_tested)}."] if self.not_tested else []
+
     def check_job_options(self, scheduler: str | None, resume: bool) -> list[str]:
         """Refuse, or return notes."""
         if self.is_self_contained:
             return []
-        outside = "a Python model, or a file whose name is not constant"
+        outside = "a Python model, or a file that does not travel with it"
         if scheduler is not None:
             raise InputError(f"--scheduler cannot run {self.top}: its workers may lack what it needs, {outside}")
         return [f"--resume keeps no result of {self.top}, which needs {outside}."] * resume
@@ -164,44 +159,6 @@ def _cycles(options: RtlOptions, name: str, default: int, lowest: int, highest: 
     (cycles,) = values_of(options, name) or [default]
     require_range(flag_of(name), cycles, lowest, highest)
     return cycles
-
-
-def read_design(
-    options: RtlOptions, top: str, parameters: Mapping[str, str], tools: Sequence[str]
-) -> tuple[Verilog, Elaboration, list[str]]:
-    """The user's own files, with nothing around them, what slang makes of those, and notes."""
-    paths, folders = ([Path(each) for each in values_of(options, name)] for name in ("rtl", "include_dirs"))
-    listed = SourceList.read(paths, folders, values_of(options, "defines"))
-    sources, notes = Sources.read(listed), listed.notes
-    flags = {simulator: tuple(values_of(options, f"{simulator}_flags")) for simulator in SIMULATORS}
-    notes += [
-        f"--{simulator}-flag has no effect, since your sources do not go to {simulator.title()}."
-        for simulator in SIMULATORS
-        if flags[simulator] and simulator not in tools
-    ]
-    bare = Verilog(top, sources.files, {}, origins=sources.origins, flags=flags)
-    # Left in this process, pyslang would report its own objects as leaks when the command ends.
-    each = run_jobs(partial(elaborate, bare, parameters), tools, apart=True)
-    for found in each:
-        if found.error and (found.unjoinable or not parameters):
-            _require_compiles(bare, tools)  # a simulator's own message is the one that its user knows
-        if found.unjoinable:
-            raise InputError(found.unjoinable)
-    reads = [read for found in each for read in found.reads]
-    places = [*listed.list_folders, *(path.parent for path in listed.files), *listed.include_dirs, Path()]
-    sources = with_memory_files(sources, reads, places)
-    return replace(bare, files=sources.files, origins=sources.origins), replace(each[-1], reads=reads), notes
-
-
-def _require_compiles(verilog: Verilog, tools: Iterable[str]) -> None:
-    for simulator in (tool for tool in tools if tool != YOSYS):
-        try:
-            require_compiles(simulator, verilog)
-        except ToolError as error:
-            if simulator == "icarus" and "verilator" in tools:
-                require_compiles("verilator", verilog)
-                raise ToolError(f"{error}; Verilator takes the design, so add --sim verilator") from error
-            raise
 
 
 def tolerance_for(user_rtl: UserRtl | None) -> Tolerance | None:

@@ -2,8 +2,9 @@
 
 import json
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from itertools import product
 from typing import Any
 
 from ...common.presets import Design, settings_of
@@ -11,7 +12,7 @@ from ...rtl.toolkit.ports import stream_ports
 from ..env.bench import Bench
 from ..env.narrowing import NarrowableBench
 from .elaboration import Elaboration
-from .guessing import Fit, best_fit, controls_of, is_for_test, leaves
+from .guessing import Fit, best_fit, controls_of, grouped, is_for_test, leaves
 from .port_map import VERSION
 from .signals import BlockSignals, Pin
 
@@ -42,14 +43,23 @@ def _toml(value: Any) -> str:
     return json.dumps(value)
 
 
-def draft_for(kind: type[Bench], design: Design, top: str, found: Elaboration) -> Draft:
+def draft_for(kind: type[Bench], design: Design, top: str, found: Elaboration, given: Collection[str]) -> Draft:
+    """`given` names the parameters that were set, and that the draft must therefore set too."""
     pins, bench = leaves(found.ports), kind.of(design, full_size=True)
     streams = stream_ports(bench.block())
     own_names = BlockSignals.of(streams.values(), {}).ports
     controls = controls_of(pins) | {pin.name: pin.name for pin in pins if pin.name in own_names and pin.bits == 1}
     controls = {pin: to for pin, to in controls.items() if to.lstrip("!") in (*own_names, "enable")}
-    hints = " ".join([top, *found.ports, *found.parameters, *found.parameters.values()]).lower()
-    fit = best_fit(kind, design, [pin for pin in pins if pin.name not in controls], hints)
+    hints = " ".join([top, *found.ports, *found.parameters, *map(str, found.parameters.values())]).lower()
+    data, groups = grouped([pin for pin in pins if pin.name not in controls])
+    fit = best_fit(kind, design, data, hints)
+    elements = {
+        pin.name: label
+        for stem, run in groups.items()
+        if stem in fit.fields
+        for pin, label in zip(run, _element_labels(fit, fit.fields[stem], len(run)), strict=False)
+    }
+    fit = replace(fit, fields=fit.fields | elements)
 
     draft = Draft([f"# Joins {top} to the bench of {kind.name}. See docs/port-map.md."])
     for key, value in {"version": VERSION, "block": kind.name, "top": top}.items():
@@ -59,9 +69,13 @@ def draft_for(kind: type[Bench], design: Design, top: str, found: Elaboration) -
         draft.table("set")
         for key, value in settings.items():
             draft.put(key, value)
+        if any(pin.name not in fit.fields and pin.bits > 1 and not is_for_test(pin) for pin in data):
+            draft.to_do.append("[set]: no build fits all the ports, so check this one")
     if found.parameters:
         draft.table("parameters")
-        draft.lines += [f"# {name} = {value:.60}" for name, value in found.parameters.items()]
+        draft.lines += [
+            f"{'' if name in given else '# '}{name} = {_toml(value)}" for name, value in found.parameters.items()
+        ]
     has_enable = streams.keys() == {"i", "o"} and _write_pipeline(draft, set(controls.values()), found.parameters)
     draft.table("ports")
     for pin in pins:
@@ -70,7 +84,16 @@ def draft_for(kind: type[Bench], design: Design, top: str, found: Elaboration) -
     return draft
 
 
-def _write_pipeline(draft: Draft, signals: set[str], parameters: Mapping[str, str]) -> bool:
+def _element_labels(fit: Fit, label: str, count: int) -> list[str]:
+    """The names of a field's parts, if its leading axes cut it into so many."""
+    shape = fit.ours.fields[label].shape if label in fit.ours.fields else ()
+    for axes in range(1, len(shape) + 1):
+        if len(indices := list(product(*map(range, shape[:axes])))) == count:
+            return [label + "".join(f"[{n}]" for n in index) for index in indices]
+    return []
+
+
+def _write_pipeline(draft: Draft, signals: set[str], parameters: Mapping[str, int | str]) -> bool:
     """Return whether the bench drives a clock enable."""
     if "m_axis_tready" in signals:
         return False
@@ -78,9 +101,9 @@ def _write_pipeline(draft: Draft, signals: set[str], parameters: Mapping[str, st
     draft.table("pipeline")
     draft.put("handshake", "enable" if has_enable else "valid" if has_valid else "none")
     if not has_valid:
-        named = [name for name, value in parameters.items() if _LATENCY_NAME.fullmatch(name) and value.isdigit()]
+        named = [name for name, value in parameters.items() if _LATENCY_NAME.fullmatch(name) and isinstance(value, int)]
         if named:
-            draft.put("latency", int(parameters[named[0]]), f"this is the parameter {named[0]}; check it")
+            draft.put("latency", parameters[named[0]], f"this is the parameter {named[0]}; check it")
         else:
             draft.put("latency", None, "give the cycles from an operand to its result")
     return has_enable

@@ -15,12 +15,8 @@ LIST_SUFFIXES = (".f", ".fl", ".flist", ".filelist", ".files", ".list", ".lst", 
 _COMMENT = re.compile(r'("[^"\n]*")|/\*(?<!\S..).*?\*/|(?<!\S)(?://|#)[^\n]*|(?<=\.v)//[^\n]*|(?<=\.sv)//[^\n]*', re.S)
 _VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)\}|\((\w+)\))")
 _DEFINE = re.compile(r"([A-Za-z_]\w*)(?:=(.*))?", re.ASCII)
-_TAKE_A_PATH = ("-f", "-F", "-file", "-v", "-y", "-I", "-incdir")
-# Other tools' options whose value is the next word, which must not be taken for a file.
-_TAKE_A_WORD = (
-    "-top", "--top", "--top-module", "-s", "-timescale", "--timescale", "-work", "-l", "-o", "-L", "-access",
-    "-CFLAGS", "-LDFLAGS", "--Mdir", "-j", "--x-assign", "--x-initial", "--unroll-count", "--default-language",
-)  # fmt: skip
+_TAKE_A_VALUE = ("-f", "-F", "-file", "-v", "-y", "-I", "-incdir", "-D", "-define")
+_SOURCE_NAME = re.compile(r".*\.(s?v\w*|\*)\W?|.*\*", re.I)
 
 
 @dataclass
@@ -28,6 +24,7 @@ class SourceList:
     """All that the `--rtl` files and lists name, in their order."""
 
     files: list[Path] = field(default_factory=list)
+    library_files: list[Path] = field(default_factory=list)
     include_dirs: list[Path] = field(default_factory=list)
     defines: dict[str, str] = field(default_factory=dict)
     library_dirs: list[Path] = field(default_factory=list)
@@ -71,23 +68,26 @@ class _ListReader:
         if self._path.resolve() in self._outer:
             raise InputError(f"{self._path} includes itself")
         self._found.list_folders.append(self._path.parent)
-        words, ignored = self._words(), []
+        words, ignored, may_be_a_value = self._words(), [], False
         for word in words:
+            # Another tool's option may have a value, such as the 2 of `--threads 2`, which is no file.
+            is_a_value = may_be_a_value and not _SOURCE_NAME.fullmatch(word)
+            may_be_a_value = False
             if word == "-sv":  # some tools put it before a file, which is read like any other
                 continue
-            if word in (*_TAKE_A_PATH, *_TAKE_A_WORD, "-D", "-define"):
+            if word in _TAKE_A_VALUE:
                 if (value := next(words, None)) is None:
                     raise InputError(f"{self._where}: {word} needs a value")
-                if not self._take_option(word, value):
-                    ignored.append(f"{word} {value}")
+                self._take_option(word, value)
             elif word.startswith(("+incdir+", "+define+", "+libext+")):
                 _, option, values = word.split("+", 2)
                 for value in re.findall(r'(?:"[^"]*"|[^+])+', values):
                     self._take_option(f"+{option}", value)
             elif word[:2] in ("-I", "-D"):
                 self._take_option(word[:2], word[2:])
-            elif word.startswith(("-", "+")):
+            elif word.startswith(("-", "+")) or is_a_value:
                 ignored.append(word)
+                may_be_a_value = word.startswith("-") and "=" not in word
             else:
                 self._found.files += self._files(word)
         if ignored:
@@ -110,8 +110,7 @@ class _ListReader:
             raise InputError(f"{self._where}: the environment variable {name} is not set")
         return os.environ[name]
 
-    def _take_option(self, option: str, value: str) -> bool:
-        """Whether it is one that we use."""
+    def _take_option(self, option: str, value: str) -> None:
         found = self._found
         if option in ("+define", "-D", "-define"):
             found.add_define(value.replace('\\"', '"'), self._where)
@@ -124,14 +123,11 @@ class _ListReader:
             else:  # simulators take no notice of one, so lists often have one
                 found.notes.append(f"{self._where}: there is no folder {value}, so it has no effect.")
         elif option == "-v":
-            found.files += self._files(value)
-        elif option in ("-f", "-file", "-F"):
+            found.library_files += self._files(value)
+        else:
             for path in self._files(value):
                 bases = [path.parent, *self._bases] if option == "-F" else [*self._bases, path.parent]
                 _ListReader(found, path, bases, [*self._outer, self._path.resolve()]).read()
-        else:
-            return False
-        return True
 
     def _places(self, word: str) -> list[Path]:
         name = os.path.expanduser(word.replace('"', "").replace("\\", "/"))  # noqa: PTH111 - Path's own may raise

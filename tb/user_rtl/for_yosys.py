@@ -24,7 +24,13 @@ def netlist_of(design: Verilog, *, synchronous: bool) -> Path:
     not_compiled = (*HEADER_SUFFIXES, DATA_SUFFIX, VERILATOR_SUFFIX, ADAPTER_FILE)
     steps = [f"{_SLANG} --top {WRAPPER_TOP} {' '.join(n for n in design.files if not n.endswith(not_compiled))}"]
     steps += [f"read_verilog -sv {ADAPTER_FILE}"] * (ADAPTER_FILE in design.files)
-    steps += [f"hierarchy -check -top {design.top}", "proc -norom", "delete t:$print t:$check", "opt_clean"]
+    steps += [
+        f"hierarchy -check -top {design.top}",
+        "proc -norom",
+        "delete t:$print t:$check",
+        "bmuxmap; demuxmap; bwmuxmap",
+    ]
+    steps.append("opt_clean")
     steps += ["async2sync"] * synchronous
     script, yosys = "; ".join([*steps, "write_rtlil design.il"]), find_tool("yosys")
 
@@ -44,7 +50,7 @@ def as_plain_verilog(design: Verilog, *, synchronous: bool) -> Verilog:
     """One module in Verilog-2005, with the block's ports."""
     netlist, top, yosys = netlist_of(design, synchronous=synchronous), f"{design.name}_axis", find_tool("yosys")
     script = f"flatten -noscopeinfo; opt; memory_collect; rename -top {top}; hierarchy -top {top}; "
-    script += "bmuxmap; demuxmap; opt_clean; write_verilog -noattr design.v"
+    script += "write_verilog -noattr design.v"
 
     def build(folder: Path) -> None:
         yosys.run([yosys.path, "-q", "-f", "rtlil", "-p", script, netlist], cwd=folder, what="Yosys")

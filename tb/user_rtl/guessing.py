@@ -1,6 +1,7 @@
 """Guessing what a design's ports are for, from their names and widths."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from ...rtl.toolkit.ports import stream_ports
 from ..env.bench import Bench
 from ..env.narrowing import Contract, NarrowableBench, used_bits
 from ..env.support import Support
-from .elaboration import Port
+from .elaboration import Port, Shape
 from .signals import BlockSignals, Pin, Signal
 
 # A one-bit port with a word that fits the pattern is taken for the first signal if an input, or else for the second.
@@ -20,6 +21,7 @@ _CONTROLS = {
     r"a?clk|clock|ck": ("clk", None),
     r"n?a?(rst|reset)[nb]?": ("rst", None),
     r"t?valid|vld|val": ("s_axis_tvalid", "m_axis_tvalid"),
+    r"start|done": ("s_axis_tvalid", "m_axis_tvalid"),
     r"t?ready|rdy": ("m_axis_tready", "s_axis_tready"),
     r"t?last|eop|end": ("s_axis_tlast", "m_axis_tlast"),
     r"en|enable|ce|clken": ("enable", None),
@@ -47,6 +49,24 @@ def leaves(ports: Mapping[str, Port]) -> list[Pin]:
         return [leaf for part in reversed(pin.parts()) for leaf in inside(part)] if pin.shape.members else [pin]
 
     return [leaf for name, port in ports.items() if port.direction != "inout" for leaf in inside(Pin.find(name, ports))]
+
+
+def grouped(pins: list[Pin]) -> tuple[list[Pin], dict[str, list[Pin]]]:
+    """Chisel flattens an array into `a_0`, `a_1` and so on. Each such run becomes one pin, whose parts are listed."""
+    runs: dict[str, list[Pin]] = defaultdict(list)
+    for pin in pins:
+        numbered = re.fullmatch(r"(.*?[^\d_])_?(\d+)(_[io])?", pin.name)
+        stem = numbered[1] if numbered and int(numbered[2]) == len(runs[numbered[1]]) else None
+        runs[stem or pin.name].append(pin)
+    whole, groups = [], {}
+    for stem, run in runs.items():
+        if len(run) > 1 and len({(pin.direction, pin.bits) for pin in run}) == 1:
+            shape = Shape(run[0].bits * len(run), indices=range(len(run)), element=run[0].shape)
+            whole.append(Pin(stem, stem, run[0].direction, 0, shape))
+            groups[stem] = run
+        else:
+            whole += run
+    return whole, groups
 
 
 def has_word(pin: Pin, pattern: str) -> bool:

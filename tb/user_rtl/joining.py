@@ -9,7 +9,7 @@ from ..env.bench import Bench
 from ..env.narrowing import NarrowableBench
 from .elaboration import Port
 from .port_map import Encoded, Pipeline, PortMap
-from .signals import BlockSignals, Pin, Signal
+from .signals import ENABLE, BlockSignals, Pin, Signal
 
 OPEN = "open"
 _ALWAYS_OPTIONAL = ("clk", "rst")  # a combinational design needs neither
@@ -44,6 +44,7 @@ class Joins:
     def is_direct(self) -> bool:
         """Whether the design has the block's own ports already."""
         same = {pin.name: signal for pin, signal in self.wires if not pin.shape.is_unpacked} == self.ours.ports
+        same = same and all(pin.bits == signal.bits for pin, signal in self.wires)
         return same and len(self.wires) == len(self.ours.ports) and not (self.encoded or self.ties)
 
 
@@ -96,7 +97,8 @@ def _fitting(what: str, pin: Pin, target: str, ours: BlockSignals) -> Signal:
     signal = ours.find(what, target)
     if pin.direction != signal.direction:
         raise InputError(f"{what} is an {pin.direction}, but the block's {target} is an {signal.direction}")
-    if pin.bits not in (signal.bits, signal.compact_bits):
+    fans_out = signal.port in (ENABLE, _IN_VALID)  # to an enable for each stage, or a strobe for each lane
+    if pin.bits not in (signal.bits, signal.compact_bits) and not fans_out:
         compact = signal.compact_bits not in (0, signal.bits)
         needed = f", or {signal.compact_bits} in the formats that it supports" if compact else ""
         raise InputError(f"{what} has {pin.bits} bits, but with these parameters {target} has {signal.bits}{needed}")

@@ -1,7 +1,7 @@
 """The arguments that name a user's design. Every command that takes one has them all."""
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import wraps
 from typing import Any, ParamSpec, TypedDict, TypeVar, get_args, get_origin
 
@@ -12,6 +12,8 @@ ResultT = TypeVar("ResultT")
 
 Paths = PathLike | Iterable[PathLike]
 Words = str | Iterable[str]
+Defines = str | Mapping[str, str | int] | Iterable[str]
+"""`{"WIDTH": 8}`, or as on the command line, `["WIDTH=8"]`."""
 
 
 class RtlOptions(TypedDict, total=False):
@@ -21,7 +23,7 @@ class RtlOptions(TypedDict, total=False):
     top: str | None
     port_map: PathLike | None
     include_dirs: Paths
-    defines: Words
+    defines: Defines
     icarus_flags: Words
     verilator_flags: Words
     reset_cycles: int | None
@@ -43,6 +45,8 @@ def is_repeated(name: str) -> bool:
 def values_of(options: RtlOptions, name: str) -> list[Any]:
     """None, one or several."""
     value: Any = options.get(name)
+    if isinstance(value, Mapping):
+        return [f"{key}={each}" for key, each in value.items()]
     if isinstance(value, Iterable) and not isinstance(value, str):
         return list(value)
     return [] if value is None else [value]

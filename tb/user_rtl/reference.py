@@ -1,6 +1,7 @@
 """A user's own Python model of one result, in the golden model's place."""
 
 import inspect
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -50,7 +51,11 @@ class Reference:
         return Reference, (self.path, self.function)
 
     def __call__(self, result: Format, **arguments: Any) -> int:
-        code = self._loaded(**{name: value for name, value in arguments.items() if self._wanted(name)})
+        sys.path.insert(0, str(self.path.parent))  # the function may import its neighbours only when it is called
+        try:
+            code = self._loaded(**{name: value for name, value in arguments.items() if self._wanted(name)})
+        finally:
+            sys.path.remove(str(self.path.parent))
         if not isinstance(code, Integral) or not 0 <= int(code) < 1 << result.bits:
             raise InputError(f"{self} must return the bits of a {result.name} value as an integer, not {code!r:.60}")
         return int(code)

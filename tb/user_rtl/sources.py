@@ -1,7 +1,7 @@
 """A user's Verilog as text under flat names, with the includes and packages that lie beside it."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,8 +17,7 @@ NOT_CODE = r'//[^\n]*|/\*.*?\*/|"(?:[^"\\\n]|\\.)*"'
 _DEFINES_FILE = "bit2rack_defines.sv"
 _RESERVED_NAMES = (WRAPPER_FILE, ADAPTER_FILE, _DEFINES_FILE, "waves.v", "ports.vlt")
 _OTHER_LANGUAGES = {".vhd": "VHDL", ".vhdl": "VHDL", ".c": "C", ".cc": "C++", ".cpp": "C++"}
-# A macro that holds the name of a source file is taken to be for an `include.
-_INCLUDE = re.compile(rf'(`include[ \t]*|`define[ \t]+\w+[ \t]+(?="[^"\n]+\.s?v[hi]?"))"([^"\n]+)"|{NOT_CODE}', re.S)
+_INCLUDE = re.compile(rf'`include[ \t]*(?:"([^"\n]+)"|`"[^\n]*?`"|`\w+(?:\([^\n]*\))?|<[^>\n]+>)|{NOT_CODE}', re.S)
 _INSTANCE = re.compile(r"\b([A-Za-z_]\w*)(?=\s*#\s*\(|\s+[A-Za-z_]\w*\s*(?:\[[^\]]*\]\s*)?\()")
 
 
@@ -29,13 +28,14 @@ class Sources:
     origins: dict[str, str]
 
     @classmethod
-    def read(cls, listed: SourceList) -> "Sources":
-        return _Reader(listed).sources()
+    def read(cls, listed: SourceList, includes: Mapping[tuple[str, int], Path] = {}) -> "Sources":
+        """`includes` gives the file that is meant at a place, where the text there does not spell it out."""
+        return _Reader(listed, includes).sources()
 
 
 class _Reader:
-    def __init__(self, listed: SourceList) -> None:
-        self._listed = listed
+    def __init__(self, listed: SourceList, includes: Mapping[tuple[str, int], Path]) -> None:
+        self._listed, self._known_includes = listed, includes
         self._folders = list(dict.fromkeys([*listed.include_dirs, *(path.parent for path in listed.files)]))
         self._names: dict[tuple[Path, bool], str] = {}
         self._origins: dict[str, str] = {}
@@ -49,6 +49,11 @@ class _Reader:
         given = [self._copy(path, header=False) for path in self._listed.files]
         declared = {package: name for name in given for package in _declared("package", self._code(name))}
         modules = {module for name in given for module in _declared("module|interface", self._code(name))}
+        for path in self._listed.library_files:
+            if (name := self._copy(path, header=False)) not in given:
+                self._texts[name] = _without_modules(self._texts[name], modules)
+                modules.update(_declared("module|interface", self._code(name)))
+                given.append(name)
         visited: set[str] = set()
 
         def place(name: str) -> None:
@@ -92,13 +97,16 @@ class _Reader:
         folders = (own_folder, *self._folders, *self._listed.list_folders, *self._listed.library_dirs, Path())
 
         def redirect(found: re.Match[str]) -> str:
-            places = [folder / found[2] for folder in folders] if found[2] else []
+            places = [folder / found[1] for folder in folders] if found[1] else []
+            if found[0].startswith("`") and self._known_includes:
+                known = self._known_includes.get((origin, 1 + text.count("\n", 0, found.start())))
+                places = [known] if known else places
             # One that is nowhere may be under a false `ifdef, so it is the simulator's to report.
             if (included := next(filter(Path.is_file, places), None)) is None:
                 return found[0]
             copy = self._copy(included, header=True)
             self._includes[name].append(copy)
-            return f'{found[1]}"{copy}"'
+            return f'`include "{copy}"'
 
         self._texts[name] = _INCLUDE.sub(redirect, text) + "\n"
 
@@ -132,6 +140,12 @@ class _Reader:
         listed = self._listed
         places = (folder / f"{module}{suffix}" for folder in listed.library_dirs for suffix in listed.library_suffixes)
         return next(filter(Path.is_file, places), None)
+
+
+def _without_modules(text: str, names: set[str]) -> str:
+    """A library yields to a module of the same name that the design declares itself. Every line keeps its number."""
+    module = re.compile(rf"\bmodule\s+(\w+)(?>{NOT_CODE}|.)*?\bendmodule\b(?:[ \t]*:[ \t]*\w+)?|{NOT_CODE}", re.S)
+    return module.sub(lambda found: "\n" * found[0].count("\n") if found[1] in names else found[0], text)
 
 
 def _without_comments(text: str) -> str:

@@ -27,7 +27,9 @@ def wrapper_for(top: str, ports: Mapping[str, Port], parameters: Mapping[str, st
     for pin, signal in joins.wires:
         mine, sign = pin.offset, "~" * signal.inverted
         for offset, bits in signal.runs(pin.bits):
-            if signal.direction == "input":
+            if pin.bits > signal.bits:
+                drive(f"its_{pin.port}", mine, pin.bits, f"{{{pin.bits}{{{sign}{signal.port}}}}}")
+            elif signal.direction == "input":
                 drive(f"its_{pin.port}", mine, bits, f"{sign}{signal.port}[{offset} +: {bits}]")
             else:
                 drive(signal.port, offset, bits, f"{sign}its_{pin.port}[{mine} +: {bits}]")

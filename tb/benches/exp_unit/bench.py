@@ -87,8 +87,19 @@ class ExpUnitBench(NarrowableBench):
         if not self.support.takes("infinity"):
             allowed &= ~(x >= np.log2(largest_value(fmt)))
         if not self.support.takes("subnormal", "y"):
-            allowed &= ~(x < fmt.min_exponent) | np.isinf(x)
+            allowed &= ~((_vanishing_exponent(fmt) < x) & (x < fmt.min_exponent))
         return allowed
+
+    def not_tested(self) -> list[str]:
+        lines = super().not_tested()
+        low, high = self.support.ranges.get("x", (-np.inf, np.inf))
+        for fmt in self.result_formats():
+            if not self.support.takes("infinity") and high >= fmt.max_exponent + 1:
+                lines.append(f"{fmt.name} x from {fmt.max_exponent + 1} up, whose results are infinite")
+            if not self.support.takes("subnormal", "y") and low < fmt.min_exponent:
+                band = f"between {_vanishing_exponent(fmt)} and {fmt.min_exponent}"
+                lines.append(f"{fmt.name} x {band}, whose results are subnormal")
+        return lines
 
     def results_per_beat(self, fmt: Format) -> int:
         return self.parameters.lanes * (2 if self.parameters.packed and fmt != FP32 else 1)
@@ -113,8 +124,13 @@ class ExpUnitBench(NarrowableBench):
         return _stimulus(self._confined_beat(rng, beat) for each in beats for beat in split_beats(each))
 
     def _corners(self, fmt: Format) -> np.ndarray:
-        ends = self.candidates("x", fmt)[[0, -1]] if self.support.narrows_values else []
-        return np.append(_corner_codes(fmt), ends).astype(np.int64)
+        """A range adds its ends, and an operand for each segment that it reaches."""
+        if not self.support.narrows_values:
+            return _corner_codes(fmt)
+        codes = self.candidates("x", fmt)
+        inside = codes[np.abs(decode(codes, fmt)) < -fmt.min_exponent]
+        _, of_segments = np.unique(_segments(inside, fmt), return_index=True)
+        return np.concatenate([_corner_codes(fmt), codes[[0, -1]], inside[of_segments]])
 
     def _confined_beat(self, rng: np.random.Generator, beat: Beat) -> Beat:
         fmt = _FORMATS[beat["format"]]
@@ -256,6 +272,11 @@ def _near_ties(fmt: Format, table: ExpTable) -> np.ndarray:
     return np.append(codes[normal][first[np.abs(significands % step - step // 2) <= 1]], 0)  # never empty
 
 
+def _vanishing_exponent(fmt: Format) -> int:
+    """From this x down, 2^x rounds to zero."""
+    return fmt.min_exponent - fmt.fraction_bits - 1
+
+
 def _finite_values(codes: np.ndarray, fmt: Format) -> np.ndarray:
     x = decode(codes, fmt)
     return x[np.isfinite(x)]
@@ -263,8 +284,7 @@ def _finite_values(codes: np.ndarray, fmt: Format) -> np.ndarray:
 
 def _outcomes(codes: np.ndarray, fmt: Format) -> list[str]:
     x = _finite_values(codes, fmt)
-    vanishing = fmt.min_exponent - fmt.fraction_bits - 1
-    tests = [x <= vanishing, x < fmt.min_exponent, x >= fmt.max_exponent + 1, x % 1 == 0, x > 0]
+    tests = [x <= _vanishing_exponent(fmt), x < fmt.min_exponent, x >= fmt.max_exponent + 1, x % 1 == 0, x > 0]
     names = ["underflow", "below_normal", "overflow", "integer", "positive_fraction"]
     return np.select(tests, names, "negative_fraction").tolist()
 

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from ....common.blocks_file import BlockTiming
+from ....common.errors import InputError
 from ....common.formats import E4M3, FP32, LUT_ENTRIES
 from ....common.parameters.matrix import TENSOR_CORE
 from ....common.presets import Setting, settings_of
@@ -238,6 +239,8 @@ class TensorCoreBench(DotProductBench):
         return {"lone": lone} | {name: self.long_probe(rng, name, 1) for name in self.rate_probes}
 
     def under(self, contract: Contract) -> Self:
+        if "metadata_check" in contract.support.lacks and not self.parameters.sparse:
+            raise InputError("supports.lacks: a dense core has no metadata_check to do without")
         bench = super().under(contract)
         if bench.lacks("accumulators"):
             vars(bench)["rate_probes"] = ("sustained",)

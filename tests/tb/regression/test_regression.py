@@ -38,7 +38,7 @@ def pretend(real_run, monkeypatch):
             for job in jobs:
                 own = {"block": job.bench.name, "preset": job.design.preset, "sim": job.sim, "seed": job.seed}
                 run = replace(real_run, **own, rerun=_rerun_line(job, job.globs), **changes(job))
-                replies.append(RunReport(replace(run, passed=not run.failure), job.is_repeat, True, None))
+                replies.append(RunReport(replace(run, passed=not run.failure), job.is_repeat, True, {}))
                 on_result(replies[-1])
             seen.extend(jobs)
             return replies

@@ -20,7 +20,7 @@ from bit2rack.tb.benches.tensor_core.tiling import k_steps
 from bit2rack.tb.catalog import bench_for
 from bit2rack.tb.env.bench import Cover
 from bit2rack.tb.env.checker import Mismatch, Observed
-from bit2rack.tb.env.error_bound import Bounded
+from bit2rack.tb.env.error_bound import BOUNDED, Bounded
 from bit2rack.tb.sim.payload import pack_beat, unpack_beat
 from bit2rack.tb.user_rtl.contract import judged
 from bit2rack.tb.user_rtl.port_map import PortMap
@@ -51,7 +51,7 @@ def traffic(bench, transactions=40):
 
 NARROWED = [
     ("exp_unit", {"lanes": 4}, 'formats = ["fp32", "bf16"]\nranges.x = [-20, -0.25]', "x", (-20, -0.25)),
-    ("exp_unit", {"packed": False}, 'formats = ["fp16"]\nspecial_values = []', "x", (-14, 16)),
+    ("exp_unit", {"packed": False}, 'formats = ["fp16"]\nspecial_values = []', "x", (-65504, 16)),
     ("tensor_core", HALF, 'result_formats = ["fp32"]\nspecial_values = []\nranges.a = [0, 3]', "a", (0, 3)),
     ("tensor_core", CELL | {"family": "lut3"}, 'formats = ["e5m2"]\nranges.b = [-2, 2]', "tables", (-2, 2)),
     ("tensor_core", HALF | {"sparse": True}, 'lacks = ["accumulators", "c", "metadata_check"]', "c", (0, 0)),
@@ -100,6 +100,22 @@ def test_no_result_is_of_a_kind_that_the_design_lacks():
     assert (kinds_of(narrow), kinds_of(full)) == ([False] * 3, [True] * 3)
 
 
+def test_an_exp_unit_without_subnormals_still_gets_the_operands_that_give_zero():
+    bench = under('supports = { formats = ["bf16"], special_values = [] }', "exp_unit", {})
+    x = np.concatenate([decode(*bench.operands_in(beat)["x"]) for stream, beat in traffic(bench) if stream == "i"])
+    assert (x <= -134).any() and not ((x > -134) & (x < -126)).any() and x.max() < 128
+    assert bench.not_tested()[-2:] == [
+        "bf16 x from 128 up, whose results are infinite", "bf16 x between -134 and -126, whose results are subnormal",
+    ]  # fmt: skip
+
+
+@pytest.mark.parametrize(("fields", "forgiven"), [('["a"]', False), ('["d"]', True)])
+def test_an_error_bound_forgives_a_flushed_result_only_if_results_are_flushed(fields, forgiven):
+    a = Operand(encode([[2.0**-65] * 16], BF16), BF16)
+    expected = under(f"supports.flush_to_zero = {fields}", error_bound=1e-6).expected(Product.of(a, a))
+    assert (expected[BOUNDED]["d"].judge("d", np.zeros((1, 1), int))[1] is None) == forgiven
+
+
 def test_all_that_is_left_out_is_listed():
     text = """[supports]
     formats = ["bf16"]
@@ -109,7 +125,7 @@ def test_all_that_is_left_out_is_listed():
     flush_to_zero = ["d"]
     lacks = ["c"]"""
     assert under(text).not_tested() == [
-        "the format fp16", "the result format fp16", "NaNs, as operands or results", "a outside -4 to 4",
+        "the format fp16", "the result format fp16", "NaNs, and operands that would give one", "a outside -4 to 4",
         "the values of subnormals in d, which count as zero", "a c other than zero",
     ]  # fmt: skip
     assert under("").not_tested() == []
@@ -126,6 +142,8 @@ def test_all_that_is_left_out_is_listed():
         ("exp_unit", "supports.ranges.x = [1, 0]", "from low to high"),
         ("exp_unit", "supports.ranges.x = [1.0001, 1.0002]", "leaves no fp16 value for x"),
         ("exp_unit", 'supports.flush_to_zero = ["d"]', "has no field 'd'"),
+        ("exp_unit", 'supports.ranges.x = ["-64", true]', "valid number"),
+        ("tensor_core", 'supports.lacks = ["metadata_check"]', "a dense core has no"),
         ("exp_unit", "arithmetic.block_k = 4", "no meaning for exp_unit"),
         ("exp_unit", "check.error_bound = { fp32 = 1e-6 }", "no bound for bf16 results"),
         ("exp_unit", "check = { error_bound = 1e-6, ulps = 1 }", "choose one"),
@@ -241,7 +259,13 @@ def test_a_reference_model_gets_the_arguments_that_it_names():
         "def first(a, c, result_format):\n    return a[0] ^ c if result_format == 'fp32' else 0\n"
         "def value(**_):\n    return 1.5\n"
         "def odd(a, weights):\n    return 0\n"
+        "def late(c):\n    import neighbour\n    return neighbour.ONE\n"
+        "def broken(c):\n    return c // 0\n"
     )
+    Path("neighbour.py").write_text("ONE = 1")
+    assert dot('check.reference = "model.py:late"', [1], [2]) == 2.0**-149
+    with pytest.raises(InputError, match=r"model.py, line 11: ZeroDivisionError"):
+        under('check.reference = "model.py:broken"')
     assert dot('check.reference = "model.py:first"', [2.0**-133], [1], 1.0) == 1 + 2.0**-23
     for name, message in {
         "value": "must return the bits of a fp32 value",

@@ -8,7 +8,8 @@ import pytest
 from bit2rack import port_map
 from bit2rack.common.presets import Design
 from bit2rack.tb.catalog import BENCHES
-from bit2rack.tb.user_rtl.design import YOSYS, UserRtl
+from bit2rack.tb.user_rtl.design import UserRtl
+from bit2rack.tb.user_rtl.reading import YOSYS
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
 
@@ -46,6 +47,13 @@ def test_the_draft_of_an_example_finds_its_build_and_its_ports(block, top):
             {"outReady": "m_axis_tready", "bf16_in": "s_axis.values", "idx": "m_axis.metadata"},
             ["modes"],
         ),
+        (
+            "exp_unit",
+            "(input clock, reset, start, input [15:0] io_fp16_x_0, io_fp16_x_1,"
+            " output done, output [15:0] io_y_0, io_y_1)",
+            {"start": "s_axis_tvalid", "io_fp16_x_1": "s_axis.x[1]", "io_y_0": "m_axis.y[0]"},
+            [],
+        ),
     ],
 )
 def test_a_draft_joins_as_it_is_and_lists_its_guesses(block, ports, expected, doubts):
@@ -54,6 +62,16 @@ def test_a_draft_joins_as_it_is_and_lists_its_guesses(block, ports, expected, do
     assert expected.items() <= tomllib.loads(draft.text)["ports"].items()
     assert [line.partition(":")[0] for line in draft.to_do] == doubts
     assert UserRtl.of({"rtl": "mine.sv", "port_map": "map.toml"}, Design.of(), [BENCHES[block]], [YOSYS]).top == "mine"
+
+
+def test_the_drafts_parameters_are_those_of_a_port_map():
+    Path("mine.sv").write_text(
+        "package p; typedef enum {A, B} e_t; endpackage module mine #(parameter int unsigned N = 2, p::e_t E = p::B,"
+        ' parameter FILE = "a.hex", type T = logic) (input [N-1:0][31:0] x, output [N-1:0][31:0] y); endmodule'
+    )
+    text = port_map("exp_unit", rtl="mine.sv", top="mine", parameters=["N=4"]).text
+    assert (tomllib.loads(text)["parameters"], tomllib.loads(text)["set"]["lanes"]) == ({"N": 4}, 4)
+    assert '# E = "p::B"\n# FILE = "a.hex"\n\n' in text
 
 
 def test_the_command_prints_the_draft_and_writes_over_no_file(cli):

@@ -40,7 +40,7 @@ def test_nested_lists_variables_comments_and_quotes(monkeypatch):
         +define+ONE+TWO=2+NAME=\\"a.hex\\" -DTHREE=3 -define FOUR
         -F sub/own.f
         -f sub/root.f
-        $LIB/d.sv ${LIB}/d.sv -v $(LIB)/d.sv "my dir/e.sv" sub\\c.v sub/*.sv
+        $LIB/d.sv ${LIB}/d.sv $(LIB)/d.sv "my dir/e.sv" sub\\c.v sub/*.sv
         """,
         defines=["TWO=22"],
     )
@@ -60,10 +60,10 @@ def test_a_path_may_be_relative_to_the_current_folder():
 
 def test_what_has_no_effect_is_named():
     write(ip__a_dot_sv="")
-    found = listed("-sverilog +v2k\n--top-module other\n+incdir+gone\n-sv a.sv")
+    found = listed("-sverilog +v2k\n--threads 2\n+incdir+gone\n-sv a.sv")
     assert found.files == [Path("ip/a.sv")]
     assert "line 3: there is no folder gone" in found.notes[0]
-    assert "no effect: -sverilog +v2k --top-module other." in found.notes[1]
+    assert "no effect: -sverilog +v2k --threads 2." in found.notes[1]
 
 
 @pytest.mark.parametrize(
@@ -100,7 +100,7 @@ def test_a_library_folder_gives_only_the_modules_that_are_used():
     assert list(Sources.read(listed("top.sv -y lib +libext+.vg")).files) == ["top.sv", "inner.vg.sv", "leaf.v"]
 
 
-def test_an_include_that_a_macro_names_travels():
-    write(ip__top_dot_sv="`include `CONFIG", ip__inc__fast_dot_svh="text")
-    files = Sources.read(listed('+incdir+inc +define+CONFIG="fast.svh" top.sv')).files
-    assert (next(iter(files.values())), files["fast.svh"]) == ('`define CONFIG "fast.svh"\n\n', "text\n")
+def test_a_library_file_yields_to_the_designs_own_module():
+    write(ip__top_dot_sv="module top; endmodule")
+    write(ip__lib_dot_v="// module top\nmodule top; // endmodule\n old u(); endmodule : top\nmodule leaf; endmodule")
+    assert Sources.read(listed("-v lib.v top.sv")).files["lib.v"] == "// module top\n\n\nmodule leaf; endmodule\n"

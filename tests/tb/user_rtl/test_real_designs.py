@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from bit2rack import InputError, characterize, verify
+from bit2rack import InputError, characterize, mutate, synth, verify
 
 TINY = ["sparse_decompressor.lanes=4", "sparse_decompressor.format=e4m3"]
 # What a decompressor of four bytes computes: {last, error, values}.
@@ -97,6 +97,7 @@ def test_the_adapter_adds_no_cycle(style, interval):
     [
         ("enable", [("if (en) {first", "{first")], "differs"),
         ("valid", [("{valid[1:0], go}", "{valid[1:0], go || valid[2] && first[33]}")], "on m_axis"),
+        ("enable", [("// EXTRA", "if (go) first <= expand(values, places, last);")], "differs"),
         ("latency", [("{valid[2], third}", "{valid[2], second}")], "differs"),
     ],
 )
@@ -260,3 +261,71 @@ def test_the_reference_cases(cli, shared, source, options, sim):
         cli("verify", "sparse_compressor", *rtl, *options, "--test", "*" if sim == "verilator" else "reset*").status
         == 0
     )
+
+
+def test_an_include_whose_name_macros_build_travels_and_is_in_the_key():
+    Path("inc").mkdir()
+    Path("inc/last.svh").write_text("`define LAST 2\n")
+    built = '`define STRING(x) `"x`"\n`include `STRING(`FOLDER/last.svh)\nmodule mine'
+    design = mine("valid", ("module mine", built), ("{valid[2], third}", "{valid[`LAST], third}"))
+    assert run_of(design, defines={"FOLDER": "inc"}).passed
+    Path("inc/last.svh").write_text("`define LAST 1\n")
+    assert not run_of(design, defines={"FOLDER": "inc"}).passed
+
+
+@pytest.mark.parametrize(
+    "reads",
+    [
+        'string name = "good.hex"; initial begin name = "bad.hex"; $readmemh(name, m); end',
+        'string name = "good.hex"; initial if ($value$plusargs("F=%s", name)) $readmemh(name, m);',
+        'integer file; initial file = $fopen("good.hex", "r");',
+    ],
+)
+def test_a_file_that_cannot_be_known_is_not_guessed_and_no_result_is_kept(reads):
+    Path("good.hex").write_text("0")
+    design = mine("valid", ("// OUTSIDE", f"reg [7:0] m [0:0]; {reads}"))
+    with pytest.raises(InputError, match="a file that does not travel"):
+        run_of(design, scheduler="unused")
+
+
+def test_a_simulators_own_define_chooses_the_memory_file_and_its_sources_are_refused():
+    rom = '`ifndef ROM\n`define ROM "good.hex"\n`endif\nreg [7:0] m [0:0]; initial $readmemh(`ROM, m);'
+    Path("good.hex").write_text("0")
+    design = mine("valid", ("// OUTSIDE", rom))
+    with pytest.raises(InputError, match=r"reads gone\.hex"):
+        run_of(design, icarus_flags='-DROM="gone.hex"')
+    with pytest.raises(InputError, match="use --rtl"):
+        run_of(design, icarus_flags=["-y", "lib"])
+
+
+def test_a_real_error_fails_whatever_its_message_holds():
+    run = run_of(mine("valid", ("// EXTRA", 'if (go === 1) $error("\\nERROR: reserved\\nINFO: more");')))
+    assert "src/mine.sv:16: ERROR: reserved INFO: more" in run.failure
+
+
+def test_one_enable_drives_every_stages_and_an_enum_parameter_is_named():
+    package = "package kinds; typedef enum logic [1:0] {OFF, ON} use_t; endpackage\n"
+    edits = [
+        (
+            "mine(input clk, rst, en,",
+            "mine #(parameter kinds::use_t USE = kinds::OFF) (input [2:0] ens, input clk, rst,",
+        )
+    ]
+    edits += [("reg [2:0] valid;", "reg [2:0] valid; wire en = &ens && USE == kinds::ON;")]
+    design = mine("enable", *edits, source=package + PIPELINE, en=None, ens='"enable"')
+    text = Path("map.toml").read_text()
+    Path("map.toml").write_text(f'{text}\n[parameters]\nUSE = "kinds::ON"')
+    assert run_of(design, STALLS).failure is None
+    Path("map.toml").write_text(f'{text}\n[parameters]\nUSE = "ON"')
+    with pytest.raises(InputError, match="as one of kinds::OFF, kinds::ON"):
+        run_of(design)
+
+
+@pytest.mark.signoff
+def test_yosys_takes_a_write_to_a_variable_part_of_a_vector():
+    shifts = "dense = values[7:0] << 8 * places[1:0] | values[15:8] << 8 * places[3:2];"
+    parts = "dense = 0; dense[8 * places[1:0] +: 8] = values[7:0]; dense[8 * places[3:2] +: 8] = values[15:8];"
+    design = mine("valid", (shifts, parts), ("// EXTRA", 'if (go && !en) $error("never");'))
+    assert synth("sparse_decompressor", **design).flip_flops > 90
+    assert synth("sparse_decompressor", asic=True, **design).energy.compared > 0
+    assert mutate("sparse_decompressor", count=6, prove_seconds=1, **design).killed >= 3
