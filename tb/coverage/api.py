@@ -20,7 +20,7 @@ from .plan import Plan, load_plan
 from .plan_check import bins_by_build, proof_names
 from .points import line_points, merge_toggles, read_line_counts, toggle_points
 from .results import BlockCoverage, CoverageResult
-from .user_plan import BUILD, user_bins, user_plan
+from .user_plan import BUILD, uncounted, user_bins, user_plan
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def coverage(
         selection.check_job_options(scheduler, resume, progress)
         design, notes = selection.design(preset, overrides), []
         if user_rtl := UserRtl.of(mine, design, selection.benches_of(design), ["verilator"]):
-            notes = [*user_rtl.notes, *user_rtl.check_job_options(scheduler, resume)]
+            notes = [*user_rtl.notes, *user_rtl.check_job_options(scheduler, resume), *uncounted(user_rtl.verilog)]
             plans = {type(user_rtl.bench): load_plan(type(user_rtl.bench))}
             builds = [(BUILD, user_rtl.bench)]
         elif preset != DEFAULT_PRESET or design.overrides:

@@ -1,9 +1,11 @@
 """The test plan of a user's design: the block's own, cut down to one build and to what that supports."""
 
+import re
 from collections.abc import Iterable
 
 from ...rtl.toolkit.ports import StreamPort
 from ..env.coverage import cover_points
+from ..sim.verilog import Verilog
 from ..user_rtl.design import UserRtl
 from .join import still_holds
 from .plan import Build, Feature, Plan, matching
@@ -32,3 +34,10 @@ def user_plan(plan: Plan, bins: list[str], toggles: list[Point]) -> Plan:
     general = [each for each in plan.exclusions if each.ports and each.builds == ["*"]]
     exclusions = [each for each in general if still_holds(each, toggles)]
     return Plan(version=plan.version, builds={BUILD: Build()}, features=features, exclusions=exclusions)
+
+
+def uncounted(design: Verilog) -> list[str]:
+    """A note for each file whose logic the figure for lines says nothing of."""
+    has_functions = re.compile(r"\bendfunction\b.*\bendpackage\b", re.S)
+    files = [design.origins[name] for name in design.origins if has_functions.search(design.files[name])]
+    return [f"Verilator counts no branch inside a package, so the lines leave out those of {file}." for file in files]

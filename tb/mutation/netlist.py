@@ -83,19 +83,22 @@ def draw(design: Verilog, numbers: range, seed: int, leave_out: str = "") -> tup
     Of a user's design, only the logic that comes from their own files is mutated.
     """
     is_users = design.inner_top is not None
+    elaborated = netlist_of(design, synchronous=True) if is_users else None
     read = "read_rtlil design.il" if is_users else f"read_verilog -sv {' '.join(design.files)}"
     read += f"; hierarchy -check -top {design.top}"
     script = f"{read}; {_OPTIMISE}; write_rtlil netlist.il; write_json netlist.json"
 
     def optimise(folder: Path) -> None:
-        if is_users:
-            shutil.copy(netlist_of(design, synchronous=True), folder)
+        if elaborated:
+            shutil.copy(elaborated, folder)
         else:
             design.write(folder)
         run_yosys(folder, script)
 
     version = find_tool("yosys").version
-    optimised = cached_build("optimised", (design.files, script, version), optimise)
+    optimised = cached_build(
+        "optimised", (elaborated.parent.name if elaborated else design.files, script, version), optimise
+    )
     netlist = (optimised / "netlist.il").read_text()
     modules = json.loads((optimised / "netlist.json").read_text())["modules"]
     mutable = [WRAPPER_TOP] if is_users else sorted(_reachable(modules, design.top, leave_out))

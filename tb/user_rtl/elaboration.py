@@ -61,7 +61,7 @@ class Elaboration:
     error: str | None
     """slang is stricter than the simulators, so an error of its own need not stop the design."""
     unjoinable: str | None
-    """Why a port cannot be joined to anything."""
+    """Why the design cannot be joined to anything."""
     outside_includes: list[Include] = field(default_factory=list)
     """Those that lead from the design's text to a file that is not part of it yet."""
     notes: list[str] = field(default_factory=list)
@@ -116,13 +116,15 @@ def elaborate(design: Verilog, parameters: Mapping[str, str], folders: Sequence[
         design.with_own_names(f"{file}:{line}: this module is declared twice, and Verilator takes the first.")
         for file, line in twice
     ]
-    if errors := [each for each in diagnostics if each.isError()]:
+    # The design's own $error or $fatal says that it cannot be built with these parameters.
+    refusals = [each for each in diagnostics if each.code in (pyslang.Diags.ErrorTask, pyslang.Diags.FatalTask)]
+    if errors := refusals or [each for each in diagnostics if each.isError()]:
         file, line = (
             place_of(errors[0].location) if errors[0].location != pyslang.SourceLocation.NoLocation else ("", 0)
         )
         error = pyslang.DiagnosticEngine(manager).formatMessage(errors[0])
         error = design.with_own_names(f"{file}:{line}: {error}") if file else error
-    if top is None:
+    if top is None or refusals:
         return Elaboration({}, {}, [], error, error or f"there is no module {design.top}")
 
     settable = {each.name: each for each in top.body.parameters if not each.isLocalParam}

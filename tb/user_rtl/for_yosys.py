@@ -1,5 +1,6 @@
 """Reading a user's SystemVerilog into Yosys, whose slang front end takes more of the language than its own does."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,6 +15,8 @@ _SLANG = (
     "read_slang --single-unit --allow-use-before-declare --relax-enum-conversions --timescale 1ns/1ps "
     "--ignore-timing --ignore-assertions --unroll-limit 100000"
 )
+# The front end refuses these checks, which are no hardware, but takes a warning in the same places.
+_STOPS = re.compile(r"\$(?:error|fatal|finish|stop)\b")
 
 
 def netlist_of(design: Verilog, *, synchronous: bool) -> Path:
@@ -30,12 +33,14 @@ def netlist_of(design: Verilog, *, synchronous: bool) -> Path:
         "delete t:$print t:$check",
         "bmuxmap; demuxmap; bwmuxmap",
     ]
-    steps.append("opt_clean")
+    # A $shiftx is written as a part-select, which Verilator reads as all zeros once its index is negative.
+    steps += ["chtype -map $shiftx $shift", "opt_clean"]
     steps += ["async2sync"] * synchronous
     script, yosys = "; ".join([*steps, "write_rtlil design.il"]), find_tool("yosys")
+    files = {name: _STOPS.sub("$warning", text) for name, text in design.files.items()}
 
     def build(folder: Path) -> None:
-        design.write(folder)
+        replace(design, files=files).write(folder)
         try:
             yosys.run([yosys.path, "-p", script], cwd=folder, what=f"reading {design.name} into Yosys")
         except ToolError as error:
@@ -43,7 +48,7 @@ def netlist_of(design: Verilog, *, synchronous: bool) -> Path:
         for name in design.files:
             (folder / name).unlink()
 
-    return cached_build("elaborated", (design.files, script, yosys.version), build) / "design.il"
+    return cached_build("elaborated", (files, script, yosys.version), build) / "design.il"
 
 
 def as_plain_verilog(design: Verilog, *, synchronous: bool) -> Verilog:

@@ -138,7 +138,7 @@ def test_the_command_and_its_files(cli, tmp_path):
     assert (from_file.area_um2, from_file.pj_per_op) == pytest.approx(
         (result["area_um2"], result["pj_per_op"]), rel=0.05
     )
-    assert "All 384 of the netlist's results equal" in cli(*COMMAND, "--asic").out
+    assert "All 384 of the netlist's results passed" in cli(*COMMAND, "--asic").out
 
 
 @pytest.mark.signoff

@@ -1,5 +1,6 @@
 """The three designs in other teams' styles, through every command that takes a user's RTL."""
 
+import re
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -105,7 +106,8 @@ def test_gemm_on_our_own_verilog_as_a_users(block, tmp_path):
 def test_coverage_counts_the_designs_own_lines_and_its_supported_bins(name):
     result = coverage(**design(name))
     (block,) = result.blocks.values()
-    assert (block.errors, block.bins.met, block.toggles.met, block.lines.total > 4) == ([], True, True, True)
+    assert (block.errors, block.bins.met, block.toggles.met, block.lines.total > 0) == ([], True, True, True)
+    assert any("cell_pkg.sv" in note for note in result.notes) == (name == "blackwell_cell")
     assert all(name in place for hole in block.uncovered if hole.kind == "lines" for place in hole.where)
     assert result.not_tested
 
@@ -115,8 +117,8 @@ def test_coverage_counts_the_designs_own_lines_and_its_supported_bins(name):
 def test_mutants_lie_in_the_designs_own_files(name):
     (block,) = mutate(**design(name), count=12, prove_seconds=2).blocks.values()
     assert block.killed >= 7
-    places = [each.mutation.partition(" at ")[2] for each in (*block.kills, *block.survivors)]
-    assert any(places) and all(name in place for place in filter(None, places))
+    places = re.findall(r" at (\S+):\d+", " ".join(each.mutation for each in (*block.kills, *block.survivors)))
+    assert places and all(name in place for place in places)
 
 
 @signoff

@@ -329,3 +329,9 @@ def test_yosys_takes_a_write_to_a_variable_part_of_a_vector():
     assert synth("sparse_decompressor", **design).flip_flops > 90
     assert synth("sparse_decompressor", asic=True, **design).energy.compared > 0
     assert mutate("sparse_decompressor", count=6, prove_seconds=1, **design).killed >= 3
+
+
+def test_synthesis_names_the_line_that_stops_it():
+    for outside, message in [('if (1) $error("too wide");', "too wide"), ("absent u();", "absent")]:
+        with pytest.raises(InputError, match=rf"src/mine.sv:18:.*{message}"):
+            synth("sparse_decompressor", **mine("valid", ("// OUTSIDE", outside)))
