@@ -39,6 +39,7 @@ def test_the_subtle_bug_fails(cli):
     assert "--port-map" in run["rerun"]
 
 
+@pytest.mark.signoff
 def test_the_compressors_cycles_reach_the_rack_model(cli, tmp_path):
     assert "your compressor" in cli("characterize", *options(), "-o", tmp_path / "mine.json").out
     timing = load_blocks(tmp_path / "mine.json").blocks["sparse_compressor"]
@@ -57,6 +58,7 @@ def test_the_plain_cocotb_test(source, status):
     assert (done.returncode, f"TESTS=1 PASS={1 - status}" in done.stdout) == (status, True)
 
 
+@pytest.mark.signoff
 def test_the_what_if_goes_from_lanes_to_tokens():
     done = run_script(EXAMPLES / "what_if.py", "1", "8")
     few, many = ([float(word) for word in line.split()] for line in done.stdout.splitlines()[1:])

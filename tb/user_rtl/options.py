@@ -17,7 +17,7 @@ Defines = str | Mapping[str, str | int] | Iterable[str]
 
 
 class RtlOptions(TypedDict, total=False):
-    """docs/your-rtl.md explains each."""
+    """The options in docs/your-rtl.md."""
 
     rtl: Paths
     top: str | None

@@ -49,7 +49,8 @@ def test_the_exp_units_rate_times_softmax(cli, tmp_path):
     assert "Softmax is timed at its bf16 rate, since it has no fp16." in mine.notes
 
 
-@pytest.mark.parametrize(("name", "k"), [("dot_tree", 4), pytest.param("blackwell_cell", 16, marks=signoff)])
+@signoff
+@pytest.mark.parametrize(("name", "k"), [("dot_tree", 4), ("blackwell_cell", 16)])
 def test_a_cells_rate_reaches_the_rack(name, k):
     blocks = characterize(**design(name))
     timing = blocks.blocks["tensor_core"]

@@ -244,6 +244,7 @@ def test_its_cycles_load_in_the_rack_model_and_change_nothing(cli):
     assert "unused" in note
 
 
+@pytest.mark.signoff
 def test_it_is_mutated_at_its_own_size_and_a_mutant_can_be_rerun(cli):
     outcome = cli("mutate", FILE, "--count", 4, "--sim", "icarus", "--test", "reset*", "--prove-seconds", 0, "--json")
     block = outcome.json["blocks"]["amax"]

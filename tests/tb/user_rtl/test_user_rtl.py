@@ -224,6 +224,7 @@ def verilog_of(block, overrides):
     return generated.top, [path for path in generated.files if str(path).endswith(".v")]
 
 
+@pytest.mark.signoff
 def test_an_exp_unit_that_is_a_few_ulps_off(cli):
     top, files = verilog_of("exp_unit", ["exp_unit.lanes=1"])
     Path("rough.sv").write_text(ROUGH_EXP.replace("TOP", top))
