@@ -71,21 +71,24 @@ def random_start(seed: int) -> list[str]:
 
 def require_compiles(simulator: str, design: Verilog) -> None:
     """A quick check, so that a user's mistake is one message and not a failure of every job."""
-    verilator = find_tool("verilator") if simulator == "verilator" else None
-
-    def lint() -> None:
-        assert verilator
-        with _work_folder({}) as work:
-            command = [verilator.path, "--lint-only", *_verilator_flags(design), *_verilator_sources(design, work)]
-            verilator.run(command, cwd=work, what=f"compiling {design.name} with Verilator")
-
     try:
-        if verilator:
-            cached_json("lint", (design.files, _verilator_flags(design), verilator), lint)
+        if simulator == "verilator":
+            _lint(design)
         else:
             _build_icarus(design, waves=False)
     except ToolError as error:
         raise ToolError(design.with_own_names(str(error))) from error
+
+
+def _lint(design: Verilog) -> None:
+    verilator, flags = find_tool("verilator"), _verilator_flags(design)
+
+    def lint() -> None:
+        with _work_folder({}) as work:
+            command = [verilator.path, "--lint-only", *flags, *_verilator_sources(design, work)]
+            verilator.run(command, cwd=work, what=f"compiling {design.name} with Verilator")
+
+    cached_json("lint", (design.files, flags, verilator), lint)
 
 
 def _verilator_flags(design: Verilog) -> list[str]:

@@ -35,7 +35,9 @@ _REQUIREMENTS = {
 # Verilator recompiles its runtime for every design, which ccache turns into a copy.
 _CONDA_SPECS = [*(r.conda_spec for r in _REQUIREMENTS.values()), "ccache"]
 _COMPLAINT = re.compile(
-    r"^(?!%Warning| +\d* \|)(?!.*(?:: warning:|see full log)).*(error|fatal:|sorry:|Include file|Unknown module)", re.I
+    r"^(?!%Warning| +\d* \|)(?!.*(?:: warning:|see full log|errors?, \d+ warning))"
+    r".*(error|fatal:|sorry:|Include file|Unknown module)",
+    re.I,
 )
 _INSTALLED_MARK = ".complete"
 _SPARE_ROOT = Path("/var/tmp")

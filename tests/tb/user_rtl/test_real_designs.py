@@ -335,3 +335,10 @@ def test_synthesis_names_the_line_that_stops_it():
     for outside, message in [('if (1) $error("too wide");', "too wide"), ("absent u();", "absent")]:
         with pytest.raises(InputError, match=rf"src/mine.sv:18:.*{message}"):
             synth("sparse_decompressor", **mine("valid", ("// OUTSIDE", outside)))
+
+
+@pytest.mark.parametrize("process", ["always_latch if (clk)", "always @(negedge clk)"])
+def test_a_latch_or_a_falling_edge_is_refused_where_it_would_be_misread(process):
+    edits = [("assign {done, row_end", f"reg late; {process} late <= valid[2]; assign {{done, row_end")]
+    with pytest.raises(InputError, match="a latch or a falling clock edge"):
+        mutate("sparse_decompressor", **mine("valid", *edits, ("{valid[2], third}", "{late, third}")))
