@@ -45,12 +45,14 @@ def run_jobs(
     paths. A job whose worker dies there is run again. With `apart`, even a single job gets a process of its own.
     """
     jobs = list(jobs)
+    workers = min(len(jobs), usable_cores())
+    wants_processes = workers > 1 or (apart and workers == 1)
     if scheduler is not None:
         from .cluster import on_cluster
 
         arrivals = on_cluster(work, jobs, scheduler)
     # A Dask worker is a daemon, which may start no processes of its own.
-    elif (workers := min(len(jobs), usable_cores())) > 1 - apart and not multiprocessing.current_process().daemon:
+    elif wants_processes and not multiprocessing.current_process().daemon:
         arrivals = _on_processes(work, jobs, workers)
     else:
         arrivals = ((index, work(job)) for index, job in enumerate(jobs))

@@ -84,8 +84,7 @@ class InOrder(Checker):
             self.worst_error = max(self.worst_error or 0.0, error)
         actual = {name: value for name, value in actual.items() if name not in bounded and name not in self._unchecked}
         if self.ulps is None:
-            floats = expected.get(FLOATS, {})
-            return next((_difference_text(*each, floats.get(each[0])) for each in _differences(expected, actual)), None)
+            return first_difference(expected, actual)
         self.worst_ulps = self.worst_ulps or 0
         for name, index, wanted, got in _differences(expected, actual):
             if (floats := expected[FLOATS].get(name)) is None:
@@ -124,7 +123,8 @@ Peer = Callable[[Observed], Iterable[Reply]]
 
 
 def first_difference(expected: Beat, actual: Beat) -> str | None:
-    return next((_difference_text(*difference) for difference in _differences(expected, actual)), None)
+    floats = expected.get(FLOATS, {})
+    return next((_difference_text(*each, floats.get(each[0])) for each in _differences(expected, actual)), None)
 
 
 def _differences(expected: Beat, actual: Beat) -> Iterator[tuple[str, tuple[int, ...], Any, Any]]:
