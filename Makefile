@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
-# The reference data; see docs/data.md.
+# The reference data; see docs/reference/data.md.
 DATA ?= ../shared
 
 .PHONY: all setup test lint blocks asic-figures generic-library benchmarks accuracy claims calibration signoff synth asic mutate coverage long-tests million-packets full-size run-model variants your-rtl soak installs peers clean
@@ -70,7 +70,7 @@ benchmarks: setup $(PEER_VENV)/.installed $(ESTIMATOR_VENV)/.installed
 	$(BIN)/python benchmarks/sm.py $(DATA)/measured/cycles
 	$(BIN)/python benchmarks/sm_doubled_k.py
 	$(BIN)/python benchmarks/sm_attention.py $(DATA)/measured/cycles
-	$(BIN)/python benchmarks/sm_mechanisms.py docs/mechanisms.svg
+	$(BIN)/python benchmarks/sm_mechanisms.py docs/architecture/mechanisms.svg
 	$(BIN)/python benchmarks/sm_clusters.py
 	$(BIN)/python benchmarks/kernel_formula.py
 	$(PEER_VENV)/bin/python benchmarks/golden_gemm.py
@@ -84,13 +84,13 @@ benchmarks: setup $(PEER_VENV)/.installed $(ESTIMATOR_VENV)/.installed
 MEASURED = $(DATA)/measured $(DATA)/measured/layers $(DATA)/measured/serving $(DATA)/measured/power
 MODELS = --models $(DATA)/models --models $(DATA)/more_models
 
-accuracy: $(INSTALLED) ## The tables of docs/accuracy.md, docs/power.md and docs/rack/lengths.md
+accuracy: $(INSTALLED) ## The tables of docs/architecture/accuracy.md, docs/architecture/power.md and docs/architecture/rack/lengths.md
 	$(BIN)/python benchmarks/accuracy.py $(DATA)
 	$(BIN)/python benchmarks/checks.py $(DATA)
 	$(BIN)/python benchmarks/power.py $(DATA)
 	$(BIN)/python benchmarks/settled_loops.py
 
-claims: $(INSTALLED) ## The tables of docs/claims.md, and those of launches and mechanisms under docs/rack
+claims: $(INSTALLED) ## The tables of docs/architecture/claims.md, and those of launches and mechanisms under docs/architecture/rack
 	$(BIN)/python benchmarks/claims.py
 	$(BIN)/python benchmarks/step_time.py
 
@@ -116,11 +116,11 @@ coverage: setup ## Planned bins, lines and port toggles; goes on where it stoppe
 mutate: setup ## 100 netlist mutants of each block; goes on where it stopped
 	$(call keep_and_report,mutate)
 
-synth: setup ## The tables of docs/synthesis.md; fails if a target is missed, and goes on where it stopped
+synth: setup ## The tables of docs/verification/synthesis.md; fails if a target is missed, and goes on where it stopped
 	$(BIN)/python benchmarks/synthesis.py $(SIGNOFF)/synth.json
 	$(SIGNOFF_REPORT)
 
-asic: setup ## The tables of docs/asic.md; fails if a target is missed
+asic: setup ## The tables of docs/verification/asic.md; fails if a target is missed
 	$(BIN)/python benchmarks/asic.py $(ASAP7)
 	$(BIN)/python benchmarks/asic_gating.py
 
@@ -153,7 +153,7 @@ variants: setup ## Every build of every block, on both simulators
 SOAK_SEEDS ?= 50
 SOAK_TESTS := random*,reset*
 
-soak: setup ## 1,000 seeded runs; see docs/regressions.md
+soak: setup ## 1,000 seeded runs; see docs/verification/regressions.md
 	$(call keep_and_report,verify --seeds $(SOAK_SEEDS) --test '$(SOAK_TESTS)' --tests-per-seed 1 --repeat-every 25)
 
 installs: setup ## From a wheel and from a git URL, into fresh environments

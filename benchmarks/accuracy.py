@@ -1,4 +1,4 @@
-"""The rack model's errors on rows that its fit never saw. Prints the tables of docs/accuracy.md.
+"""The rack model's errors on rows that its fit never saw. Prints the tables of docs/architecture/accuracy.md.
 
     accuracy.py DATA [folds | gpu | architecture | model]...
 

@@ -1,4 +1,7 @@
-"""The table of docs/asic.md that holds the flow to an earlier one. It takes ASAP7's files, and fails on a miss."""
+"""The table of docs/verification/asic.md that holds the flow to an earlier one.
+
+It takes ASAP7's files, and fails on a miss.
+"""
 
 import sys
 from itertools import combinations

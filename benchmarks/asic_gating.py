@@ -1,4 +1,4 @@
-"""The table of docs/asic.md on gating: what Rubin's blocks spend at full use, at half use and when idle."""
+"""The table of docs/verification/asic.md on gating: what Rubin's blocks spend at full use, half use and idle."""
 
 from bit2rack.common.presets import Design
 from bit2rack.tb.synth.asic.priced import flow_of, priced_builds

@@ -1,4 +1,4 @@
-"""The shipped model beside every row of measured/checks. Prints the first tables of docs/accuracy.md.
+"""The shipped model beside every row of measured/checks. Prints the first tables of docs/architecture/accuracy.md.
 
 checks.py DATA [training | mlperf | long_prompts | one_user | open_loop | agents]...
 """
@@ -138,6 +138,6 @@ if __name__ == "__main__":
         sys.exit(__doc__)
     data = Data(Path(sys.argv[1]))
     if not data.table("mlperf_training").is_file():
-        sys.exit(f"{data.folder} has no measured/checks; docs/data.md says where its tables come from.")
+        sys.exit(f"{data.folder} has no measured/checks; docs/reference/data.md says where its tables come from.")
     for chosen in sys.argv[2:] or SECTIONS:
         SECTIONS[chosen](data)

@@ -1,4 +1,4 @@
-"""NVIDIA's claims beside the model's figures. Prints the tables of docs/claims.md.
+"""NVIDIA's claims beside the model's figures. Prints the tables of docs/architecture/claims.md.
 
 claims.py [rates | energy | cpx | million | smoothing | capping]...
 """

@@ -1,4 +1,4 @@
-"""Do doubled K and the faster exp pay at equal area and power? Prints the tables of docs/explore.md.
+"""Do doubled K and the faster exp pay at equal area and power? Prints the tables of docs/architecture/explore.md.
 
 explore.py PAGE.html
 

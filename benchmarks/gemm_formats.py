@@ -1,4 +1,4 @@
-"""The table of docs/gemm.md: each format's bits a weight and error on one layer, and its cycles on Verilator."""
+"""The table of docs/verification/gemm.md: each format's size, its error on one layer, and its cycles on Verilator."""
 
 import argparse
 

@@ -1,4 +1,4 @@
-"""The rack model's kernel formula beside the SM's RTL. Prints the table of docs/kernel-formula.md.
+"""The rack model's kernel formula beside the SM's RTL. Prints the table of docs/architecture/kernel-formula.md.
 
 Each changed design is measured by `characterize`, and the formula gets nothing but that blocks file.
 It fails if a median is above 5% or a p90 above 12%.

@@ -1,4 +1,4 @@
-"""The tables of docs/power.md that no fit prints: sustained GEMMs, and smoothing in training.
+"""The tables of docs/architecture/power.md that no fit prints: sustained GEMMs, and smoothing in training.
 
 power.py DATA
 """

@@ -1,5 +1,7 @@
-"""`estimate` beside a settled closed loop of `serve-trace`. Prints the table of docs/rack/lengths.md, and then the
-same deployments with nearly equal lengths, which docs/serving.md sums up.
+"""`estimate` beside a settled closed loop of `serve-trace`.
+
+Prints the table of docs/architecture/rack/lengths.md, and then the
+same deployments with nearly equal lengths, which docs/architecture/serving.md sums up.
 """
 
 import csv

@@ -1,4 +1,4 @@
-"""The tables of docs/sm-clusters.md: kernels on the full-width timing build of several SMs and nodes."""
+"""The tables of docs/reference/sm/clusters.md: kernels on the full-width timing build of several SMs and nodes."""
 
 import numpy as np
 

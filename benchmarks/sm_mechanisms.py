@@ -1,6 +1,6 @@
-"""The tables and the picture of docs/mechanisms.md: each of Rubin's mechanisms off and on, on the SM's timing build.
+"""The tables and the picture of docs/architecture/mechanisms.md: each mechanism off and on, on the SM's timing build.
 
-python benchmarks/sm_mechanisms.py docs/mechanisms.svg
+python benchmarks/sm_mechanisms.py docs/architecture/mechanisms.svg
 """
 
 import sys

@@ -1,4 +1,7 @@
-"""The tables of docs/synthesis.md. Every result also goes into the JSON file that is named, with the targets missed."""
+"""The tables of docs/verification/synthesis.md.
+
+Every result also goes into the JSON file that is named, with the targets missed.
+"""
 
 import sys
 from pathlib import Path

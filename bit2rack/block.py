@@ -1,4 +1,4 @@
-"""All that a block of your own needs from bit2rack. docs/your-block.md explains each name."""
+"""All that a block of your own needs from bit2rack. docs/verification/your-block.md explains each name."""
 
 from .common import presets
 from .common.arguments import checked

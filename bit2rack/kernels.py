@@ -1,4 +1,4 @@
-"""The SM's kernels, on matrices in a global memory that they share. docs/kernels.md describes them."""
+"""The SM's kernels, on matrices in a global memory that they share. docs/reference/sm/kernels.md describes them."""
 
 from collections.abc import Iterable
 

@@ -1,4 +1,4 @@
-"""Kernels on several SMs and nodes. docs/sm-clusters.md describes them."""
+"""Kernels on several SMs and nodes. docs/reference/sm/clusters.md describes them."""
 
 from collections.abc import Iterable
 

@@ -1,4 +1,4 @@
-"""All that a program of your own for the SM needs. docs/sm-programs.md describes the commands."""
+"""All that a program of your own for the SM needs. docs/reference/sm/programs.md describes the commands."""
 
 from .common.arguments import checked, public_command
 from .common.formats import BF16, E2M1, E2M3, E3M2, E4M3, E5M2, FP16, FP32, UE4M3, UE8M0

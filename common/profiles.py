@@ -1,4 +1,4 @@
-"""How each GPU generation sums a dot product. The evidence for each figure is in docs/arithmetic.md."""
+"""How each GPU generation sums a dot product. The evidence for each figure is in docs/verification/arithmetic.md."""
 
 from dataclasses import dataclass, replace
 

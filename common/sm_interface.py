@@ -1,4 +1,4 @@
-"""The constants of the SM's interface, which docs/sm-programs.md describes."""
+"""The constants of the SM's interface, which docs/reference/sm/programs.md describes."""
 
 from enum import IntEnum
 

@@ -1,4 +1,4 @@
-"""The constants of the SM's `Vector` command, which docs/sm-vector.md describes."""
+"""The constants of the SM's `Vector` command, which docs/reference/sm/vector.md describes."""
 
 from enum import IntEnum
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""One attention head, as docs/blocks/attention.md defines it."""
+"""One attention head, as docs/reference/blocks/attention.md defines it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace

@@ -1,6 +1,6 @@
 """One rounding block of a tensor core: many products and the accumulator, added with one rounding.
 
-This is docs/arithmetic.md in numpy. The last axis is K, and all others broadcast.
+This is docs/verification/arithmetic.md in numpy. The last axis is K, and all others broadcast.
 """
 
 from dataclasses import replace

@@ -1,6 +1,6 @@
 """A fused dot product with a user's own block length, alignment and rounding.
 
-It is the sum of docs/arithmetic.md in Python's fractions, so that an accumulator may have any width.
+It is the sum of docs/verification/arithmetic.md in Python's fractions, so that an accumulator may have any width.
 """
 
 from collections.abc import Callable

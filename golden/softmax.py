@@ -1,4 +1,7 @@
-"""Online softmax in base 2, as docs/blocks/softmax.md defines it. The last axis is the row; others broadcast."""
+"""Online softmax in base 2, as docs/reference/blocks/softmax.md defines it.
+
+The last axis is the row; others broadcast.
+"""
 
 from dataclasses import dataclass
 

@@ -25,12 +25,12 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session")
 def shared():
-    """The folder of other people's data beside the checkout (see docs/data.md)."""
+    """The folder of other people's data beside the checkout (see docs/reference/data.md)."""
     folder = ROOT.parent / "shared"
     if not folder.is_dir():
         if os.environ.get("BIT2RACK_REQUIRE_DATA"):
             pytest.fail(f"BIT2RACK_REQUIRE_DATA is set, but there is no {folder}")
-        pytest.skip("needs the reference data in ../shared; see docs/data.md")
+        pytest.skip("needs the reference data in ../shared; see docs/reference/data.md")
     return folder
 
 

@@ -1,1 +1,1 @@
-"""A kernel's cycles on one SM, as a formula of measured figures. docs/kernel-formula.md explains each term."""
+"""A kernel's cycles on one SM, as a formula of measured figures. See docs/architecture/kernel-formula.md."""

@@ -1,4 +1,4 @@
-"""Parameters of the streaming multiprocessor. docs/blocks/sm.md gives the evidence for each latency."""
+"""Parameters of the streaming multiprocessor. docs/reference/blocks/sm.md gives the evidence for each latency."""
 
 from dataclasses import dataclass, field, replace
 

@@ -1,4 +1,4 @@
-"""The steps of docs/blocks/attention.md for `LANES` queries, compiled. Every tile is [row, lane]."""
+"""The steps of docs/reference/blocks/attention.md for `LANES` queries, compiled. Every tile is [row, lane]."""
 
 from typing import Any, NamedTuple
 

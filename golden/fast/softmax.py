@@ -1,4 +1,4 @@
-"""The steps of docs/blocks/softmax.md for one tile [key, lane], with a query in each SIMD lane.
+"""The steps of docs/reference/blocks/softmax.md for one tile [key, lane], with a query in each SIMD lane.
 
 A masked score is -Inf here, which gives the same 0. So is one that 2:4 compression drops.
 """

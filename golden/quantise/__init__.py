@@ -1,1 +1,1 @@
-"""From real numbers to a tensor core's operands, and back. The rules are in docs/quantisers.md."""
+"""From real numbers to a tensor core's operands, and back. The rules are in docs/verification/quantisers.md."""

@@ -1,4 +1,4 @@
-"""The SM's commands. docs/sm-programs.md says what each does and when it is refused."""
+"""The SM's commands. docs/reference/sm/programs.md says what each does and when it is refused."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -138,7 +138,10 @@ def constant(value: float) -> Constant:
 
 @dataclass(frozen=True, kw_only=True)
 class Vector:
-    """Combines `columns` columns of tensor memory from `a` with B, and finishes the rows. See docs/sm-vector.md."""
+    """Combines `columns` columns of tensor memory from `a` with B, and finishes the rows.
+
+    See docs/reference/sm/vector.md.
+    """
 
     rows: int
     columns: int

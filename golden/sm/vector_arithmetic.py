@@ -1,4 +1,4 @@
-"""The arithmetic of a `Vector` command on FP32 codes [rows, columns], as docs/sm-vector.md defines it."""
+"""The arithmetic of a `Vector` command on FP32 codes [rows, columns], as docs/reference/sm/vector.md defines it."""
 
 import numpy as np
 

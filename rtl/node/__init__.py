@@ -1,1 +1,1 @@
-"""What joins the SMs of a node, and a node to the others. docs/sm-clusters.md describes it."""
+"""What joins the SMs of a node, and a node to the others. docs/reference/sm/clusters.md describes it."""

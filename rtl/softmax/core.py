@@ -25,7 +25,7 @@ class Softmax(Part):
 
     A row is a packet, and rows with different `id`s may interleave. A tile is taken every `passes` cycles, which
     is `tile` over the exp unit's results a cycle. The latency is 40 + passes + `EXP_STAGES` cycles, and 3 more
-    with FP16 exponentials. docs/blocks/softmax.md defines the arithmetic and the `normalise` pass.
+    with FP16 exponentials. docs/reference/blocks/softmax.md defines the arithmetic and the `normalise` pass.
 
     With `has_floor`, a beat's `floor` raises the maximum as one more score would, but has no probability.
     """

@@ -34,4 +34,5 @@ without an all-to-all library. Any wider deployment is taken to be set up with o
 
 GRAPH_LAUNCHED = {("vllm", "hopper")}
 """The engines and architectures on which most kernels of a step wait for the one before to end. All others launch
-most of theirs early. This is read from vLLM 0.36, SGLang 1.0 and FlashInfer 0.7; docs/rack/timeline.md has more."""
+most of theirs early. This is read from vLLM 0.36, SGLang 1.0 and FlashInfer 0.7;
+docs/architecture/rack/timeline.md has more."""

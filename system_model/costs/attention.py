@@ -1,4 +1,4 @@
-"""Fused attention kernels, without their projections. docs/rack/attention.md explains the mechanisms."""
+"""Fused attention kernels, without their projections. docs/architecture/rack/attention.md explains the mechanisms."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""A recurrent layer's short convolution and its scan. docs/rack/sparse-and-recurrent.md explains the mechanisms."""
+"""A recurrent layer's short convolution and its scan. See docs/architecture/rack/sparse-and-recurrent.md."""
 
 from typing import NamedTuple
 

@@ -1,6 +1,7 @@
 """Context parallelism: the GPUs of a group deal out a step's tokens, and each keeps a part of every sequence's cache.
 
-It knows a layer only by its `cache_bytes` and its `Attention` operations. docs/rack/long-contexts.md explains it.
+It knows a layer only by its `cache_bytes` and its `Attention` operations.
+docs/architecture/rack/long-contexts.md explains it.
 """
 
 from collections.abc import Iterable

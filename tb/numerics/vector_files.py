@@ -107,7 +107,7 @@ def _load_matlab(d_path: Path) -> Vectors:
     if result != FP32:
         c, d = (encode(decode(words, FP32), result) for words in (c, d))
 
-    # How the authors measured FP8; docs/data.md has the details.
+    # How the authors measured FP8; docs/reference/data.md has the details.
     fp8 = a.format.bits == 8
     if fp8 and profile == "hopper" and result == FP32:
         c = np.zeros_like(c)

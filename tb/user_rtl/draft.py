@@ -61,7 +61,7 @@ def draft_for(kind: type[Bench], design: Design, top: str, found: Elaboration, g
     }
     fit = replace(fit, fields=fit.fields | elements)
 
-    draft = Draft([f"# Joins {top} to the bench of {kind.name}. See docs/port-map.md."])
+    draft = Draft([f"# Joins {top} to the bench of {kind.name}. See docs/verification/port-map.md."])
     for key, value in {"version": VERSION, "block": kind.name, "top": top}.items():
         draft.put(key, value)
     defaults = settings_of(kind.of(Design(design.preset, {}, design.more_blocks), full_size=True).parameters)

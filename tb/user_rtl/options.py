@@ -17,7 +17,7 @@ Defines = str | Mapping[str, str | int] | Iterable[str]
 
 
 class RtlOptions(TypedDict, total=False):
-    """The options in docs/your-rtl.md."""
+    """The options in docs/verification/your-rtl.md."""
 
     rtl: Paths
     top: str | None

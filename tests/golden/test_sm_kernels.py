@@ -299,7 +299,7 @@ def test_tiles_shrink_so_that_every_program_has_one(programs, built):
 
 
 def test_the_manual_s_example_runs():
-    page = (Path(__file__).parents[2] / "docs/kernels.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/sm/kernels.md").read_text()
     exec(page.split("```python\n")[1].split("```")[0], {})
 
 

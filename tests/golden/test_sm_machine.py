@@ -151,7 +151,7 @@ def test_memory_may_lie_at_any_addresses_and_records_what_was_touched():
 
 
 def test_the_manuals_example_runs_and_reports_what_the_manual_shows():
-    page = (Path(__file__).parents[2] / "docs/sm-programs.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/sm/programs.md").read_text()
     example, shown = (re.search(rf"```{kind}\n(.*?)```", page, re.DOTALL)[1] for kind in ("python", "text"))
     exec(example, {})
     with pytest.raises(ProgramError) as caught:

@@ -1,7 +1,7 @@
 """Our quantisers against the libraries' own code, bit for bit. `make peers` runs this.
 
 The libraries are imported inside the tests, so that `make test` can collect the file without them.
-Each difference that docs/quantisers.md lists has a test here that says exactly what it is.
+Each difference that docs/verification/quantisers.md lists has a test here that says exactly what it is.
 """
 
 import enum

@@ -135,7 +135,7 @@ def test_a_constant_that_ends_at_a_limit_is_named(tmp_path):
 
 
 def test_the_manual_names_the_engine_constants_that_are_at_a_limit():
-    manual = (Path(__file__).parents[2] / "docs/rack/calibration.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/architecture/rack/calibration.md").read_text()
     named = set(re.findall(r"`((?:engine|arrivals|handover)\.\w+\.\w+)`", manual))
     assert named == set(constants_at_limit(shipped_calibration(), [Engine, Arrivals, Handover]))
 

@@ -1,4 +1,4 @@
-"""The figure that docs/accuracy.md leads with can be reproduced."""
+"""The figure that docs/architecture/accuracy.md leads with can be reproduced."""
 
 import subprocess
 import sys
@@ -22,4 +22,4 @@ def test_the_blind_prediction_is_within_8_percent_and_as_the_page_shows_it(share
     cells = blind_cells(subprocess.run(command, capture_output=True, text=True, check=True).stdout)
     assert len(cells) == 3
     assert [float(blind.split()[0]) for _, blind in cells] == pytest.approx([float(s) for s, _ in cells], rel=0.08)
-    assert cells == blind_cells((ROOT / "docs/accuracy.md").read_text())[:3]
+    assert cells == blind_cells((ROOT / "docs/architecture/accuracy.md").read_text())[:3]

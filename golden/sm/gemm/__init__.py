@@ -1,4 +1,4 @@
-"""A multi-stage GEMM kernel for the SM. docs/gemm.md describes it."""
+"""A multi-stage GEMM kernel for the SM. docs/verification/gemm.md describes it."""
 
 from .kernel import GemmKernel, gemm_kernel, main_loop
 from .plan import GemmPlan, plan_gemm

@@ -1,1 +1,1 @@
-"""Kernels on several SMs and nodes: what orders their tiles, and collectives. docs/sm-clusters.md describes them."""
+"""Kernels on several SMs and nodes: what orders their tiles, and collectives. See docs/reference/sm/clusters.md."""

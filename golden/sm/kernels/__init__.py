@@ -1,1 +1,1 @@
-"""Kernels for the SM, on matrices in a global memory that they share. docs/kernels.md describes them."""
+"""Kernels for the SM, on matrices in a global memory that they share. docs/reference/sm/kernels.md describes them."""

@@ -1,1 +1,1 @@
-"""`run-model`: a Llama checkpoint generates tokens on the SM. docs/run-model.md describes it."""
+"""`run-model`: a Llama checkpoint generates tokens on the SM. docs/verification/run-model.md describes it."""

@@ -277,7 +277,7 @@ def test_each_workload_fits_the_ports_of_each_variant_and_the_golden_model(block
 @pytest.mark.signoff
 @pytest.mark.parametrize(("block", "rests_when_idle"), [("attention", True), ("tma", False)])
 def test_a_block_with_several_input_streams_has_an_energy(cli, block, rests_when_idle):
-    """The tma's first stages stop only under backpressure, as docs/asic.md says."""
+    """The tma's first stages stop only under backpressure, as docs/verification/asic.md says."""
     result = cli("synth", block, "--asic", "--set", "attention.rows=1", "--set", "attention.cols=1", "--json").json
     energy = result["energy"]
     assert energy["compared"] > 0 and energy["idle_pj_per_cycle"] > 0

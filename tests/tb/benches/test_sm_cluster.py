@@ -190,7 +190,7 @@ def test_bad_settings_are_refused():
 
 @pytest.mark.parametrize("blocks", [pytest.param(1, id="golden"), pytest.param(2, id="rtl", marks=pytest.mark.signoff)])
 def test_the_manuals_example_runs(blocks, tmp_path, monkeypatch):
-    page = (Path(__file__).parents[3] / "docs/sm-clusters.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/reference/sm/clusters.md").read_text()
     monkeypatch.chdir(tmp_path)
     exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[:blocks]), {})
 

@@ -19,7 +19,7 @@ from bit2rack.tb.benches.sm.decoding import OWN_OPS
 from bit2rack.tb.benches.sm.silence import longest_silence_cycles
 from bit2rack.tb.sim.bulk import Traffic
 
-PAGE = (Path(__file__).parents[3] / "docs/sm-programs.md").read_text()
+PAGE = (Path(__file__).parents[3] / "docs/reference/sm/programs.md").read_text()
 REAL = sm.parameters("blackwell", ["tensor_core.family=16bit"])
 SMALL = replace(SmBench.of(Design.of()).parameters, exact=False, l2_cycles=20, hbm_cycles=20)
 TILE = sm.Tile(0, 32)

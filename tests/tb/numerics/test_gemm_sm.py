@@ -203,7 +203,7 @@ def test_a_real_layer_gives_the_bits_of_plain_gemm(shared, name):
 
 def test_the_manual_s_program_for_the_sm_runs(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/commands.md").read_text(), re.DOTALL)
+    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/reference/commands.md").read_text(), re.DOTALL)
     (example,) = [each for each in examples if "sm.Program" in each]
     exec(example, {})
     assert capsys.readouterr().out.startswith("True")

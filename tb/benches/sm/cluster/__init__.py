@@ -1,1 +1,1 @@
-"""Running kernels on the RTL of several SMs and nodes. docs/sm-clusters.md describes it."""
+"""Running kernels on the RTL of several SMs and nodes. docs/reference/sm/clusters.md describes it."""
