@@ -14,16 +14,21 @@ from .content import Section
 _TEMPLATES = Path(__file__).with_name("templates")
 
 
-def render_page(title: str, lead: str, sections: Mapping[str, Section]) -> str:
-    environment = Environment(
-        loader=FileSystemLoader(_TEMPLATES),
+def environment(*more_template_folders: Path) -> Environment:
+    """Templates in those folders can import the report's macros and include its style."""
+    return Environment(
+        loader=FileSystemLoader([*more_template_folders, _TEMPLATES]),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
+
+
+def render_page(title: str, lead: str, sections: Mapping[str, Section]) -> str:
     scripts = [get_plotlyjs(), (_TEMPLATES / "charts.js").read_text(encoding="utf-8")]
-    page = environment.get_template("page.html").render(
+    template = environment().get_template("page.html")
+    page = template.render(
         title=title,
         lead=lead,
         sections=sections,

@@ -1,5 +1,7 @@
 """Where a step's time goes at the frontier's peak, and what bounds each operation."""
 
+from collections.abc import Sequence
+
 from ....system_model.commands.estimate import NO_TPOT, Estimate
 from ....system_model.inference.time_sources import FITTED_PARTS
 from ..charts import GREY, Bar, bars
@@ -26,7 +28,12 @@ def build(study: Study) -> Section:
     swept = study.chosen.swept
     if not (swept and swept.best and swept.best_estimate):
         return does_not_apply("There is no step to break down", study.chosen.why_not)
-    result = swept.best_estimate
+    lead = f"At the peak of {study.chosen.name}'s frontier: {deployment_text(swept.best)}."
+    return breakdown_section(swept.best_estimate, lead, study.apart_from_summary(swept.best_estimate.notes))
+
+
+def breakdown_section(result: Estimate, lead: str, notes: Sequence[str]) -> Section:
+    """`lead` says, in whole sentences, which deployment this is."""
     if result.tpot_ms is None:
         return does_not_apply("There is no decode step to break down", NO_TPOT.removesuffix("."))
     decode, prefill = (_operations(result, phase) for phase in ("decode", "prefill"))
@@ -43,13 +50,13 @@ def build(study: Study) -> Section:
     return Section(
         f"{slowest[1] / result.tpot_ms:.0%} of a decode step goes to {spoken(slowest[0])}"
         + (f", bound by {bound}" if bound else ""),
-        f"At the peak of {study.chosen.name}'s frontier: {deployment_text(swept.best)}. Colours show the bounds.",
+        f"{lead} Colours show the bounds.",
         charts=[
             _chart(f"Decode: {figure(result.tpot_ms)} ms for each token", result, "decode", decode),
             _chart(f"Prefill: {figure(result.ttft_ms - queue_ms)} ms{queued}", result, "prefill", working),
         ],
         tables=[Table("Every operation", ("phase", "operation", "bound", "ms", "share"), rows, (3, 4), folded=True)],
-        notes=[str(result.accuracy), *study.apart_from_summary(result.notes)],
+        notes=[str(result.accuracy), *notes],
     )
 
 

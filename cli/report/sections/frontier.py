@@ -1,5 +1,7 @@
 """Throughput and energy against a user's speed, for the chosen system and for Rubin and Blackwell."""
 
+from collections.abc import Sequence
+
 from ....system_model.commands.estimate import NO_TPOT
 from ....system_model.inference.frontier import Point
 from ..charts import Series, lines, system_colour
@@ -12,10 +14,15 @@ _POINT_HEADER = ("deployment", _PER_USER, "tokens/s per GPU", "tokens per joule"
 
 
 def build(study: Study) -> Section:
-    if study.osl == 1:
+    return frontier_section(study.model_name, [study.chosen, *study.rivals])
+
+
+def frontier_section(model_name: str, contenders: Sequence[Contender]) -> Section:
+    """The first contender is the chosen one. A chart has a series for each that has a frontier, in their order."""
+    if any(each.swept and each.swept.best and each.swept.best.tpot_ms is None for each in contenders):
         return does_not_apply("There is no speed for a user to plot", NO_TPOT.removesuffix("."))
     throughput, energy, overview, details, notes = [], [], [], [], []
-    for each in (study.chosen, *study.rivals):
+    for each in contenders:
         if each.swept is None:
             notes.append(f"{each.name} is left out: {each.why_not}.")
             continue
@@ -31,10 +38,10 @@ def build(study: Study) -> Section:
         rows = list(zip(layouts, *columns, strict=True))
         details.append(Table(f"Every point of {each.name}", _POINT_HEADER, rows, range(1, 5), folded=True))
     if not throughput:
-        return does_not_apply("No system has a frontier", study.chosen.why_not)
+        return does_not_apply("No system has a frontier", contenders[0].why_not)
     header = ("system", "GPUs", "peak", *(f"{speed}+ per user" for speed in _SPEEDS), "most tokens per joule")
     return Section(
-        _finding(study),
+        _finding(model_name, *contenders),
         "Each line joins the best layouts, batch sizes and pool splits on one rack or server, with no limit on TTFT.",
         charts=[
             lines("Throughput against a user's speed", throughput, _PER_USER, "tokens/s per GPU"),
@@ -65,11 +72,11 @@ def _peak(contender: Contender) -> float | None:
     return _best_rate(contender.swept.frontier, 0) if contender.swept else None
 
 
-def _finding(study: Study) -> str:
-    name, peak = study.chosen.name, _peak(study.chosen)
+def _finding(model_name: str, chosen: Contender, *rivals: Contender) -> str:
+    name, peak = chosen.name, _peak(chosen)
     if peak is None:
-        return f"Other systems run {study.model_name}, and {name} does not"
-    for rival in study.rivals:
+        return f"Other systems run {model_name}, and {name} does not"
+    for rival in rivals:
         if other := _peak(rival):
             return f"{name} peaks at {peak / other:.2f} times the tokens/s per GPU of {rival.name}"
-    return f"Of these systems, only {name} runs {study.model_name}"
+    return f"Of these systems, only {name} runs {model_name}"

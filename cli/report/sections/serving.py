@@ -1,5 +1,6 @@
 """Latency and power while serving a stream of requests."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from ....common.errors import InputError
@@ -39,10 +40,16 @@ def build(study: Study) -> Section:
 
 
 def _section(study: Study, served: Served, workload: str, *notes: str) -> Section:
+    colour = system_colour(study.chosen.name)
+    return served_section(served, colour, workload, [*notes, *study.apart_from_summary(served.notes)])
+
+
+def served_section(served: Served, colour: str, workload: str, notes: Sequence[str]) -> Section:
+    """`workload` is the lead's first sentence, without its full stop."""
     rejections = [f"Rejected {count:,}: {reason}" for reason, count in served.rejections.items()]
     if not served.completed:
         return does_not_apply(_ABSENT, "; ".join(rejections))
-    good, power, colour = served.goodput, served.power, system_colour(study.chosen.name)
+    good, power = served.goodput, served.power
     share = "All" if good.share == 1 else f"{min(good.share, 0.999):.1%} of"
     pools = " feeding ".join(f"{pool.workers} x {pool.layout}" for pool in served.pools)
     latencies = {"TTFT": served.ttft_ms, "TPOT": served.tpot_ms, "end to end": served.end_to_end_ms}
@@ -75,7 +82,6 @@ def _section(study: Study, served: Served, workload: str, *notes: str) -> Sectio
             "The run starts empty and ends drained, so a short one shows lower latency and more joules per token "
             "than a steady load would.",
             *notes,
-            *study.apart_from_summary(served.notes),
         ],
     )
 
