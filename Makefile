@@ -4,7 +4,7 @@ INSTALLED := .venv/.installed
 # The reference data; see docs/reference/data.md.
 DATA ?= ../shared
 
-.PHONY: all setup test lint blocks asic-figures generic-library benchmarks accuracy claims calibration signoff synth asic mutate coverage long-tests million-packets full-size run-model variants your-rtl soak installs peers clean
+.PHONY: all setup test lint blocks sm-figures asic-figures generic-library benchmarks accuracy claims calibration signoff synth asic mutate coverage long-tests million-packets full-size run-model variants your-rtl soak installs peers clean
 
 all: setup ## The main job: Verilog, verification, cycles, tokens per second
 	$(BIN)/bit2rack demo
@@ -37,6 +37,9 @@ BUILT_IN_BLOCKS = $(BIN)/python -c 'import sys; from bit2rack.common.presets imp
 blocks: setup ## Measure the presets again after a change to the RTL
 	for preset in rubin blackwell-ultra blackwell hopper; do \
 		$(BIN)/bit2rack characterize $$($(BUILT_IN_BLOCKS) $$preset) --preset $$preset -o common/blocks/$$preset.json || exit; done
+
+sm-figures: setup ## Measure the report's timelines of the SM and its errors against a B200 again after a change to the RTL
+	$(BIN)/python benchmarks/ship_sm_figures.py $(DATA)/measured/cycles
 
 asic-figures: setup ## Measure the presets' area, period and energy again after a change to the RTL or to the flow
 	$(BIN)/python benchmarks/ship_asic.py
