@@ -11,7 +11,10 @@ from .block_schemas import check_entry, is_built_in
 from .errors import InputError, unknown_name
 from .files import PathLike, read_json_object, write_text
 from .presets import PRESETS, Setting
+from .result import Result
+from .rows import FlatRow, row_of
 from .schema import Document, require_version, validate
+from .short_form import ShortForm
 
 VERSION = 1
 SHIPPED_FOLDER = Path(__file__).with_name("blocks")
@@ -51,6 +54,8 @@ class UserDesign(Document):
 
 
 class BlockTiming(Document):
+    """The measurements of one block."""
+
     latency_cycles: Annotated[int, Field(ge=0), _NUMBER]
     """The cycles from a lone transaction entering the idle block to its result leaving."""
     initiation_interval_cycles: Cycles = 1
@@ -63,7 +68,7 @@ class BlockTiming(Document):
     scaled_from: dict[str, Setting] | None = None
     """The smaller parameters that were simulated, if the figures are scaled up from those."""
     sizing: Sizing | None = None
-    """What was made of a size that is not the preset's array."""
+    """How a size other than the preset's was taken: scaled up to it, as another size, or as one cell of the array."""
     user_rtl: UserDesign | None = None
     kernels_simulator: str | None = None
     """What measured the SM's figures of whole kernels, if the entry has them."""
@@ -74,7 +79,9 @@ class BlockTiming(Document):
         return {key: value for key, value in serialise(self).items() if key not in optional or value is not None}
 
 
-class BlocksFile(Document):
+class BlocksFile(Result, Document):
+    """The measured cycles and rates of blocks, as in `blocks.json`. The rack functions take it as `blocks`."""
+
     version: int = VERSION
     preset: str | None = None
     overrides: dict[str, Setting] = Field(default_factory=dict)
@@ -90,6 +97,25 @@ class BlocksFile(Document):
 
     def save(self, path: PathLike) -> None:
         write_text(path, self.model_dump_json(indent=2) + "\n")
+
+    def to_rows(self) -> list[FlatRow]:
+        """A row for each block. Blocks differ in their rates and parameters, so the rows differ in their keys."""
+        return [{"preset": self.preset, "block": name} | row_of(timing) for name, timing in self.blocks.items()]
+
+    def _short_form(self) -> ShortForm:
+        rows = self.to_rows()
+        for row, timing in zip(rows, self.blocks.values(), strict=True):
+            row["rates"] = ", ".join(f"{name} {rate:g}" for name, rate in timing.rates.items())
+        status = [
+            f"{name} is scaled up from a smaller build." for name, each in self.blocks.items() if each.scaled_from
+        ]
+        for name, timing in self.blocks.items():
+            if design := timing.user_rtl:
+                if design.checked_against:
+                    status.append(f"{name}'s results were compared with {design.checked_against}.")
+                status += [f"Not tested in {name}: {line}" for line in design.not_tested]
+        columns = ("block", "user_rtl.top", "latency_cycles", "initiation_interval_cycles", "rates")
+        return ShortForm(f"The cycles of {self.preset or 'the'} blocks", self.overrides, rows, columns, status)
 
 
 def load_blocks(path: PathLike) -> BlocksFile:

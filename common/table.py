@@ -1,8 +1,9 @@
 """A user's table: its kind, its rows as that kind's inputs, what was measured, and the predictions beside them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from math import isnan
 from typing import Annotated, Any, ClassVar, Generic, TypeVar, get_args
 
 import numpy as np
@@ -12,6 +13,7 @@ from .csv_file import CsvFile, bad_cell, read_csv, write_csv
 from .errors import InputError
 from .files import PathLike
 from .table_errors import Errors
+from .table_result import Columns
 
 Count = Annotated[int, Field(ge=1, le=10**13)]
 
@@ -138,6 +140,19 @@ def score(names: Sequence[str], predicted: np.ndarray, measured: np.ndarray) -> 
             median, p90 = np.quantile(errors, [0.5, 0.9]).round(4)
             scores[name] = Errors(rows=len(errors), median=median, p90=p90)
     return scores
+
+
+def answered_columns(table: Table[KindT], predicted: np.ndarray, reasons: Mapping[int, str]) -> Columns:
+    """Each row's line, its inputs as they were read, what was measured and predicted, and why it has no answer."""
+    columns: Columns = {"line": [line for line, _ in table.file.rows]}
+    for name in table.file.columns:
+        if name in table.kind.row.model_fields:
+            columns[name] = [getattr(row, name) for row in table.rows]
+    for prefix, values in (("", table.measured), ("predicted_", predicted)):
+        for name, column in zip(table.kind.measured, values.T.tolist(), strict=True):
+            columns[prefix + name] = [None if isnan(x) else x for x in column]
+    columns["unanswered"] = [reasons.get(index) for index in range(len(table.rows))]
+    return columns
 
 
 def write_predictions(path: PathLike, table: Table[KindT], predicted: np.ndarray) -> None:

@@ -6,6 +6,9 @@ from typing import NamedTuple
 from ...common.blocks_file import BlocksFile, BlockTiming, shipped_blocks
 from ...common.errors import InputError
 from ...common.options import keyword_front
+from ...common.result import Result
+from ...common.rows import FlatRow, row_of
+from ...common.short_form import ShortForm
 from ..hardware.catalog import load_system
 from ..hardware.schema import Gpu
 from ..inference.frontier import Point
@@ -29,28 +32,47 @@ _FIGURE_OF = {"hbm": "memory_tb_per_s", "nvlink": "nvlink_gb_per_s"}
 
 @dataclass(frozen=True)
 class Mechanism:
+    """One mechanism's worth. A ratio above 1 means that it helps."""
+
     name: str
     ttft_ratio: float
+    """The TTFT without the mechanism, over the TTFT with it."""
     tpot_ratio: float | None
-    """The time without the mechanism, over the time with it. A request of one output token has no TPOT."""
+    """The same for the TPOT. It is None for requests of one output token."""
     note: str
     throughput_ratio: float = 1.0
     """The deployment's tokens per second with the mechanism, over those without it."""
     best_throughput_ratio: float | None = None
     """The same for the best deployment of each. It needs `search`, and a deployment within the limits both ways."""
     best_without: Point | None = None
+    """With `search`, the best deployment without the mechanism."""
 
 
 @dataclass(frozen=True)
-class Ablation:
+class Ablation(Result):
+    """What each of Rubin's mechanisms is worth to one deployment."""
+
     mechanisms: list[Mechanism]
     together: Mechanism
-    """All but 2:4 at once. The mechanisms overlap, so this is not the product of their ratios."""
+    """All mechanisms but 2:4 attention, taken away at once. They overlap, so this is not the product of the ratios."""
     baseline: Estimate
+    """The estimate with every mechanism in place."""
     unused: list[str]
     """The blocks file's figures that differ from the shipped ones, and can change no answer."""
     best: Point | None = None
     """With `search`, the baseline's best deployment within the limits."""
+
+    def to_rows(self) -> list[FlatRow]:
+        """A row for each of `mechanisms` and a last one for `together`, after the baseline's model and system."""
+        scenario = self.baseline._figures("model", "system", "dtype", "isl", "osl", "accuracy.status")
+        return [scenario | row_of(mechanism) for mechanism in (*self.mechanisms, self.together)]
+
+    def _short_form(self) -> ShortForm:
+        baseline = self.baseline._with_notes()
+        figures = self._figures("baseline.ttft_ms", "baseline.tpot_ms", "baseline.tokens_per_s_per_gpu")
+        columns = ("name", "ttft_ratio", "tpot_ratio", "throughput_ratio", "best_throughput_ratio", "note")
+        title = f"What each mechanism is worth to {baseline.title}"
+        return ShortForm(title, figures, self.to_rows(), columns, baseline.status, baseline.notes)
 
 
 class _Outcome(NamedTuple):

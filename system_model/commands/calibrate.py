@@ -6,6 +6,9 @@ from pathlib import Path
 from ...common.errors import InputError, require_range
 from ...common.files import require_writable
 from ...common.options import keyword_front
+from ...common.result import Result
+from ...common.rows import FlatRow, row_of
+from ...common.short_form import ShortForm
 from ...common.table_errors import Errors
 from ..calibration.limits import constants_at_limit
 from ..calibration.predict import context_for
@@ -18,11 +21,14 @@ from .table_notes import table_notes
 
 
 @dataclass(frozen=True)
-class CalibrateResult:
+class CalibrateResult(Result):
+    """The fitted constants, and their errors on the tables."""
+
     errors: dict[str, dict[str, Errors]]
     """The errors by kind of table, then by measured column."""
     cross_validated: bool
     calibration: CalibrationFile
+    """It can be given as `calibration` to the other rack functions."""
     output: Path | None
     notes: list[str]
     unused: list[str]
@@ -31,6 +37,19 @@ class CalibrateResult:
     """The constants of this fit that ended at a limit, as FAMILY.OWNER.NAME. That is a sign of a missing mechanism."""
     errors_by_file: dict[str, dict[str, Errors]]
     """The same rows' errors by the file that holds them, then by measured column."""
+
+    def to_rows(self) -> list[FlatRow]:
+        """A row for the errors of each measured column of each kind of table."""
+        return [
+            {"kind": kind, "column": column} | row_of(errors) | {"cross_validated": self.cross_validated}
+            for kind, by_column in self.errors.items()
+            for column, errors in by_column.items()
+        ]
+
+    def _short_form(self) -> ShortForm:
+        status = "The errors are cross-validated." if self.cross_validated else "The errors are of the fit itself."
+        columns = ("kind", "column", "rows", "median", "p90")
+        return ShortForm("The calibration's errors, as shares", {}, self.to_rows(), columns, [status])
 
 
 @keyword_front(CalibrateOptions)

@@ -7,6 +7,9 @@ from math import ceil
 from ...common.errors import InputError
 from ...common.files import PathLike, require_writable
 from ...common.options import keyword_front
+from ...common.result import Result
+from ...common.rows import FlatRow, row_of
+from ...common.short_form import ShortForm
 from ..forward.layout import Layout, degrees_of
 from ..forward.placement import place, prefill_system
 from ..forward.step import bounds_by_entry
@@ -30,39 +33,50 @@ _STARVED_LOAD = 0.999
 
 
 @dataclass(frozen=True)
-class Estimate:
+class Estimate(Result):
+    """The latency, throughput, memory and power of one deployment under a steady load."""
+
     model: str
     system: str
     engine: str
     dtype: str
+    """The weights' format."""
     moe_dtype: str | None
+    """The routed experts' format."""
     kv_dtype: str
     sparse_attention: bool
     """Scores are compressed 2:4, which is lossy."""
     isl: int
+    """The input tokens of a request."""
     osl: int
+    """The output tokens of a request."""
     concurrency: int
+    """The requests in flight."""
     running: int
     """How many of `concurrency` the KV cache holds at once."""
     tokens_per_step: float
     """Speculative decoding raises this above 1."""
     layout: Layout
-    """With `pools`, this and the memory are a decode worker's."""
+    """A worker's parallel degrees. With `pools`, this and the memory are those of a decode worker."""
     pools: Pools | None
+    """None if one worker both prefills and decodes."""
     gpus: int
+    """The GPUs of all workers."""
     ttft_ms: float
+    """The time to the first token."""
     tpot_ms: float | None
-    """A request of one output token has no TPOT, and no speed for its user."""
+    """The time for each later token. It is None for requests of one output token."""
     tokens_per_s_per_gpu: float
     """This counts output tokens."""
     tokens_per_s_per_user: float | None
+    """It is None whenever `tpot_ms` is."""
     joules_per_token: float
     """The energy at the wall for each output token."""
     memory_gb_per_gpu: float
     memory_gb: dict[str, float]
     """The parts of `memory_gb_per_gpu`."""
     usable_memory_gb_per_gpu: float
-    """The same, with all the cache that the engine would make."""
+    """The memory in use if the engine makes all the KV cache that it may."""
     kv_cache_tokens: int
     """The tokens that one attention-DP rank's cache holds, in sequences of `isl` + `osl`."""
     breakdown: dict[str, float]
@@ -72,6 +86,7 @@ class Estimate:
     inputs: dict[str, list[str]]
     """The inputs' names, by how they are known: measured, announced, observed, inferred or assumed."""
     accuracy: Accuracy
+    """How far to trust the figures."""
     notes: tuple[str, ...]
     unused: list[str]
     """The blocks file's figures that differ from the shipped ones, and can change no answer."""
@@ -87,12 +102,26 @@ class Estimate:
     gpu_power_w: float
     """The mean watts of a GPU itself, over all pools."""
     tokens_per_joule: float
+    """Output tokens for each joule at the wall."""
     tokens_per_s_per_mw: float
     """For each megawatt that the building must provide, with every GPU at its limit or its cap."""
     clock_shares: dict[str, float]
     """For "prefill" and "decode", the clock that the power limit leaves a step, over the full one."""
     power_status: str
     """Whether the watts are "fitted" to this architecture's, "extrapolated" from another's, or "assumed"."""
+
+    def to_rows(self) -> list[FlatRow]:
+        """One row, so that those of many estimates make a table. It leaves out `inputs` and `bounds`."""
+        return [row_of(self, without=("inputs", "bounds"))]
+
+    def _short_form(self) -> ShortForm:
+        placed = f"{self.gpus:,} GPUs in pools" if self.pools else self.layout
+        load = f"{self.isl:,} tokens in, {self.osl:,} out, concurrency {self.concurrency:,}"
+        figures = self._figures(
+            "ttft_ms", "tpot_ms", "tokens_per_s_per_gpu", "memory_gb_per_gpu", "gpu_power_w", "tokens_per_joule"
+        )
+        title = f"{self.model} {self.dtype} on {self.system}, {placed}: {load}"
+        return ShortForm(title, figures, status=[str(self.accuracy)])
 
 
 @keyword_front(EstimateOptions)

@@ -11,8 +11,10 @@ from ..models.model import Model
 
 @dataclass(frozen=True)
 class Accuracy:
+    """How far a result can be trusted. `str` gives it as a sentence."""
+
     status: str
-    """One of validated, fitted (the errors are not cross-validated) and extrapolated."""
+    """One of "validated", "fitted" (the errors are not cross-validated) and "extrapolated"."""
     errors: dict[str, Errors]
     """The errors on the measured runs, by column. An extrapolated estimate has none."""
     reasons: tuple[str, ...]

@@ -35,9 +35,9 @@ class LengthSummary:
     p99_isl: int
     p99_osl: int
     mean_context: float
-    """That of a request in a decode step."""
+    """The mean context of a request in a decode step."""
     longest: int
-    """The request that a worker must have room for."""
+    """The tokens of the longest request, which a worker must have room for."""
     max_length: int | None
     cut_share: float
     """The share of the requests that `max_length` shortened."""

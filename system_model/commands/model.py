@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from ...common.blocks_file import given_blocks
 from ...common.options import keyword_front
+from ...common.result import Result
+from ...common.short_form import ShortForm
 from ..constants.calibration_file import load_calibration
 from ..hardware.catalog import load_system
 from ..hardware.given_figures import unused_figures
@@ -15,7 +17,9 @@ from .options import ModelAndSystem, ModelOptions
 
 
 @dataclass(frozen=True)
-class ModelSummary:
+class ModelSummary(Result):
+    """A model's parameters, and the size of one sequence's KV cache."""
+
     name: str
     total_params: int
     active_params: int
@@ -27,16 +31,21 @@ class ModelSummary:
     kv_bytes_per_sequence: int
     """This includes index keys and recurrent state, which keep their own formats."""
     context: int
+    """The tokens in that sequence."""
     kv_dtype: str
     checkpoint_dtype: str | None
     """None unless the config names a quantisation."""
     hidden_size: int
     layers: int
     sublayers: dict[str, int]
-    """How many there are of each kind."""
+    """How many sublayers there are of each kind."""
     notes: tuple[str, ...]
     unused: list[str]
     """The blocks file's figures that could change no other answer on the default system either."""
+
+    def _short_form(self) -> ShortForm:
+        figures = self._figures("total_params", "active_params", "layers", "kv_bytes_per_sequence")
+        return ShortForm(f"{self.name}, with {self.context:,} tokens of KV in {self.kv_dtype}", figures)
 
 
 @keyword_front(ModelOptions)

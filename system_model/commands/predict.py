@@ -5,8 +5,10 @@ from pathlib import Path
 
 from ...common.errors import InputError
 from ...common.options import keyword_front
-from ...common.table import score, write_predictions
+from ...common.short_form import ShortForm
+from ...common.table import answered_columns, score, write_predictions
 from ...common.table_errors import Errors
+from ...common.table_result import TableResult
 from ..calibration.predict import answer, context_for
 from ..calibration.tables.table import read_table, unread_columns
 from .options import PredictOptions
@@ -15,18 +17,25 @@ from .table_notes import table_notes
 
 
 @dataclass(frozen=True)
-class Prediction:
+class Prediction(TableResult):
+    """The rack model's answers to a table, and their errors where the table has measurements."""
+
     kind: str
+    """The kind of table, which follows from its columns."""
     rows: int
+    """How many rows the table has."""
     answered: int
     errors: dict[str, Errors]
     """The errors of each measured column that the table has."""
     unanswered: dict[int, str]
-    """Why each of these lines has no answer."""
+    """For each line of the file that has no answer, the reason."""
     output: Path | None
     notes: list[str]
     unused: list[str]
     """The blocks file's figures that differ from the shipped ones, and can change no answer."""
+
+    def _short_form(self) -> ShortForm:
+        return self._table_form(f"Predictions for a table of {self.kind}", self.errors, self.unanswered)
 
 
 @keyword_front(PredictOptions)
@@ -56,4 +65,5 @@ def predict(options: PredictOptions) -> Prediction:
             *context.calibration.notes(),
         ],
         unused=context.unused,
+        _columns=answered_columns(read, predicted, reasons),
     )

@@ -9,6 +9,9 @@ from pathlib import Path
 from ...common.errors import InputError
 from ...common.files import distinct_outputs
 from ...common.options import keyword_front
+from ...common.result import Result
+from ...common.rows import FlatRow, row_of
+from ...common.short_form import ShortForm
 from ..constants.assumed_serving import GPUS_PER_PREFILL_GPU
 from ..constants.calibration_file import Calibration
 from ..forward.placement import prefill_system
@@ -47,7 +50,9 @@ _UNVALIDATED = "Step times are calibrated, but no measured trace checks the queu
 
 
 @dataclass(frozen=True)
-class Served:
+class Served(Result):
+    """What happened to a trace's requests in the simulated cluster."""
+
     workload: str
     trace: TraceReading
     model: str
@@ -64,8 +69,9 @@ class Served:
     rejections: dict[str, int]
     """How many were rejected for each reason."""
     input_tokens: int
+    """The prompt tokens of the completed requests."""
     output_tokens: int
-    """Both counts cover the completed requests."""
+    """The tokens generated for the completed requests."""
     duration_s: float
     tokens_per_s: float
     tokens_per_s_per_gpu: float
@@ -75,10 +81,13 @@ class Served:
     goodput: Goodput
     pools: list[PoolUse]
     kv_link: str | None
+    """The link that the KV cache crosses between the pools."""
     ledger: Ledger
     joules_per_token: float | None
+    """The energy at the wall for each output token."""
     power: PowerUse
     files: list[Path]
+    """The files that were written."""
     notes: list[str]
     unused: list[str]
     """The blocks file's figures that differ from the shipped ones, and can change no answer."""
@@ -86,6 +95,24 @@ class Served:
     tokens_per_s_per_mw: float
     """For each megawatt that the building must provide, with every GPU at its limit or its cap."""
     power_status: str
+    """Whether the watts are "fitted" to this architecture's, "extrapolated" from another's, or "assumed"."""
+
+    def to_rows(self) -> list[FlatRow]:
+        """One row for the run, with each pool under its role, as in `pools.decode.utilisation`.
+
+        For a row for each request, give `serve_trace` an `output`.
+        """
+        pools = {f"pools.{pool.role}.{name}": cell for pool in self.pools for name, cell in row_of(pool).items()}
+        return [row_of(self, without=("power.trace",)) | pools]
+
+    def _short_form(self) -> ShortForm:
+        figures = self._figures("completed", "rejected", "tokens_per_s_per_gpu", "goodput.share", "joules_per_token")
+        latencies = [
+            {"latency": name} | row_of(getattr(self, name)) for name in ("ttft_ms", "tpot_ms", "end_to_end_ms")
+        ]
+        status = [f"{self.trace}.", *(f"Rejected {count:,}: {why}" for why, count in self.rejections.items())]
+        title = f"{self.workload}: {self.model} {self.dtype} on {self.gpus:,} GPUs of {self.system}"
+        return ShortForm(title, figures, latencies, ("latency", "mean", "p50", "p90", "p99", "max"), status)
 
 
 @keyword_front(ServeOptions)

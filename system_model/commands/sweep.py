@@ -11,6 +11,9 @@ from ...common.csv_file import write_csv
 from ...common.errors import InputError
 from ...common.files import PathLike, require_writable
 from ...common.options import keyword_front
+from ...common.result import Result
+from ...common.rows import FlatRow, row_of
+from ...common.short_form import ShortForm
 from ..costs.device import Device
 from ..forward.layout import ParallelDegrees, degrees_of
 from ..forward.placement import prefill_system
@@ -37,7 +40,9 @@ _NOTED_OF_THE_BEST = (ASSUMED_COST, "redundant", "load_balancing")
 
 
 @dataclass(frozen=True)
-class SweepResult:
+class SweepResult(Result):
+    """The deployments that trade a user's speed best against throughput."""
+
     model: str
     system: str
     dtype: str
@@ -52,11 +57,28 @@ class SweepResult:
     best_estimate: Estimate | None
     """Where `best`'s time goes, and how far to trust it."""
     output: Path | None
+    """The CSV file, if one was written."""
     notes: list[str]
     unused: list[str]
     """The blocks file's figures that differ from the shipped ones, and can change no answer."""
     lengths: LengthSummary | None
-    """The distribution, if the lengths have one."""
+    """The distribution of the lengths, if they have one."""
+
+    def to_rows(self) -> list[FlatRow]:
+        """A row for each point of `frontier`, after the model, the system and the lengths that it is for."""
+        if self.best_estimate is None:
+            return []
+        scenario = self._figures("model", "system", "dtype", "gpus")
+        scenario |= self.best_estimate._figures("engine", "isl", "osl", "power_status")
+        return [scenario | row_of(point) for point in self.frontier]
+
+    def _short_form(self) -> ShortForm:
+        title = f"{self.model} {self.dtype} on {self.gpus:,} GPUs of {self.system}"
+        if self.best_estimate is None:
+            return ShortForm(title, self._figures("evaluated"), status=["No deployment meets the latency limits."])
+        figures = self._figures("evaluated", "best.tokens_per_s_per_gpu", "best.tokens_per_joule")
+        columns = ("tokens_per_s_per_user", "tokens_per_s_per_gpu", "ttft_ms", "mode", "layout.gpus", "concurrency")
+        return ShortForm(title, figures, self.to_rows(), columns, self.best_estimate._with_notes().status)
 
 
 @keyword_front(SweepOptions)

@@ -1,10 +1,14 @@
 """`system`: a system's derived peaks and totals, beside the published ones."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 from ...common.blocks_file import BlocksFile, given_blocks
 from ...common.errors import look_up
 from ...common.options import keyword_front
+from ...common.result import Result
+from ...common.rows import FlatRow, row_of
+from ...common.short_form import ShortForm
 from ..constants.calibration_file import Calibration, load_calibration
 from ..costs.achieved import Transfer, achieved_transfers
 from ..costs.device import Device
@@ -39,14 +43,18 @@ class Pool:
 
 @dataclass(frozen=True)
 class Check:
+    """A derived figure beside the published one."""
+
     derived: float | None
     published: float
     residual: float | None
-    """derived / published - 1"""
+    """`derived / published - 1`."""
 
 
 @dataclass(frozen=True)
-class SystemSummary:
+class SystemSummary(Result):
+    """A system's derived peaks and totals, beside the published ones."""
+
     name: str
     description: str
     gpus: int
@@ -54,15 +62,27 @@ class SystemSummary:
     dense_pflops_per_gpu: Peaks
     """The peaks of the GPUs on NVLink. `pools` also has the prefill GPUs."""
     totals: dict[str, float]
-    """Link totals count both directions, as NVIDIA's do."""
+    """The sums over the whole system. Those of links count both directions, as NVIDIA's do."""
     pools: dict[str, Pool]
     checks: dict[str, Check]
     transfers: dict[str, Transfer]
     """The transfers' times, as the calibrated model predicts them."""
     figures: dict[str, Figure]
+    """The system file's figures, each with its status and source."""
     notes: tuple[str, ...]
     unused: list[str]
     """The figures of `blocks` that differ from the shipped ones and can change no answer, as BLOCK.FIGURE."""
+
+    def to_rows(self) -> list[FlatRow]:
+        """One row, so that those of many systems make a table. It leaves out `figures`."""
+        return [row_of(self, without=("figures",))]
+
+    def _short_form(self) -> ShortForm:
+        peaks = {f"dense_pflops_per_gpu.{dtype}": peak for dtype, peak in self.dense_pflops_per_gpu.items()}
+        totals = {f"totals.{name}": self.totals[name] for name in ("memory_tb", "memory_tb_per_s")}
+        counts = Counter(figure.status for figure in self.figures.values())
+        status = f"Its figures: {', '.join(f'{count} {status}' for status, count in counts.most_common())}."
+        return ShortForm(f"{self.name}: {self.description}", self._figures("gpus") | peaks | totals, status=[status])
 
 
 @keyword_front(SystemOptions)

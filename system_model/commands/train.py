@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 from ...common.files import PathLike, require_writable
 from ...common.options import keyword_front
+from ...common.result import Result
+from ...common.rows import FlatRow, row_of
+from ...common.short_form import ShortForm
 from ..constants.assumed_training import SEQUENCES_PER_GPU
 from ..constants.fitted_engines import TrainingEngine
 from ..hardware.schema import System
@@ -38,12 +41,16 @@ class TrainingPower:
 
 
 @dataclass(frozen=True)
-class TrainingStep:
+class TrainingStep(Result):
+    """The time, memory and power of one step of pre-training."""
+
     model: str
     system: str
     dtype: str
     global_batch: int
+    """The sequences in a step."""
     seq: int
+    """The tokens in a sequence."""
     layout: Layout
     micro_batches: int
     """The micro-batches that each data-parallel rank runs in a step."""
@@ -64,6 +71,7 @@ class TrainingStep:
     inputs: dict[str, list[str]]
     """The inputs' names, by how they are known: measured, announced, observed, inferred or assumed."""
     accuracy: Accuracy
+    """How far to trust the figures."""
     notes: tuple[str, ...]
     unused: list[str]
     """The blocks file's figures that differ from the shipped ones, and can change no answer."""
@@ -77,6 +85,16 @@ class TrainingStep:
     power: TrainingPower
     power_status: str
     """Whether the watts are "fitted" to this architecture's, "extrapolated" from another's, or "assumed"."""
+
+    def to_rows(self) -> list[FlatRow]:
+        """One row, so that those of many steps make a table. It leaves out `inputs`, `bounds` and the power trace."""
+        return [row_of(self, without=("inputs", "bounds", "power.trace"))]
+
+    def _short_form(self) -> ShortForm:
+        batch = f"{self.global_batch:,} sequences of {self.seq:,} tokens"
+        figures = self._figures("step_s", "mfu", "tokens_per_s_per_gpu", "memory_gb_per_gpu", "gpu_power_w")
+        title = f"{self.model} {self.dtype} on {self.system}, {self.layout}: {batch}"
+        return ShortForm(title, figures, status=[str(self.accuracy)])
 
 
 @keyword_front(TrainOptions)

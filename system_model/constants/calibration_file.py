@@ -47,6 +47,8 @@ class Evidence(Document):
 
 
 class CalibrationFile(Document):
+    """The constants that `calibrate` fitted, with the evidence of each kind of table."""
+
     version: int = VERSION
     constants: dict[str, dict[str, dict[str, Annotated[float, Field(gt=0)]]]] = Field(default_factory=dict)
     """By family (`family.variant` if it has variants), then by architecture or engine, then by name."""

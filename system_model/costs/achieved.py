@@ -14,13 +14,16 @@ SMALL_BYTES, LARGE_BYTES = 2**14, 2**30
 
 @dataclass(frozen=True)
 class Transfer:
+    """The predicted time of a small transfer, and the rate of a large one."""
+
     small_us: float
     """The time of 16 KiB."""
     small_by: str
+    """The link that bounds the small transfer and, for a collective, the algorithm."""
     large_gb_per_s: float
-    """1 GiB over its time."""
+    """The rate at which 1 GiB moves."""
     large_by: str
-    """The link that bounds it and, for a collective, the algorithm."""
+    """The same for the large transfer."""
 
 
 def achieved_transfers(device: Device) -> dict[str, Transfer]:

@@ -11,30 +11,36 @@ from ..forward.layout import Layout
 
 @dataclass(frozen=True)
 class Point:
+    """One deployment of a sweep."""
+
     mode: str
+    """It is "aggregated" for one pool, or "disaggregated" for a prefill pool and a decode pool."""
     tokens_per_s_per_gpu: float
-    """Over all the GPUs given, idle ones too."""
+    """Output tokens a second, divided by all the GPUs that the sweep was given, idle ones too."""
     tokens_per_s_per_user: float | None
     ttft_ms: float
     tpot_ms: float | None
     """A request of one output token has no TPOT, and no speed for its user."""
     gpus_used: int
     workers: int
+    """The workers that decode."""
     layout: Layout
+    """The layout of each of them."""
     concurrency: int
-    """These three are of the workers that decode; the concurrency is each one's."""
+    """The requests in flight on each of them."""
     prefill_workers: int = 0
     prefill_layout: Layout | None = None
     draft_tokens: int = 0
     prefill_on: str = "main"
     """It is "main" for the GPUs that also decode, "cpx" for a system's prefill GPUs, or "both"."""
     main_prefill_workers: int = 0
+    """With "both", the workers that prefill on the main GPUs. `prefill_workers` are then on the CPX."""
     main_prefill_layout: Layout | None = None
-    """With "both", these two are the pool on the main GPUs, and the other prefill pool is on the CPX."""
+    """The layout of each of them."""
     gpu_power_w: float = nan
+    """As in `Estimate`, for the GPUs in use. A sweep works out power only for the points of its frontier."""
     tokens_per_joule: float = nan
     tokens_per_s_per_mw: float = nan
-    """These three are as in `estimate`, of the GPUs that it uses. A sweep works them out for its frontier alone."""
 
     @property
     def latency_ms(self) -> float:

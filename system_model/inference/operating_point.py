@@ -16,6 +16,8 @@ from .steady_power import SteadyPower, one_pool_power, split_power
 
 @dataclass(frozen=True)
 class Pools:
+    """A deployment whose prefill and decode run on separate workers."""
+
     prefill_workers: int
     prefill_layout: Layout
     prefill_gpu: str
@@ -24,14 +26,14 @@ class Pools:
     prefill_load: float
     """The share of the prefill pool's capacity that is used. At 1 it limits the throughput."""
     balanced_prefill_workers: float | None
-    """How many would just keep the decode workers full. None if a request has no token to decode."""
+    """The prefill workers that would just keep the decode workers full. None if a request has no token to decode."""
     decode_batch: float
     """The mean number of requests that one decode worker runs."""
     main_prefill_workers: int = 0
+    """The workers of a second prefill pool, on the kind of GPU that also decodes."""
     main_prefill_layout: Layout | None = None
-    """A second prefill pool, on the GPUs that also decode."""
     main_prefill_share: float = 0
-    """The share of the prompts that go to it."""
+    """The share of the prompts that go to that second pool."""
 
 
 class OperatingPoint(NamedTuple):

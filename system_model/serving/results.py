@@ -19,7 +19,7 @@ from .server import BURST_FIELDS, Server
 
 @dataclass(frozen=True)
 class Percentiles:
-    """All are None if no request has the latency."""
+    """The distribution of one latency over the requests. All are None if no request has that latency."""
 
     mean: float | None
     p10: float | None
@@ -44,7 +44,10 @@ class Goodput:
 
 @dataclass(frozen=True)
 class PoolUse:
+    """One pool of workers, and how busy it was."""
+
     role: str
+    """It is "prefill", "decode", or "worker" for a pool that does both."""
     gpu: str
     gpus: int
     workers: int
@@ -64,8 +67,9 @@ class PowerUse:
     joules_by_part: dict[str, float]
     mean_kw: float
     peak_kw: float
+    """The largest sample of the full trace. Samples are 50 ms long for runs of up to 13 hours."""
     smoothed_peak_kw: float
-    """Peaks are of the full trace's samples, which are 50 ms long for runs of up to 13 hours."""
+    """The same after smoothing by stored energy."""
     rated_kw: float
     coolant_litres_per_min: float
     """The flow that carries `smoothed_peak_kw`."""

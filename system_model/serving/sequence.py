@@ -47,7 +47,7 @@ class SequenceState:
 
 @dataclass
 class Ledger:
-    """The workers count these as they go, apart from the requests' own records."""
+    """Counts of tokens and KV pages, which the workers keep independently of the requests' own records."""
 
     prefilled_tokens: int = 0
     reused_gpu_tokens: int = 0

@@ -22,14 +22,14 @@ class TraceReading:
     arrivals: int
     """A trace's requests, or a generator's sessions."""
     span_s: float
-    """From the first arrival to the last."""
+    """The time from the first arrival to the last."""
     arrivals_per_s: float | None
     """None if they all come at once."""
     speedup: float
     time_unit: str | None
-    """That of the file's times, or "dates". A generator has none."""
+    """The unit of the file's times, or "dates". A generator has none."""
     hash_block_tokens: int | None
-    """None if there are no hash ids."""
+    """The prompt tokens that each hash id stands for. None if there are no hash ids."""
 
     def __str__(self) -> str:
         text = f"Arrivals: {self.arrivals:,} over {self.span_s:,.6g} s"

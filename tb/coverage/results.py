@@ -5,11 +5,17 @@ from typing import Literal
 
 from pydantic import NonNegativeInt, StrictBool
 
+from ...common.result import Result
+from ...common.rows import FlatRow, row_of
+from ...common.short_form import ShortForm
+
 GOAL_PERCENT = {"bins": 100, "lines": 95, "toggles": 95}
 
 
 @dataclass(frozen=True)
 class Figure:
+    """One kind of coverage, against its goal."""
+
     hit: NonNegativeInt
     total: NonNegativeInt
     """The total leaves out the excluded points."""
@@ -27,6 +33,8 @@ class Figure:
 
 @dataclass(frozen=True)
 class TestStatus:
+    """One test that the plan names for a feature."""
+
     __test__ = False
 
     name: str
@@ -39,10 +47,13 @@ class TestStatus:
 
 @dataclass(frozen=True)
 class FeatureResult:
+    """One feature of a block's test plan."""
+
     name: str
     says: str
+    """The plan's description of it."""
     passed: StrictBool
-    """Its bench tests passed in every run, and hit all its bins."""
+    """True if its bench tests passed in every run, and hit all its bins."""
     builds: list[str]
     tests: list[TestStatus]
     bins: dict[str, NonNegativeInt]
@@ -50,6 +61,8 @@ class FeatureResult:
 
 @dataclass(frozen=True)
 class Hole:
+    """A coverage point that no test hit."""
+
     kind: Literal["bins", "lines", "toggles"]
     build: str | None
     what: str
@@ -58,6 +71,8 @@ class Hole:
 
 @dataclass(frozen=True)
 class ExclusionResult:
+    """Coverage points that the plan leaves out of the total, and why."""
+
     kind: Literal["lines", "toggles"]
     names: list[str]
     bits: list[int]
@@ -68,12 +83,17 @@ class ExclusionResult:
 
 @dataclass(frozen=True)
 class BlockCoverage:
+    """The coverage of one block."""
+
     passed: StrictBool
     builds: list[str]
     runs: int
     bins: Figure
+    """The bins of its test plan."""
     lines: Figure
+    """The lines of its Verilog."""
     toggles: Figure
+    """The toggles of its ports."""
     features: list[FeatureResult]
     uncovered: list[Hole]
     exclusions: list[ExclusionResult]
@@ -82,11 +102,25 @@ class BlockCoverage:
 
 
 @dataclass(frozen=True)
-class CoverageResult:
+class CoverageResult(Result):
+    """How well the tests cover each block."""
+
     passed: int
+    """The blocks that met their goals."""
     failed: int
+    """The blocks that did not."""
     seeds: int
     blocks: dict[str, BlockCoverage]
     not_tested: list[str] = field(default_factory=list)
     """What a user's design does not support. Its bins are not among those counted."""
     notes: list[str] = field(default_factory=list)
+
+    def to_rows(self) -> list[FlatRow]:
+        """A row for each of `blocks`, with its figures for bins, lines and toggles."""
+        return [{"block": name} | row_of(block) for name, block in self.blocks.items()]
+
+    def _short_form(self) -> ShortForm:
+        failed_first = sorted(self.to_rows(), key=lambda row: bool(row["passed"]))
+        columns = ("block", "passed", "bins.percent", "lines.percent", "toggles.percent", "errors")
+        title = f"Coverage {'failed' if self.failed else 'passed'}"
+        return ShortForm(title, self._figures("passed", "failed", "seeds"), failed_first, columns)

@@ -8,15 +8,29 @@ from ...common.arguments import public_command
 from ...common.errors import InputError
 from ...common.files import PathLike
 from ...common.jobs import Progress, run_jobs, silent
+from ...common.result import Result
+from ...common.rows import FlatRow, row_of
+from ...common.short_form import ShortForm
 from ..catalog import PROOFS, STREAM_TOOLKIT, BlockArguments, listed, selected
 from .sby import ProofResult, run_proof
 
 
 @dataclass(frozen=True)
-class ProveResult:
+class ProveResult(Result):
+    """The outcome of the formal proofs."""
+
     proved: int
     failed: int
     proofs: list[ProofResult]
+
+    def to_rows(self) -> list[FlatRow]:
+        """A row for each of `proofs`."""
+        return [row_of(proof) for proof in self.proofs]
+
+    def _short_form(self) -> ShortForm:
+        failed_first = sorted(self.to_rows(), key=lambda row: bool(row["passed"]))
+        columns = ("name", "method", "depth", "passed", "failure")
+        return ShortForm("Formal proofs", self._figures("proved", "failed"), failed_first, columns)
 
 
 @public_command

@@ -47,6 +47,8 @@ harness.il
 
 @dataclass(frozen=True)
 class ProofResult:
+    """The outcome of one proof."""
+
     name: str
     method: str
     depth: int | None
@@ -56,6 +58,7 @@ class ProofResult:
     covers: list[str]
     failure: str | None
     trace: Path | None
+    """The waves of a counterexample."""
     seconds: float
 
 

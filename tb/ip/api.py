@@ -13,6 +13,9 @@ from ...common.arguments import public_command
 from ...common.errors import InputError, require_counts, require_range
 from ...common.files import PathLike, write_text
 from ...common.presets import DEFAULT_PRESET, Overrides, settings_of
+from ...common.result import Result
+from ...common.rows import FlatRow
+from ...common.short_form import ShortForm
 from ..catalog import selected
 from .dpi import DPI_TEMPLATES, dpi_values, require_c_model
 from .layout import field_lines
@@ -24,13 +27,19 @@ _COMMENT_COLUMNS = 117
 
 
 @dataclass(frozen=True)
-class GenerateResult:
+class GenerateResult(Result):
+    """The files that were written for a block."""
+
     top: str
+    """The name of the top module."""
     files: list[Path]
     """The block's Verilog sources, and nothing else."""
     file_list: Path
+    """The list of the sources, for a simulator's `-f`."""
     core: Path
+    """The FuseSoC core."""
     waivers: Path
+    """The lint waivers."""
     testbench: Path | None
     vectors: list[Path]
     notes: list[str] = field(default_factory=list)
@@ -40,6 +49,18 @@ class GenerateResult:
     dpi_testbench: Path | None = None
     sva: list[Path] = field(default_factory=list)
     """The checker of one stream, the checker of the block, and the `bind`."""
+
+    def to_rows(self) -> list[FlatRow]:
+        """A row for each file that was written, with the field that names it as its `kind`."""
+        rows: list[FlatRow] = []
+        for kind, value in vars(self).items():
+            for each in value if isinstance(value, list) else [value]:
+                if isinstance(each, Path):
+                    rows.append({"top": self.top, "kind": kind, "path": str(each)})
+        return rows
+
+    def _short_form(self) -> ShortForm:
+        return ShortForm(f"The Verilog of {self.top}", {}, self.to_rows(), ("kind", "path"))
 
 
 @public_command

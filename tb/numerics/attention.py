@@ -18,6 +18,9 @@ from ...common.formats import BF16, FP32
 from ...common.jobs import Progress, silent
 from ...common.parameters.attention import AttentionParameters
 from ...common.presets import DEFAULT_PRESET, Design, Overrides
+from ...common.result import Result
+from ...common.rows import FlatRow, row_of
+from ...common.short_form import ShortForm
 from ...golden.attention import Head
 from ...golden.numbers import encode, holds_numbers
 from ...golden.operands import pad_last_axis
@@ -37,11 +40,13 @@ _REFERENCE_CHUNK_SCORES = 1 << 20
 """Enough rows at once that BLAS does not spend its time reading K and V again."""
 
 
-class AttentionResult(BaseModel):
+class AttentionResult(Result, BaseModel):
+    """The output of attention, and its error."""
+
     model_config = ConfigDict(frozen=True, arbitrary_types_allowed=True)
 
     out: np.ndarray = Field(exclude=True, repr=False)
-    """It is float32, with the leading axes of Q and the last of V."""
+    """The output in float32, with the leading axes of Q and the last of V."""
     relative_error: list[float]
     """Each head's error in the Frobenius norm, against dense attention in float64."""
     causal: bool
@@ -53,6 +58,15 @@ class AttentionResult(BaseModel):
     output: Path | None
     timeline: Path | None
     notes: list[str]
+
+    def to_rows(self) -> list[FlatRow]:
+        """A row for each head, with its `relative_error`. `cycles` is that of all heads."""
+        run = row_of(self, without=("relative_error",))
+        return [{"head": head, "relative_error": error} | run for head, error in enumerate(self.relative_error)]
+
+    def _short_form(self) -> ShortForm:
+        figures = self._figures("causal", "sparse", "cycles")
+        return ShortForm(f"Attention: {self.block} on {self.on}", figures, self.to_rows(), ("head", "relative_error"))
 
 
 @public_command

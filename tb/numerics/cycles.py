@@ -13,8 +13,10 @@ from ...common.errors import CheckFailed, InputError, require_choice
 from ...common.files import PathLike, require_writable
 from ...common.jobs import Progress, run_jobs, silent
 from ...common.presets import Design, Overrides, Setting
-from ...common.table import Table, read_table_of, score, write_predictions
+from ...common.short_form import ShortForm
+from ...common.table import Table, answered_columns, read_table_of, score, write_predictions
 from ...common.table_errors import Errors
+from ...common.table_result import TableResult
 from ..benches.sm.run import build_for
 from . import cycle_model
 from .cycle_tables import KINDS, PRESET_OF_GPU, CycleTable, Measurement, SmRow
@@ -24,15 +26,19 @@ _PROGRESS_EVERY_S = 5
 
 
 @dataclass(frozen=True)
-class CyclesResult:
+class CyclesResult(TableResult):
+    """The SM's cycles for each row of a table, and their errors where the table has measurements."""
+
     kind: str
+    """The kind of table, which follows from its columns."""
     on: str
     rows: int
+    """How many rows the table has."""
     answered: int
     errors: dict[str, Errors]
     """The errors of each measured column that the table has."""
     unanswered: dict[int, str]
-    """Why each of these lines has no answer."""
+    """For each line of the file that has no answer, the reason."""
     predicted: dict[str, list[float | None]]
     """The answers, for each measured column and in the order of the rows."""
     labels: list[str]
@@ -41,6 +47,9 @@ class CyclesResult:
     notes: list[str]
     unused: list[str]
     """The settings that can change no answer."""
+
+    def _short_form(self) -> ShortForm:
+        return self._table_form(f"Cycles for a table of {self.kind}, on {self.on}", self.errors, self.unanswered)
 
 
 @public_command
@@ -98,6 +107,7 @@ def cycles(
         output=None if output is None else Path(output),
         notes=[*unread_notes(settings, unused, "on this table"), *_notes(read, [rows[n] for n in measurements])],
         unused=unused,
+        _columns=answered_columns(read, predicted, reasons),
     )
 
 

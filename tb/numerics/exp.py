@@ -11,6 +11,8 @@ from ...common.files import PathLike
 from ...common.formats import FP32, Format
 from ...common.jobs import Progress, silent
 from ...common.presets import DEFAULT_PRESET, Design, Overrides
+from ...common.result import Result
+from ...common.short_form import ShortForm
 from ...golden.exp_unit import exp2
 from ..benches.exp_unit.bench import ExpUnitBench
 from ..sim.bulk import run_bulk
@@ -23,13 +25,15 @@ _GOLDEN_CHUNK = 1 << 14
 
 
 @dataclass(frozen=True)
-class ExpResult:
+class ExpResult(Result):
+    """The accuracy of the exponential unit over the inputs."""
+
     on: str
     inputs: int
     max_ulp: float
     """The largest distance from the exact value, in units of 2^-23."""
     monotonic: bool
-    """No result is below the one before it."""
+    """True if no result is below the one before it."""
     sha256: str
     """The hash of the results as little-endian FP32, in the order of their inputs."""
     mismatches: int | None
@@ -38,6 +42,10 @@ class ExpResult:
     @property
     def passed(self) -> bool:
         return not self.mismatches
+
+    def _short_form(self) -> ShortForm:
+        figures = self._figures("inputs", "max_ulp", "monotonic", "mismatches", "sha256")
+        return ShortForm(f"The exponential unit on {self.on}", figures)
 
 
 @public_command

@@ -18,6 +18,9 @@ from ...common.jobs import Progress, silent
 from ...common.parameters.matrix import TensorCoreParameters
 from ...common.presets import DEFAULT_PRESET, Design, Overrides
 from ...common.profiles import Mode
+from ...common.result import Result
+from ...common.rows import row_of
+from ...common.short_form import ShortForm
 from ...golden.epilogue import PROMOTION_K
 from ...golden.quantise.tensors import row_chunks
 from ..benches.sm.activity import write_timeline_of_runs
@@ -40,17 +43,21 @@ _NAME_OF_BLOCK = {"tensor_core": "tensor core", "sm": "SM", "nvfp4_mac": "cell"}
 
 @dataclass(frozen=True)
 class Attempt:
+    """One format that `format="auto"` tried."""
+
     format: str
     relative_error: float | None
     note: str | None = None
     """Why the format could not run."""
 
 
-class GemmResult(BaseModel):
+class GemmResult(Result, BaseModel):
+    """The product, and its error."""
+
     model_config = ConfigDict(frozen=True, arbitrary_types_allowed=True)
 
     d: np.ndarray = Field(exclude=True, repr=False)
-    """It is float32, with the tensor scales applied."""
+    """The product in float32, with the tensor scales applied."""
     format: str
     mode: str
     recipe: str | None
@@ -71,6 +78,7 @@ class GemmResult(BaseModel):
     """Outputs that are NaN or infinite."""
     max_error: float | None
     passed: bool
+    """False if `max_error` was given and the error is not within it."""
     tried: list[Attempt]
     """What `auto` went through, in order."""
     cycles: int | None
@@ -81,6 +89,13 @@ class GemmResult(BaseModel):
     output: Path | None
     timeline: Path | None
     notes: list[str]
+
+    def _short_form(self) -> ShortForm:
+        figures = self._figures("relative_error", "bits_per_weight", "non_finite", "cycles", "utilisation")
+        tried = [row_of(attempt) for attempt in self.tried]
+        status = [] if self.passed else [f"The error is not within {self.max_error}."]
+        title = f"A GEMM of {self.m:,} x {self.n:,} x {self.k:,} in {self.format}: {self.block} on {self.on}"
+        return ShortForm(title, figures, tried, ("format", "relative_error", "note"), status)
 
 
 @dataclass(frozen=True)

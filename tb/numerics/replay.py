@@ -13,6 +13,9 @@ from ...common.files import PathLike
 from ...common.jobs import Progress, run_jobs, silent
 from ...common.presets import DEFAULT_PRESET, Design, Overrides
 from ...common.profiles import arithmetic_for
+from ...common.result import Result
+from ...common.rows import FlatRow, row_of
+from ...common.short_form import ShortForm
 from ...golden.mma_sync import mma_sync_fp8
 from ...golden.tensor_core import Product, compute
 from ..benches.nvfp4_mac.bench import Nvfp4MacBench
@@ -24,6 +27,8 @@ from .vector_files import Vectors, find_vector_files, load_vectors
 
 @dataclass(frozen=True)
 class FileReplay:
+    """The replay of one vector file."""
+
     path: Path
     mode: str
     profile: str
@@ -35,9 +40,11 @@ class FileReplay:
 
 
 @dataclass(frozen=True)
-class ReplayResult:
+class ReplayResult(Result):
+    """How many recorded outputs were reproduced bit for bit."""
+
     total: int
-    """Outputs compared. Skipped ones are not among them."""
+    """The outputs that were compared. Skipped ones are not among them."""
     matched: int
     skipped: int
     files: list[FileReplay]
@@ -46,6 +53,16 @@ class ReplayResult:
     @property
     def passed(self) -> bool:
         return self.matched == self.total > 0
+
+    def to_rows(self) -> list[FlatRow]:
+        """A row for each of `files`."""
+        return [row_of(file) for file in self.files]
+
+    def _short_form(self) -> ShortForm:
+        mismatched_first = sorted(self.to_rows(), key=lambda row: row["matched"] == row["total"])
+        counts = ("total", "matched", "skipped")
+        title = f"The replay {'passed' if self.passed else 'failed'}"
+        return ShortForm(title, self._figures(*counts), mismatched_first, ("path", "mode", "profile", *counts, "note"))
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,10 @@ from ...common.arguments import public_command
 from ...common.errors import InputError
 from ...common.files import PathLike, require_writable, write_text
 from ...common.presets import DEFAULT_PRESET, Overrides
+from ...common.result import Result
+from ...common.rows import FlatRow
 from ...common.schema import validate
+from ...common.short_form import ShortForm
 from ..catalog import selected
 from ..user_rtl.design import top_of
 from ..user_rtl.draft import draft_for
@@ -19,12 +22,24 @@ from ..user_rtl.reading import read_design
 
 
 @dataclass(frozen=True)
-class PortMapDraft:
+class PortMapDraft(Result):
+    """A guess at the port map of a user's design."""
+
     text: str
+    """The port map, as TOML."""
     path: Path | None
+    """The file, if one was written."""
     to_do: list[str]
     """The lines that are still to be filled in, or that are guesses."""
     notes: list[str]
+
+    def to_rows(self) -> list[FlatRow]:
+        """A row for each line of `to_do`."""
+        return [{"to_do": line} for line in self.to_do]
+
+    def _short_form(self) -> ShortForm:
+        title = f"A draft of a port map, in {self.path or 'the field text'}"
+        return ShortForm(title, {"to_do": len(self.to_do)}, self.to_rows(), ("to_do",))
 
 
 @public_command

@@ -5,9 +5,15 @@ from pathlib import Path
 
 from pydantic import NonNegativeInt, StrictBool
 
+from ...common.result import Result
+from ...common.rows import FlatRow, row_of
+from ...common.short_form import ShortForm
+
 
 @dataclass(frozen=True)
 class Run:
+    """The tests of one build of a block, on one simulator with one seed."""
+
     block: str
     preset: str
     variant: str
@@ -23,6 +29,7 @@ class Run:
     coverage: dict[str, dict[str, int]]
     failure: str | None
     rerun: str
+    """The command that makes this run again."""
     seconds: float
     """The time includes any build that the run waited for."""
     worst_ulps: int | None = None
@@ -54,21 +61,29 @@ class Run:
 
 @dataclass(frozen=True)
 class Cause:
+    """A failure that one or more runs share."""
+
     block: str
     message: str
     """The failure, with N in place of each number."""
     runs: list[int]
     """The positions of its runs in the result's `runs`."""
     example: str
+    """The failure of the run that failed after the fewest results."""
     rerun: str
-    """The example and the rerun line come from the run that failed after the fewest results."""
+    """The command that makes that run again."""
 
 
 @dataclass(frozen=True)
-class VerifyResult:
+class VerifyResult(Result):
+    """The runs of a verification, and the causes of those that failed."""
+
     passed: int
+    """The runs that passed."""
     failed: int
+    """The runs that failed."""
     compared: NonNegativeInt
+    """The results that the scoreboards compared, in all runs."""
     repeated: int
     """Runs that were made twice and compared. A repeat counts nowhere else."""
     causes: list[Cause]
@@ -76,5 +91,16 @@ class VerifyResult:
     left_out: dict[str, str] = field(default_factory=dict)
     """The blocks that were not named and that the settings rule out, each with the reason."""
     not_tested: list[str] = field(default_factory=list)
-    """Those of all the runs."""
+    """What a user's design does not support, over all the runs."""
     notes: list[str] = field(default_factory=list)
+
+    def to_rows(self) -> list[FlatRow]:
+        """A row for each of `runs`, without its `coverage`."""
+        return [row_of(run, without=("coverage",)) for run in self.runs]
+
+    def _short_form(self) -> ShortForm:
+        failed_first = sorted(self.to_rows(), key=lambda row: bool(row["passed"]))
+        columns = ("block", "variant", "sim", "seed", "passed", "compared", "failure")
+        causes = [f"{cause.block}: {cause.example} Rerun it with: {cause.rerun}" for cause in self.causes]
+        title = f"Verification {'failed' if self.failed else 'passed'}"
+        return ShortForm(title, self._figures("passed", "failed", "compared"), failed_first, columns, notes=causes)

@@ -16,6 +16,9 @@ from ...common.arguments import public_command
 from ...common.errors import ToolError
 from ...common.files import require_room, write_text
 from ...common.jobs import Progress, silent
+from ...common.result import Result
+from ...common.rows import FlatRow, row_of
+from ...common.short_form import ShortForm
 from .cache import cache_folder, cache_root, digest, discard, is_plain, locked, plain_temporary_root
 
 
@@ -45,6 +48,8 @@ _SPARE_ROOT = Path("/var/tmp")
 
 @dataclass(frozen=True)
 class Tool:
+    """An installed program."""
+
     path: Path
     version: str
 
@@ -76,8 +81,17 @@ class Tool:
 
 
 @dataclass(frozen=True)
-class SetupResult:
+class SetupResult(Result):
+    """The simulators and Yosys that the other functions will use."""
+
     tools: dict[str, Tool]
+
+    def to_rows(self) -> list[FlatRow]:
+        """A row for each of `tools`."""
+        return [{"tool": name} | row_of(tool) for name, tool in self.tools.items()]
+
+    def _short_form(self) -> ShortForm:
+        return ShortForm("The tools", {}, self.to_rows(), ("tool", "version", "path"))
 
 
 def _prefix() -> Path:

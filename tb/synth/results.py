@@ -5,10 +5,14 @@ from dataclasses import dataclass, field
 from pydantic import NonNegativeInt
 
 from ...common.presets import Setting
+from ...common.result import Result
+from ...common.short_form import ShortForm
 
 
 @dataclass(frozen=True)
 class Placement:
+    """The outcome of placing and routing the block."""
+
     device: str
     clock_mhz: float | None
     """The clock rate after routing. It is None if the block doesn't fit."""
@@ -16,7 +20,9 @@ class Placement:
 
 
 @dataclass(frozen=True)
-class SynthResult:
+class SynthResult(Result):
+    """A block's size and logic depth for an FPGA."""
+
     block: str
     parameters: dict[str, Setting]
     """The parameters that were synthesised."""
@@ -35,6 +41,12 @@ class SynthResult:
     xilinx_cells: dict[str, int]
     placement: Placement | None
     notes: list[str] = field(default_factory=list)
+
+    def _short_form(self) -> ShortForm:
+        figures = self._figures("luts", "flip_flops", "block_ram_kbits", "gates", "logic_depth")
+        if self.placement:
+            figures |= self._figures("placement.device", "placement.clock_mhz", "placement.does_not_fit")
+        return ShortForm(f"{self.block} for an FPGA, at {self.size} size, synthesised {self.method}", figures)
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,8 @@ from ....common.errors import InputError, require_choice, require_range
 from ....common.files import PathLike
 from ....common.jobs import Progress, silent
 from ....common.presets import DEFAULT_PRESET, Design, Overrides
+from ....common.result import Result
+from ....common.short_form import ShortForm
 from ....golden.sm.host_memory import HostMemory
 from .config import GenerationConfig, LlamaConfig, read_config, read_generation_config
 from .decoder import Decoder
@@ -24,7 +26,9 @@ if TYPE_CHECKING:
     from tokenizers import Tokenizer
 
 
-class RunModelResult(BaseModel):
+class RunModelResult(Result, BaseModel):
+    """The text that the model generated."""
+
     model_config = ConfigDict(frozen=True, arbitrary_types_allowed=True)
 
     prompt: str
@@ -36,14 +40,18 @@ class RunModelResult(BaseModel):
     logits: np.ndarray = Field(exclude=True, repr=False)
     """The float32 logits [tokens, vocabulary] from which each token was picked."""
     logits_sha256: str
-    """Of their little-endian bytes, row after row."""
+    """The hash of the logits' little-endian bytes, row after row."""
     stopped_at_eos: bool
     layers: int
     on: str
     cycles: int | None
-    """Of all kernels, one after another on one SM."""
+    """On RTL, the cycles of all kernels, one after another on one SM."""
     cycles_by_kernel: dict[str, int] | None
     notes: list[str]
+
+    def _short_form(self) -> ShortForm:
+        figures = self._figures("prompt", "text", "layers", "cycles", "logits_sha256")
+        return ShortForm(f"Tokens generated on {self.on}", figures)
 
 
 @public_command

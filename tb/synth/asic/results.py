@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ....common.presets import Setting
+from ....common.result import Result
+from ....common.short_form import ShortForm
 
 
 @dataclass(frozen=True)
@@ -18,15 +20,17 @@ class ModuleFigures:
 
 @dataclass(frozen=True)
 class EnergyFigures:
+    """How the energy was measured."""
+
     op: str
     operands: list[str]
     ops_per_cycle: float
     clock_share: float
-    """Of `pj_per_op`, what clock pins and clock gates take."""
+    """The share of `pj_per_op` that clock pins and clock gates take."""
     idle_pj_per_cycle: float
-    """With the clock running and no work."""
+    """The energy with the clock running and no work."""
     cycles: int
-    """Over which toggles were counted."""
+    """The cycles over which toggles were counted."""
     compared: int
     """The netlist's results, all of which equalled the golden model's."""
     simulated: dict[str, Setting]
@@ -34,7 +38,9 @@ class EnergyFigures:
 
 
 @dataclass(frozen=True, kw_only=True)
-class AsicResult:
+class AsicResult(Result):
+    """A block's area, clock period and energy in standard cells."""
+
     block: str
     parameters: dict[str, Setting]
     size: str
@@ -43,7 +49,7 @@ class AsicResult:
     """`by module` or `flat`."""
     library: str
     area_um2: float
-    """Of the cells and the macros, with no space between them."""
+    """The area of the cells and the macros, with no space between them."""
     period_ps: float
     """Clock to output, gates and setup, on the longest path. The clock is ideal."""
     pj_per_op: float | None
@@ -59,3 +65,7 @@ class AsicResult:
     modules: list[ModuleFigures]
     files: list[Path]
     notes: list[str]
+
+    def _short_form(self) -> ShortForm:
+        figures = self._figures("area_um2", "period_ps", "pj_per_op", "leakage_uw", "cells")
+        return ShortForm(f"{self.block} in the cells of {self.library}, at {self.size} size", figures)
