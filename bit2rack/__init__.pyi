@@ -1,3 +1,4 @@
+from .cli.data.api import data as data
 from .cli.explore.api import explore as explore
 from .cli.report.api import report as report
 from .common.errors import CheckFailed as CheckFailed

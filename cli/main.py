@@ -18,6 +18,7 @@ from . import (
     calibration_commands,
     coverage_command,
     cycles_command,
+    data_command,
     demo,
     exp_command,
     explore_command,
@@ -38,6 +39,7 @@ from . import (
 
 _MODULES = (
     setup_command,
+    data_command,
     generate_command,
     port_map_command,
     block_commands,

@@ -1,0 +1,1 @@
+"""`data`: the public reference sets, fetched with their hashes checked."""
