@@ -1,11 +1,14 @@
 """The commands of the rack model: `system`, `model` and `estimate`."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
+from math import ceil
 from typing import TYPE_CHECKING, Any
 
 import typer
 
-from ..system_model.commands.options import EstimateOptions, ModelOptions, SystemOptions
+from ..system_model.commands.options import EstimateOptions, ModelOptions, SweepOptions, SystemOptions
+from .command_line import command_line, sweep_arguments
 from .flags import command
 from .output import finish, or_none, print_table, say, say_power
 
@@ -41,7 +44,7 @@ def estimate(arguments: dict[str, Any], as_json: bool) -> None:
     """
     from ..system_model.commands.estimate import estimate
 
-    finish(estimate(**arguments), as_json, _show_estimate)
+    finish(estimate(**arguments), as_json, partial(_show_estimate, arguments=arguments))
 
 
 def show_comparison(estimates: Sequence["Estimate"]) -> None:
@@ -68,7 +71,7 @@ def show_comparison(estimates: Sequence["Estimate"]) -> None:
     _show_notes(note for each in estimates for note in (str(each.accuracy), *each.notes))
 
 
-def _show_estimate(result: "Estimate") -> None:
+def _show_estimate(result: "Estimate", arguments: dict[str, Any]) -> None:
     rows, latencies = [], {"prefill": "TTFT ms"} | ({} if result.tpot_ms is None else {"decode": "TPOT ms"})
     for name in dict.fromkeys(key.partition(".")[2] for key in result.breakdown):
         row = [name]
@@ -105,6 +108,16 @@ def _show_estimate(result: "Estimate") -> None:
         say(f"Inputs {status}: {', '.join(names)}")
     say()
     show_comparison([result])
+    _show_search(result, arguments)
+
+
+def _show_search(result: "Estimate", arguments: dict[str, Any]) -> None:
+    from ..system_model.commands.estimate import SMALLEST_LAYOUT
+
+    if SMALLEST_LAYOUT in result.notes:
+        limit = {} if result.tpot_ms is None else {"max_tpot_ms": ceil(100 * result.tpot_ms) / 100}
+        say(f"This searches one rack or server for the most tokens{' at this TPOT' if limit else ''}:")
+        say(f"  {command_line('sweep', SweepOptions, sweep_arguments(arguments) | limit)}")
 
 
 def _show_model(result: "ModelSummary") -> None:

@@ -1,15 +1,15 @@
 """The commands that take many estimates: `sweep` and `ablate`."""
 
 import os
-import shlex
 from functools import partial
 from math import ceil
 from typing import TYPE_CHECKING, Any
 
 import typer
 
-from ..system_model.commands.options import AblateOptions, ContextOptions, EstimateOptions, SweepOptions
+from ..system_model.commands.options import AblateOptions, EstimateOptions, SweepOptions
 from . import rack_commands
+from .command_line import command_line, estimate_arguments
 from .flags import command
 from .output import finish, or_none, print_table, say, say_power
 
@@ -35,16 +35,7 @@ def sweep(arguments: dict[str, Any], as_json: bool) -> None:
 
 
 def _estimate_command(point: "Point", arguments: dict[str, Any]) -> str:
-    """The point's own degrees replace the sweep's, since a prefill degree would give `estimate` a second pool."""
-    from ..system_model.commands.sweep import estimate_options
-
-    options = {name: value for name, value in arguments.items() if name not in ContextOptions.__dataclass_fields__}
-    options |= estimate_options(point) | {"draft_tokens": point.draft_tokens}
-    words, known = ["bit2rack", "estimate"], EstimateOptions.__dataclass_fields__
-    for name, value in options.items():
-        if name in known and (value != known[name].default or name in ("model", "concurrency")):
-            words += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
-    return shlex.join(words)
+    return command_line("estimate", EstimateOptions, estimate_arguments(point, arguments), always=["concurrency"])
 
 
 def _deployment(point: "Point") -> str:

@@ -48,6 +48,11 @@ def is_path(value: object) -> bool:
     return isinstance(value, str | os.PathLike) and "\0" not in str(value)
 
 
+def as_list(given: str | Iterable[str]) -> list[str]:
+    """For an option that may be repeated, or given as one piece of text."""
+    return [given] if isinstance(given, str) else list(given)
+
+
 def fits_a_float(value: SupportsFloat) -> bool:
     """Python's integers have no limit."""
     try:

@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...common.arguments import as_list
 from ...common.errors import InputError
 from ...common.files import distinct_outputs
 from ...common.identity import files_digest
 from ...common.options import keyword_front
 from ...common.presets import Design
 from ...system_model.commands.lengths import Requests, requests_of
-from ...system_model.commands.options import SweepOptions
+from ...system_model.commands.options import SweepSettings
 from ...system_model.commands.scenario import Scenario
 from ...system_model.commands.sweep import SweepResult, sweep_scenario
 from ...system_model.hardware.equal_area import rebuilt_chip, rebuilt_figures
@@ -28,12 +29,12 @@ from .files import design_files, write_plot, write_system, write_table
 from .measure import measure_designs
 from .options import ExploreOptions
 from .results import DesignPoint, Exploration
-from .space import as_list, designs_of, varied_values
+from .space import designs_of, varied_values
 
 
 class _Sweep(NamedTuple):
     scenario: Scenario
-    options: SweepOptions
+    options: SweepSettings
     requests: Requests
     code: str
     """A kept result holds for one version of the rack model."""
@@ -57,7 +58,7 @@ def explore(options: ExploreOptions) -> Exploration:
     saved = [] if options.save_designs is None else design_files(Path(options.save_designs), len(designs))
     files = distinct_outputs(options.output, options.plot, *chain(*saved))
 
-    of_sweep = replace(options.group(SweepOptions), output=None, scheduler=None)
+    of_sweep = replace(options.group(SweepSettings), output=None, scheduler=None)
     with scenario.noting_refusals(requests.longest):
         # Whatever a sweep refuses is found now, and not after minutes of measuring.
         own = sweep_scenario(scenario, of_sweep, requests)
@@ -98,7 +99,7 @@ def explore(options: ExploreOptions) -> Exploration:
 
 
 def _sweep_all(
-    variants: Sequence[Scenario], of_sweep: SweepOptions, requests: Requests, options: ExploreOptions
+    variants: Sequence[Scenario], of_sweep: SweepSettings, requests: Requests, options: ExploreOptions
 ) -> list[SweepResult]:
     code, done = files_digest("system_model"), []
 

@@ -6,10 +6,10 @@ from typing import Annotated
 from ...common.files import PathLike
 from ...common.jobs import Progress, silent
 from ...common.options import Option
-from ...system_model.commands.options import SweepOptions
+from ...system_model.commands.options import SweepSettings
 
 
-class ExploreOptions(SweepOptions):
+class ExploreOptions(SweepSettings):
     output: Annotated[
         PathLike | None, Option("Write a CSV row for each design.", flags=("--output", "--csv", "-o"), metavar="FILE")
     ] = None

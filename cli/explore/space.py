@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from itertools import product
 from math import prod
 
+from ...common.arguments import as_list
 from ...common.errors import InputError
 from ...common.presets import Design, Setting
 
@@ -13,10 +14,6 @@ _NOT_IN_A_GPU = {
     "attention": "no SM contains it",
     "sparse_decompressor": "no SM contains it",
 }
-
-
-def as_list(given: str | Iterable[str]) -> list[str]:
-    return [given] if isinstance(given, str) else list(given)
 
 
 def varied_values(vary: str | Iterable[str]) -> dict[str, list[str]]:

@@ -3,14 +3,12 @@
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from ...common.blocks_file import BlocksFile, BlockTiming, shipped_blocks
 from ...common.errors import InputError
 from ...common.options import keyword_front
 from ...common.result import Result
 from ...common.rows import FlatRow, row_of
 from ...common.short_form import ShortForm
-from ..hardware.catalog import load_system
-from ..hardware.schema import Gpu
+from ..hardware.changes import MECHANISMS, is_rubin
 from ..inference.frontier import Point
 from .estimate import Estimate, estimate_scenario
 from .lengths import Requests, requests_of
@@ -18,16 +16,7 @@ from .options import AblateOptions, SearchOptions, SweepOptions
 from .scenario import Scenario
 from .sweep import sweep_scenario
 
-_BLACKWELL = "gb200-nvl72"
 _NEGLIGIBLE = 0.01
-_BLOCKS_OF = {
-    "doubled_k": ("tensor_core",),
-    "exp_rate": ("exp_unit", "softmax"),
-    "counted_writes": ("counted_write",),
-    "tma_override": ("tma",),
-    "tile_launch": ("tile_scheduler",),
-}
-_FIGURE_OF = {"hbm": "memory_tb_per_s", "nvlink": "nvlink_gb_per_s"}
 
 
 @dataclass(frozen=True)
@@ -98,7 +87,7 @@ def ablate(options: AblateOptions) -> Ablation:
 
 
 def _ablate(scenario: Scenario, options: AblateOptions, requests: Requests) -> Ablation:
-    if scenario.system.parts.gpu.preset != "rubin":
+    if not is_rubin(scenario.system):
         raise InputError(f"ablate takes Rubin's mechanisms away, and {scenario.system.name}'s GPU is no Rubin")
     searching = SweepOptions(model=options.model, **vars(options.group(SearchOptions)))
 
@@ -106,46 +95,22 @@ def _ablate(scenario: Scenario, options: AblateOptions, requests: Requests) -> A
         estimate = estimate_scenario(of, options, requests)
         return _Outcome(estimate, sweep_scenario(of, searching, requests).best if options.search else None)
 
-    baseline, blackwell = outcome(scenario), load_system(_BLACKWELL).parts.gpu
+    baseline = outcome(scenario)
     if options.search and baseline.best is None:
         raise InputError("no deployment meets the limits, so there is no best one to take mechanisms from")
 
     def without(name: str, mechanisms: list[str]) -> Mechanism:
-        return _compare(name, outcome(_put_back(scenario, blackwell, mechanisms)), baseline)
+        return _compare(name, outcome(scenario.without(mechanisms)), baseline)
 
     is_sparse = scenario.inference.sparse_attention
     other = outcome(replace(scenario, inference=replace(scenario.inference, sparse_attention=not is_sparse)))
     dense, sparse = (other, baseline) if is_sparse else (baseline, other)
     state = "it is on" if is_sparse else "it is off in every other row"
-    names = [*_BLOCKS_OF, *_FIGURE_OF]
+    names = list(MECHANISMS)
     mechanisms = [without(name, [name]) for name in names]
     mechanisms.insert(names.index("exp_rate") + 1, _compare("sparse_attention", dense, sparse, f"lossy; {state}"))
     together = without("all_but_sparse_attention", names)
     return Ablation(mechanisms, together, baseline.estimate, baseline.estimate.unused, baseline.best)
-
-
-def _put_back(scenario: Scenario, older: Gpu, mechanisms: list[str]) -> Scenario:
-    """The scenario with the older GPU's blocks and figures for these mechanisms."""
-    blocks = dict(scenario.blocks.blocks) if scenario.blocks else {}
-    figures = {}
-    for mechanism in mechanisms:
-        if mechanism in _FIGURE_OF:
-            figures[_FIGURE_OF[mechanism]] = getattr(older, _FIGURE_OF[mechanism])
-        else:
-            blocks |= {block: _older_block(older, block) for block in _BLOCKS_OF[mechanism]}
-    inference = scenario.inference
-    if "tile_launch" in mechanisms and inference.launch == "tile":
-        inference = replace(inference, launch="dependent")
-    system = scenario.system.with_gpu(**figures)
-    return replace(scenario, system=system, blocks=BlocksFile(blocks=blocks), inference=inference)
-
-
-def _older_block(older: Gpu, block: str) -> BlockTiming:
-    """Look-up tables are no part of doubled K, so their decoder stays, in front of the older FP8 core."""
-    entry = shipped_blocks(older.preset).blocks[block]
-    if block != "tensor_core":
-        return entry
-    return entry.model_copy(update={"rates": entry.rates | {"lut3_macs_per_cycle": entry.rates["fp8_macs_per_cycle"]}})
 
 
 def _compare(name: str, without: _Outcome, with_it: _Outcome, note: str = "") -> Mechanism:

@@ -29,6 +29,10 @@ from .scenario import Scenario
 ASSUMED_COST = "Assumed, since no table times it:"
 NO_TPOT = "A request of one output token has no TPOT."
 SLOWER_POOL = "With two prefill pools, the TTFT is that of the slower one."
+SMALLEST_LAYOUT = (
+    "The layout is the smallest that fits, which need not be the fastest. "
+    "To find a better one, run `sweep` with the same model, system and lengths."
+)
 _STARVED_LOAD = 0.999
 
 
@@ -189,7 +193,7 @@ def estimate_scenario(
             for title in titles
             for name, bound in (bounds_by_entry(point.phases[title].step.kernels) | {"host": "host"}).items()
         },
-        inputs=input_statuses(scenario.system),
+        inputs=input_statuses(scenario.system, scenario.assumed),
         accuracy=_accuracy(scenario, deployment, workload),
         notes=tuple(_notes(scenario, options, requests, deployment, point, running)),
         unused=scenario.unused,
@@ -253,6 +257,8 @@ def _accuracy(scenario: Scenario, deployment: Deployment, workload: Workload) ->
     others = ["lengths with a tail were not measured"] if workload.tail else []
     if scenario.inference.draft_tokens:
         others.append("the drafts' acceptance is assumed")
+    if scenario.assumed:
+        others.append("a block's figures are assumed")
     if scenario.inference.sparse_attention:
         others.append("2:4 attention was not measured")
     if any(layout.cp > 1 for layout in layouts.values()):
@@ -279,7 +285,7 @@ def _notes(
     if requests.osl == 1:
         yield NO_TPOT
     if not options.degrees().fixes_gpus:
-        yield "The layout is the smallest that fits, which need not be the fastest."
+        yield SMALLEST_LAYOUT
     if running < options.concurrency:
         yield f"The KV cache holds {running:,} of the {options.concurrency:,} requests; the others wait."
     operations = (kernel.operation for phase in point.phases.values() for kernel in phase.step.kernels)

@@ -1,10 +1,11 @@
 """How far to trust an estimate: where its inputs come from, and whether anything like it was measured."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from ...common.table_errors import MEASURE_NAMES, Errors
 from ..constants.calibration_file import CalibrationFile
+from ..hardware.figure_effects import Figure
 from ..hardware.schema import System
 from ..models.model import Model
 
@@ -57,12 +58,14 @@ def assess_accuracy(
     return Accuracy("validated" if evidence.cross_validated else "fitted", evidence.errors, ())
 
 
-def input_statuses(system: System) -> dict[str, list[str]]:
+def input_statuses(system: System, assumed: Iterable[Figure] = ()) -> dict[str, list[str]]:
     """The names of the inputs, by how they are known."""
     statuses = {"measured": ["the blocks' rates and latencies, in RTL simulation"]}
     for key, figure in system.figures.items():
         if not key.startswith("published.") and not key.endswith(".operand_feed_factor"):
             statuses.setdefault(figure.status, []).append(key)
+    for block, key in assumed:
+        statuses.setdefault("assumed", []).append(f"{block}.{key}")
     return statuses
 
 

@@ -18,6 +18,7 @@ from ..constants.calibration_file import CalibrationFile
 from ..constants.search import RECOMPUTE
 from ..costs.settings import DeviceSettings, EngineSettings, PowerCap
 from ..forward.layout import ParallelDegrees
+from ..hardware.changes import MECHANISMS
 from ..hardware.schema import System
 from ..serving.settings import ServingSettings
 from ..workloads.length_mix import MAX_CV
@@ -36,6 +37,7 @@ _TP = "Tensor parallelism."
 _PP = "Pipeline stages."
 _BESIDE_CPX = "of the prefill pool on the main GPUs, with --prefill-on both."
 _CV = "this coefficient of variation."
+_LISTED = ", ".join(MECHANISMS)
 _CSV_FLAGS = ("--output", "--csv", "-o")
 
 
@@ -61,6 +63,19 @@ class ModelAndSystem(OptionGroup):
 
 class ScenarioOptions(ModelAndSystem, MeasuredInputs):
     """What every scenario is loaded from."""
+
+
+class HardwareChanges(OptionGroup):
+    """What-if changes to the GPUs of `system`, on top of its blocks. They need no simulation."""
+
+    without: Annotated[
+        str | Iterable[str],
+        Option(f"Put Blackwell's in place of one of Rubin's; may be repeated. One of: {_LISTED}.", metavar="MECHANISM"),
+    ] = ()
+    assume: Annotated[
+        str | Iterable[str],
+        Option("Replace a block's measured rate or latency; may be repeated.", metavar="BLOCK.FIGURE=VALUE"),
+    ] = ()
 
 
 class InferenceOptions(DeviceSettings):
@@ -146,7 +161,7 @@ class DeploymentOptions(SteadyLoad, LayoutOptions):
     main_prefill_cp: Annotated[int | None, Option(f"Context parallelism {_BESIDE_CPX}", _DEGREE)] = None
 
 
-class EstimateOptions(ScenarioOptions, DeploymentOptions, InferenceOptions):
+class EstimateOptions(ScenarioOptions, DeploymentOptions, InferenceOptions, HardwareChanges):
     timeline: Annotated[
         PathLike | None, Option("Write one layer's kernels as a JSON timeline that Perfetto opens.", metavar="FILE")
     ] = None
@@ -162,13 +177,15 @@ class SearchOptions(OptionGroup):
     max_draft_tokens: Annotated[int | None, Option("Try every draft length from 0 to this.", _DRAFT_TOKENS)] = None
 
 
-class AblateOptions(ScenarioOptions, DeploymentOptions, InferenceOptions, SearchOptions):
+class AblateOptions(ScenarioOptions, DeploymentOptions, InferenceOptions, SearchOptions, HardwareChanges):
     search: Annotated[
         bool, Option("Also search the best deployment with and without each mechanism, as sweep does.")
     ] = False
 
 
-class SweepOptions(ScenarioOptions, LengthOptions, InferenceOptions, SearchOptions, ContextOptions):
+class SweepSettings(ScenarioOptions, LengthOptions, InferenceOptions, SearchOptions, ContextOptions):
+    """What `sweep` shares with the commands that change the hardware themselves."""
+
     output: Annotated[PathLike | None, Option("Write the frontier as CSV.", flags=_CSV_FLAGS, metavar="FILE")] = None
     scheduler: Annotated[
         str | None,
@@ -176,7 +193,11 @@ class SweepOptions(ScenarioOptions, LengthOptions, InferenceOptions, SearchOptio
     ] = None
 
 
-class ServeOptions(ScenarioOptions, InferenceOptions, LayoutOptions, ServingSettings, TraceOptions):
+class SweepOptions(SweepSettings, HardwareChanges):
+    pass
+
+
+class ServeOptions(ScenarioOptions, InferenceOptions, LayoutOptions, ServingSettings, TraceOptions, HardwareChanges):
     trace: Annotated[
         PathLike,
         Option("A trace file, or a generator: poisson, closed-loop or agentic, as in poisson:rate=20,requests=1000."),

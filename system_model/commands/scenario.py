@@ -1,12 +1,13 @@
 """A model on a system, loaded and checked once. `estimate`, `sweep`, `ablate`, `serve_trace` and `train` start here."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
+from ...common.arguments import as_list
 from ...common.blocks_file import BlocksFile, given_blocks
-from ...common.errors import InputError
+from ...common.errors import InputError, require_choice
 from ..constants.calibration_file import Calibration, CalibrationFile, load_calibration
 from ..constants.fitted_engines import Drafter
 from ..costs.device import Device
@@ -15,14 +16,26 @@ from ..costs.settings import DeviceSettings
 from ..forward.precision import choose_precision, precision_notes
 from ..forward.settings import WorkerSettings
 from ..hardware.catalog import load_system
+from ..hardware.changes import (
+    MECHANISMS,
+    assumption_notes,
+    blocks_assuming,
+    blocks_of,
+    blocks_without,
+    is_rubin,
+    read_assumptions,
+    system_without,
+)
+from ..hardware.figure_effects import Figure
 from ..hardware.given_figures import unused_figures
 from ..hardware.notes import hardware_notes
+from ..hardware.plausibility import system_warnings
 from ..hardware.schema import System
 from ..inference.speculation import Speculation
 from ..models.catalog import load_model
 from ..models.dtypes import Precision
 from ..models.model import Model, context_notes
-from .options import InferenceOptions, ScenarioOptions
+from .options import HardwareChanges, InferenceOptions, ScenarioOptions
 from .refusals import noting_refusals
 
 _LOSSY = "2:4 attention is on. It is lossy: half the scores are dropped, which changes the model's output."
@@ -39,11 +52,15 @@ class Scenario:
     dtype: str | None
     inference: InferenceOptions
     """Training has only the power cap of these options, and leaves the rest at their defaults."""
+    assumed: dict[Figure, float] = field(default_factory=dict)
+    """Figures that take the place of those in `blocks`, or of the shipped ones."""
+    missing: tuple[str, ...] = ()
+    """The mechanisms that are Blackwell's."""
 
     @classmethod
     def load(cls, options: ScenarioOptions) -> Self:
         known = InferenceOptions.__dataclass_fields__
-        return cls(
+        scenario = cls(
             system=load_system(options.system),
             blocks=given_blocks(options.blocks),
             calibration=load_calibration(options.calibration).file,
@@ -51,11 +68,37 @@ class Scenario:
             dtype=options.dtype,
             inference=InferenceOptions(**{name: value for name, value in vars(options).items() if name in known}),
         )
+        return scenario.changed(options) if isinstance(options, HardwareChanges) else scenario
+
+    def changed(self, changes: HardwareChanges) -> Self:
+        assumed = read_assumptions(as_list(changes.assume), self.blocks, self.system)
+        return replace(self, assumed=assumed).without(as_list(changes.without))
+
+    def without(self, mechanisms: Sequence[str]) -> Self:
+        """The scenario with Blackwell's blocks and figures for these mechanisms. The SMs and the clock stay."""
+        if not mechanisms:
+            return self
+        for name in mechanisms:
+            require_choice("without", name, MECHANISMS)
+        if not is_rubin(self.system):
+            raise InputError(f"{self.system.name}'s GPU is no Rubin, so it has no mechanism to go without")
+        inference = self.inference
+        if "tile_launch" in mechanisms and inference.launch == "tile":
+            inference = replace(inference, launch="dependent")
+        missing = tuple(dict.fromkeys((*self.missing, *mechanisms)))
+        return replace(self, system=system_without(self.system, mechanisms), inference=inference, missing=missing)
+
+    @property
+    def _assumed_blocks(self) -> BlocksFile | None:
+        return blocks_assuming(self.blocks, self.system, self.assumed)
 
     def device(self, system: System | None = None, calibration: Calibration | None = None) -> Device:
         """A GPU of this system or of another. Devices that share a `calibration` share its record of what was used."""
-        calibration = calibration or Calibration(self.calibration)
-        return Device(system or self.system, self.blocks, calibration, self.inference.group(DeviceSettings))
+        system, calibration = system or self.system, calibration or Calibration(self.calibration)
+        # A prefill pool of another generation keeps its own blocks.
+        is_changed = system.parts.gpu.preset == self.system.parts.gpu.preset
+        blocks = blocks_without(self._assumed_blocks, self.missing) if is_changed else self.blocks
+        return Device(system, blocks, calibration, self.inference.group(DeviceSettings))
 
     def precision(self, device: Device) -> Precision:
         return choose_precision(self.model, device, self.dtype, self.inference.moe_dtype, self.inference.kv_dtype)
@@ -77,7 +120,18 @@ class Scenario:
 
     @property
     def hardware_notes(self) -> list[str]:
-        return hardware_notes(self.blocks, self.system)
+        return list(dict.fromkeys([*hardware_notes(self.blocks, self.system), *self._change_notes()]))
+
+    def _change_notes(self) -> Iterator[str]:
+        if self.assumed:
+            blocks = self._assumed_blocks
+            yield from system_warnings(self.system, blocks)
+            yield from assumption_notes(self.blocks, self.system, self.assumed, unused_figures(blocks, self.system))
+        if self.missing:
+            yield f"Blackwell's take the place of these mechanisms: {', '.join(self.missing)}."
+            given = {*(self.blocks.blocks if self.blocks else ()), *(block for block, _ in self.assumed)}
+            if replaced := [block for block in blocks_of(self.missing) if block in given]:
+                yield f"So the figures that were given or assumed for {' and '.join(replaced)} have no effect."
 
     @property
     def unused(self) -> list[str]:

@@ -25,6 +25,7 @@ from ..power.notes import power_notes, power_status
 from ..power.wall import rated_w
 from ..serving.cluster import Cluster
 from ..serving.exports import write_requests, write_timeline
+from ..serving.intervals import Interval, intervals_of
 from ..serving.layouts import demand_of, longest_request
 from ..serving.plan import Plan, Planner, Pool, choose_kv_link
 from ..serving.results import (
@@ -96,6 +97,8 @@ class Served(Result):
     """For each megawatt that the building must provide, with every GPU at its limit or its cap."""
     power_status: str
     """Whether the watts are "fitted" to this architecture's, "extrapolated" from another's, or "assumed"."""
+    intervals: list[Interval]
+    """The run from its start to its end, in up to 20 equal spans."""
 
     def to_rows(self) -> list[FlatRow]:
         """One row for the run, with each pool under its role, as in `pools.decode.utilisation`.
@@ -184,6 +187,7 @@ def serve_trace(options: ServeOptions) -> Served:
         tokens_per_joule=tokens / power.joules,
         tokens_per_s_per_mw=1e6 * tokens / duration_s / provided_w,
         power_status=power_status(pools[-1].worker.device),
+        intervals=intervals_of(done, full_trace),
     )
 
 

@@ -27,7 +27,7 @@ from ..inference.splits import Limits
 from ..power.notes import power_notes
 from .estimate import ASSUMED_COST, NO_TPOT, SLOWER_POOL, Estimate, estimate_scenario
 from .lengths import LengthSummary, Requests, requests_of
-from .options import DeploymentOptions, SweepOptions
+from .options import DeploymentOptions, SweepOptions, SweepSettings
 from .scenario import Scenario
 
 _FIRST_COLUMNS = (
@@ -95,7 +95,7 @@ def sweep(options: SweepOptions) -> SweepResult:
         return sweep_scenario(scenario, options, requests)
 
 
-def sweep_scenario(scenario: Scenario, options: SweepOptions, requests: Requests) -> SweepResult:
+def sweep_scenario(scenario: Scenario, options: SweepSettings, requests: Requests) -> SweepResult:
     """`requests` stands in for the length options, so that many sweeps read a trace once."""
     if scenario.inference.draft_tokens and options.max_draft_tokens is not None:
         raise InputError("draft_tokens fixes the draft's length, and max_draft_tokens searches it; give one of them")
@@ -166,7 +166,7 @@ def sweep_scenario(scenario: Scenario, options: SweepOptions, requests: Requests
 
 
 def _prefillers(
-    search: Search, space: SearchSpace, workers: list[Worker], prefill_device: Device, options: SweepOptions
+    search: Search, space: SearchSpace, workers: list[Worker], prefill_device: Device, options: SweepSettings
 ) -> tuple[list[Prefiller], list[Prefiller]]:
     """Those on the main GPUs, and those on the GPUs built for prefill. `workers` are those of `space`."""
     if options.mode == "aggregated":
@@ -181,7 +181,7 @@ def _prefillers(
     return search.prefillers(workers), search.prefillers(on_cpx)
 
 
-def _search_notes(options: SweepOptions, osl: int, frontier: list[Point]) -> Iterator[str]:
+def _search_notes(options: SweepSettings, osl: int, frontier: list[Point]) -> Iterator[str]:
     if osl == 1:
         yield f"{NO_TPOT} The frontier trades throughput against TTFT instead."
         if options.max_tpot_ms < inf:

@@ -16,6 +16,8 @@ from .plan import Pool
 from .sequence import Ledger, SequenceState
 from .server import BURST_FIELDS, Server
 
+_SECONDS = BURST_FIELDS.index("seconds")
+
 
 @dataclass(frozen=True)
 class Percentiles:
@@ -57,6 +59,8 @@ class PoolUse:
     peak_kv_share: float
     """The most of its KV cache that any rank used, without prefixes that nobody was using."""
     mean_clock_share: float
+    worker_utilisation: list[float]
+    """The share of its time that each worker spent in steps."""
 
 
 @dataclass(frozen=True)
@@ -115,6 +119,7 @@ def pool_use(cluster: Cluster, pool: Pool, duration_s: float) -> PoolUse:
         utilisation=busy_s * layout.gpus / pool.gpus / duration_s,
         peak_kv_share=peak_pages / max(pool.paging.capacity_pages, 1),
         mean_clock_share=float(np.average(bursts["clock_share"], weights=bursts["seconds"])) if busy_s else 1.0,
+        worker_utilisation=[float(bursts_of(each)[:, _SECONDS].sum()) / duration_s for each in servers],
     )
 
 
