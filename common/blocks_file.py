@@ -106,9 +106,7 @@ class BlocksFile(Result, Document):
         rows = self.to_rows()
         for row, timing in zip(rows, self.blocks.values(), strict=True):
             row["rates"] = ", ".join(f"{name} {rate:g}" for name, rate in timing.rates.items())
-        status = [
-            f"{name} is scaled up from a smaller build." for name, each in self.blocks.items() if each.scaled_from
-        ]
+        status = [f"{name} is scaled from a smaller build." for name, each in self.blocks.items() if each.scaled_from]
         for name, timing in self.blocks.items():
             if design := timing.user_rtl:
                 if design.checked_against:

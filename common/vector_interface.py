@@ -12,6 +12,8 @@ OFFSET_BITS = 24
 
 
 class Combine(IntEnum):
+    """How a `Vector` command combines each element of A with its B."""
+
     COPY = 0
     ADD = 1
     SUBTRACT = 2
@@ -21,6 +23,8 @@ class Combine(IntEnum):
 
 
 class Finish(IntEnum):
+    """What a `Vector` command does with the combined values: a reduction, a function or a conversion."""
+
     FP32 = 0
     SUM = 1
     MAXIMUM = 2

@@ -78,6 +78,7 @@ def pack_indices(indices: Numbers) -> Codes:
 
 @checked
 def unpack_indices(packed: Numbers) -> Codes:
+    """The indices [..., rows, K] in the bytes that `pack_indices` made."""
     packed = checked_codes("packed indices", packed, 8).astype(np.uint8, copy=False)
     if packed.ndim < 3 or packed.shape[-1] != LUT_TILE_BYTES:
         raise InputError(f"packed indices need the shape [..., rows / 8, K / 64, {LUT_TILE_BYTES}], not {packed.shape}")

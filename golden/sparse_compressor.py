@@ -15,17 +15,19 @@ from .operands import checked_codes, pad_last_axis
 
 @dataclass(frozen=True)
 class Compressed:
+    """The values that a 2:4 compression kept, and where they came from."""
+
     values: Codes
-    """[..., n / 2], in their dense order. A masked one is +0, so that it adds nothing to a product."""
+    """The kept codes [..., n / 2], in their dense order. A masked one is +0, so that it adds nothing to a product."""
     metadata: Codes
-    """[..., n / 4]"""
+    """A nibble for each group of four, [..., n / 4], with the positions of its kept values."""
     masked: Flags
-    """[..., n / 2]. Set only where a group has fewer than two unmasked values."""
+    """A flag for each kept value. It is set only where a group has fewer than two unmasked values."""
 
 
 @checked
 def compress(codes: Numbers, fmt: Format, mode: str = "max", masked: Numbers | None = None) -> Compressed:
-    """Along the last axis, which is padded to a multiple of 4 with masked positions.
+    """Keep two of every four values along the last axis, which is padded to a multiple of 4 with masked positions.
 
     A masked value loses to everything. Otherwise NaNs win, -0 < +0, and a tie goes to the lower index.
     """

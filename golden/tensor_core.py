@@ -114,7 +114,7 @@ def mma(
 
 @checked
 def compute(product: Product, datapath: Datapath) -> Codes:
-    """Blocks accumulate in ascending K: each result is the next block's c."""
+    """The codes of a product on a datapath. Blocks accumulate in ascending K: each result is the next block's c."""
     product = product.padded(datapath)
     d = product.c
     for start in range(0, product.a.k, datapath.k):

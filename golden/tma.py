@@ -24,13 +24,15 @@ class Descriptor:
 
 
 class Shape(NamedTuple):
+    """The sizes and strides of a tensor in global memory, which a `Copy` may give in place of its descriptor's."""
+
     sizes: tuple[int, ...]
     strides: tuple[int, ...]
 
 
 @dataclass(frozen=True)
 class Copy:
-    """An instruction. `base` and `shape`, if given, replace the descriptor's for this copy alone."""
+    """An instruction of the TMA. `base` and `shape`, if given, replace the descriptor's for this copy alone."""
 
     descriptor_address: int
     start: tuple[int, ...] = (0,) * MAX_RANK

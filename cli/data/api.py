@@ -9,6 +9,9 @@ from urllib.parse import urlsplit
 from ...common.errors import InputError, unknown_name
 from ...common.jobs import Progress
 from ...common.options import keyword_front
+from ...common.result import Result
+from ...common.rows import FlatRow
+from ...common.short_form import ShortForm
 from . import sources
 from .folder import Conversion, DataFolder, sha256_of
 from .options import SETS, DataOptions
@@ -19,7 +22,9 @@ _CONVERSION_VERSION = 1
 
 
 @dataclass(frozen=True)
-class DataResult:
+class DataResult(Result):
+    """The files of the reference data, and whom to credit for them."""
+
     folder: Path
     files: list[Path]
     """Every file of the chosen sets, with the notices of their licences."""
@@ -27,6 +32,14 @@ class DataResult:
     """Those that this run wrote. The others were there, with the right hashes."""
     sources: list[Source]
     notes: list[str]
+
+    def to_rows(self) -> list[FlatRow]:
+        """A row for each of `files`, which says whether this run wrote it."""
+        return [{"path": str(path), "written": path in self.written} for path in self.files]
+
+    def _short_form(self) -> ShortForm:
+        figures = {"files": len(self.files), "written": len(self.written)}
+        return ShortForm(f"The reference data in {self.folder}", figures, self.to_rows(), ("path", "written"))
 
 
 @keyword_front(DataOptions)

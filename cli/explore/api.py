@@ -42,7 +42,9 @@ class _Sweep(NamedTuple):
 
 @keyword_front(ExploreOptions)
 def explore(options: ExploreOptions) -> Exploration:
-    """Try every combination of the values in `vary`, such as ["tensor_core.k_fp4=64,128"], on the system's preset.
+    """Compare designs of the blocks by their tokens a second, at equal area and power.
+
+    Try every combination of the values in `vary`, such as ["tensor_core.k_fp4=64,128"], on the system's preset.
 
     Each design's cycles, area and energy are measured. It gets as many SMs as the area of the system's own holds, and
     is swept within the power limit. Every finished measurement and sweep is kept, so a second run goes on from there.

@@ -97,5 +97,6 @@ def pack_nibbles(codes: Numbers) -> Codes:
 
 @checked
 def unpack_nibbles(packed: Numbers) -> Codes:
+    """The FP4 codes in the bytes that `pack_nibbles` made, two for each byte."""
     packed = checked_codes("a packed FP4 tensor", np.atleast_1d(packed), 8).astype(np.uint8, copy=False)
     return np.stack([packed & 0xF, packed >> 4], axis=-1).reshape(*packed.shape[:-1], 2 * packed.shape[-1])

@@ -109,6 +109,7 @@ class Tensor:
         return rows * columns * self.descriptor.element_bytes
 
     def box_at(self, row: int, column: int) -> Copy:
+        """The copy of the box that starts at this row and column, for a `Load` or a `Store`."""
         return Copy(self.descriptor_address, (column, row, 0, 0, 0))
 
     def read(self, memory: np.ndarray) -> np.ndarray:
@@ -141,6 +142,7 @@ class HostMemory:
 
     @checked
     def zeros(self, rows: int, columns: int, dtype: Format | np.dtype | type) -> Matrix:
+        """A new matrix that is filled with zeros."""
         require_range("rows", rows, 0)
         require_range("columns", columns, 0)
         if isinstance(dtype, Format) and dtype not in DTYPES:

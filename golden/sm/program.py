@@ -29,9 +29,11 @@ class Barrier:
         return Wait(self.index, phase % 2)
 
     def arrive(self, expect_bytes: int = 0) -> Arrive:
+        """The command that arrives, and makes the phase also wait for `expect_bytes` from copies."""
         return Arrive(self.index, self.arrivals, expect_bytes)
 
     def commit(self, *, early: bool = False) -> Commit:
+        """The command that arrives once the earlier matrix commands are complete or, if `early`, have read their A."""
         return Commit(self.index, self.arrivals, early)
 
 
@@ -56,6 +58,7 @@ class Program:
         return view
 
     def add(self, queue: str, *commands: Command, sm: int = 0) -> None:
+        """Append commands to the queue of this name. In a pair, `sm` is 0 or 1."""
         # A long program calls this very often, so it does without `checked`.
         if not isinstance(queue, str):
             raise WrongType(f"queue must be one of {', '.join(QUEUES)}, not {shown(queue)}")
@@ -69,6 +72,7 @@ class Program:
 
     @checked
     def barrier(self, name: str, arrivals: int = 1) -> Barrier:
+        """Take one of the SM's barriers. Its name shows in errors and in the timeline."""
         require_range("arrivals", arrivals, 1, MAX_ARRIVALS)
         if len(self.barrier_names) == self.parameters.barriers:
             raise InputError(f"the program needs more than this SM's {self.parameters.barriers} barriers")

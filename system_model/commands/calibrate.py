@@ -54,7 +54,9 @@ class CalibrateResult(Result):
 
 @keyword_front(CalibrateOptions)
 def calibrate(options: CalibrateOptions) -> CalibrateResult:
-    """Fit to the CSV files in `tables`. What they do not decide stays as in `calibration`, or as shipped.
+    """Fit the rack model's constants to measured tables.
+
+    Fit to the CSV files in `tables`. What they do not decide stays as in `calibration`, or as shipped.
 
     The errors are cross-validated over `folds` folds; with 1 they are those of the fit itself.
     """

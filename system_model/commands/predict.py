@@ -40,7 +40,10 @@ class Prediction(TableResult):
 
 @keyword_front(PredictOptions)
 def predict(options: PredictOptions) -> Prediction:
-    """Copy `table` to `output` with a `predicted_` column for each measured one. Measured values are only scored."""
+    """Give the rack model's answer to each row of a table.
+
+    Copy `table` to `output` with a `predicted_` column for each measured one. Measured values are only scored.
+    """
     table, output = options.table, options.output
     context, read = context_for(options.calibration, options.models, options.blocks, options), read_table(table)
     kind, file = read.kind, read.file

@@ -99,7 +99,7 @@ class TrainingStep(Result):
 
 @keyword_front(TrainOptions)
 def train(options: TrainOptions) -> TrainingStep:
-    """One step over `global_batch` sequences of `seq` tokens.
+    """Time one step of pre-training over `global_batch` sequences of `seq` tokens.
 
     `gpus` defaults to one rack, `global_batch` to a few sequences a GPU, and `dtype` to FP8. With none of `tp`, `pp`,
     `cp`, `ep` and `fsdp`, the fastest layout that fits is chosen. With any, those left out are 1, but for `ep`.

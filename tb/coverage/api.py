@@ -44,7 +44,9 @@ def coverage(
     progress: Progress = silent,
     **mine: Unpack[RtlOptions],
 ) -> CoverageResult:
-    """Run the short tests under Verilator on each build that a block's plan names, with seeds from 1 on.
+    """Measure how much of each block's test plan, lines and port toggles its tests cover.
+
+    Run the short tests under Verilator on each build that a block's plan names, with seeds from 1 on.
 
     A user's design is the one build that `preset` and `overrides` choose.
     """

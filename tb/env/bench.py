@@ -31,6 +31,8 @@ _PIPELINE_FILLS = 3
 
 @dataclass(frozen=True)
 class Stimulus:
+    """What one test sends to the block."""
+
     beats: dict[str, list[Beat]]
     """The beats of each input stream."""
     results: int
@@ -168,10 +170,12 @@ class Bench(ABC):
         return type(self)(with_settings(self.parameters, sizes))
 
     @abstractmethod
-    def directed(self) -> Stimulus: ...
+    def directed(self) -> Stimulus:
+        """The chosen corner cases."""
 
     @abstractmethod
-    def random(self, rng: np.random.Generator, transactions: int) -> Stimulus: ...
+    def random(self, rng: np.random.Generator, transactions: int) -> Stimulus:
+        """That many random transactions."""
 
     def flood(self, rng: np.random.Generator, transactions: int) -> Stimulus:
         """Stimulus with more work than the design can hold."""
@@ -186,7 +190,8 @@ class Bench(ABC):
         return lambda _seen: ()
 
     @abstractmethod
-    def covers(self) -> Covers: ...
+    def covers(self) -> Covers:
+        """The functional cover points, whose bins the test plan names."""
 
     @abstractmethod
     def probes(self, rng: np.random.Generator) -> dict[str, Stimulus]:

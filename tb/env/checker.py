@@ -112,6 +112,8 @@ class InOrder(Checker):
 
 @dataclass(frozen=True)
 class Reply:
+    """A beat with which the bench answers a request of the block's."""
+
     stream: str
     beat: Beat
     delay_cycles: int = 1

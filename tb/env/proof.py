@@ -11,6 +11,8 @@ from ...rtl.toolkit.pipeline import new_signal
 
 @dataclass(frozen=True)
 class Proof:
+    """One formal proof about a block, which `prove` runs."""
+
     name: str
     harness: Callable[[Any, "Properties"], None]
     """Adds the part and its properties to the module that it is given."""
@@ -44,9 +46,11 @@ class Properties:
         return signal
 
     def assume(self, name: str, condition: Any) -> None:
+        """The solver considers only the behaviours in which `condition` always holds."""
         self._add("assume", name, condition)
 
     def prove(self, name: str, condition: Any) -> None:
+        """The proof fails if `condition` can ever be false."""
         self._add("assert", name, condition)
 
     def cover(self, name: str, condition: Any) -> None:

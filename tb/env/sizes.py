@@ -10,6 +10,8 @@ Settings = Mapping[str, Setting]
 
 @dataclass(frozen=True, kw_only=True)
 class MutationSizes:
+    """The builds of a block that `mutate` uses, and how it proves mutants equivalent."""
+
     builds: Sequence[Settings] = ()
     """The builds that share the mutants: small, but with every mechanism. With none, it is the everyday size."""
     too_large_to_flatten: bool = False
@@ -29,6 +31,8 @@ class DoubledK:
 
 @dataclass(frozen=True, kw_only=True)
 class SynthesisSizes:
+    """The size at which `synth` takes a block, and how."""
+
     everyday_size: bool = False
     """`synth` takes the everyday size unless `--full-size`, since the preset's has millions of gates or bits."""
     by_module: bool = False

@@ -44,7 +44,9 @@ def mutate(
     progress: Progress = silent,
     **mine: Unpack[RtlOptions],
 ) -> MutateResult:
-    """Draw `count` mutants of each block, and run on them the tests whose names match a glob in `test`.
+    """Put random faults into the blocks' netlists, and count those that the benches find.
+
+    Draw `count` mutants of each block, and run on them the tests whose names match a glob in `test`.
 
     `only` tries just the mutant with that number. `prove_seconds` is the CPU time for proving one equivalent.
     """

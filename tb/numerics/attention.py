@@ -84,7 +84,9 @@ def attention(
     timeline: PathLike | None = None,
     progress: Progress = silent,
 ) -> AttentionResult:
-    """softmax(scale x Q K^T) V for `q`, `k` and `v` [..., tokens, head_dim]. `scale` defaults to head_dim^-1/2.
+    """Run attention heads on the golden model or on the RTL, and measure their error.
+
+    softmax(scale x Q K^T) V for `q`, `k` and `v` [..., tokens, head_dim]. `scale` defaults to head_dim^-1/2.
 
     If `causal`, the last query sees every key. `sparse` keeps two of every four scores, which is lossy.
     `block="sm"` runs flash attention on the SM. On RTL, `timeline` takes what each of its engines did.

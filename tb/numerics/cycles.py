@@ -61,7 +61,9 @@ def cycles(
     output: PathLike | None = None,
     progress: Progress = silent,
 ) -> CyclesResult:
-    """Copy `table` to `output` with a `predicted_` column for each measured one. Measured values are only scored.
+    """Give the SM's cycles for each row of a table of microbenchmarks.
+
+    Copy `table` to `output` with a `predicted_` column for each measured one. Measured values are only scored.
 
     A row is one matrix instruction, or a K tile of the GEMM kernel. Its `gpu` picks the preset.
     `on` is "verilator" for the RTL, or "model" for the formula that the rack model uses.

@@ -58,7 +58,9 @@ def exp(
     overrides: Overrides = (),
     progress: Progress = silent,
 ) -> ExpResult:
-    """Compute 2^x for x = j / 2^23, with j going from 0 to 2^23 - 1 in steps of `stride`.
+    """Sweep the exponential unit over FP32's fractions, and measure its error.
+
+    Compute 2^x for x = j / 2^23, with j going from 0 to 2^23 - 1 in steps of `stride`.
 
     `table` takes the place of the parameter `exp_unit.table`.
     """

@@ -197,7 +197,9 @@ def gemm(
     progress: Progress = silent,
     **mine: Unpack[RtlOptions],
 ) -> GemmResult:
-    """D [..., N] = A [..., K] x B [N, K] transposed. An operand is an array, `FILE` or `FILE:NAME`.
+    """Quantise two tensors, multiply them as the tensor core does, and measure the error.
+
+    D [..., N] = A [..., K] x B [N, K] transposed. An operand is an array, `FILE` or `FILE:NAME`.
 
     `format="auto"` takes the narrowest format within `max_error`, or else the most accurate, with `passed` false.
     `recipe` sets block scales: by default `modelopt` for NVFP4 and `ocp` for MX. `training` names a pass of Transformer

@@ -55,7 +55,9 @@ def port_map(
     preset: str = DEFAULT_PRESET,
     overrides: Overrides = (),
 ) -> PortMapDraft:
-    """Guess from the names and widths of `top`'s ports how they join `block`, and which build of it they fit.
+    """Draft the port map that joins your own design to a block's bench.
+
+    Guess from the names and widths of `top`'s ports how they join `block`, and which build of it they fit.
 
     `parameters` are those of `top` that are not to have their defaults.
     """

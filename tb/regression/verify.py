@@ -53,7 +53,9 @@ def verify(
     progress: Progress = silent,
     **mine: Unpack[RtlOptions],
 ) -> VerifyResult:
-    """Run the tests whose names match a glob in `test`, for `seeds` seeds from `seed` on.
+    """Test the RTL of blocks against their golden models.
+
+    Run the tests whose names match a glob in `test`, for `seeds` seeds from `seed` on.
 
     A block is given by its name, or by the Python file that defines it.
     `variants` runs every build of a block and not just the chosen one. `waves` is a folder for VCD files.

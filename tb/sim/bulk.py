@@ -44,6 +44,8 @@ Model* new_$name(int argc, char** argv) {
 
 @dataclass(frozen=True)
 class Traffic:
+    """Random gaps and backpressure on the streams of a run."""
+
     idle: float = 0.0
     """The chance that a sender waits a cycle."""
     stall: float = 0.0

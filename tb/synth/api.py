@@ -42,7 +42,9 @@ def synth(
     progress: Progress = silent,
     **mine: Unpack[RtlOptions],
 ) -> SynthResult | AsicResult:
-    """A block that repeats a module many times goes by module unless `flat`; an array is small unless `full_size`.
+    """Synthesise a block with Yosys, for an FPGA or in standard cells.
+
+    A block that repeats a module many times goes by module unless `flat`; an array is small unless `full_size`.
 
     With `asic` the block is mapped to the cells of the `liberty` files, or else of the generic library. Its energy is
     measured on `operands`: `"gaussian"`, `"zeros"`, or one `FILE` or `FILE:NAME` for each that the block takes.

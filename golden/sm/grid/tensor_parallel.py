@@ -18,8 +18,10 @@ from .sums import Sum, weighted_sums
 
 
 class Layer(NamedTuple):
+    """The kernels of a layer that is spread over nodes, and the places of its results."""
+
     kernels: list[list[Kernel]]
-    """For each node, as `run_nodes` and `run_on_nodes` take them."""
+    """The kernels of each node, as `nodes.run` and `nodes.run_on_rtl` take them."""
     results: list[Matrix]
     """Where each node's result lies in its memory."""
 

@@ -27,7 +27,7 @@ _WIDEST_SLICE_BYTES = 16 * 1024
 @checked_fields
 @dataclass(frozen=True, kw_only=True)
 class Epilogue:
-    """Its steps come in this order, each in FP32."""
+    """What a GEMM does to its sums before it stores them. The steps come in this order, each in FP32."""
 
     scale: float = 1.0
     bias: Matrix | None = None

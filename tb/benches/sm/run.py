@@ -35,6 +35,8 @@ _CYCLE_BYTES = 8
 
 @dataclass(frozen=True)
 class SmRun:
+    """What a program did on the SM's RTL."""
+
     memory: np.ndarray
     """Global memory at the end of the whole simulation."""
     status: Status

@@ -47,6 +47,8 @@ class TileRun:
 
 @dataclass(frozen=True)
 class ClusterRun:
+    """What the nodes' kernels did on the RTL."""
+
     memories: list[np.ndarray]
     """Each node's global memory at the end."""
     tiles: list[list[TileRun]]
