@@ -7,6 +7,8 @@ from ...common.blocks_file import given_blocks
 from ...common.errors import InputError
 from ...common.files import PathLike, require_writable, write_text
 from ...common.options import keyword_front
+from ...common.result import Result
+from ...common.short_form import ShortForm
 from ...system_model.calibration.predict import as_paths
 from ...system_model.constants.calibration_file import load_calibration
 from ...system_model.costs.settings import EngineSettings
@@ -20,10 +22,16 @@ from .verification_file import given_verification
 
 
 @dataclass(frozen=True)
-class Report:
+class Report(Result):
+    """The page that was written."""
+
     path: Path
     unused: list[str]
     """The blocks file's figures that differ from the shipped ones, and can change no answer."""
+
+    def _short_form(self) -> ShortForm:
+        status = [f"These figures of the blocks file change no answer: {', '.join(self.unused)}."]
+        return ShortForm(f"The report is in {self.path}", status=status if self.unused else [])
 
 
 @keyword_front(ReportOptions)

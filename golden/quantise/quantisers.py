@@ -88,7 +88,7 @@ def quantise_in_tiles(values: Matrix, element: Format = E4M3, rows: int = 128, k
 
 @checked
 def cast(values: Matrix, element: Format) -> Quantised:
-    """Round the values to `element`, with no scale. Overflow gives infinity, or the largest value of a format that has none."""
+    """Round to `element`, with no scale. Overflow gives infinity, or the largest value of a format that has none."""
     values = np.atleast_2d(values)
     return Quantised(_by_element(values.shape, element, lambda chunk: values[chunk].astype(np.float64), saturate=False))
 
