@@ -35,7 +35,9 @@ from . import (
     setup_command,
     synth_command,
     train_command,
+    ui_command,
 )
+from .output import print_in_any_locale
 
 _MODULES = (
     setup_command,
@@ -59,6 +61,7 @@ _MODULES = (
     synth_command,
     calibration_commands,
     report_command,
+    ui_command,
     demo,
 )
 
@@ -130,6 +133,7 @@ def run(arguments: Sequence[str]) -> int:
 def main() -> None:
     # Commands build many objects and few cycles. With the default threshold, a quarter of a sweep is spent collecting.
     gc.set_threshold(250_000)
+    print_in_any_locale()
     status = run(sys.argv[1:])
     for stream in filter(None, (sys.stdout, sys.stderr)):
         try:

@@ -1,5 +1,7 @@
 """What the command does around any of its subcommands."""
 
+import json
+import os
 import subprocess
 import sys
 import tomllib
@@ -22,3 +24,18 @@ def test_a_full_standard_output_is_one_message(arguments):
         done = subprocess.run([COMMAND, *arguments.split()], stdout=full, stderr=subprocess.PIPE, text=True)
     assert done.returncode == 2
     assert done.stderr == "bit2rack: cannot write to standard output: No space left on device\n"
+
+
+@pytest.mark.parametrize("flags", [["--json"], []])
+def test_any_text_is_printed_under_an_ascii_locale(tmp_path, flags):
+    (tmp_path / "é.csv").write_bytes("gpu,gpus,bytes\nb200,2,1000\nµ200,2,1000\n".encode())
+    locale = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0", "PYTHONIOENCODING": ""}
+    arguments = [COMMAND, "predict", "é.csv", "-o", "ü.csv", *flags]
+    done = subprocess.run(arguments, cwd=tmp_path, env=locale, capture_output=True, encoding="utf-8")
+    assert (done.returncode, done.stderr) == (1, "")
+    if flags:
+        result = json.loads(done.stdout)
+        assert (result["output"], "µ200" in result["unanswered"]["3"]) == ("ü.csv", True)
+    else:
+        assert "\\xb5200" in done.stdout
+        assert "wrote ü.csv" in done.stdout
