@@ -26,7 +26,7 @@ def synth(
     full_size: Annotated[bool, typer.Option("--full-size", help="Take arrays at the preset's size; slow.")] = False,
     asic: Annotated[bool, typer.Option("--asic", help="Map to standard cells, for area, period and energy.")] = False,
     liberty: Annotated[
-        list[str] | None, typer.Option(metavar="FILE", help="A file of the cell library; repeat it for each.")
+        list[str] | None, typer.Option(metavar="PATH", help="A folder of Liberty files, or one; may be repeated.")
     ] = None,
     operands: Annotated[
         list[str] | None,

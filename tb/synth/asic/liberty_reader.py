@@ -1,8 +1,10 @@
 """From a user's Liberty files to the cells that the flow can use."""
 
+import os
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from pathlib import Path
 from statistics import fmean
 from typing import Any, TypeVar
 
@@ -23,8 +25,11 @@ _NAME = r"[A-Za-z_]\w*"
 
 
 def read_library(paths: Sequence[PathLike]) -> Library:
-    """The files of one library at one corner. Each may be gzipped, and may have units of its own."""
-    files = [LibertyFile.read(path) for path in paths]
+    """The files of one library at one corner. Each may be gzipped, and may have units of its own.
+
+    A folder stands for its `*.lib` and `*.lib.gz` files.
+    """
+    files = [LibertyFile.read(file) for path in paths for file in _files_of(path)]
     voltages = {round(file.library.number("nom_voltage") * file.voltage_v, 6): file for file in files}
     if len(voltages) > 1 or min(voltages) <= 0:
         found = " and ".join(f"{file.library.place} is for {volts:g} V" for volts, file in voltages.items())
@@ -42,6 +47,16 @@ def read_library(paths: Sequence[PathLike]) -> Library:
             flip_flops += reader.as_flip_flop()
             clock_gates += reader.as_clock_gate()
     return _assembled(", ".join(map(str, paths)), files[0].library.name, min(voltages), gates, flip_flops, clock_gates)
+
+
+def _files_of(path: PathLike) -> Sequence[PathLike]:
+    if not os.path.isdir(path):  # noqa: PTH112 - Path's own raises on a name that is too long
+        return [path]
+    # macOS leaves a hidden `._` file beside each that it copies.
+    inside = [file for file in sorted(Path(path).glob("[!.]*")) if file.name.lower().endswith((".lib", ".lib.gz"))]
+    if not inside:
+        raise InputError(f"{path} holds no Liberty files: neither *.lib nor *.lib.gz")
+    return inside
 
 
 def _assembled(

@@ -118,3 +118,14 @@ def test_the_generic_cells_follow_asap7(shared):
         return np.array([*(cell.area_um2 for cell in cells), library.typical_slew_ps, delay])
 
     assert figures(GENERIC) == pytest.approx(figures(asap7), rel=0.2)
+
+
+def test_a_folder_stands_for_its_liberty_files(tmp_path):
+    (tmp_path / "NOTICE.txt").write_text("Not a library.")
+    with pytest.raises(InputError, match="holds no Liberty files"):
+        read_library([tmp_path])
+    files = [tmp_path / "a.lib", tmp_path / "b.lib.gz"]
+    files[0].write_text(TEXT)
+    files[1].write_bytes(gzip.compress(OTHER_UNITS.encode()))
+    (tmp_path / "._a.lib").write_bytes(b"\0\5\26\7")
+    assert read_library([tmp_path]) == read_library(files)
