@@ -62,7 +62,7 @@ class AttentionResult(Result, BaseModel):
     def to_rows(self) -> list[FlatRow]:
         """A row for each head, with its `relative_error`. `cycles` is that of all heads."""
         run = row_of(self, without=("relative_error",))
-        return [{"head": head, "relative_error": error} | run for head, error in enumerate(self.relative_error)]
+        return [{"head": head, "relative_error": float(error)} | run for head, error in enumerate(self.relative_error)]
 
     def _short_form(self) -> ShortForm:
         figures = self._figures("causal", "sparse", "cycles")
