@@ -4,7 +4,7 @@ INSTALLED := .venv/.installed
 # The reference data; see docs/reference/data.md.
 DATA ?= ../shared
 
-.PHONY: all setup test lint blocks sm-figures asic-figures generic-library benchmarks accuracy claims calibration signoff synth asic mutate coverage long-tests million-packets full-size run-model variants your-rtl soak installs peers clean
+.PHONY: all setup test lint blocks sm-figures asic-figures generic-library python-reference benchmarks accuracy claims calibration signoff synth asic mutate coverage long-tests million-packets full-size run-model variants your-rtl soak installs peers clean
 
 all: setup ## The main job: Verilog, verification, cycles, tokens per second
 	$(BIN)/bit2rack demo
@@ -30,6 +30,9 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/pyright
+
+python-reference: $(INSTALLED) ## Write docs/reference/python.md and its pages again after a change to a docstring or an option
+	$(BIN)/python docs/python_reference.py
 
 # They are named, so that no block from an installed package is shipped.
 BUILT_IN_BLOCKS = $(BIN)/python -c 'import sys; from bit2rack.common.presets import PRESETS; print(*PRESETS[sys.argv[1]])'
