@@ -34,7 +34,8 @@ def launches() -> None:
 def fitted_parts() -> None:
     parts = estimate(model=MODEL, **ONE_USER).breakdown
     print("\n| Entry | ms |\n|---|---|")
-    for ms, name in sorted(((parts[f"decode.{name}"], name) for name in (*FITTED_PARTS, "host")), reverse=True):
+    fitted = [(parts[key], name) for name in (*FITTED_PARTS, "host") if (key := f"decode.{name}") in parts]
+    for ms, name in sorted(fitted, reverse=True):
         print(f"| `{name}` | {ms:.2f} |")
 
 

@@ -5,12 +5,12 @@ from collections import Counter, defaultdict
 from ..costs.cost import LAUNCH
 from .operating_point import OperatingPoint
 from .phases import Phase
-from .step_time import LATENCY_LOSS, LOSSES, ROUTING, SKEW, Part, parts_of
+from .step_time import LATENCY_LOSS, LOSSES, QUANTISING, ROUTING, SKEW, Part, parts_of
 
 RTL, SYSTEM, FITTED = "rtl", "system", "fitted"
 SOURCES: tuple[str, ...] = (RTL, SYSTEM, FITTED)
 
-FITTED_PARTS = frozenset({LAUNCH, ROUTING, SKEW, LATENCY_LOSS, *LOSSES})
+FITTED_PARTS = frozenset({LAUNCH, QUANTISING, ROUTING, SKEW, LATENCY_LOSS, *LOSSES})
 _SYSTEM_WAITS = frozenset({"memory_latency", "link_latency", "synchronisation"})
 """A synchronisation is trips over a link and to memory, around a few cycles of the receiver."""
 _SYSTEM_BOUNDS = ("memory", "nvlink", "network")

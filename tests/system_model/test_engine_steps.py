@@ -97,3 +97,11 @@ def test_a_short_prompt_reads_the_experts_as_a_decode_does(engine):
 def test_block_scaled_fp8_is_quicker_than_bf16_where_the_weights_set_the_time(engine):
     options = {"model": "llama-3.1-70b", "engine": engine, "tp": 1, "concurrency": 1, "isl": 1024}
     assert estimate(**options, dtype="fp8_block").tpot_ms < 0.85 * estimate(**options, dtype="bf16").tpot_ms
+
+
+def test_the_fitted_time_of_quantising_inputs_counts_as_fitted():
+    result = estimate(
+        model="deepseek-r1", system="h200", dtype="fp8_block", tp=8, concurrency=1, isl=1024, engine="vllm"
+    )
+    assert result.breakdown["decode.input_quantising"] > 0.2 * result.tpot_ms
+    assert result.time_from["fitted"] == pytest.approx(0.71, abs=0.02)
