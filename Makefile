@@ -84,6 +84,7 @@ benchmarks: setup $(PEER_VENV)/.installed $(ESTIMATOR_VENV)/.installed
 	$(BIN)/python benchmarks/gemm_formats.py $(DATA)/tensors/activations.npy $(DATA)/tensors/weights.npy
 	$(BIN)/python benchmarks/read_trace.py
 	$(BIN)/python benchmarks/serve_trace.py $(DATA)/traces/azure_llm_2023_conv.csv
+	$(BIN)/python benchmarks/ui.py
 	$(BIN)/python benchmarks/explore.py build/explore.html
 	$(BIN)/python benchmarks/sweep.py $(ESTIMATOR_VENV)/bin/aiconfigurator
 

@@ -1,6 +1,7 @@
 from .cli.data.api import data as data
 from .cli.explore.api import explore as explore
 from .cli.report.api import report as report
+from .cli.ui.api import ui as ui
 from .common.errors import CheckFailed as CheckFailed
 from .common.errors import InputError as InputError
 from .system_model.commands.ablate import ablate as ablate

@@ -6,6 +6,17 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 _FOLDERS = re.compile(r"""(?<![\w<.)])/(?:[^/\n:,'"]+/)+""")
+MECHANISM_LABELS = {
+    "doubled_k": "doubled K",
+    "exp_rate": "faster exponentials",
+    "sparse_attention": "2:4 attention (lossy)",
+    "counted_writes": "counted writes",
+    "tma_override": "TMA override",
+    "tile_launch": "tile launch",
+    "hbm": "HBM bandwidth",
+    "nvlink": "NVLink bandwidth",
+    "all_but_sparse_attention": "all but 2:4, at once",
+}
 
 
 class Tile(NamedTuple):

@@ -47,7 +47,7 @@ from ..workloads.trace_options import TraceOptions
 from .options import ServeOptions
 from .scenario import Scenario
 
-_UNVALIDATED = "Step times are calibrated, but no measured trace checks the queueing, so no error band applies."
+UNVALIDATED = "Step times are calibrated, but no measured trace checks the queueing, so no error band applies."
 
 
 @dataclass(frozen=True)
@@ -182,7 +182,7 @@ def serve_trace(options: ServeOptions) -> Served:
         joules_per_token=power.joules / tokens if tokens else None,
         power=power,
         files=files,
-        notes=list(dict.fromkeys([*trace_notes, _UNVALIDATED, *notes, *calibration.notes()])),
+        notes=list(dict.fromkeys([*trace_notes, UNVALIDATED, *notes, *calibration.notes()])),
         unused=unused_figures(scenario.blocks, scenario.system, of_prefill),
         tokens_per_joule=tokens / power.joules,
         tokens_per_s_per_mw=1e6 * tokens / duration_s / provided_w,

@@ -1,0 +1,1 @@
+"""`ui`: the rack commands behind a page on this machine."""
