@@ -58,11 +58,18 @@ class _Table(NamedTuple):
     """Below each system's folder."""
     columns: dict[str, Column]
     left_out: _LeftOut | None = None
+    usual: Any = None
+    """Of a table that takes `predict` minutes, the shapes that the shipped constants were fitted on."""
+
+
+def _within(name: str, least: int, most: int) -> Any:
+    return (pc.field(name) >= least) & (pc.field(name) <= most)
 
 
 _HEADS: dict[str, Column] = {
     "q_heads": "num_heads", "kv_heads": "num_key_value_heads", "head_dim": "head_dim", "window_tokens": "window_size",
 }  # fmt: skip
+_USUAL_HEADS = _within("q_heads", 4, 128) & _within("kv_heads", 1, 8) & _within("head_dim", 64, 128)
 _CACHE: dict[str, Column] = {"kv_dtype": _dtype("kv_cache_dtype"), "batch": "batch_size"}
 _MOE_KERNELS = {
     "moe_torch_flow": "default", "moe_torch_flow_cutlass": "cutlass", "moe_torch_flow_min_latency": "min_latency",
@@ -70,13 +77,20 @@ _MOE_KERNELS = {
 _EXCHANGES = {f"alltoall_{op}": op for op in ("prepare", "dispatch", "combine", "combine_low_precision")}
 
 _TABLES = {
-    "gemm": _Table(f"gemm/{_TRTLLM}/gemm", {"dtype": _dtype("gemm_dtype"), "m": "m", "n": "n", "k": "k"}),
+    "gemm": _Table(
+        f"gemm/{_TRTLLM}/gemm",
+        {"dtype": _dtype("gemm_dtype"), "m": "m", "n": "n", "k": "k"},
+        usual=_within("n", 1024, 16384) & _within("k", 1024, 16384),
+    ),
     "attention_prefill": _Table(
         f"attention/{_TRTLLM}/context_attention",
         {"attn_dtype": _dtype("attn_dtype"), **_CACHE, "seq_tokens": "isl", **_HEADS},
+        usual=_USUAL_HEADS & _within("seq_tokens", 256, 16384),
     ),
     "attention_decode": _Table(
-        f"attention/{_TRTLLM}/generation_attention", {**_CACHE, "kv_tokens": _kv_tokens, **_HEADS}
+        f"attention/{_TRTLLM}/generation_attention",
+        {**_CACHE, "kv_tokens": _kv_tokens, **_HEADS},
+        usual=_USUAL_HEADS & _within("kv_tokens", 512, 131072),
     ),
     "mla_prefill": _Table(f"mla/{_TRTLLM}/context_mla", {**_CACHE, "seq_tokens": "isl", "q_heads": "num_heads"}),
     "mla_decode": _Table(f"mla/{_TRTLLM}/generation_mla", {**_CACHE, "kv_tokens": _kv_tokens, "q_heads": "num_heads"}),
@@ -95,6 +109,12 @@ _TABLES = {
             "ep": "moe_ep_size",
         },
         _LeftOut("kernel_source", "moe_torch_flow_nongated", "their experts have no gate, which no column can say"),
+        usual=pc.field("hidden").isin([2880, 4096, 7168])
+        & pc.field("expert_inter").isin([1536, 2048, 2880, 14336])
+        & pc.field("topk").isin([2, 4, 8])
+        & (pc.field("routing") != "power_law_1.2")
+        & _within("tp", 1, 8)
+        & _within("ep", 1, 64),
     ),
     "nccl": _Table(
         "comm/nccl/2.29.2/nccl",
@@ -129,18 +149,30 @@ class Converted(NamedTuple):
 def kernel_tables(wheel: ZipFile) -> Iterator[Converted]:
     members = set(wheel.namelist())
     for name, table in _TABLES.items():
-        content, left_out = io.BytesIO(), 0
-        content.write(",".join(["gpu", *table.columns, "latency_us\n"]).encode())
+        parts, dropped = [], 0
         for system, gpu in GPU_OF_SYSTEM.items():
             if (member := f"{SYSTEMS}/data/{system}/{table.file}_perf.parquet") not in members:
                 continue
             source = whole = pyarrow.parquet.ParquetFile(pa.BufferReader(wheel.read(member))).read(use_threads=False)
             if table.left_out:
-                source = whole.filter(pc.not_equal(whole[table.left_out.column], table.left_out.label))
-            left_out += len(whole) - len(source)
-            options = pyarrow.csv.WriteOptions(include_header=False, quoting_style="none")
-            pyarrow.csv.write_csv(_converted(source, gpu, table.columns), content, options)
-        yield Converted(name, content.getvalue(), {table.left_out.reason: left_out} if table.left_out else {})
+                source = whole.filter(pc.field(table.left_out.column) != table.left_out.label)
+            dropped += len(whole) - len(source)
+            parts.append(_converted(source, gpu, table.columns))
+        rows = pa.concat_tables(parts, promote_options="permissive")
+        left_out = {table.left_out.reason: dropped} if table.left_out else {}
+        if table.usual is None:
+            yield Converted(name, _as_csv(rows), left_out)
+            continue
+        usual = rows.filter(table.usual)
+        yield Converted(name, _as_csv(usual), {f"their shapes are only in full/{name}.csv": len(rows) - len(usual)})
+        yield Converted(f"full/{name}", _as_csv(rows), left_out)
+
+
+def _as_csv(rows: pa.Table) -> bytes:
+    content = io.BytesIO()
+    content.write(f"{','.join(rows.column_names)}\n".encode())  # Arrow would quote the names
+    pyarrow.csv.write_csv(rows, content, pyarrow.csv.WriteOptions(include_header=False, quoting_style="none"))
+    return content.getvalue()
 
 
 def _converted(source: pa.Table, gpu: str, columns: Mapping[str, Column]) -> pa.Table:

@@ -215,7 +215,7 @@ EXPERTS = {"moe_dtype": "fp8", "num_tokens": 3, "hidden_size": 7168, "topk": 8, 
 MOE = EXPERTS | {"distribution": "balanced", "inter_size": 2048, "moe_tp_size": 1}
 COLLECTIVE = {"op_name": "all_gather", "num_gpus": 4, "message_size": 1000}
 KERNELS = {
-    "gemm/trtllm/1.3.0rc20/gemm": [{"gemm_dtype": "bfloat16", "m": 1, "n": 256, "k": 512}],
+    "gemm/trtllm/1.3.0rc20/gemm": [{"gemm_dtype": "bfloat16", "m": 1, "n": n, "k": 2048} for n in (1024, 32)],
     "gemm/trtllm/1.2.0/gemm": [{"gemm_dtype": "bfloat16", "m": 9, "n": 9, "k": 9}],
     "attention/trtllm/1.3.0rc20/context_attention": [HEADS | {"attn_dtype": "bfloat16", "isl": 512}],
     "attention/trtllm/1.3.0rc20/generation_attention": [HEADS | {"isl": 1, "step": 511}],
@@ -229,7 +229,7 @@ KERNELS = {
     ],
 }
 CONVERTED = {
-    "gemm": "gb200,bf16,1,256,512,12.346",
+    "gemm": "gb200,bf16,1,1024,2048,12.346",
     "attention_prefill": "gb200,bf16,fp8,2,512,16,4,128,0,12.346",
     "attention_decode": "gb200,fp8,2,512,16,4,128,0,12.346",
     "mla_prefill": "gb200,fp8,2,512,16,12.346",
@@ -286,7 +286,8 @@ def test_with_no_set_all_are_fetched_and_predict_reads_the_tables(cli, server, p
     for name, path in tables.items():
         prediction = bit2rack.predict(path)
         assert (prediction.kind, prediction.answered) == (name, 1)
-    left_out = ["moe.csv", "nccl.csv", "serving_aggregated.csv", "serving_disaggregated.csv"]
+    assert bit2rack.predict("data/measured/full/gemm.csv").answered == 2
+    left_out = ["gemm.csv", "full/moe.csv", "nccl.csv", "serving_aggregated.csv", "serving_disaggregated.csv"]
     assert [note.split()[0] for note in result.notes] == left_out
     assert result.notes[0] in Path("data/measured/NOTICE-aiconfigurator.txt").read_text()
     assert Path("data/models/Qwen--Qwen3-32B/hf_quant_config.json").read_text() == '{"quantization": {}}'
