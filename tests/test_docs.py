@@ -13,7 +13,7 @@ from bit2rack.common.presets import Design
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 COMMAND = re.compile(r"^(?:    )?bit2rack (?!is )(.*)", re.MULTILINE)
-SETTING = re.compile(rf"\b(?:{'|'.join(Design.of().blocks)})\.[a-z_0-9]+=\w+")
+SETTING = re.compile(rf"(?<!--assume )\b(?:{'|'.join(Design.of().blocks)})\.[a-z_0-9]+=\w+")
 
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
