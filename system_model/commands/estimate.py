@@ -138,6 +138,7 @@ def estimate(options: EstimateOptions) -> Estimate:
     `isl_cv` and `osl_cv`, or the trace `lengths`, give the lengths a tail, which `max_length` cuts.
     On a system with Rubin CPX, `prefill_on` says which GPUs prefill.
     `sparse_attention` keeps two of every four scores, which is lossy.
+    `without` and `assume` change the GPU with no simulation.
     `timeline` gets one layer of a prefill step and one of a decode step.
     """
     require_writable(options.timeline)
