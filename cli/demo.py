@@ -39,8 +39,8 @@ def demo(
     from ..tb.regression.characterize import characterize
     from ..tb.regression.verify import verify
     from .report.api import write_report
+    from .report.options import ReportOptions
     from .report.study import Study
-    from .report.verification_file import given_verification
 
     progress(f"[1/5] Generating Verilog into {output / 'verilog'}, with arrays at their everyday size")
     for block, bench in BENCHES.items():
@@ -62,9 +62,11 @@ def demo(
 
     progress("[5/5] Estimating the racks from those cycles, and writing the report")
     estimates = [estimate(system=system, blocks=blocks[system], **load) for load in _WORKLOADS for system in blocks]
-    status = given_verification(verified, "the short check that bit2rack demo ran just before writing this page")
-    study = Study(system="vr-nvl72", verification=status, blocks=blocks["vr-nvl72"], rival_blocks=blocks)
-    page = write_report(study, output / "report.html").path
+    options = ReportOptions(
+        system="vr-nvl72", blocks=blocks["vr-nvl72"], verification=verified, output=output / "report.html"
+    )
+    origin = "the short check that bit2rack demo ran just before writing this page"
+    page = write_report(Study(options, rival_blocks=blocks, verification_origin=origin)).path
 
     def show(_: object) -> None:
         show_verification(verified)

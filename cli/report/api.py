@@ -1,24 +1,17 @@
 """`report`: what the project knows of one model on one system, as a page."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ...common.blocks_file import given_blocks
-from ...common.errors import InputError
-from ...common.files import PathLike, require_writable, write_text
+from ...common.files import require_writable, write_text
 from ...common.options import keyword_front
 from ...common.result import Result
 from ...common.short_form import ShortForm
-from ...system_model.calibration.predict import as_paths
-from ...system_model.constants.calibration_file import load_calibration
-from ...system_model.costs.settings import EngineSettings
-from ...system_model.workloads.trace_options import TraceOptions
 from .options import ReportOptions
 from .page import render_page
-from .sections import SECTIONS
-from .signoff_files import read_signoff
+from .scenario_text import no_effect_notes, scenario_text
+from .sections import OF_THE_SCENARIO, OPTIONS_READ, SECTIONS
 from .study import Study
-from .verification_file import given_verification
 
 
 @dataclass(frozen=True)
@@ -36,36 +29,24 @@ class Report(Result):
 
 @keyword_front(ReportOptions)
 def report(options: ReportOptions) -> Report:
-    """Write the page to `output`. `blocks` goes to `system` alone, and the systems beside it keep the shipped ones.
+    """Write the page to `output`, for the scenario that the options of `sweep` describe.
 
+    `blocks`, `assume` and `without` go to `system` alone, and the systems beside it stay as they are shipped.
     `verification` is a result of `verify`, or a file of its JSON. Without one, the page says that none was run.
     `signoff` is the folder of coverage, mutation, synthesis and soak results that `make signoff` fills.
     """
-    output, measured, models = options.output, options.measured, options.models
+    return write_report(Study(options))
+
+
+def write_report(study: Study) -> Report:
+    output = study.options.output
     require_writable(output)
-    if models is not None and measured is None:
-        raise InputError("models is where the measured tables' models are found, so it needs measured")
-    study = Study(
-        model=options.model,
-        system=options.system,
-        dtype=options.dtype,
-        isl=options.isl,
-        osl=options.osl,
-        engine_settings=options.group(EngineSettings),
-        trace=options.trace,
-        trace_options=options.group(TraceOptions),
-        measured=None if measured is None else Path(measured),
-        models=None if models is None else as_paths(models),
-        verification=given_verification(options.verification),
-        signoff=read_signoff(options.signoff),
-        blocks=given_blocks(options.blocks),
-        calibration=load_calibration(options.calibration).file,
-    )
-    return write_report(study, output)
-
-
-def write_report(study: Study, output: PathLike) -> Report:
+    study.check()
     sections = {name: section for name, build in SECTIONS.items() if (section := build(study))}
-    lead = f"Requests of {study.isl:,} tokens in and {study.osl:,} out. Tokens per second count output tokens."
+    for name, section in sections.items():
+        if name not in OF_THE_SCENARIO and section.tone != "absent":
+            unread = no_effect_notes(study.sweep_options, OPTIONS_READ.get(name, ()))
+            sections[name] = replace(section, notes=[*section.notes, *unread])
+    lead = scenario_text(study.sweep_options, study.requests)
     write_text(output, render_page(f"{study.model_name} on {study.chosen.name}", lead, sections))
     return Report(Path(output), study.scenario.unused)

@@ -42,6 +42,16 @@ class Bar:
     group: str = ""
 
 
+@dataclass(frozen=True)
+class Span:
+    lane: str
+    start: float
+    length: float
+    group: str
+    detail: str
+    """What the pointer shows."""
+
+
 def system_colour(name: str) -> str:
     """A table's `gpu` column leaves out the rack's size."""
     return _SYSTEM_COLOURS.get(name) or _SYSTEM_COLOURS.get(f"{name}-nvl72", _OTHER_SYSTEM)
@@ -105,6 +115,29 @@ def bars(title: str, rows: Sequence[Bar], colours: Mapping[str, str], x_title: s
     }
     legend = {row.group: colours[row.group] for row in rows if row.group}
     return _chart(title, [trace], axes, 70 + 27 * len(rows), legend)
+
+
+def timeline(
+    title: str, lanes: Sequence[str], spans: Sequence[Span], colours: Mapping[str, str], x_title: str, end: float
+) -> Chart:
+    """The lanes run from the top down, each from 0 to `end`. `colours` is by group."""
+    trace = {
+        "type": "bar",
+        "orientation": "h",
+        "base": [span.start for span in spans],
+        "x": [span.length for span in spans],
+        "y": [_literal(span.lane) for span in spans],
+        "hovertext": [_literal(span.detail) for span in spans],
+        "hoverinfo": "text",
+        "marker": {"color": [colours[span.group] for span in spans], "line": {"width": 0}},
+    }
+    order = {"categoryorder": "array", "categoryarray": [_literal(lane) for lane in reversed(lanes)]}
+    layout = {
+        "xaxis": _axis(x_title, range=[0, end], tickformat=",d"),
+        "yaxis": {"type": "category", "automargin": True, "ticklabelstandoff": 6, **order},
+        "barmode": "overlay",
+    }
+    return _chart(title, [trace], layout, 70 + 36 * len(lanes), dict(colours))
 
 
 def _literal(text: str) -> str:

@@ -4,14 +4,19 @@ from collections.abc import Iterable
 from typing import Annotated
 
 from ...common.files import PathLike
+from ...common.jobs import Progress, silent
 from ...common.options import Option
-from ...system_model.commands.options import Lengths, ScenarioOptions
-from ...system_model.costs.settings import EngineSettings
+from ...system_model.commands.options import SweepOptions
 from ...system_model.workloads.trace_options import TraceOptions
 from ...tb.regression.results import VerifyResult
 
 
-class ReportOptions(ScenarioOptions, Lengths, EngineSettings, TraceOptions):
+class ReportOptions(SweepOptions, TraceOptions):
+    """Every option of `sweep` is one of the report's, and `output` alone has another meaning."""
+
+    search: Annotated[
+        bool, Option("Also search the best deployment again without each mechanism, which takes nine more sweeps.")
+    ] = False
     trace: Annotated[
         PathLike | None, Option("A trace file or a generator to serve. Default: Poisson, at 60% of the peak.")
     ] = None
@@ -22,8 +27,15 @@ class ReportOptions(ScenarioOptions, Lengths, EngineSettings, TraceOptions):
         PathLike | Iterable[PathLike] | None,
         Option("Those tables' models; may be repeated. Default: `models` beside --measured.", metavar="DIR"),
     ] = None
+    cycles_on: Annotated[
+        str | None,
+        Option("What predicts the cycle tables among them. Default: model.", choices=("model", "verilator")),
+    ] = None
     verification: Annotated[
         PathLike | VerifyResult | None, Option("The stored output of `verify --json`.", metavar="FILE")
     ] = None
     signoff: Annotated[PathLike | None, Option("The results of `make signoff`: build/signoff.", metavar="DIR")] = None
-    output: Annotated[PathLike, Option("The page to write.", flags=("--output", "-o"), metavar="FILE")] = "report.html"
+    output: Annotated[  # pyright: ignore[reportIncompatibleVariableOverride]
+        PathLike, Option("The page to write.", flags=("--output", "-o"), metavar="FILE")
+    ] = "report.html"
+    progress: Progress = silent

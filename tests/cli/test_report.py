@@ -13,8 +13,8 @@ from pydantic_core import to_json
 
 import bit2rack
 from bit2rack.cli.report.content import without_folders
+from bit2rack.cli.report.options import ReportOptions
 from bit2rack.cli.report.sections import SECTIONS, frontier, parity, serving, summary, timings, verification
-from bit2rack.cli.report.signoff_files import read_signoff
 from bit2rack.cli.report.study import Study
 from bit2rack.cli.report.verification_file import given_verification
 from bit2rack.common.blocks_file import BlocksFile, shipped_blocks
@@ -59,6 +59,10 @@ class Page(HTMLParser):
         assert {link for link in links if not link.startswith("#")} == {"data:,"}
 
 
+def study_of(**options):
+    return Study(ReportOptions(**options))
+
+
 def claimed_to_pass(*runs):
     return {"passed": len(runs), "failed": 0, "compared": 1234, "repeated": 0, "causes": [], "runs": runs}
 
@@ -89,7 +93,7 @@ def test_sign_off_shows_only_what_was_run_and_never_rounds_up(tmp_path, cli):
     cli("report", "--signoff", tmp_path, "-o", tmp_path / "page.html").assert_refused("holds none of")
     names = ("Coverage", "Mutation", "Synthesis", "Soak")
     assert [SECTIONS[name](Study()) for name in names] == [None] * 4
-    sections = [SECTIONS[name](Study(signoff=read_signoff(signoff_folder(tmp_path)))) for name in names]
+    sections = [SECTIONS[name](study_of(signoff=signoff_folder(tmp_path))) for name in names]
     assert [(section.title, section.tone) for section in sections] == [
         ("0 of 1 blocks meet their coverage goals", "failed"),
         ("The benches kill 97 of 98 mutants", "plain"),
@@ -173,7 +177,7 @@ def test_a_browser_draws_every_chart_without_complaint(hostile, tmp_path):
     assert [line for line in browser.stderr.splitlines() if ":CONSOLE" in line] == []
     page = Page(browser.stdout)
     page.assert_inert()
-    assert sum(given.get("class") == "cartesianlayer" for _, given in page.tags) == len(page.figures) == 11
+    assert sum(given.get("class") == "cartesianlayer" for _, given in page.tags) == len(page.figures) == 15
     assert TEXT in page.texts["text"]  # a bar's label, as SVG
 
 
@@ -201,7 +205,7 @@ def test_a_model_too_large_for_the_system_still_gets_a_page(tmp_path):
 
 
 def test_the_default_load_follows_the_frontier():
-    study = Study(model="llama-3.1-70b", system="h100", isl=32768, osl=16)
+    study = study_of(model="llama-3.1-70b", system="h100", isl=32768, osl=16)
     section = serving.build(study)
     rate = float(section.lead.split()[3])
     assert rate == pytest.approx(0.6 * study.chosen.swept.best.tokens_per_s_per_gpu * 8 / 16, rel=0.01)
@@ -212,7 +216,7 @@ def test_blocks_reach_only_the_chosen_system_and_a_namesake_keeps_its_rival(tmp_
     core = shipped_blocks("rubin").blocks["tensor_core"]
     slow = core.model_copy(update={"latency_cycles": 777, "rates": {k: v / 4 for k, v in core.rates.items()}})
     (tmp_path / "vr-nvl72.toml").write_text('extends = "vr-nvl72"')
-    study = Study(**SMALL, system=tmp_path / "vr-nvl72.toml", blocks=BlocksFile(blocks={"tensor_core": slow}))
+    study = study_of(**SMALL, system=tmp_path / "vr-nvl72.toml", blocks=BlocksFile(blocks={"tensor_core": slow}))
     chart = frontier.build(study).charts[0]
     peaks = {name: max(trace["y"]) for name, trace in zip(chart.legend, chart.figure["data"], strict=True)}
     assert peaks["vr-nvl72 (your file), nvfp4"] < 0.9 * peaks["vr-nvl72, nvfp4"]
@@ -223,7 +227,7 @@ def test_blocks_reach_only_the_chosen_system_and_a_namesake_keeps_its_rival(tmp_
 
 @pytest.mark.parametrize("change", [{}, {"passed": False}, {"compared": 0}, {"tests": 0}, {"failure": "a mismatch"}])
 def test_a_pass_needs_evidence(tmp_path, change):
-    study = Study(verification=given_verification(stored(tmp_path, RUN, RUN | change)))
+    study = study_of(verification=stored(tmp_path, RUN, RUN | change))
     section = verification.build(study)
     assert [row[1] for row in section.tables[0].rows] == ["pass", "FAIL" if change else "pass"]
     assert section.tone == ("failed" if change else "plain")
@@ -242,7 +246,7 @@ def test_a_result_of_verify_is_read_from_memory_and_from_its_json(cli, tmp_path)
 
 def test_a_large_table_is_thinned_the_same_way_each_time(tmp_path):
     gemm_table(tmp_path / "gemm.csv", range(1, 1001))
-    first, second = (parity.build(Study(measured=tmp_path)) for _ in range(2))
+    first, second = (parity.build(study_of(measured=tmp_path)) for _ in range(2))
     assert first == second and "in-sample" in first.lead
     dots = first.charts[0].figure["data"][1]
     assert len(dots["x"]) == parity.MOST_POINTS and max(dots["x"]) > 900
@@ -258,10 +262,10 @@ def test_models_are_found_beside_the_tables(tmp_path):
         "gpu,engine,model,gemm_dtype,moe_dtype,kv_dtype,tp,attn_dp,moe_tp,moe_ep,phase,batch,new_tokens,"
         "past_kv_tokens,step_ms\nh100,trtllm,our-model,bf16,bf16,bf16,1,1,1,1,decode,4,1,128,2\n"
     )
-    without_config = parity.build(Study(measured=tmp_path / "measured"))
+    without_config = parity.build(study_of(measured=tmp_path / "measured"))
     assert "config.json" in without_config.lead and str(tmp_path) not in without_config.lead
     (tmp_path / "models/our-model/config.json").write_text(json.dumps(LLAMA))
-    assert len(parity.build(Study(measured=tmp_path / "measured")).charts) == 1
+    assert len(parity.build(study_of(measured=tmp_path / "measured")).charts) == 1
 
 
 @pytest.mark.parametrize(
@@ -273,6 +277,12 @@ def test_models_are_found_beside_the_tables(tmp_path):
         (["--measured", "nowhere"], "nowhere is not a folder"),
         (["--measured", "."], "holds no CSV"),
         (["--models", "."], "needs measured"),
+        (["--cycles-on", "verilator"], "needs measured"),
+        (["--draft-tokens", 1, "--max-draft-tokens", 2], "give one of them"),
+        (["--system", "h100", "--sparse-attention"], "sparse_compressor"),
+        (["--system", "h100", "--without", "hbm"], "is no Rubin"),
+        (["--lengths", "nowhere.csv"], "nowhere.csv"),
+        (["--lengths", "report.html"], "this command's input"),
         (["--verification", "verify.json"], "runs"),
         (["--trace", "nowhere.csv", "--model", "llama-3.1-8b"], "nowhere.csv"),
         (["--trace", "report.html"], "this command's input"),

@@ -132,7 +132,7 @@ def test_spare_expert_slots_are_said_to_turn_the_balancer_on():
     assert "turn the load balancer on" in " ".join(served.notes)
 
 
-@pytest.mark.parametrize("flag", ["--isl-cv", "--osl-cv", "--max-length", "--lengths", "--cp", "--chunk-tokens"])
+@pytest.mark.parametrize("flag", ["--tp", "--concurrency", "--length-spread"])
 def test_report_refuses_the_options_that_it_would_not_use(cli, flag, tmp_path):
     refused = cli("report", flag, 1, "-o", tmp_path / "report.html")
     assert flag in refused.err

@@ -4,7 +4,20 @@ from collections.abc import Callable
 
 from ..content import Section
 from ..study import Study
-from . import accuracy, breakdown, frontier, mechanisms, parity, serving, signoff, summary, timings, verification
+from . import (
+    accuracy,
+    breakdown,
+    frontier,
+    mechanisms,
+    parity,
+    serving,
+    signoff,
+    sm_check,
+    sm_timeline,
+    summary,
+    timings,
+    verification,
+)
 
 SECTIONS: dict[str, Callable[[Study], Section | None]] = {
     "Summary": summary.build,
@@ -12,6 +25,8 @@ SECTIONS: dict[str, Callable[[Study], Section | None]] = {
     "Breakdown": breakdown.build,
     "Mechanisms": mechanisms.build,
     "Serving": serving.build,
+    "Timeline": sm_timeline.build,
+    "Cycles": sm_check.build,
     "Accuracy": accuracy.build,
     "Measurements": parity.build,
     "Verification": verification.build,
@@ -21,3 +36,13 @@ SECTIONS: dict[str, Callable[[Study], Section | None]] = {
     "Soak": signoff.soak,
     "Blocks": timings.build,
 }
+
+OF_THE_SCENARIO = ("Summary", "Frontier", "Breakdown", "Mechanisms", "Serving")
+"""These follow every option of the scenario, or say themselves which one they cannot follow."""
+OPTIONS_READ = {
+    "Timeline": ("sparse_attention",),
+    "Accuracy": ("calibration",),
+    "Measurements": ("calibration",),
+    "Blocks": ("blocks", "assume", "without"),
+}
+"""What the other sections read of the scenario. Each of them names the given options that it does not read."""

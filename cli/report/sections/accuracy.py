@@ -19,7 +19,7 @@ def quantity(table: str, column: str) -> str:
 def build(study: Study) -> Section:
     found = [
         (quantity(table, column), errors, evidence)
-        for table, evidence in study.calibration.tables.items()
+        for table, evidence in study.scenario.calibration.tables.items()
         for column, errors in evidence.errors.items()
     ]
     if not found:

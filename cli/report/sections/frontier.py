@@ -1,20 +1,31 @@
 """Throughput and energy against a user's speed, for the chosen system and for Rubin and Blackwell."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from ....system_model.commands.estimate import NO_TPOT
 from ....system_model.inference.frontier import Point
 from ..charts import Series, lines, system_colour
 from ..content import Section, Table, does_not_apply, figure
+from ..scenario_text import gpus_text, limits_text
 from ..study import Contender, Study
 
 _SPEEDS = (25, 50, 100, 150)
 _PER_USER = "tokens/s per user"
+_SEARCHED = {
+    "both": "layouts, batch sizes and pool splits",
+    "aggregated": "layouts and batch sizes of one pool",
+    "disaggregated": "layouts, batch sizes and splits of two pools",
+}
 _POINT_HEADER = ("deployment", _PER_USER, "tokens/s per GPU", "tokens per joule", "TTFT ms")
 
 
 def build(study: Study) -> Section:
-    return frontier_section(study.model_name, [study.chosen, *study.rivals])
+    chosen, notes = study.chosen, []
+    if chosen.swept and chosen.swept.best_estimate:  # the breakdown has the estimate's notes
+        explained = chosen.swept.best_estimate.notes
+        notes = study.apart_from_summary(note for note in chosen.swept.notes if note not in explained)
+    return frontier_section(study.model_name, [replace(chosen, notes=notes), *study.rivals])
 
 
 def frontier_section(model_name: str, contenders: Sequence[Contender]) -> Section:
@@ -23,6 +34,7 @@ def frontier_section(model_name: str, contenders: Sequence[Contender]) -> Sectio
         return does_not_apply("There is no speed for a user to plot", NO_TPOT.removesuffix("."))
     throughput, energy, overview, details, notes = [], [], [], [], []
     for each in contenders:
+        notes += each.notes
         if each.swept is None:
             notes.append(f"{each.name} is left out: {each.why_not}.")
             continue
@@ -38,11 +50,13 @@ def frontier_section(model_name: str, contenders: Sequence[Contender]) -> Sectio
         rows = list(zip(layouts, *columns, strict=True))
         details.append(Table(f"Every point of {each.name}", _POINT_HEADER, rows, range(1, 5), folded=True))
     if not throughput:
-        return does_not_apply("No system has a frontier", contenders[0].why_not)
+        return replace(does_not_apply("No system has a frontier", contenders[0].why_not), notes=notes)
     header = ("system", "GPUs", "peak", *(f"{speed}+ per user" for speed in _SPEEDS), "most tokens per joule")
+    options = contenders[0].options
+    searched = _SEARCHED[options.get("mode", "both")]
     return Section(
         _finding(model_name, *contenders),
-        "Each line joins the best layouts, batch sizes and pool splits on one rack or server, with no limit on TTFT.",
+        f"Each line joins the best {searched} on {gpus_text(options)}, {limits_text(options)}.",
         charts=[
             lines("Throughput against a user's speed", throughput, _PER_USER, "tokens/s per GPU"),
             lines("Efficiency of the same deployments", energy, _PER_USER, "tokens per joule"),
@@ -57,7 +71,14 @@ def frontier_section(model_name: str, contenders: Sequence[Contender]) -> Sectio
 
 def deployment_text(point: Point) -> str:
     decoders = f"{point.workers} x {point.layout} with {point.concurrency:,} in flight on each"
-    return f"{point.prefill_workers} x {point.prefill_layout} feeding {decoders}" if point.prefill_layout else decoders
+    if point.draft_tokens:
+        decoders += f", drafting {point.draft_tokens}"
+    if point.prefill_layout is None:
+        return decoders
+    prefillers = f"{point.prefill_workers} x {point.prefill_layout}" + (" of CPX" if point.prefill_on != "main" else "")
+    if point.main_prefill_layout:
+        prefillers += f" and {point.main_prefill_workers} x {point.main_prefill_layout}"
+    return f"{prefillers} feeding {decoders}"
 
 
 def _speed(point: Point) -> float:
@@ -75,8 +96,8 @@ def _peak(contender: Contender) -> float | None:
 def _finding(model_name: str, chosen: Contender, *rivals: Contender) -> str:
     name, peak = chosen.name, _peak(chosen)
     if peak is None:
-        return f"Other systems run {model_name}, and {name} does not"
+        return f"Other systems run {model_name} in this scenario, and {name} does not"
     for rival in rivals:
         if other := _peak(rival):
             return f"{name} peaks at {peak / other:.2f} times the tokens/s per GPU of {rival.name}"
-    return f"Of these systems, only {name} runs {model_name}"
+    return f"Of these systems, only {name} runs {model_name} in this scenario"

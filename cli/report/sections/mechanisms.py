@@ -1,53 +1,116 @@
-"""What each of Rubin's mechanisms is worth."""
+"""What each of Rubin's mechanisms is worth to the best deployment, and to the fastest."""
+
+from collections.abc import Iterator
+from dataclasses import replace
 
 from ....common.errors import InputError
-from ....system_model.commands.ablate import Mechanism, ablate
-from ....system_model.commands.estimate import NO_TPOT
+from ....system_model.commands.ablate import Ablation, Mechanism, ablate
+from ....system_model.hardware.changes import MECHANISMS
+from ....system_model.inference.frontier import Point
+from ...command_line import estimate_arguments
 from ..charts import Bar, bars, system_colour
-from ..content import Section, Table, does_not_apply, spoken
+from ..content import MECHANISM_LABELS, Chart, Section, Table, does_not_apply, figure, spoken
 from ..study import Study
+from .frontier import deployment_text
 
-_LABELS = {
-    "doubled_k": "doubled K",
-    "exp_rate": "faster exponentials",
-    "sparse_attention": "2:4 attention (lossy)",
-    "tma_override": "TMA override",
-    "hbm": "HBM bandwidth",
-    "nvlink": "NVLink bandwidth",
-    "all_but_sparse_attention": "all but 2:4, at once",
-}
+_SPARSE = "sparse_attention"
+_ABSENT = "Rubin's mechanisms were not priced"
+_STARVED_BELOW = 0.99
+_LOST = "tokens/s lost without it, %"
 
 
 def build(study: Study) -> Section:
-    if study.osl == 1:
-        return does_not_apply("Rubin's mechanisms were not ranked", NO_TPOT.removesuffix("."))
-    # Not at the frontier's peak: there a slower prefill starves the decode pool, which then seems to gain.
+    swept = study.chosen.swept
+    if not (swept and swept.best):
+        return does_not_apply(_ABSENT, study.chosen.why_not)
+    best, fastest = swept.best, swept.frontier[0]
     try:
-        result = ablate(**study.chosen.options)
+        of_best, of_fastest = (ablate(**estimate_arguments(point, study.chosen.options)) for point in (best, fastest))
     except InputError as error:
-        return does_not_apply("Rubin's mechanisms were not priced", str(error))
-    ranked, base = sorted(result.mechanisms, key=lambda each: -(each.tpot_ratio or 0)), result.baseline
-    colours = {"": system_colour(study.chosen.name)}
+        return does_not_apply(_ABSENT, str(error))
+    present = [each for each in of_best.mechanisms if each.name not in study.scenario.missing]
+    # Throughput ranks them, and not TPOT: a slower prefill starves the decode pool, whose smaller batches run faster.
+    lost = {each.name: 1 - 1 / each.throughput_ratio for each in (*present, of_best.together)}
+    searched = {name: _searched(study, name, best) for name in lost} if study.options.search else {}
+    ranking = {name: share for name, (share, _) in searched.items()} or lost
+    ranked = sorted(present, key=lambda each: -ranking[each.name])
+    names, together = [each.name for each in ranked], of_best.together.name
 
-    def added(ratio: str) -> list[Bar]:
-        shares = [(_label(each), getattr(each, ratio) - 1) for each in ranked]
-        return [Bar(label, 100 * share, f"{share:+z.1%}") for label, share in shares]
+    def chart(title: str, shares: dict[str, float], x_title: str) -> Chart:
+        rows = [Bar(_label(name), 100 * shares[name], f"{shares[name]:z.1%}") for name in names]
+        return bars(title, rows, {"": system_colour(study.chosen.name)}, x_title)
 
-    rows = [(_label(m), f"{m.tpot_ratio:.3f}", f"{m.ttft_ratio:.3f}", m.note) for m in (*ranked, result.together)]
-    header = ("mechanism", "TPOT", "TTFT", "note")
+    charts = [chart("The best deployment, kept as it is", lost, _LOST)]
+    rows = [_row(study, of_best, best, each) for each in (*ranked, of_best.together)]
+    header = ("mechanism", "tokens/s", "TPOT", "TTFT", "note")
+    tables = [Table("The best deployment without each, over that with it", header, rows, (1, 2, 3), folded=True)]
+    if searched:
+        charts.append(chart("The best deployment, searched again without each", ranking, _LOST))
+        rows = [(_label(name), f"{1 - searched[name][0]:.3f}", searched[name][1]) for name in (*names, together)]
+        header = ("mechanism", "tokens/s", "the best deployment found")
+        tables.append(Table("Searched again without each, over that with it", header, rows, (1,), folded=True))
+    notes = list(_notes(study))
+    if fastest.tpot_ms is not None and fastest != best:
+        added = {each.name: (each.tpot_ratio or 1) - 1 for each in of_fastest.mechanisms}
+        speed = f"{figure(fastest.tokens_per_s_per_user)} tokens/s per user"
+        charts.append(chart(f"The fastest deployment, at {speed}", added, "TPOT added without it, %"))
+        notes.append(f"The fastest deployment is {deployment_text(fastest)}.")
     return Section(
-        f"Decode gains most from {_label(ranked[0])}: without it, TPOT is {ranked[0].tpot_ratio:.2f} times as long",
-        f"Blackwell's mechanisms are put back one at a time, on {base.layout} with {base.concurrency} requests in "
-        f"flight. All but 2:4 at once multiply TPOT by {result.together.tpot_ratio:.2f} and TTFT by "
-        f"{result.together.ttft_ratio:.2f}.",
-        charts=[
-            bars("Time per output token (TPOT)", added("tpot_ratio"), colours, "time added without it, %"),
-            bars("Time to first token (TTFT)", added("ttft_ratio"), colours, "time added without it, %"),
-        ],
-        tables=[Table("Time without each mechanism, over the time with it", header, rows, (1, 2), folded=True)],
-        notes=["The mechanisms overlap, so their ratios do not multiply. Another layout or load ranks them otherwise."],
+        f"The best deployment gains most from {_label(names[0])}: without it, {ranking[names[0]]:.0%} of the tokens/s "
+        "are lost",
+        f"Blackwell's mechanisms are put back one at a time, on {deployment_text(best)}. All but 2:4 at once lose "
+        f"{lost[together]:.0%} of the tokens/s"
+        + (f", or {ranking[together]:.0%} after a new search." if searched else "."),
+        charts=charts,
+        tables=tables,
+        notes=notes,
     )
 
 
-def _label(mechanism: Mechanism) -> str:
-    return _LABELS.get(mechanism.name, spoken(mechanism.name))
+def _label(name: str) -> str:
+    return MECHANISM_LABELS.get(name, spoken(name))
+
+
+def _row(study: Study, result: Ablation, point: Point, mechanism: Mechanism) -> tuple[str, ...]:
+    notes, base, options = [mechanism.note] if mechanism.note else [], result.baseline, study.options
+    tpot_ratio = mechanism.tpot_ratio
+    if point.prefill_layout and tpot_ratio and tpot_ratio < _STARVED_BELOW:
+        notes.append("TPOT falls only because the slower prefill starves the decode pool")
+    if mechanism.name != _SPARSE or options.sparse_attention:  # else the deployment is already without it
+        if base.ttft_ms * mechanism.ttft_ratio > options.max_ttft_ms:
+            notes.append("over the TTFT limit")
+        if base.tpot_ms and tpot_ratio and base.tpot_ms * tpot_ratio > options.max_tpot_ms:
+            notes.append("over the TPOT limit")
+    ratios = (1 / mechanism.throughput_ratio, tpot_ratio, mechanism.ttft_ratio)
+    return _label(mechanism.name), *("none" if each is None else f"{each:.3f}" for each in ratios), "; ".join(notes)
+
+
+def _searched(study: Study, name: str, best: Point) -> tuple[float, str]:
+    """The share of the tokens/s that a new search still loses, and what it finds."""
+    study.options.progress(f"searching again for {_label(name)}")
+    scenario = study.scenario
+    if name == _SPARSE:
+        inference = replace(scenario.inference, sparse_attention=not scenario.inference.sparse_attention)
+        scenario = replace(scenario, inference=inference)
+    else:
+        scenario = scenario.without([name] if name in MECHANISMS else MECHANISMS)
+    found = study.sweep(scenario).best
+    if found is None:
+        return 1, "none meets the limits"
+    ratio = found.tokens_per_s_per_gpu / best.tokens_per_s_per_gpu
+    if name == _SPARSE and scenario.inference.sparse_attention:
+        return 1 - 1 / ratio, f"with it: {deployment_text(found)}"
+    return 1 - ratio, deployment_text(found)
+
+
+def _notes(study: Study) -> Iterator[str]:
+    if missing := study.scenario.missing:
+        yield f"--without has taken these away already, so they are left out: {', '.join(map(_label, missing))}."
+    if not study.options.sparse_attention:
+        yield "2:4 attention is off in this scenario, so its figure compares the scenario with one that turns it on."
+    if not study.options.search:
+        yield (
+            "The deployment keeps its layouts, its pools and its load, even where it then breaks a latency limit. "
+            "--search also finds the best deployment without each mechanism."
+        )
+    yield "The mechanisms overlap, so their losses do not add up. Another scenario ranks them otherwise."

@@ -5,6 +5,7 @@ from random import Random
 
 import numpy as np
 
+from ....common.errors import InputError
 from ....common.table import score
 from ....system_model.calibration.predict import answer, context_for
 from ....system_model.calibration.samples import is_power_trace, list_of_rows
@@ -19,19 +20,29 @@ _UNITS = {"us": "µs", "gpu": "tokens/s per GPU", "step": "tokens a step", "w": 
 
 
 def build(study: Study) -> Section | None:
-    if study.measured is None:
+    folder = study.measured
+    if not (folder and folder.rack_tables):
         return None
-    beside = study.measured.resolve().parent / "models"
-    context = context_for(study.calibration, study.models or (beside if beside.is_dir() else None), None)
+    beside = folder.path.resolve().parent / "models"
+    models = study.options.models or (beside if beside.is_dir() else None)
+    context = context_for(study.scenario.calibration, models, None)
+    # A folder of cycles holds other microbenchmarks too, which no command reads.
+    is_of_cycles = any(path.parent == folder.path for path in folder.cycle_tables)
     charts, rows, notes, errors = [], [], [], []
-    for path in study.measured_tables:
+    for path in folder.rack_tables:
         if list_of_rows(path):
             notes.append(f"{path.name} lists rows of other tables, and has no measurements to plot.")
             continue
         if is_power_trace(path):
             notes.append(f"{path.name} is a trace of power over time, and has no rows to predict.")
             continue
-        table = read_table(path)
+        try:
+            table = read_table(path)
+        except InputError as error:
+            if not is_of_cycles:
+                raise
+            notes.append(f"Not read: {str(error).replace(str(path), path.name).removesuffix('.')}.")
+            continue
         scored = np.flatnonzero(~np.isnan(table.measured).all(axis=1)).tolist()
         if not scored:
             notes.append(f"{path.name} has no measured values.")

@@ -4,42 +4,28 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ....common.errors import InputError
-from ....system_model.commands.serve_trace import Served, serve_trace
+from ....system_model.commands.serve_trace import Served
 from ..charts import GREY, Bar, Series, bars, lines, system_colour
 from ..content import Chart, Section, Table, Tile, does_not_apply, figure, spoken
+from ..serving_run import serve_steady_load, serve_users_trace
 from ..study import Study
 
-_LOAD = 0.6
-_ARRIVALS_S = 60
-_FEWEST_REQUESTS, _MOST_REQUESTS = 50, 5000  # the most keeps the simulation to a few seconds
 _ABSENT = "No requests were served"
 _COLUMNS = ("mean", "p50", "p90", "p99", "max")
 
 
 def build(study: Study) -> Section:
-    options = {name: value for name, value in study.chosen.options.items() if name not in ("isl", "osl")}
-    options |= vars(study.trace_options)
-    swept = study.chosen.swept
-    if study.trace is not None:  # what is wrong with a user's trace is bad input
-        served = serve_trace(study.trace, **options)
-        return _section(study, served, f"The workload is {Path(study.trace).name}", str(served.trace))
-    if not (swept and swept.best):
+    swept, trace = study.chosen.swept, study.options.trace
+    if trace is not None:  # what is wrong with a user's trace is bad input
+        served, notes = serve_users_trace(study, trace)
+        workload = f"The workload is {Path(trace).name}"
+    elif swept:
+        try:
+            served, workload, notes = serve_steady_load(study, swept)
+        except InputError as error:
+            return does_not_apply(_ABSENT, str(error))
+    else:
         return does_not_apply(_ABSENT, study.chosen.why_not)
-    rate = float(f"{_LOAD * swept.best.tokens_per_s_per_gpu * swept.gpus / study.osl:.3g}")
-    requests = min(max(round(rate * _ARRIVALS_S), _FEWEST_REQUESTS), _MOST_REQUESTS)
-    generator = f"poisson:rate={rate:g},requests={requests},isl={study.isl},osl={study.osl}"
-    if swept.best.prefill_layout is None:  # else a system with prefill GPUs would be split, and fall short of that peak
-        options["gpus"] = study.hardware.parts.rack.gpus
-    try:
-        served = serve_trace(generator, **options)
-    except InputError as error:
-        return does_not_apply(_ABSENT, str(error))
-    gpus = f" --gpus {options['gpus']}" if "gpus" in options else ""
-    workload = f"Poisson arrivals of {rate:,g} requests/s, which is {_LOAD:.0%} of the frontier's peak"
-    return _section(study, served, workload, f"For serve-trace: {generator}{gpus}")
-
-
-def _section(study: Study, served: Served, workload: str, *notes: str) -> Section:
     colour = system_colour(study.chosen.name)
     return served_section(served, colour, workload, [*notes, *study.apart_from_summary(served.notes)])
 

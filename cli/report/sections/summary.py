@@ -1,7 +1,7 @@
 """The headline figures, and what a reader must know before quoting them."""
 
-from ....common.blocks_file import shipped_blocks
-from ....system_model.hardware.plausibility import system_warnings
+from math import inf
+
 from ..content import Section, Tile, figure
 from ..study import Study
 from .verification import status_tile
@@ -19,7 +19,8 @@ def build(study: Study) -> Section:
     name, swept, status = study.chosen.name, study.chosen.swept, status_tile(study)
     if not (swept and swept.best and swept.best_estimate):
         title = f"{study.model_name} has no deployment on {name}"
-        return Section(title, f"Why: {study.chosen.why_not}.", [status], notes=_CAVEATS, tone="absent")
+        notes = [*study.summary_notes, *_CAVEATS]
+        return Section(title, f"Why: {study.chosen.why_not}.", [status], notes=notes, tone="absent")
     best, fastest, explained = swept.best, swept.frontier[0], swept.best_estimate
     tiles = [
         Tile(
@@ -33,13 +34,10 @@ def build(study: Study) -> Section:
     ]
     rack_tokens_per_s = float(f"{best.tokens_per_s_per_gpu * swept.gpus:.3g}")
     title = f"{swept.gpus:,} GPUs serve up to about {figure(rack_tokens_per_s)} tokens/s in {swept.dtype}"
-    shipped, given = shipped_blocks(study.hardware.parts.gpu.preset).blocks, study.blocks.blocks if study.blocks else {}
-    changed = [block for block, timing in shipped.items() if given.get(block, timing) != timing]
+    if min(study.options.max_ttft_ms, study.options.max_tpot_ms) < inf:
+        title += " within the limits"
+    changed = study.changed_blocks
     notes = [f"{name}'s blocks are not the shipped ones: {', '.join(changed)} changed."] if changed else []
     if best.gpus_used < swept.gpus:
         notes.append(f"The peak uses {best.gpus_used:,} of the {swept.gpus:,} GPUs; tokens/s per GPU count them all.")
-    return Section(
-        title,
-        tiles=tiles,
-        notes=[*system_warnings(study.hardware, study.blocks), *notes, *study.model_notes, *_CAVEATS],
-    )
+    return Section(title, tiles=tiles, notes=[*notes, *study.summary_notes, *_CAVEATS])

@@ -39,7 +39,7 @@ def build(study: Study) -> Section:
     rows = [(f"{r.block} {r.variant}", _verdict(r), r.sim, str(r.seed), str(r.tests), f"{r.compared:,}") for r in runs]
     faults = fault_notes(runs)
     verified = {run.block for run in runs}
-    missing = [name for name in shipped_blocks(study.hardware.parts.gpu.preset).blocks if name not in verified]
+    missing = [name for name in shipped_blocks(study.preset).blocks if name not in verified]
     title = f"The RTL matched its golden models in {len(runs)} of {len(runs)} runs"
     narrowed = dict.fromkeys(f"Not tested on {r.block}: {'; '.join(r.not_tested)}." for r in runs if r.not_tested)
     notes = [*faults, *narrowed]
