@@ -74,7 +74,7 @@ def _row(run: Run, *, has_experts: bool) -> dict[str, object]:
     gemm_dtype, moe_dtype = run["gemm_quant_mode"] or "bf16", run["moe_quant_mode"] or "bf16"
     if "gpt-oss" in run["model_path"] and moe_dtype == "nvfp4":  # by its config, only its experts have 4 bits: MXFP4
         gemm_dtype, moe_dtype = "bf16", "w4a16_mxfp4" if gpu in _HOPPER else "w4a8_mxfp4_mxfp8"
-    row = {
+    row: dict[str, object] = {
         "date": date and date[1],
         "gpu": gpu,
         "engine": run["backend"],
