@@ -62,9 +62,7 @@ def demo(
 
     progress("[5/5] Estimating the racks from those cycles, and writing the report")
     estimates = [estimate(system=system, blocks=blocks[system], **load) for load in _WORKLOADS for system in blocks]
-    options = ReportOptions(
-        system="vr-nvl72", blocks=blocks["vr-nvl72"], verification=verified, output=output / "report.html"
-    )
+    options = ReportOptions(blocks=output / "rubin.blocks.json", verification=verified, output=output / "report.html")
     origin = "the short check that bit2rack demo ran just before writing this page"
     page = write_report(Study(options, rival_blocks=blocks, verification_origin=origin)).path
 

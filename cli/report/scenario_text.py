@@ -48,7 +48,7 @@ def scenario_text(options: Mapping[str, Any], requests: Requests) -> str:
     text = f"Requests of {lengths}, served by {options['engine']} on {gpus_text(options)}, {limits_text(options)}."
     others = [_as_flags(name, value) for name, value in given_options(options).items() if name not in _IN_WORDS]
     if others:
-        text += f" The other options are {' '.join(others)}."
+        text += f" Also given: {' '.join(others)}."
     return f"{text} Tokens per second count output tokens."
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ....common.errors import InputError
 from ....system_model.commands.ablate import Ablation, Mechanism, ablate
-from ....system_model.hardware.changes import MECHANISMS
+from ....system_model.hardware.changes import MECHANISMS, is_rubin
 from ....system_model.inference.frontier import Point
 from ...command_line import estimate_arguments
 from ..charts import Bar, bars, system_colour
@@ -20,6 +20,8 @@ _LOST = "tokens/s lost without it, %"
 
 
 def build(study: Study) -> Section:
+    if not is_rubin(study.scenario.system):
+        return does_not_apply(_ABSENT, f"the GPU of {study.chosen.name} is no Rubin")
     swept = study.chosen.swept
     if not (swept and swept.best):
         return does_not_apply(_ABSENT, study.chosen.why_not)
@@ -43,12 +45,22 @@ def build(study: Study) -> Section:
     charts = [chart("The best deployment, kept as it is", lost, _LOST)]
     rows = [_row(study, of_best, best, each) for each in (*ranked, of_best.together)]
     header = ("mechanism", "tokens/s", "TPOT", "TTFT", "note")
-    tables = [Table("The best deployment without each, over that with it", header, rows, (1, 2, 3), folded=True)]
+    tables = [
+        Table(
+            "The best deployment: each figure without a mechanism, over that with it",
+            header,
+            rows,
+            (1, 2, 3),
+            folded=True,
+        )
+    ]
     if searched:
         charts.append(chart("The best deployment, searched again without each", ranking, _LOST))
         rows = [(_label(name), f"{1 - searched[name][0]:.3f}", searched[name][1]) for name in (*names, together)]
         header = ("mechanism", "tokens/s", "the best deployment found")
-        tables.append(Table("Searched again without each, over that with it", header, rows, (1,), folded=True))
+        tables.append(
+            Table("The best deployment that a new search finds without each", header, rows, (1,), folded=True)
+        )
     notes = list(_notes(study))
     if fastest.tpot_ms is not None and fastest != best:
         added = {each.name: (each.tpot_ratio or 1) - 1 for each in of_fastest.mechanisms}
@@ -111,6 +123,6 @@ def _notes(study: Study) -> Iterator[str]:
     if not study.options.search:
         yield (
             "The deployment keeps its layouts, its pools and its load, even where it then breaks a latency limit. "
-            "--search also finds the best deployment without each mechanism."
+            "Another deployment may win back much of a loss, and --search finds the best one without each mechanism."
         )
     yield "The mechanisms overlap, so their losses do not add up. Another scenario ranks them otherwise."

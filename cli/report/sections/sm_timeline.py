@@ -57,7 +57,7 @@ def _name(run: Timeline) -> str:
 
 
 def _shares(run: Timeline, engine: str) -> dict[str, float]:
-    shares = dict.fromkeys((_BUSY, _STALLED, _BARRIER, _IDLE), 0.0)
+    shares: dict[str, float] = dict.fromkeys((_BUSY, _STALLED, _BARRIER, _IDLE), 0.0)
     for stretch in run.engines[engine]:
         shares[_GROUP_OF_STATE.get(stretch.state, _STALLED)] += stretch.cycles / run.cycles
     return shares
