@@ -19,11 +19,19 @@ from .controls import Control, Group, When
 MOST_GPUS = 576
 WITHOUT_TRACE = When("trace", "")
 _FORMATS = ("nvfp4", "fp8", "bf16", "lut3")
+_DEGREES = {"tp": "Tensor parallel", "attn_dp": "Attention ranks", "ep": "Expert parallel", "pp": "Pipeline stages"}
 _CHANGES = ("blocks", "without", "sparse_attention")
 
 
 def named(names: Iterable[str]) -> dict[str, str]:
     return {name: name for name in names}
+
+
+def layout_controls(prefix: str = "", when: When | None = None) -> list[Control]:
+    return [
+        Control(prefix + name, label, "count", limits=(1, MOST_GPUS), placeholder="chosen", when=when)
+        for name, label in _DEGREES.items()
+    ]
 
 
 SYSTEM = Group(

@@ -1,5 +1,6 @@
 """What a change to a block, or the loss of a mechanism, does to tokens a second."""
 
+import asyncio
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -18,10 +19,10 @@ from ..controls import Control, Group
 from ..scenario import (
     BLOCKS,
     MECHANISM_SWITCHES,
-    MOST_GPUS,
     SYSTEM,
     WORKLOAD,
     change_arguments,
+    layout_controls,
     length_arguments,
     picked,
     system_arguments,
@@ -29,13 +30,13 @@ from ..scenario import (
 from ..screen import Panel, Screen, View
 from .frontier import contender, statuses
 
+_SEARCH_DELAY_S = 0.4
 _SHOWN_OPERATIONS = 6
 _LEAST_SHARE = 1e-4
 _COLOURS = {"slower": "#c8553d", "faster": "#0b8a5f"}
-_DEGREES = {"tp": "Tensor parallel", "attn_dp": "Attention ranks", "ep": "Expert parallel", "pp": "Pipeline stages"}
 _DEPLOYMENT = [
     Control("concurrency", "Requests in flight", "count", str(SteadyLoad.concurrency), limits=(1, 1 << 16)),
-    *(Control(name, label, "count", limits=(1, MOST_GPUS), placeholder="chosen") for name, label in _DEGREES.items()),
+    *layout_controls(),
 ]
 _GROUPS = [
     MECHANISM_SWITCHES._replace(is_open=True),
@@ -57,7 +58,9 @@ async def fill(chosen: Mapping[str, Any], screen: Screen) -> None:
     result, before = await screen.compare("Estimating", changed, shipped)
     panels = _panels(result, before, [changed, shipped])
     screen.show(panels)
-    # The search takes seconds, so it follows the estimate onto the screen.
+    # The search takes seconds and two cores, so it waits while the browser draws and a slider may still be moving.
+    screen.progress("Searching the rack's deployments")
+    await asyncio.sleep(_SEARCH_DELAY_S)
     screen.show([*panels, await _whole_rack(result, changed, shipped, screen)])
 
 

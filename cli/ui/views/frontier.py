@@ -93,19 +93,21 @@ async def fill(chosen: Mapping[str, Any], screen: Screen) -> None:
 
     whole = frontier_section(swept.model, contenders)
     lead = f"Click a point to see its deployment below. The ringed one is {deployment_text(point)}."
-    charts = Section(whole.title, lead, charts=[_pickable(chart, side, number - 1) for chart in whole.charts])
+    # One chart comes first, so that the point's details stand right under it.
+    charts = [_pickable(chart, side, number - 1) for chart in whole.charts]
     notes = [f"The changes to the GPU apply to {system} alone."] if changes else []
-    figures = replace(whole, title="The frontiers in figures", charts=(), notes=[*whole.notes, *notes, *swept.notes])
+    notes = [*whole.notes, *notes, *swept.notes]
+    figures = replace(whole, title="The frontiers' efficiency and figures", charts=charts[1:], notes=notes)
     status = f"{explained.accuracy} Its power is {explained.power_status}."
     panels = [
-        Panel("Frontier", charts, [own, other], statuses(*contenders)),
+        Panel("Frontier", Section(whole.title, lead, charts=charts[:1]), [own, other], statuses(*contenders)),
         Panel("Layout", _layout(source, number), [sweeping], status, _picture(source, point)),
     ]
     if explained.tpot_ms is not None:
         more = [note for note in explained.notes if note not in swept.notes]
         breakdown = breakdown_section(explained, f"Point {number} of {source.system}.", more)
         panels.append(Panel("Time", breakdown, [explaining], ""))
-    screen.show([*panels, Panel("Tables", figures, [own, other], "")])
+    screen.show([*panels, Panel("Details", figures, [own, other], "")])
 
 
 def _pickable(chart: Chart, series: int, index: int) -> Chart:

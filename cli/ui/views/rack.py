@@ -22,6 +22,7 @@ from ..scenario import (
     WITHOUT_TRACE,
     WORKLOAD,
     change_arguments,
+    layout_controls,
     named,
     picked,
     system_arguments,
@@ -37,6 +38,13 @@ _PREFILL_PLACES = {
     "cpx": "a pool of Rubin CPX",
     "together": "the GPUs that decode",
 }
+_LAYOUTS = Group(
+    "Workers' layouts",
+    [],
+    [Group("Decode", layout_controls()), Group("Prefill", layout_controls("prefill_", _SPLIT))],
+    is_open=False,
+    note="A layout that is left open is chosen again for each run. Fix it to see one change alone.",
+)
 _GROUPS = [
     Group(
         "Pools",
@@ -67,6 +75,7 @@ _GROUPS = [
             ),
         ],
     ),
+    _LAYOUTS,
     MECHANISM_SWITCHES,
     BLOCKS,
 ]  # fmt: skip
@@ -74,6 +83,7 @@ _GROUPS = [
 
 async def fill(chosen: Mapping[str, Any], screen: Screen) -> None:
     arguments = _traffic(chosen) | system_arguments(chosen) | _pools(chosen) | change_arguments(chosen)
+    arguments |= picked(chosen, *(control.name for control in _LAYOUTS.all_controls()))
     call = Call(serve_trace, ServeOptions, arguments)
     served = await screen.run(f"Serving {chosen['requests']:,} requests", call)
     if not served.completed:
