@@ -104,12 +104,12 @@ def _deployment(study: Study, best: Point) -> dict[str, Any] | None:
 
 
 def _pools(study: Study, best: Point | None) -> dict[str, Any]:
-    """The pools that `mode` and `gpus` ask for. As in a sweep, prefill GPUs come on top, in the rack's proportion."""
+    """The pools that `mode` and `gpus` ask for."""
     mode, rack = study.options.mode, study.scenario.system.parts.rack
     gpus = study.options.gpus or rack.gpus
     if mode == "aggregated":
         return {"gpus": gpus}
-    if prefill_gpus := gpus * (rack.prefill_gpus or 0) // rack.gpus:
+    if prefill_gpus := rack.prefill_gpus_beside(gpus):
         return {"prefill_gpus": prefill_gpus, "decode_gpus": gpus}
     if mode == "both":
         return {}

@@ -17,6 +17,7 @@ from ..report.content import MECHANISM_LABELS, spoken
 from .controls import Control, Group, When
 
 MOST_GPUS = 576
+WITH_CPX = "vr-nvl144-cpx"
 WITHOUT_TRACE = When("trace", "")
 _FORMATS = ("nvfp4", "fp8", "bf16", "lut3")
 _DEGREES = {"tp": "Tensor parallel", "attn_dp": "Attention ranks", "ep": "Expert parallel", "pp": "Pipeline stages"}
@@ -39,7 +40,9 @@ SYSTEM = Group(
     [
         Control("system", "System", "select", str(ModelAndSystem.system), named(system_names())),
         Control("model", "Model", "select", str(ModelAndSystem.model), named(model_names())),
-        Control("dtype", "Weights' format", "select", choices={"": "the model's own", **named(_FORMATS)}),
+        Control(
+            "dtype", "Weights' format", "select", choices={"": "the checkpoint's, or nvfp4, or fp8", **named(_FORMATS)}
+        ),
         Control("engine", "Serving engine", "select", InferenceOptions.engine, named(ENGINES)),
         Control("draft_tokens", "Draft tokens", "count", limits=(0, 8), placeholder="none"),
         Control("power_cap_w", "Power cap, W a GPU", "amount", limits=(0, 10_000), placeholder="none", slider="linear"),
@@ -75,7 +78,7 @@ MECHANISM_SWITCHES = Group(
         Control("without", "Mechanisms", "switches_off", choices={name: MECHANISM_LABELS[name] for name in MECHANISMS}),
         Control("sparse_attention", MECHANISM_LABELS["sparse_attention"], "switch"),
     ],
-    note="Blackwell's takes the place of one that is off.",
+    note="One that you switch off is replaced by Blackwell's version.",
     is_open=False,
 )
 BLOCKS = Group(
@@ -105,14 +108,22 @@ def change_arguments(chosen: Mapping[str, Any]) -> dict[str, Any]:
     return picked(chosen, *_CHANGES) | ({"assume": assumed} if assumed else {})
 
 
+def prefills_on_cpx(chosen: Mapping[str, Any]) -> bool:
+    return chosen.get("prefill") == "cpx" or (chosen.get("prefill") == "main" and chosen["system"] == WITH_CPX)
+
+
+def cpx_beside(gpus: int) -> int:
+    return load_system(WITH_CPX).parts.rack.prefill_gpus_beside(gpus)
+
+
 def scales(chosen: Mapping[str, Any]) -> dict[str, float]:
     """For each slider, the measured value that it scales or the greatest that it reaches."""
     system, blocks = load_system(chosen["system"]), None
     with suppress(InputError):  # the command says what is wrong with the file
         blocks = given_blocks(chosen["blocks"].path) if "blocks" in chosen else None
     by_block, rack = measured_figures(blocks, system), system.parts.rack
-    on_cpx = chosen.get("prefill") == "cpx"
+    gpus = chosen.get("gpus", rack.gpus)
     return {f"{block}.{key}": value for block, figures in by_block.items() for key, value in figures.items()} | {
         "power_cap_w": system.parts.gpu.power_w,
-        "prefill_gpus": 2 * rack.gpus if on_cpx else chosen.get("gpus", rack.gpus) - 1,
+        "prefill_gpus": cpx_beside(gpus) if prefills_on_cpx(chosen) else gpus - 1,
     }

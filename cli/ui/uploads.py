@@ -1,4 +1,4 @@
-"""The files that the user gives the page. A request names one by the hash of its content, and never by a path."""
+"""The files that the user gives the page. A request names one by a hash, and never by a path."""
 
 from hashlib import sha256
 from pathlib import Path
@@ -24,8 +24,8 @@ class Uploads:
         self._kept: dict[str, Upload] = {}
 
     def add(self, name: str, content: bytes) -> Upload:
-        key = sha256(content).hexdigest()[:16]
         name = "".join(filter(str.isprintable, name))[:_LONGEST_NAME] or "upload"
+        key = sha256(name.encode() + b"\0" + content).hexdigest()[:16]
         self._kept.pop(key, None)
         upload = Upload(key, name, self._folder / key)
         with replacing(upload.path) as file:

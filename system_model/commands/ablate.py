@@ -100,6 +100,8 @@ def _ablate(scenario: Scenario, options: AblateOptions, requests: Requests) -> A
         raise InputError("no deployment meets the limits, so there is no best one to take mechanisms from")
 
     def without(name: str, mechanisms: list[str]) -> Mechanism:
+        if name in scenario.missing:
+            return replace(_compare(name, baseline, baseline), note="--without has taken it away already")
         return _compare(name, outcome(scenario.without(mechanisms)), baseline)
 
     is_sparse = scenario.inference.sparse_attention

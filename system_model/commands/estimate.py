@@ -13,13 +13,14 @@ from ...common.short_form import ShortForm
 from ..forward.layout import Layout, degrees_of
 from ..forward.placement import place, prefill_system
 from ..forward.step import bounds_by_entry
+from ..forward.worker import Worker
 from ..hardware.schema import System
 from ..inference.deployment import Deployment, Disaggregation, Prefillers
 from ..inference.layer_timeline import write_layer_timeline
 from ..inference.operating_point import OperatingPoint, Pools, operating_point
 from ..inference.time_sources import tpot_shares
 from ..models.dtypes import KV_DTYPES
-from ..power.notes import power_notes, power_status
+from ..power.notes import power_notes, weakest_power_status
 from ..workloads.workload import Workload
 from .evidence import Accuracy, assess_accuracy, input_statuses
 from .lengths import LengthSummary, Requests, requests_of
@@ -206,7 +207,7 @@ def estimate_scenario(
         tokens_per_joule=point.power.tokens_per_joule,
         tokens_per_s_per_mw=point.power.tokens_per_s_per_mw,
         clock_shares={title: point.power.clock_shares[title] for title in titles},
-        power_status=power_status(worker.device),
+        power_status=weakest_power_status(each.device for each in _workers(deployment)),
     )
 
 
@@ -227,6 +228,11 @@ def _deploy(scenario: Scenario, options: DeploymentOptions, requests: Requests) 
             pools.append(prefillers(scenario.system, "main_prefill_"))
         split = Disaggregation(tuple(pools), decode_workers)
     return Deployment(scenario.system, worker, split, scenario.speculation)
+
+
+def _workers(deployment: Deployment) -> list[Worker]:
+    """One of each pool."""
+    return [deployment.worker, *(each.worker for each in (deployment.split.prefillers if deployment.split else ()))]
 
 
 def _prefill_on(system: System, options: DeploymentOptions) -> str | None:
@@ -281,7 +287,7 @@ def _notes(
     worker, split = deployment.worker, deployment.split
     yield from scenario.serving_notes(requests.longest)
     yield from requests.notes
-    workers = (worker, *(each.worker for each in split.prefillers)) if split else (worker,)
+    workers = _workers(deployment)
     yield from dict.fromkeys(note for each in workers for note in (*each.notes, *power_notes(each.device)))
     if requests.osl == 1:
         yield NO_TPOT

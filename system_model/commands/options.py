@@ -70,7 +70,7 @@ class HardwareChanges(OptionGroup):
 
     without: Annotated[
         str | Iterable[str],
-        Option(f"Put Blackwell's in place of one of Rubin's; may be repeated. One of: {_LISTED}.", metavar="MECHANISM"),
+        Option(f"Use Blackwell's version of this mechanism; may be repeated. One of: {_LISTED}.", metavar="MECHANISM"),
     ] = ()
     assume: Annotated[
         str | Iterable[str],

@@ -128,7 +128,9 @@ class Scenario:
             yield from system_warnings(self.system, blocks)
             yield from assumption_notes(self.blocks, self.system, self.assumed, unused_figures(blocks, self.system))
         if self.missing:
-            yield f"Blackwell's take the place of these mechanisms: {', '.join(self.missing)}."
+            yield f"These mechanisms are replaced by Blackwell's versions: {', '.join(self.missing)}."
+            if "tile_launch" in self.missing and self.inference.launch == "dependent":
+                yield "Without tile_launch, a launch of tile runs as dependent."
             given = {*(self.blocks.blocks if self.blocks else ()), *(block for block, _ in self.assumed)}
             if replaced := [block for block in blocks_of(self.missing) if block in given]:
                 yield f"So the figures that were given or assumed for {' and '.join(replaced)} have no effect."

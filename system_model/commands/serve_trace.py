@@ -17,11 +17,12 @@ from ..constants.calibration_file import Calibration
 from ..forward.placement import prefill_system
 from ..forward.precision import require_computable
 from ..hardware.catalog import load_system
+from ..hardware.changes import is_rubin, system_without
 from ..hardware.given_figures import unused_figures
 from ..hardware.notes import hardware_notes
 from ..hardware.schema import System
 from ..power.facility import write_power
-from ..power.notes import power_notes, power_status
+from ..power.notes import power_notes, weakest_power_status
 from ..power.wall import rated_w
 from ..serving.cluster import Cluster
 from ..serving.exports import write_requests, write_timeline
@@ -131,6 +132,8 @@ def serve_trace(options: ServeOptions) -> Served:
     sessions, reading, trace_notes = _traffic(options)
     longest = longest_request(sessions, options.max_context or inf)
     of_prefill = load_system(options.prefill_system or scenario.system)
+    if is_rubin(of_prefill):
+        of_prefill = system_without(of_prefill, scenario.missing)
     with scenario.noting_refusals(longest):
         plan = _plan(scenario, of_prefill, options, calibration, sessions)
     cluster = Cluster(plan, options.group(ServingSettings), options.progress)
@@ -186,7 +189,7 @@ def serve_trace(options: ServeOptions) -> Served:
         unused=unused_figures(scenario.blocks, scenario.system, of_prefill),
         tokens_per_joule=tokens / power.joules,
         tokens_per_s_per_mw=1e6 * tokens / duration_s / provided_w,
-        power_status=power_status(pools[-1].worker.device),
+        power_status=weakest_power_status(pool.worker.device for pool in pools),
         intervals=intervals_of(done, full_trace),
     )
 

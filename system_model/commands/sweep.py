@@ -104,7 +104,7 @@ def sweep_scenario(scenario: Scenario, options: SweepSettings, requests: Request
     precision, gpus = scenario.precision(device), options.gpus or rack.gpus
     search = Search(
         gpus=gpus,
-        prefill_gpus=gpus * (rack.prefill_gpus or 0) // rack.gpus,
+        prefill_gpus=rack.prefill_gpus_beside(gpus),
         requests=requests.at(1),
         speculation=scenario.speculation,
         limits=Limits(options.max_ttft_ms / 1e3, options.max_tpot_ms / 1e3 if requests.osl > 1 else inf),

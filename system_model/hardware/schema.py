@@ -106,6 +106,10 @@ class Rack(Document):
     cpus: Count | None = None
     prefill_gpus: Count | None = None
 
+    def prefill_gpus_beside(self, gpus: int) -> int:
+        """The GPUs built for prefill come on top of `gpus`, in the rack's proportion."""
+        return gpus * (self.prefill_gpus or 0) // self.gpus
+
 
 class Cluster(Document):
     """The network's three tiers of switches. `rack.network_latency_us` is that of the first."""

@@ -1,6 +1,6 @@
 """What a result says of where its watts come from."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from ..constants.calibration_file import Slot
 from ..constants.fitted_energy import Energy
@@ -8,6 +8,10 @@ from ..costs.device import Device
 from .draw import power_model
 
 _SHARES = ("idle_share", "cores_share", "tensor_share", "memory_share", "links_share")
+
+
+def weakest_power_status(devices: Iterable[Device]) -> str:
+    return max(map(power_status, devices), key=("fitted", "extrapolated", "assumed").index)
 
 
 def power_status(device: Device) -> str:

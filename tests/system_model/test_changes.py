@@ -41,10 +41,21 @@ def test_changes_reach_sweep_and_serve_trace():
         assert serve_trace(TRACE, **small, **change).duration_s > serve_trace(TRACE, **small).duration_s
 
 
+def test_a_prefill_pool_of_rubins_loses_the_mechanism_too():
+    pools = {"model": "llama-3.1-8b", "prefill_gpus": 1, "decode_gpus": 1, "without": "hbm"}
+    assert serve_trace(TRACE, **pools, prefill_system="vr-nvl72").ttft_ms == serve_trace(TRACE, **pools).ttft_ms
+
+
+def test_an_ablation_says_that_a_mechanism_is_gone_already():
+    notes = {each.name: each.note for each in ablate(**MODEL, without="hbm").mechanisms}
+    assert notes["hbm"] == "--without has taken it away already"
+
+
 @pytest.mark.parametrize(
     "change, note",
     [
         ({"assume": f"{RATE}=8192"}, "8,192 is what was measured"),
+        ({"launch": "tile", "without": "tile_launch"}, "runs as dependent"),
         ({"assume": "attention.latency_cycles=1"}, "no effect on any answer"),
         ({"assume": f"{RATE}=1", "without": "doubled_k"}, "assumed for tensor_core have no effect"),
         ({"blocks": slow_core(), "without": "doubled_k"}, "assumed for tensor_core have no effect"),

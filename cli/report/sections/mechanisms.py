@@ -15,6 +15,7 @@ from .frontier import deployment_text
 
 _SPARSE = "sparse_attention"
 _ABSENT = "Rubin's mechanisms were not priced"
+_NOTABLE_SHARE = 0.01
 _STARVED_BELOW = 0.99
 _LOST = "tokens/s lost without it, %"
 
@@ -67,9 +68,10 @@ def build(study: Study) -> Section:
         speed = f"{figure(fastest.tokens_per_s_per_user)} tokens/s per user"
         charts.append(chart(f"The fastest deployment, at {speed}", added, "TPOT added without it, %"))
         notes.append(f"The fastest deployment is {deployment_text(fastest)}.")
+    top, share = _label(names[0]), ranking[names[0]]
+    finding = f"The best deployment gains most from {top}: without it, {share:.0%} of the tokens/s are lost"
     return Section(
-        f"The best deployment gains most from {_label(names[0])}: without it, {ranking[names[0]]:.0%} of the tokens/s "
-        "are lost",
+        finding if share >= _NOTABLE_SHARE else "No single mechanism gives the best deployment 1% of its tokens/s",
         f"Blackwell's mechanisms are put back one at a time, on {deployment_text(best)}. All but 2:4 at once lose "
         f"{lost[together]:.0%} of the tokens/s"
         + (f", or {ranking[together]:.0%} after a new search." if searched else "."),

@@ -11,7 +11,8 @@ const [bar, statusText, elapsed] = document.getElementById("state").children;
 let running = null; // the newest request's AbortController
 let pause = null;
 let clock = null;
-let touched = []; // the controls that changed since the last good result, oldest first
+let touched = []; // the controls that changed since the last good result, newest first
+let lastRefusal = {};
 
 function setState(state, text) {
   const isWorking = state === "working";
@@ -32,8 +33,10 @@ function clearErrors() {
 
 // The cause goes beside the control that the server blames, or else beside the likeliest.
 function refuse({ error, control, named = [] }) {
-  const candidates = [control, ...touched.filter((name) => named.includes(name)), ...touched, ...named];
+  const standing = error === lastRefusal.error ? lastRefusal.name : null;
+  const candidates = [control, standing, ...touched.filter((name) => named.includes(name)), ...touched, ...named];
   const blamed = controls.get(candidates.find((name) => controls.has(name)));
+  lastRefusal = { error, name: blamed?.name };
   clearErrors();
   if (blamed) blamed.showError(error);
   else pageError.textContent = error;
@@ -47,6 +50,14 @@ async function* eventsOf(response) {
     const lines = (pending + chunk.value).split("\n");
     pending = lines.pop();
     yield* lines.map((line) => JSON.parse(line));
+  }
+}
+
+// Each other view gets the choices that it has controls for.
+function carryOver(query) {
+  for (const link of document.querySelectorAll("nav a")) {
+    const known = JSON.parse(link.dataset.controls);
+    link.search = new URLSearchParams([...query].filter(([name]) => known.includes(name)));
   }
 }
 
@@ -76,12 +87,9 @@ async function request(query) {
 
 async function accept(query, fresh) {
   touched = [];
+  lastRefusal = {};
   clearErrors();
   if (String(query) !== String(new URLSearchParams(location.search))) history.pushState(null, "", `?${query}`);
-  for (const link of document.querySelectorAll("nav a")) {
-    const known = JSON.parse(link.dataset.controls);
-    link.search = new URLSearchParams([...query].filter(([name]) => known.includes(name)));
-  }
   const old = new Map([...panels.children].map((panel) => [panel.dataset.name, panel]));
   const shown = fresh.map(({ name, html }) => (old.get(name)?.source === html ? old.get(name) : newPanel(name, html, old.get(name))));
   const kept = new Set(old.values());
@@ -113,9 +121,11 @@ function pickPoint({ points: [point] }) {
 }
 
 function changed(name, pauseMs = 0) {
-  touched = [...new Set([...touched, name])];
+  touched = [...new Set([name, ...touched])];
   // Another frontier has other points.
   if (controls.has("point") && name !== "point") controls.get("point").texts = [];
+  if (controls.has("side") && !["point", "side"].includes(name)) controls.get("side").texts = [];
+  carryOver(readForm());
   running?.abort();
   clearTimeout(pause);
   setState("working", "Working");
@@ -161,6 +171,7 @@ function restore() {
   touched = [];
   clearTimeout(pause);
   writeForm(query);
+  carryOver(query);
   request(query);
 }
 

@@ -125,7 +125,7 @@ async def _whole_rack(result: Estimate, changed: Call[Estimate], shipped: Call[E
         swept, before = await screen.compare("Searching the rack's deployments, changed and as shipped", own, other)
     except InputError as error:
         return Panel("Whole rack", does_not_apply("One rack or server has no frontier", str(error)), [own], "")
-    contenders = [contender(f"{result.system} (changed)", swept), contender(result.system, before)]
+    contenders = [contender(f"{result.system} (changed)", own, swept), contender(result.system, other, before)]
     section = frontier_section(result.model, contenders)
     section = replace(section, lead=f"A changed GPU may be best deployed otherwise. {section.lead}")
     return Panel("Whole rack", section, [own, other], statuses(contenders[0]))

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from ....common.errors import InputError
 from ....system_model.commands.estimate import estimate
 from ....system_model.commands.options import MODES, EstimateOptions, SweepOptions
 from ....system_model.commands.sweep import SweepResult, sweep
@@ -34,7 +35,6 @@ from ..trays import PoolShape, RackPicture, rack_picture
 _BLACKWELLS = ("gb200-nvl72", "gb300-nvl72", "b200", "b300")
 _SIDES = {"own": "the chosen system", "beside": "the Blackwell"}
 _RING = {"symbol": "circle-open", "size": 16, "color": "#17202b", "line": {"width": 2}}
-_NONE_WITHIN = "no deployment meets the latency limits"
 _SEARCH = [
     Control("gpus", "GPUs", "count", limits=(1, MOST_GPUS), placeholder="one rack"),
     Control("mode", "Pools", "select", "both", dict(zip(MODES, ("one or two", "one", "two"), strict=True))),
@@ -58,11 +58,18 @@ _GROUPS = [
 ]
 
 
-def contender(name: str, swept: SweepResult | str) -> Contender:
-    """`swept` is a sweep's result, or the cause of its refusal."""
+def contender(name: str, call: Call[SweepResult], swept: SweepResult | str) -> Contender:
+    """`swept` is the call's result, or the cause of its refusal."""
+    options = dict(call.arguments)
     if isinstance(swept, str):
-        return Contender(name, {}, None, swept)
-    return Contender(name, {}, swept) if swept.best else Contender(name, {}, None, _NONE_WITHIN)
+        return Contender(name, options, None, swept)
+    return Contender(name, options, swept) if swept.best else Contender(name, options, None, _why_none(options))
+
+
+def _why_none(options: Mapping[str, Any]) -> str:
+    if limits := picked(options, "max_ttft_ms", "max_tpot_ms"):
+        return f"no deployment meets {' and '.join(f'{name} = {ms:g}' for name, ms in limits.items())}"
+    return "no deployment of this mode fits these gpus"
 
 
 def statuses(*contenders: Contender) -> str:
@@ -77,9 +84,8 @@ async def fill(chosen: Mapping[str, Any], screen: Screen) -> None:
     other = Call(sweep, SweepOptions, shared | {"system": beside})
     swept, rival = await screen.compare(f"Searching the deployments of {system} and {beside}", own, other)
     if swept.best is None:
-        limit = "max_tpot_ms" if "max_tpot_ms" in chosen else "max_ttft_ms"
-        raise BadChoice(limit, f"{_NONE_WITHIN}, of the {swept.evaluated:,} that were tried")
-    contenders = [contender(f"{system} (changed)" if changes else system, swept), contender(beside, rival)]
+        raise InputError(_why_none(chosen))
+    contenders = [contender(f"{system} (changed)" if changes else system, own, swept), contender(beside, other, rival)]
 
     side = list(_SIDES).index(chosen["side"])
     if (source := contenders[side].swept) is None:
@@ -97,6 +103,8 @@ async def fill(chosen: Mapping[str, Any], screen: Screen) -> None:
     charts = [_pickable(chart, side, number - 1) for chart in whole.charts]
     notes = [f"The changes to the GPU apply to {system} alone."] if changes else []
     notes = [*whole.notes, *notes, *swept.notes]
+    if not isinstance(rival, str):
+        notes += [f"On {beside}: {note}" for note in rival.notes if note not in swept.notes]
     figures = replace(whole, title="The frontiers' efficiency and figures", charts=charts[1:], notes=notes)
     status = f"{explained.accuracy} Its power is {explained.power_status}."
     panels = [

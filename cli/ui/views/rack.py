@@ -1,13 +1,16 @@
 """The rack serving a stream of requests: its pools, their link, and its power."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from ....common.errors import InputError
 from ....system_model.commands.options import ServeOptions
 from ....system_model.commands.serve_trace import UNVALIDATED, Served, serve_trace
 from ....system_model.constants.assumed_serving import GPUS_PER_PREFILL_GPU
 from ....system_model.hardware.catalog import load_system
+from ....system_model.hardware.changes import is_rubin
 from ....system_model.serving.settings import KV_LINKS
 from ...report.charts import Series, lines, system_colour
 from ...report.content import Chart, Section, Table, figure
@@ -19,22 +22,25 @@ from ..scenario import (
     MECHANISM_SWITCHES,
     MOST_GPUS,
     SYSTEM,
+    WITH_CPX,
     WITHOUT_TRACE,
     WORKLOAD,
     change_arguments,
+    cpx_beside,
     layout_controls,
     named,
     picked,
+    prefills_on_cpx,
     system_arguments,
 )
 from ..screen import Panel, Screen, View
 from ..trays import PoolShape, rack_picture
 
-_RUBIN, _WITH_CPX = "vr-nvl72", "vr-nvl144-cpx"
+_RUBIN = "vr-nvl72"
 _MOST_REQUESTS = 10_000
 _SPLIT = When("prefill", "together", equal=False)
 _PREFILL_PLACES = {
-    "main": "a pool of the rack's GPUs",
+    "main": "a pool of the system's own",
     "cpx": "a pool of Rubin CPX",
     "together": "the GPUs that decode",
 }
@@ -82,16 +88,13 @@ _GROUPS = [
 
 
 async def fill(chosen: Mapping[str, Any], screen: Screen) -> None:
-    arguments = _traffic(chosen) | system_arguments(chosen) | _pools(chosen) | change_arguments(chosen)
-    arguments |= picked(chosen, *(control.name for control in _LAYOUTS.all_controls()))
-    call = Call(serve_trace, ServeOptions, arguments)
-    served = await screen.run(f"Serving {chosen['requests']:,} requests", call)
+    call, served = await _serve(chosen, screen)
     if not served.completed:
         raise BadChoice("trace" if "trace" in chosen else "isl", f"all were rejected: {'; '.join(served.rejections)}")
     workload = f"The workload is {served.workload}"
     notes = [str(served.trace), *(note for note in served.notes if note != UNVALIDATED)]
     section = served_section(served, system_colour(served.system), workload, notes)
-    on_cpx = chosen["prefill"] == "cpx"
+    on_cpx = prefills_on_cpx(chosen)
     shapes = [
         PoolShape(pool.role, pool.layout.gpus, pool.worker_utilisation, on_cpx and pool.role == "prefill")
         for pool in served.pools
@@ -100,13 +103,32 @@ async def fill(chosen: Mapping[str, Any], screen: Screen) -> None:
     picture = rack_picture(load_system(served.system), served.gpus - cpx_gpus, shapes, cpx_gpus)
     if chosen["prefill"] != "together" and "prefill_gpus" not in chosen:
         screen.rest("prefill_gpus", served.pools[0].gpus)
-    status = f"{UNVALIDATED} The power is {served.power_status}."
     screen.show(
         [
-            Panel("Rack", replace(_rack(served), tiles=section.tiles), [call], status, picture),
+            Panel("Rack", replace(_rack(served), tiles=section.tiles), [call], _status(served, call, on_cpx), picture),
             Panel("Serving", replace(section, tiles=(), charts=[*_course(served), *section.charts]), [], ""),
         ]
     )
+
+
+async def _serve(chosen: Mapping[str, Any], screen: Screen) -> tuple[Call[Served], Served]:
+    arguments = _traffic(chosen) | system_arguments(chosen) | change_arguments(chosen)
+    arguments |= picked(chosen, *(control.name for control in _LAYOUTS.all_controls()))
+    *earlier, last = (Call(serve_trace, ServeOptions, arguments | pools) for pools in _pool_choices(chosen))
+    doing = f"Serving {chosen['requests']:,} requests"
+    for call in earlier:
+        with suppress(InputError):
+            return call, await screen.run(doing, call)
+    return last, await screen.run(doing, last)
+
+
+def _status(served: Served, call: Call[Served], on_cpx: bool) -> str:
+    sentences = [UNVALIDATED]
+    if on_cpx or is_rubin(load_system(served.system)):
+        sentences.append("No Rubin was measured, so its step times are extrapolated.")
+    if "assume" in call.arguments:
+        sentences.append("A block's figures are assumed.")
+    return " ".join([*sentences, f"The power is {served.power_status}."])
 
 
 def _traffic(chosen: Mapping[str, Any]) -> dict[str, Any]:
@@ -115,18 +137,21 @@ def _traffic(chosen: Mapping[str, Any]) -> dict[str, Any]:
     return {"trace": "poisson:" + ",".join(f"{name}={chosen[name]}" for name in ("rate", "requests", "isl", "osl"))}
 
 
-def _pools(chosen: Mapping[str, Any]) -> dict[str, Any]:
-    name, place = chosen["system"], chosen["prefill"]
+def _pool_choices(chosen: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """The pools to try, in order."""
+    name, prefill_gpus = chosen["system"], chosen.get("prefill_gpus")
     gpus = chosen.get("gpus", load_system(name).parts.rack.gpus)
-    if place == "together":
-        return {"gpus": gpus}
+    if chosen["prefill"] == "together":
+        return [{"gpus": gpus}]
     link = picked(chosen, "kv_link", "kv_link_gb_per_s")
-    if place == "cpx":  # only Vera Rubin has room for them in its trays, so others reach them over the network
-        where = "system" if name in (_RUBIN, _WITH_CPX) else "prefill_system"
-        return {where: _WITH_CPX, "decode_gpus": gpus} | picked(chosen, "prefill_gpus") | link
-    if name == _WITH_CPX:
-        raise BadChoice("prefill", f"{name} prefills on its CPX; choose those, or {_RUBIN} for a pool of Rubin GPUs")
-    return {"prefill_gpus": max(1, gpus // GPUS_PER_PREFILL_GPU)} | picked(chosen, "gpus", "prefill_gpus") | link
+    if prefills_on_cpx(chosen):  # only Vera Rubin has room for them in its trays, so others reach them over the network
+        where = "system" if name in (_RUBIN, WITH_CPX) else "prefill_system"
+        return [{where: WITH_CPX, "prefill_gpus": prefill_gpus or cpx_beside(gpus), "decode_gpus": gpus} | link]
+    if (prefill_gpus or 1) >= gpus:
+        raise BadChoice("prefill_gpus" if prefill_gpus else "gpus", f"of {gpus} GPUs, this leaves none to decode")
+    # In a server, a large model may not fit the usual share, and still fit half of the GPUs.
+    sizes = [prefill_gpus] if prefill_gpus else dict.fromkeys([max(1, gpus // GPUS_PER_PREFILL_GPU), gpus // 2])
+    return [picked(chosen, "gpus") | {"prefill_gpus": size} | link for size in sizes]
 
 
 def _rack(served: Served) -> Section:

@@ -143,6 +143,10 @@ def test_the_racks_pools_link_and_power_move_its_latency_and_joules(page, run):
     settle(page, "refused")
     assert "nvlink does not join" in page.inner_text("#kv_link-error")
     assert (tiles(page, "rack"), page.url) == (good, address)
+    page.fill("#draft_tokens", "1")
+    settle(page, "refused")
+    assert "nvlink does not join" in page.inner_text("#kv_link-error")
+    assert "draft_tokens=1" in page.get_by_role("link", name="Blocks").get_attribute("href")
 
     page.go_back()
     settle(page)

@@ -101,9 +101,10 @@ def test_a_large_upload_is_refused(server):
         ("/blocks?without=gravity", "without", "unknown without"),
         ("/blocks?islx=5", None, "did you mean 'isl'"),
         ("/rack?prefill=together&kv_link=pcie", "prefill", "kv_link would have no effect"),
-        ("/rack?system=vr-nvl144-cpx", "prefill", "prefills on its CPX"),
+        ("/rack?gpus=8&prefill_gpus=8", "prefill_gpus", "none to decode"),
         ("/blocks?system=h100&model=llama-3.1-8b&without=hbm", None, "no Rubin"),
-        ("/frontier?model=llama-3.1-8b&gpus=1&max_tpot_ms=0.01", "max_tpot_ms", "no deployment meets"),
+        ("/frontier?model=llama-3.1-8b&gpus=1&max_tpot_ms=0.01", None, "meets max_tpot_ms = 0.01"),
+        ("/frontier?model=llama-3.1-8b&gpus=1&mode=disaggregated", None, "of this mode"),
         ("/frontier?model=llama-3.1-8b&gpus=1&point=999", "point", "this frontier has"),
     ],
 )
@@ -111,6 +112,23 @@ def test_a_bad_choice_is_named(server, address, control, cause):
     refusal = outcome(server, address)
     assert cause in refusal["error"]
     assert refusal["control"] == control
+
+
+@pytest.mark.parametrize(
+    "address, texts",
+    [
+        ("/frontier?gpus=1&max_tpot_ms=5&power_cap_w=1500", ["on 1 GPU", "5 ms", "no effect on GB200"]),
+        ("/rack?system=h100&prefill=cpx&gpus=2&requests=4", ["on CPX: 4 GPUs", "The power is extrapolated"]),
+        ("/rack?system=vr-nvl144-cpx&gpus=2&requests=4", ["on CPX: 4 GPUs", "step times are extrapolated"]),
+        ("/rack?system=b200&model=deepseek-r1&requests=4", ["prefill: 4 GPUs"]),
+    ],
+)
+def test_a_view_says_what_it_ran(server, address, texts):
+    address += "&osl=4" + "&model=llama-3.1-8b" * ("model" not in address)
+    *_, shown, done = map(json.loads, ask(server, "POST", address))
+    assert done == {"done": True}
+    html = "".join(panel["html"] for panel in shown["panels"])
+    assert [text for text in texts if text not in html] == []
 
 
 def test_long_work_shows_progress_and_ends_when_its_request_is_dropped(server):
