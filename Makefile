@@ -23,7 +23,9 @@ $(INSTALLED): pyproject.toml constraints.txt
 # Tests are handed out one at a time, in the order of tests/conftest.py, which starts the long ones first.
 PYTEST_ON_ALL_CORES := $(BIN)/pytest -n auto --dist load --maxschedchunk 1
 
-test: setup lint
+# The linters use one core, and fetching the simulators mostly waits, so the two overlap.
+test: $(INSTALLED)
+	$(MAKE) --jobs 2 --output-sync setup lint
 	$(PYTEST_ON_ALL_CORES)
 
 lint: $(INSTALLED)

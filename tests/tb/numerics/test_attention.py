@@ -22,7 +22,7 @@ def on_both(arrays, **options):
     return rtl
 
 
-@pytest.mark.first
+@pytest.mark.signoff
 def test_dense_rtl_equals_golden_and_is_within_1_percent(shared):
     assert max(on_both(shared / "tensors/attention.npz", causal=True).relative_error) < 0.01
 

@@ -149,7 +149,7 @@ def test_the_timeline_holds_every_engine_of_every_run(cli, files):
     assert re.search(r"barrier full +[\d,]+ +\d+\.\d%", cli("gemm", "a.npy", "b.npy", *options).out)
 
 
-@pytest.mark.first
+@signoff
 def test_a_small_exact_build_gives_the_bits_of_plain_gemm():
     result = assert_bits_of_plain_gemm(A, B, {"on": "verilator", "overrides": SMALL_EXACT_BUILD}, format="nvfp4")
     assert (result.cells, result.sm.arrays, result.sm.exact) == ((1, 2), 1, True)

@@ -51,7 +51,7 @@ def simulators_of(worker):
         return [child for child in worker.children() if child.name() == "vvp"]
 
 
-@pytest.mark.first
+@pytest.mark.signoff
 def test_a_cluster_that_loses_a_worker_gives_the_local_results(tmp_path, monkeypatch, cli):
     options = {"sim": "icarus", "seeds": 5, "test": "r*", "tests_per_seed": 1, "transactions": 4}
     options["overrides"] = ["sparse_compressor.lanes=4"]  # each worker builds it in a cache of its own

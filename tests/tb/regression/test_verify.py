@@ -7,7 +7,7 @@ from bit2rack.common.presets import PRESETS, Design, settings_of
 from bit2rack.tb.catalog import BENCHES
 from bit2rack.tb.env.endurance import RUN_BEATS, RUN_RESULTS, STALL_CYCLES
 
-SLOW_ON_ICARUS = ["tensor_core", "softmax", "attention"]
+SLOW_ON_ICARUS = ["nvfp4_mac", "tensor_core", "exp_unit", "softmax", "attention", "counted_write", "tma"]
 
 
 def assert_passed(result):
