@@ -1,6 +1,7 @@
 """The `bit2rack` command. Exit status: 0 for success, 1 for a failed check, 2 for bad input."""
 
 import gc
+import io
 import os
 import sys
 from collections.abc import Iterable, Sequence
@@ -37,7 +38,6 @@ from . import (
     train_command,
     ui_command,
 )
-from .output import print_in_any_locale
 
 _MODULES = (
     setup_command,
@@ -133,7 +133,8 @@ def run(arguments: Sequence[str]) -> int:
 def main() -> None:
     # Commands build many objects and few cycles. With the default threshold, a quarter of a sweep is spent collecting.
     gc.set_threshold(250_000)
-    print_in_any_locale()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # any text can then be printed, and a file's name keeps its bytes
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     status = run(sys.argv[1:])
     for stream in filter(None, (sys.stdout, sys.stderr)):
         try:

@@ -1,18 +1,11 @@
 """What every command prints: a table for people, or one JSON object for scripts."""
 
-import codecs
-import io
 import json
-import re
-import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import fields, is_dataclass
-from pathlib import PurePath
-from typing import TYPE_CHECKING, Annotated, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Annotated, Protocol, TypeVar
 
 import typer
-from pydantic import BaseModel
-from pydantic_core import PydanticSerializationError, to_json
+from pydantic_core import to_jsonable_python
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -76,46 +69,16 @@ def say_narrowed(not_tested: Sequence[str], checked_against: str | None = None, 
         say(note)
 
 
-def print_in_any_locale() -> None:
-    """From here on, what standard output's encoding lacks is escaped, and a file's name keeps its own bytes."""
-
-    def escaped(error: UnicodeError) -> tuple[str | bytes, int]:
-        try:
-            return codecs.lookup_error("surrogateescape")(error)
-        except UnicodeError:
-            return codecs.backslashreplace_errors(error)
-
-    codecs.register_error("bit2rack.escaped", escaped)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="bit2rack.escaped")
-
-
-def _ascii_json(result: object) -> str:
-    """JSON's own escapes mean the same under every locale."""
-    try:
-        text = to_json(result, indent=2, inf_nan_mode="null").decode()
-    except PydanticSerializationError:
-        text = to_json(_with_names_decoded(result), indent=2, inf_nan_mode="null").decode()
-    return re.sub(r"[^\0-\x7f]+", lambda found: json.dumps(found[0])[1:-1], text)
-
-
-def _with_names_decoded(value: Any) -> Any:
-    """A file's name may have bytes that the locale could not decode. They are most likely UTF-8."""
-    if isinstance(value, str | PurePath):
-        return str(value).encode(errors="surrogateescape").decode(errors="backslashreplace")
-    if isinstance(value, dict):
-        return {_with_names_decoded(key): _with_names_decoded(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return [_with_names_decoded(each) for each in value]
-    if is_dataclass(value):
-        return {each.name: _with_names_decoded(getattr(value, each.name)) for each in fields(value)}
-    return _with_names_decoded(value.model_dump()) if isinstance(value, BaseModel) else value
+def _json_text(result: object) -> str:
+    """It is plain ASCII, with null for a number that is not finite, so any script in any locale can read it."""
+    plain = json.loads(json.dumps(to_jsonable_python(result)), parse_constant=lambda _: None)
+    return json.dumps(plain, indent=2)
 
 
 def finish(result: T, as_json: bool, show: Callable[[T], None], *, passed: bool = True) -> None:
     """Print a command's result (a dataclass or a pydantic model); a failed check exits with 1."""
     if as_json:
-        print(_ascii_json(result))
+        print(_json_text(result))
     else:
         show(result)
     if not passed:

@@ -35,7 +35,8 @@ def test_any_text_is_printed_under_an_ascii_locale(tmp_path, flags):
     assert (done.returncode, done.stderr) == (1, "")
     if flags:
         result = json.loads(done.stdout)
-        assert (result["output"], "µ200" in result["unanswered"]["3"]) == ("ü.csv", True)
+        assert (tmp_path / result["output"]).samefile(tmp_path / "ü.csv")
+        assert "µ200" in result["unanswered"]["3"]
     else:
-        assert "\\xb5200" in done.stdout
+        assert "µ200" in done.stdout
         assert "wrote ü.csv" in done.stdout

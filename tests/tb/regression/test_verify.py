@@ -40,7 +40,7 @@ def test_each_block_passes_in_equal_cycles_with_every_bin_hit(block):
 
 @pytest.mark.first
 @pytest.mark.parametrize("block", SLOW_ON_ICARUS)
-def test_a_large_block_passes_every_test_on_verilator_and_some_in_equal_cycles_on_icarus(block):
+def test_a_slow_block_passes_every_test_on_verilator_and_some_in_equal_cycles_on_icarus(block):
     both = verify(block, test="directed,random_idle_bursts_stall_random,reset*")
     assert_passed(both)
     icarus, verilator = both.runs
