@@ -54,7 +54,7 @@ def demo(
     progress("[3/5] Running a GEMM on a narrow SM, on Icarus")
     product = _gemm_on_the_sm()
 
-    progress("[4/5] Measuring cycles. The SM is left out, since the racks read none of its figures")
+    progress("[4/5] Measuring cycles. The SM keeps its shipped figures, since measuring it takes minutes")
     blocks = {}
     for system, preset in _PRESET_OF_SYSTEM.items():
         names, path = [name for name in PRESETS[preset] if name != "sm"], output / f"{preset}.blocks.json"
