@@ -11,17 +11,21 @@ if TYPE_CHECKING:
     from ..system_model.inference.frontier import Point
 
 
+def flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
 def command_line(name: str, kind: type[OptionGroup], arguments: Mapping[str, Any], always: Collection[str] = ()) -> str:
     """Ready to paste into a shell. Defaults are left out, but for the model and the arguments in `always`."""
     parameters = {each.parameter.name: each.parameter for each in declared(kind)}
     positional, flags = [], []
     for key, value in arguments.items():
-        parameter, flag = parameters[key], f"--{key.replace('_', '-')}"
+        parameter = parameters[key]
         if parameter.kind is parameter.POSITIONAL_OR_KEYWORD:
             positional.append(str(value))
         elif value != parameter.default or key == "model" or key in always:
             for each in value if isinstance(value, list | tuple) else [value]:
-                flags += [flag] if each is True else [flag, str(each)]
+                flags += [flag(key)] if each is True else [flag(key), str(each)]
     return shlex.join(["bit2rack", name, *positional, *flags])
 
 

@@ -6,6 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from ...common.arguments import as_list
 from ...common.errors import InputError, unknown_name
 from ...common.jobs import Progress
 from ...common.options import keyword_front
@@ -76,7 +77,7 @@ def data(options: DataOptions) -> DataResult:
 
 
 def _chosen_sets(options: DataOptions) -> list[str]:
-    names = [options.sets] if isinstance(options.sets, str) else list(options.sets or ())
+    names = [] if options.sets is None else as_list(options.sets)
     for name in names:
         if name not in SETS:
             raise unknown_name("set", name, SETS)

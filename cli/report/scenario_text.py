@@ -9,6 +9,7 @@ from typing import Any
 from ...common.options import declared
 from ...system_model.commands.lengths import Requests
 from ...system_model.commands.options import SweepOptions
+from ..command_line import flag
 
 _IN_THE_TITLE = ("model", "system")
 _IN_WORDS = ("isl", "osl", "engine", "gpus", "max_ttft_ms", "max_tpot_ms")
@@ -19,10 +20,6 @@ def given_options(options: Mapping[str, Any]) -> dict[str, Any]:
     defaults = {each.parameter.name: each.parameter.default for each in declared(SweepOptions)}
     names = (name for name in defaults if name in options and name not in (*_IN_THE_TITLE, "scheduler"))
     return {name: options[name] for name in names if options[name] not in (defaults[name], None, [])}
-
-
-def flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
 
 
 def no_effect_notes(options: Mapping[str, Any], read: Collection[str]) -> list[str]:

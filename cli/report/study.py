@@ -15,12 +15,11 @@ from ...system_model.commands.options import HardwareChanges, InferenceOptions, 
 from ...system_model.commands.scenario import Scenario
 from ...system_model.commands.sweep import SweepResult, sweep_scenario
 from ...system_model.hardware.catalog import load_system
-from ...system_model.hardware.changes import blocks_assuming, blocks_without
 from ...system_model.hardware.given_figures import replacement_notes
+from ..command_line import flag
 from .content import without_folders
 from .measured_folder import MeasuredFolder, read_measured_folder
 from .options import ReportOptions
-from .scenario_text import flag
 from .signoff_files import Signoff, read_signoff
 from .verification_file import Verification, given_verification
 
@@ -94,8 +93,7 @@ class Study:
     @cached_property
     def timings(self) -> dict[str, BlockTiming]:
         """The blocks of the chosen system's GPU, after `blocks`, `assume` and `without`."""
-        scenario = self.scenario
-        blocks = blocks_without(blocks_assuming(scenario.blocks, scenario.system, scenario.assumed), scenario.missing)
+        blocks = self.scenario.blocks_in_use
         entries = blocks.blocks if blocks else {}
         given = {name: timing for name, timing in entries.items() if is_built_in(name, timing.parameters)}
         return {name: given.get(name, timing) for name, timing in shipped_blocks(self.preset).blocks.items()}

@@ -92,12 +92,17 @@ class Scenario:
     def _assumed_blocks(self) -> BlocksFile | None:
         return blocks_assuming(self.blocks, self.system, self.assumed)
 
+    @property
+    def blocks_in_use(self) -> BlocksFile | None:
+        """`blocks`, after `assumed` and `missing` have changed them."""
+        return blocks_without(self._assumed_blocks, self.missing)
+
     def device(self, system: System | None = None, calibration: Calibration | None = None) -> Device:
         """A GPU of this system or of another. Devices that share a `calibration` share its record of what was used."""
         system, calibration = system or self.system, calibration or Calibration(self.calibration)
         # A prefill pool of another generation keeps its own blocks.
         is_changed = system.parts.gpu.preset == self.system.parts.gpu.preset
-        blocks = blocks_without(self._assumed_blocks, self.missing) if is_changed else self.blocks
+        blocks = self.blocks_in_use if is_changed else self.blocks
         return Device(system, blocks, calibration, self.inference.group(DeviceSettings))
 
     def precision(self, device: Device) -> Precision:
