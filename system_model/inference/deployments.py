@@ -4,10 +4,10 @@ Whatever is tried on some GPUs is also tried on more, or gives way to a better o
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from math import inf
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -15,19 +15,26 @@ from ...common.jobs import run_jobs
 from ..constants.search import LEAST_LOAD_GAIN
 from ..forward.worker import Worker
 from ..workloads.workload import Workload
-from .closed_loop import steady_state
+from .closed_loop import SteadyState, steady_state
 from .frontier import Point, pareto_indices, point_figures
 from .phases import decode_context, mean_lengths, price_decode
-from .pools import JoinedPools, decode_rates, prefill_pool, price_decode_worker, transfer_s
+from .pools import decode_rates, prefill_pool, price_decode_worker, transfer_s
 from .prefill_choices import Chosen, Prefiller, Site
 from .search_space import candidate_loads
 from .speculation import Speculation
-from .splits import Decoder, Limits, Splits
+from .splits import Decoder, Limits, Loaded, Splits
 
 T = TypeVar("T")
 
 Found = tuple[int, list[Point]]
 """How many deployments were evaluated, and those that may be on the frontier."""
+
+
+class _Gap(NamedTuple):
+    """Two steps of the ladder of loads, between which a latency reaches its limit."""
+
+    within: Point
+    beyond: Point
 
 
 @dataclass(frozen=True)
@@ -61,34 +68,66 @@ class Search:
         return [*map(price, workers)] if self.scheduler is None else run_jobs(price, workers, scheduler=self.scheduler)
 
     def aggregated(self, candidates: list[Worker]) -> Found:
-        return _together(self._each(self._alone, candidates))
+        """Every worker climbs the ladder of loads. Those that could still be best then try loads between two steps."""
+        climbs = self._each(self._climb, candidates)
+        evaluated, points = _together([found for found, _ in climbs])
+        gaps = [(worker, gap) for worker, (_, gap) in zip(candidates, climbs, strict=True) if gap]
+        best = max((point.tokens_per_s_per_gpu for point in points), default=0.0)
+        for worker, gap in sorted(gaps, key=lambda each: -each[1].beyond.tokens_per_s_per_gpu):
+            if gap.beyond.tokens_per_s_per_gpu > best:
+                tried, fullest = self._up_to_limits(worker, gap)
+                evaluated, best = evaluated + tried, max(best, fullest.tokens_per_s_per_gpu)
+                points.append(fullest)
+        return evaluated, points
 
-    def _alone(self, worker: Worker) -> Found:
-        evaluated, points, best = 0, [], 0.0
-        layout, copies = worker.layout, self.gpus // worker.layout.gpus
+    def _climb(self, worker: Worker) -> tuple[Found, _Gap | None]:
+        evaluated, points, best, previous, gap = 0, [], 0.0, None, None
         for workload in self._loads(worker):
             state = steady_state(worker, workload, speculation=self.speculation)
-            evaluated += 1
+            evaluated, point = evaluated + 1, self._alone(worker, workload.concurrency, state)
+            is_within = self.limits.met_by(state)
+            if is_within and state.tokens_per_s_per_gpu >= best * (1 + LEAST_LOAD_GAIN):
+                best = state.tokens_per_s_per_gpu
+                points.append(point)
+            if previous and not is_within:
+                gap = _Gap(previous, point)
+            previous = point if is_within else None
             # Both only grow with the load, but for the wait for other ranks' prompts.
             held_s = state.prefill.extra_s["other_ranks"]
             if state.ttft_s - held_s > self.limits.ttft_s or state.tpot_s > self.limits.tpot_s:
                 break
-            if state.ttft_s > self.limits.ttft_s or state.tokens_per_s_per_gpu < best * (1 + LEAST_LOAD_GAIN):
-                continue
-            best, used = state.tokens_per_s_per_gpu, copies * layout.gpus
-            point = Point(
-                mode="aggregated",
-                **point_figures(
-                    best * used / self._all_gpus, state.ttft_s, state.tpot_s if self.requests.osl > 1 else None
-                ),
-                gpus_used=used,
-                workers=copies,
-                layout=layout,
-                concurrency=workload.concurrency,
-                draft_tokens=self.speculation.draft_tokens,
-            )
-            points.append(point)
-        return evaluated, points
+        worth_trying = gap and gap.beyond.tokens_per_s_per_gpu >= points[-1].tokens_per_s_per_gpu * (
+            1 + LEAST_LOAD_GAIN
+        )
+        return (evaluated, points), gap if worth_trying else None
+
+    def _up_to_limits(self, worker: Worker, gap: _Gap) -> tuple[int, Point]:
+        """How many loads a bisection tried, and the fullest one within the limits. Every rank has the same batch."""
+        ranks, fullest, tried = worker.layout.attn_dp, gap.within, 0
+        low, high = (point.concurrency // ranks for point in gap)
+        while high - low > max(1, low * LEAST_LOAD_GAIN):
+            middle, tried = (low + high) // 2, tried + 1
+            load = replace(self.requests, concurrency=middle * ranks)
+            state = steady_state(worker, load, speculation=self.speculation)
+            if self.limits.met_by(state):
+                low, fullest = middle, self._alone(worker, load.concurrency, state)
+            else:
+                high = middle
+        return tried, fullest
+
+    def _alone(self, worker: Worker, users: int, state: SteadyState) -> Point:
+        """As many copies of the worker as the GPUs hold."""
+        copies = self.gpus // worker.layout.gpus
+        used, tpot_s = copies * worker.layout.gpus, state.tpot_s if self.requests.osl > 1 else None
+        return Point(
+            mode="aggregated",
+            **point_figures(state.tokens_per_s_per_gpu * used / self._all_gpus, state.ttft_s, tpot_s),
+            gpus_used=used,
+            workers=copies,
+            layout=worker.layout,
+            concurrency=users,
+            draft_tokens=self.speculation.draft_tokens,
+        )
 
     def disaggregated(self, decoding: list[Worker], main: list[Prefiller], cpx: list[Prefiller]) -> Found:
         """Each kind of worker is priced once; every pairing and split of the GPUs is then plain arithmetic."""
@@ -99,7 +138,7 @@ class Search:
         splits, domain_gpus = Splits.of(self._each(self._decoder, fitting), decode_gpus), fitting[0].device.domain_gpus
         results = [each for prefiller in main for each in self._on_main(splits, prefiller, domain_gpus)]
         # GPUs built for prefill have no NVLink.
-        results += [self._on_cpx(splits.over_network(), prefiller) for prefiller in cpx]
+        results += [each for prefiller in cpx for each in self._on_cpx(splits.over_network(), prefiller)]
         if main and cpx:
             results += self._on_both(splits.over_network(), main, cpx)
         return _together(results)
@@ -113,16 +152,17 @@ class Search:
             # If a smaller load has room for all the users that can be served, a larger one adds nothing.
             most_users = self.limits.most_users(high * prefiller.pool.requests_per_s, self._osl)
             if (possible := (low <= high) & (part.smaller_load * part.workers < most_users)).any():
-                yield self._fill(part.where(possible), prefiller, low[possible], high[possible], "main")
+                yield from self._fill(part.where(possible), prefiller, low[possible], high[possible], "main")
 
-    def _on_cpx(self, splits: Splits, prefiller: Prefiller) -> Found:
+    def _on_cpx(self, splits: Splits, prefiller: Prefiller) -> Iterator[Found]:
         one = np.ones_like(splits.workers)
         return self._fill(splits, prefiller, one, one * (self.prefill_gpus // prefiller.layout.gpus), "cpx")
 
-    def _fill(self, splits: Splits, prefiller: Prefiller, least: np.ndarray, most: np.ndarray, where: str) -> Found:
-        counts, users, joined = splits.fill(prefiller.pool, least, most, self.limits)
-        prefill = {"prefill_layout": prefiller.layout, "prefill_on": where}
-        return self._points(splits, users, joined, lambda n: prefill | {"prefill_workers": int(counts[n])})
+    def _fill(
+        self, splits: Splits, prefiller: Prefiller, least: np.ndarray, most: np.ndarray, where: str
+    ) -> Iterator[Found]:
+        for loaded in splits.fill(prefiller.pool, least, most, self.limits):
+            yield self._points(loaded, partial(_one_pool, prefiller, where, loaded.prefill_workers))
 
     def _on_both(self, splits: Splits, main: list[Prefiller], cpx: list[Prefiller]) -> Iterator[Found]:
         """Both pools take all the GPUs that they can.
@@ -143,17 +183,16 @@ class Search:
                 prefill = slower._replace(
                     requests_per_s=on_cpx.requests_per_s + on_main.requests_per_s, gpus=on_cpx.gpus + on_main.gpus
                 )
-                part = splits.where(possible)
-                yield self._points(part, *part.feed(prefill, self.limits), partial(_both_pools, on_cpx, on_main))
+                loaded = splits.where(possible).feed(prefill, self.limits)
+                yield self._points(loaded, partial(_both_pools, on_cpx, on_main))
 
-    def _points(
-        self, splits: Splits, users: np.ndarray, joined: JoinedPools, prefill_of: Callable[[int], dict[str, Any]]
-    ) -> Found:
+    def _points(self, loaded: Loaded, prefill_of: Callable[[int], dict[str, Any]]) -> Found:
         """The entries that no other of them beats."""
+        splits, _, users, joined = loaded
         rates = joined.tokens_per_s_per_gpu * joined.gpus / self._all_gpus
         # Sorted by TTFT, so that of two equal points the one with the shorter queue stays.
         order = np.argsort(joined.ttft_s, kind="stable")
-        order = order[self.limits.met_by(joined)[order]]
+        order = order[np.take(self.limits.met_by(joined), order)]
         latencies = joined.tpot_s if self.requests.osl > 1 else joined.ttft_s
         return len(rates), [
             Point(
@@ -207,6 +246,10 @@ class Search:
 
 def _together(results: list[Found]) -> Found:
     return sum(count for count, _ in results), [point for _, points in results for point in points]
+
+
+def _one_pool(prefiller: Prefiller, where: str, workers: np.ndarray, entry: int) -> dict[str, Any]:
+    return {"prefill_on": where, "prefill_workers": int(workers[entry]), "prefill_layout": prefiller.layout}
 
 
 def _both_pools(on_cpx: Chosen, on_main: Chosen, entry: int) -> dict[str, Any]:

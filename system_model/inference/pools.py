@@ -163,6 +163,15 @@ def user_limits(
     )
 
 
+def users_for_batch(
+    prefill: PrefillPool, capacity: Number, decode: DecodePool, decode_workers: Number, batch: Number, tpot_s: float
+) -> Number:
+    """`join_pools`' batch at this TPOT, solved for each decode worker's users. `capacity` must keep that batch up."""
+    decoding_s, opening_s = decode.later_tokens * tpot_s, prefill.opening_share / 2 / capacity
+    waiting_share = (prefill.latency_s + decode.transfer_s - opening_s) / decoding_s
+    return batch * (1 + waiting_share) / (1 - batch * decode_workers * opening_s / decoding_s)
+
+
 def _fed_batch(capacity: Number, decode: DecodePool, decode_workers: Number) -> Number:
     """The largest batch that a prefill pool of this many requests a second keeps up."""
     tokens_per_s = capacity * decode.later_tokens / decode_workers

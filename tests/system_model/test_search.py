@@ -1,6 +1,7 @@
 import csv
 import random
 from itertools import pairwise
+from math import ceil
 
 import numpy as np
 import pytest
@@ -45,6 +46,25 @@ def test_estimate_reproduces_each_point(mode, change, gpus):
 
 def test_a_tighter_limit_never_gains(found):
     assert sweep(**SMALL, max_ttft_ms=1000, max_tpot_ms=6).best.tokens_per_s_per_gpu < found.best.tokens_per_s_per_gpu
+
+
+@pytest.mark.parametrize("mode", ["aggregated", "disaggregated"])
+@pytest.mark.parametrize(("ttft_ms", "tpot_ms"), [(2000, 5), (5000, 10), (300, 20)])
+def test_the_best_deployment_has_no_room_for_more_users(mode, ttft_ms, tpot_ms):
+    options = {"model": "llama-3.1-70b", "isl": 1024}
+    found = sweep(**options, gpus=16, mode=mode, max_ttft_ms=ttft_ms, max_tpot_ms=tpot_ms)
+    load, rate = estimate_options(found.best), found.best_estimate.tokens_per_s_per_gpu
+    workers = load.get("decode_workers", 1)
+    for share in (1.03, 1.1, 1.2):
+        fuller = estimate(**options, **load | {"concurrency": workers * ceil(found.best.concurrency * share)})
+        assert fuller.ttft_ms > ttft_ms or fuller.tpot_ms > tpot_ms or fuller.tokens_per_s_per_gpu < 1.01 * rate
+
+
+def test_a_quicker_prefill_does_not_cost_the_best_deployment_a_worker():
+    """With 2:4 attention, 13 busy prefill workers would overload the decode pool, and 12 would starve it."""
+    options = {"model": "llama-3.1-70b", "isl": 1024, "max_ttft_ms": 1000, "max_tpot_ms": 10, "mode": "disaggregated"}
+    dense, sparse = (sweep(**options, sparse_attention=is_on).best for is_on in (False, True))
+    assert sparse.tokens_per_s_per_gpu >= dense.tokens_per_s_per_gpu
 
 
 def test_the_command_writes_the_frontier(cli, tmp_path):
