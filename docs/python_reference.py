@@ -11,11 +11,10 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
-from itertools import pairwise
-from math import inf
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
+from python_source import docstring, is_defined, node_of, our_bases, own_fields, signature_text, type_text
 from typer.main import get_command
 
 import bit2rack
@@ -88,59 +87,6 @@ These are the names with which you define a block and its bench. [Your own block
 walks through an example."""
 
 
-class Field(NamedTuple):
-    annotation: str
-    default: str
-    doc: str
-
-
-@cache
-def _definitions(module: str) -> dict[str, Any]:
-    """Python keeps neither a field's docstring nor the name of a type's alias, so both come from the source."""
-    return {getattr(node, "name", ""): node for node in ast.parse(inspect.getsource(sys.modules[module])).body}
-
-
-def _node(thing: Any) -> Any:
-    return _definitions(thing.__module__)[thing.__name__]
-
-
-def _type_text(annotation: ast.expr | None) -> str:
-    if annotation is None:
-        return ""
-    text = ast.unparse(annotation)
-    for node in ast.walk(annotation):
-        if isinstance(node, ast.Subscript) and ast.unparse(node.value) in ("Annotated", "ClassVar"):
-            inner = node.slice.elts[0] if isinstance(node.slice, ast.Tuple) else node.slice
-            text = text.replace(ast.unparse(node), ast.unparse(inner))
-    return text.replace("'", '"' * ("Literal" in text))
-
-
-def _written_default(default: ast.expr | None) -> str:
-    """A private name, or a call of `field`, would tell a reader nothing."""
-    text = ast.unparse(default).replace("'", '"') if default else ""
-    return "..." if text.startswith(("_", "field(", "Field(")) else text
-
-
-@cache
-def _own_fields(kind: type) -> dict[str, Field]:
-    found = {}
-    for node, after in pairwise([*_node(kind).body, None]):
-        if isinstance(node, ast.AnnAssign) or (isinstance(node, ast.Assign) and issubclass(kind, enum.Enum)):
-            target = node.target if isinstance(node, ast.AnnAssign) else node.targets[0]
-            documented = isinstance(after, ast.Expr) and isinstance(after.value, ast.Constant)
-            found[target.id] = Field(
-                _type_text(getattr(node, "annotation", None)),
-                _written_default(node.value),
-                after.value.value if documented else "",
-            )
-    return {name: field for name, field in found.items() if not name.startswith("_")}
-
-
-def _our_bases(kind: type) -> list[type]:
-    """The class and those of its bases that the project defines, with the class last."""
-    return [base for base in reversed(kind.__mro__) if base.__module__.startswith("bit2rack.")]
-
-
 def _default_text(default: Any) -> str:
     if default is inspect.Parameter.empty:
         return "required"
@@ -199,24 +145,24 @@ def _arguments(name: str, function: Any) -> Iterator[Argument]:
     flags = _command_line().commands[name.replace("_", "-")].params
     helps = {"overrides" if "--set" in flag.opts else flag.name: flag.help or "" for flag in flags}
     switches = {flag.name for flag in flags if isinstance(flag.default, bool)}
-    signature = _node(written).args
+    signature = node_of(written).args
     for node in (*signature.args, *signature.kwonlyargs):
         parameter = parameters[node.arg]
         # A switch's help doesn't describe an argument that takes a value, as `waves` does.
         text = "" if node.arg in switches and parameter.annotation is not bool else helps.get(node.arg, "")
         text = text or "See above."
         text = _PROGRESS if node.arg == "progress" else text
-        yield Argument(node.arg, name, (_code(_type_text(node.annotation)), _default_text(parameter.default), text))
+        yield Argument(node.arg, name, (_code(type_text(node.annotation)), _default_text(parameter.default), text))
     if signature.kwarg:
-        for key, field in _own_fields(RtlOptions).items():
+        for key, field in own_fields(RtlOptions).items():
             if key in helps:
                 yield Argument(key, _YOUR_RTL, (_code(field.annotation), "", helps[key]))
 
 
 def _declared_arguments(options: type[OptionGroup]) -> Iterator[Argument]:
     for parameter, option in declared(options):
-        owner = next(base for base in options.__mro__ if parameter.name in _own_fields(base))
-        field = _own_fields(owner)[parameter.name]
+        owner = next(base for base in options.__mro__ if parameter.name in own_fields(base))
+        field = own_fields(owner)[parameter.name]
         text = option.help if option else field.doc or _PROGRESS * (parameter.name == "progress")
         if option and option.choices:
             text += f" One of {', '.join(map(_code, option.choices))}."
@@ -299,7 +245,7 @@ def _results_page() -> str:
     }
     parts = [_RESULTS]
     for kind in kinds:
-        fields = {name: field for base in _our_bases(kind) for name, field in _own_fields(base).items()}
+        fields = {name: field for base in our_bases(kind) for name, field in own_fields(base).items()}
         described, plain = [], []
         for name, annotation in field_types(kind).items():
             inside: dict[type, None] = {}
@@ -313,7 +259,7 @@ def _results_page() -> str:
                 plain.append(f"`{name}` ({shown})")
         parts += [
             f"## {titles[kind]}",
-            ast.get_docstring(_node(kind)),
+            ast.get_docstring(node_of(kind)),
             _table(("Field", "Type", "Meaning"), described),
             _wrapped(f"{'Other fields' if described else 'Fields'}: {', '.join(plain)}.") if plain else "",
             _methods(kind),
@@ -321,32 +267,13 @@ def _results_page() -> str:
     return _page(parts)
 
 
-def _signature(name: str, node: ast.FunctionDef, *, width: float = inf) -> str:
-    """If it is wider than `width`, each argument gets a line."""
-    if any(ast.unparse(each).endswith("property") for each in node.decorator_list):
-        return f"{name}: {_type_text(node.returns)}"
-
-    def written(argument: ast.arg, default: ast.expr | None = None) -> str:
-        return f"{argument.arg}: {_type_text(argument.annotation)}" + f" = {_written_default(default)}" * bool(default)
-
-    given = node.args
-    defaults = [None] * (len(given.args) - len(given.defaults)) + given.defaults
-    arguments = [written(*pair) for pair in zip(given.args, defaults, strict=True) if pair[0].annotation]
-    arguments += [f"*{written(given.vararg)}"] if given.vararg else ["*"] * bool(given.kwonlyargs)
-    arguments += map(written, given.kwonlyargs, given.kw_defaults)
-    arguments += [f"**{written(given.kwarg)}"] if given.kwarg else []
-    result = "" if node.name == "__init__" else f" -> {_type_text(node.returns)}"
-    line = f"{name}({', '.join(arguments)}){result}"
-    return line if len(line) <= width else "\n".join([f"{name}(", *(f"    {a}," for a in arguments), f"){result}"])
-
-
 def _methods(kind: type) -> str:
     """A method without a docstring, here or in a base, is the project's own helper. A property's name may say all."""
     lines = {}
-    for base in _our_bases(kind):
-        for node in _node(base).body:
+    for base in our_bases(kind):
+        for node in node_of(base).body:
             if isinstance(node, ast.FunctionDef) and not node.name.startswith("_"):
-                signature, doc = _signature(node.name, node), " ".join((ast.get_docstring(node) or "").split())
+                signature, doc = signature_text(node.name, node), " ".join((ast.get_docstring(node) or "").split())
                 if doc or "(" not in signature:
                     lines[node.name] = f"- `{signature}`" + f": {doc}" * bool(doc)
     return "\n".join(lines.values())
@@ -358,24 +285,14 @@ def public_names(modules: dict[str, str]) -> Iterator[tuple[str, str, Any]]:
         yield from ((module.__name__, name, getattr(module, name)) for name in names.split() or module.__all__)
 
 
-def is_defined(thing: Any) -> bool:
-    """A function or a class of the project's, and not a constant or an alias."""
-    return (inspect.isfunction(thing) or inspect.isclass(thing)) and thing.__module__.startswith("bit2rack")
-
-
-def docstring(thing: Any) -> str | None:
-    """The one in the source, since a dataclass without one is given its signature."""
-    return ast.get_docstring(_node(inspect.unwrap(thing)))
-
-
 def _returned_classes(things: Iterable[Any]) -> list[type]:
     """The classes that a user gets from these functions and from the documented methods of these classes."""
     found = {}
     for thing in filter(is_defined, things):
-        node = _node(inspect.unwrap(thing))
+        node = node_of(inspect.unwrap(thing))
         methods = [each for each in node.body if isinstance(each, ast.FunctionDef) and ast.get_docstring(each)]
         for function in methods if inspect.isclass(thing) else [node]:
-            for word in re.findall(r"\w+", _type_text(function.returns)):
+            for word in re.findall(r"\w+", type_text(function.returns)):
                 kind = getattr(sys.modules[thing.__module__], word, None)
                 if is_defined(kind) and kind.__module__.startswith(("bit2rack.golden", "bit2rack.tb")):
                     found[word] = kind
@@ -400,15 +317,15 @@ def _modules_page(opening: str, modules: dict[str, str]) -> str:
 
 
 def _entry(name: str, thing: Any) -> Iterator[str]:
-    node = _node(thing)
+    node = node_of(thing)
     constructor = next((each for each in node.body if getattr(each, "name", "") == "__init__"), None)
     if called := node if inspect.isfunction(thing) else constructor:
-        yield f"```python\n{_signature(name, called, width=100)}\n```"
+        yield f"```python\n{signature_text(name, called, width=100)}\n```"
     # The RTL's toolkit has functions of one line that say it best themselves.
     only_returns = isinstance(node.body[0], ast.Return)
     yield f"It gives `{ast.unparse(node.body[0].value)}`." if only_returns else docstring(thing) or ""
     if inspect.isclass(thing):
-        fields = {key: field for base in _our_bases(thing) for key, field in _own_fields(base).items()}
+        fields = {key: field for base in our_bases(thing) for key, field in own_fields(base).items()}
         header = ("Member", "Type", "Value") if issubclass(thing, enum.Enum) else ("Field", "Type", "Default")
         rows = [(_code(key), _code(each.annotation), _code(each.default), each.doc) for key, each in fields.items()]
         yield _table((*header, "Meaning"), rows)

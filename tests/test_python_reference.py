@@ -12,7 +12,9 @@ ROOT = Path(__file__).parents[1]
 
 @pytest.fixture(scope="module")
 def script():
-    return SimpleNamespace(**runpy.run_path(str(ROOT / "docs/python_reference.py")))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(ROOT / "docs")
+        return SimpleNamespace(**runpy.run_path(str(ROOT / "docs/python_reference.py")))
 
 
 @pytest.fixture(scope="module")
