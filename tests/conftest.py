@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 from dataclasses import dataclass
@@ -21,6 +22,12 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(items):
     """Long tests start first, so that the run doesn't end with one worker busy and the others idle."""
     items.sort(key=lambda item: item.get_closest_marker("first") is None)
+
+
+def pytest_collection_finish():
+    """What the imports and the collection made lives to the end, so scanning it for garbage is wasted."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(scope="session")

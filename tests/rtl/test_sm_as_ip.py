@@ -59,7 +59,8 @@ def memories_after(text, programs, folder, monkeypatch):
     return [np.fromfile(folder / f"memory{number}.bin", np.uint8) for number in range(len(programs))]
 
 
-@pytest.mark.parametrize("edit", [str, pytest.param(with_macros, marks=pytest.mark.signoff)])
+@pytest.mark.signoff
+@pytest.mark.parametrize("edit", [str, with_macros])
 def test_an_axi_ram_with_pauses_ends_up_as_the_golden_memory(text, edit, tmp_path, monkeypatch):
     programs = [random_program(BENCH.parameters, seed) for seed in (1, 2)]
     kinds = {type(command) for each in programs for queue in each.queues[0].values() for command in queue}

@@ -81,7 +81,7 @@ BUILDS = [
 
 def marked(core):
     """CI has the preset's builds that other tests share or that are quick to compile."""
-    in_ci = core in SMALL.variants() and core.variant not in ("fp4_sparse", "fp8_sparse", "lut3")
+    in_ci = core in SMALL.variants() and not core.sparse and core.variant != "lut3"
     return pytest.param(core, marks=pytest.mark.first if in_ci else pytest.mark.signoff)
 
 

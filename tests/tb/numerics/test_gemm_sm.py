@@ -164,15 +164,16 @@ def test_the_everyday_exact_build_gives_the_bits_of_plain_gemm(name, on):
     assert (result.cells, result.sm.arrays, result.sm.exact) == ((2, 2), 1, True)
 
 
+@signoff
 @pytest.mark.parametrize(
     ("preset", "family", "overrides", "seeds"),
     [
         ("rubin", "fp4", SMALL_EXACT_BUILD, 6),
-        pytest.param("rubin", "fp4", {}, 12, marks=signoff),
-        pytest.param("rubin", "fp8", {}, 12, marks=signoff),
-        pytest.param("rubin", "fp8", {"sm.pair": True}, 12, marks=signoff),
-        pytest.param("blackwell-ultra", "fp4", {"sm.pair": True}, 12, marks=signoff),
-        pytest.param("hopper", "16bit", {}, 12, marks=signoff),
+        ("rubin", "fp4", {}, 12),
+        ("rubin", "fp8", {}, 12),
+        ("rubin", "fp8", {"sm.pair": True}, 12),
+        ("blackwell-ultra", "fp4", {"sm.pair": True}, 12),
+        ("hopper", "16bit", {}, 12),
     ],
 )
 def test_seeded_kernels_give_golden_s_bits_on_the_rtl_under_stalls(preset, family, overrides, seeds):

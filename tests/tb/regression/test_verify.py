@@ -7,7 +7,7 @@ from bit2rack.common.presets import PRESETS, Design, settings_of
 from bit2rack.tb.catalog import BENCHES
 from bit2rack.tb.env.endurance import RUN_BEATS, RUN_RESULTS, STALL_CYCLES
 
-SLOW_ON_ICARUS = ["nvfp4_mac", "tensor_core", "exp_unit", "softmax", "attention", "counted_write", "tma"]
+QUICK_BLOCK = "sparse_decompressor"
 
 
 def assert_passed(result):
@@ -28,7 +28,7 @@ def signoff_if(slow, value):
 
 
 @pytest.mark.first
-@pytest.mark.parametrize("block", [signoff_if(block in (*SLOW_ON_ICARUS, "sm"), block) for block in BENCHES])
+@pytest.mark.parametrize("block", [signoff_if(block != QUICK_BLOCK, block) for block in BENCHES])
 def test_each_block_passes_in_equal_cycles_with_every_bin_hit(block):
     result = verify(block)
     assert_passed(result)
@@ -39,25 +39,13 @@ def test_each_block_passes_in_equal_cycles_with_every_bin_hit(block):
 
 
 @pytest.mark.first
-@pytest.mark.parametrize("block", SLOW_ON_ICARUS)
-def test_a_slow_block_passes_every_test_on_verilator_and_some_in_equal_cycles_on_icarus(block):
-    both = verify(block, test="directed,random_idle_bursts_stall_random,reset*")
+@pytest.mark.parametrize("block", [block for block in BENCHES if block != QUICK_BLOCK])
+def test_a_slower_block_passes_its_short_tests_on_verilator_and_some_in_equal_cycles_on_icarus(block):
+    both = verify(block, test="directed" if block == "sm" else "directed,random_idle_bursts_stall_random,reset*")
     assert_passed(both)
     icarus, verilator = both.runs
     assert (icarus.cycles, icarus.coverage) == (verilator.cycles, verilator.coverage)
-    whole = verify(block, sim="verilator")
-    assert_passed(whole)
-    assert_every_bin_hit(whole.runs[0])
-    assert_endured(whole.runs[0])
-
-
-@pytest.mark.first
-def test_the_sm_passes_its_short_tests_on_verilator_and_one_in_equal_cycles_on_icarus():
-    both = verify("sm", test="directed")
-    assert_passed(both)
-    icarus, verilator = both.runs
-    assert (icarus.cycles, icarus.coverage) == (verilator.cycles, verilator.coverage)
-    short = verify("sm", sim="verilator", test="directed,random*,reset*")
+    short = verify(block, sim="verilator", test="directed,random*,reset*")
     assert_passed(short)
     assert_every_bin_hit(short.runs[0])
 
