@@ -162,7 +162,7 @@ variants: setup ## Every build of every block, on both simulators
 SOAK_SEEDS ?= 50
 SOAK_TESTS := random*,reset*
 
-soak: setup ## 1,000 seeded runs; see docs/verification/regressions.md
+soak: setup ## 1,100 seeded runs; see docs/verification/regressions.md
 	$(call keep_and_report,verify --seeds $(SOAK_SEEDS) --test '$(SOAK_TESTS)' --tests-per-seed 1 --repeat-every 25)
 
 installs: setup ## From a wheel and from a git URL, into fresh environments
