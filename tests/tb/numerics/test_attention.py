@@ -41,6 +41,7 @@ def test_awkward_lengths(queries, keys, causal, sparse):
     assert sparse or max(result.relative_error) < 0.01
 
 
+@pytest.mark.first
 def test_queries_that_see_no_key_give_zeros():
     out = on_both(tensors(9, 4), causal=True).out
     assert not out[:, :5].view(np.uint32).any()
