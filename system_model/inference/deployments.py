@@ -85,21 +85,18 @@ class Search:
         for workload in self._loads(worker):
             state = steady_state(worker, workload, speculation=self.speculation)
             evaluated, point = evaluated + 1, self._alone(worker, workload.concurrency, state)
-            is_within = self.limits.met_by(state)
-            if is_within and state.tokens_per_s_per_gpu >= best * (1 + LEAST_LOAD_GAIN):
+            is_within, gains = self.limits.met_by(state), state.tokens_per_s_per_gpu >= best * (1 + LEAST_LOAD_GAIN)
+            if gains and is_within:
                 best = state.tokens_per_s_per_gpu
                 points.append(point)
-            if previous and not is_within:
+            elif gains and previous:
                 gap = _Gap(previous, point)
             previous = point if is_within else None
             # Both only grow with the load, but for the wait for other ranks' prompts.
             held_s = state.prefill.extra_s["other_ranks"]
             if state.ttft_s - held_s > self.limits.ttft_s or state.tpot_s > self.limits.tpot_s:
                 break
-        worth_trying = gap and gap.beyond.tokens_per_s_per_gpu >= points[-1].tokens_per_s_per_gpu * (
-            1 + LEAST_LOAD_GAIN
-        )
-        return (evaluated, points), gap if worth_trying else None
+        return (evaluated, points), gap
 
     def _up_to_limits(self, worker: Worker, gap: _Gap) -> tuple[int, Point]:
         """How many loads a bisection tried, and the fullest one within the limits. Every rank has the same batch."""
